@@ -1,0 +1,28 @@
+"""State-domain ternary kernels for llama.cpp."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .errors import BitStateError
+
+if TYPE_CHECKING:
+    from .engine.llama import Llama as Llama
+    from .kernels.head import PlanesHead
+    from .kernels.matrix import Matrix
+    from .reference.blocks import dequantize
+
+# Llama is left out, because merely naming it builds llama.cpp.
+__all__ = ["BitStateError", "Matrix", "PlanesHead", "dequantize"]
+
+_HOMES = {
+    "Llama": ".engine.llama",
+    "Matrix": ".kernels.matrix",
+    "PlanesHead": ".kernels.head",
+    "dequantize": ".reference.blocks",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name], __name__), name)

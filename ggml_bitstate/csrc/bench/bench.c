@@ -1,0 +1,43 @@
+#include "bench.h"
+
+#include "../kernels/internal.h"
+
+#if defined(__linux__)
+#include <linux/perf_event.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
+
+void bs_repeat(const bs_matrix * m, const bs_workload * load, bs_probe * probe) {
+    const bs_team alone = { 0, 1, NULL, NULL };
+    bs_matrix copy = *m;
+    for (int64_t i = load->first; i < load->first + load->repetitions; i++) {
+        copy.data = load->weights + (size_t) (i % load->copies) * load->stride;
+        bs_matmul(&copy, load->x + i % load->inputs * load->cols, 0, load->y, 0, 1, load->work, &alone, probe);
+    }
+}
+
+uint64_t bs_read(int isa, const char * memory, size_t bytes, int streams, size_t ahead) {
+    return bs_tier_of(isa)->read(memory, bytes, streams, ahead);
+}
+
+uint64_t bs_add_chain(uint64_t adds) {
+    uint64_t sum = 1;
+    for (uint64_t i = 0; i < adds; i += 16) {
+        BS_UNROLL for (int k = 0; k < 16; k++) {
+            sum += adds;
+            __asm__ volatile("" : "+r"(sum));
+        }
+    }
+    return sum;
+}
+
+int bs_counter_open(uint32_t type, uint64_t config) {
+#if defined(__linux__)
+    struct perf_event_attr attr = { .type = type, .size = sizeof attr, .config = config, .exclude_kernel = 1, .exclude_hv = 1 };
+    return (int) syscall(SYS_perf_event_open, &attr, 0, -1, -1, 0);
+#else
+    (void) type, (void) config;
+    return -1;
+#endif
+}

@@ -1,0 +1,103 @@
+#include "../ggml/adaptor.h"
+#include "../kernels/bitstate.h"
+#include "ggml-cpu.h"
+#include "llama.h"
+
+extern "C" {
+#include "drive.h"
+}
+
+#include "../ggml/tally.h"
+
+#include <algorithm>
+#include <cstdio>
+
+// llama_decode is deprecated in new trees, and the only call that old ones have.
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+
+struct drive {
+    llama_model * model;
+    llama_context * context;
+    ggml_threadpool * pool;
+    drive_watcher watcher;
+};
+
+static bool on_node(ggml_tensor * t, bool ask, void * data) {
+    const drive * d = (const drive *) data;
+    const ggml_tensor * w = t->src[0];
+    if (ask) return d->watcher && t->op == GGML_OP_MUL_MAT && ggml_nelements(t) && (bitstate::is_ternary(w) || bitstate::is_head(w));
+    d->watcher(w->name, (const float *) t->src[1]->data, w->ne[0], (const float *) t->data, w->ne[1]);
+    return true;
+}
+
+static void log_problems(ggml_log_level level, const char * text, void *) {
+    if (level == GGML_LOG_LEVEL_WARN || level == GGML_LOG_LEVEL_ERROR) fputs(text, stderr);
+}
+
+drive * drive_open(const char * path, int context, int threads, int watchable) {
+    llama_log_set(log_problems, nullptr);
+    llama_backend_init();
+    drive * d = new drive {};
+    llama_model_params model = llama_model_default_params();
+    model.n_gpu_layers = 0;
+    llama_context_params params = llama_context_default_params();
+    params.n_ctx = uint32_t(context);
+    params.n_threads = params.n_threads_batch = threads;
+    params.cb_eval = watchable ? on_node : nullptr;
+    params.cb_eval_user_data = d;
+    if ((d->model = llama_model_load_from_file(path, model))) d->context = llama_init_from_model(d->model, params);
+    if (!d->context) {
+        drive_close(d);
+        return nullptr;
+    }
+    ggml_threadpool_params pool = ggml_threadpool_params_default(threads);
+    d->pool = ggml_threadpool_new(&pool);
+    llama_attach_threadpool(d->context, d->pool, nullptr);
+    return d;
+}
+
+void drive_close(drive * d) {
+    llama_free(d->context);
+    llama_model_free(d->model);
+    ggml_threadpool_free(d->pool);
+    delete d;
+}
+
+void drive_watch(drive * d, drive_watcher watcher) { d->watcher = watcher; }
+
+int drive_vocabulary(const drive * d) { return llama_vocab_n_tokens(llama_model_get_vocab(d->model)); }
+
+int drive_tokenize(const drive * d, const char * text, int bytes, int32_t * tokens, int room) {
+    return llama_tokenize(llama_model_get_vocab(d->model), text, bytes, tokens, room, true, false);
+}
+
+int drive_piece(const drive * d, int32_t token, char * text, int room) {
+    return llama_token_to_piece(llama_model_get_vocab(d->model), token, text, room, 0, false);
+}
+
+void drive_clear(drive * d) { llama_memory_clear(llama_get_memory(d->context), false); }
+
+const float * drive_decode(drive * d, int32_t * tokens, int count) {
+    const int batch = int(llama_n_batch(d->context));
+    for (int done = 0; done < count; done += batch) {
+        if (llama_decode(d->context, llama_batch_get_one(tokens + done, std::min(batch, count - done)))) return nullptr;
+    }
+    return llama_get_logits_ith(d->context, -1);
+}
+
+const char * drive_tally(void) { return ggml_bitstate_tally(); }
+void drive_reset(int profile) { ggml_bitstate_reset(profile); }
+
+void drive_repeat(int type, const bs_workload * load) {
+    ggml_cpu_init();
+    const ggml_type_traits_cpu * traits = ggml_get_type_traits_cpu(ggml_type(type));
+    const ggml_from_float_t quantize = ggml_get_type_traits_cpu(traits->vec_dot_type)->from_float;
+    const size_t row_bytes = ggml_row_size(ggml_type(type), load->cols);
+    for (int64_t i = load->first; i < load->first + load->repetitions; i++) {
+        const char * w = load->weights + size_t(i % load->copies) * load->stride;
+        quantize(load->x + i % load->inputs * load->cols, load->work, load->cols);
+        for (int64_t row = 0; row < load->rows; row++, w += row_bytes) {
+            traits->vec_dot(int(load->cols), load->y + row, 0, w, 0, load->work, 0, 1);
+        }
+    }
+}

@@ -1,0 +1,30 @@
+// The few calls that measuring needs, compiled against the chosen tree's own llama.h, whose structs vary.
+#pragma once
+
+#include "../bench/bench.h"
+
+// cffi: begin
+typedef struct drive drive;
+
+// Sees each product of a ternary matrix or the head: its first token's input and output.
+typedef void (*drive_watcher)(const char * name, const float * x, int64_t cols, const float * y, int64_t rows);
+
+// Null on failure, with the cause in llama.cpp's log. Only a drive opened as `watchable` can be watched.
+drive * drive_open(const char * path, int context, int threads, int watchable);
+void drive_close(drive * d);
+void drive_watch(drive * d, drive_watcher watcher);
+
+int drive_vocabulary(const drive * d);
+int drive_tokenize(const drive * d, const char * text, int bytes, int32_t * tokens, int room);
+int drive_piece(const drive * d, int32_t token, char * text, int room);
+
+void drive_clear(drive * d);
+// Decodes in batches as llama-bench does, and returns the last token's logits, or null on failure.
+const float * drive_decode(drive * d, int32_t * tokens, int count);
+
+const char * drive_tally(void);
+void drive_reset(int profile);
+
+// bs_repeat for the tree's own dot product of a ggml type. `load->work` holds 4 * cols bytes.
+void drive_repeat(int type, const bs_workload * load);
+// cffi: end

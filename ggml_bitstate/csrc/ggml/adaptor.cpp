@@ -1,0 +1,208 @@
+#include "adaptor.h"
+
+#include "ggml-cpu.h"
+#include "ggml-impl.h"
+#include "tally.h"
+#include "traits.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <new>
+#include <stdexcept>
+#include <string>
+
+#if defined(__linux__)
+#include <sys/mman.h>
+#endif
+
+namespace bitstate {
+namespace {
+
+constexpr int64_t HEAD_TOP_K = 40;   // the planes head is exact for top-k sampling up to llama.cpp's default k
+
+struct settings {
+    bs_config config;
+    bool kernel, planes;
+    int64_t cap = 0;
+
+    // Throws, so that a bad name fails the model's load with its message.
+    settings() {
+        const std::string name = variable("GGML_BITSTATE_KERNEL", "stock"), head = variable("GGML_BITSTATE_HEAD", "dense");
+        kernel = name != "stock";
+        planes = head != "dense";
+        char error[512];
+        if (bs_configure(&config, kernel ? name.c_str() : "f32", getenv("GGML_BITSTATE_ISA"), error, sizeof error)) {
+            throw std::runtime_error(std::string("bitstate: ") + error);
+        }
+        if (planes && head != "planes") {
+            char * end = nullptr;
+            if (head.rfind("planes:", 0) == 0) cap = strtoll(head.c_str() + 7, &end, 10);
+            if (cap < 1 || *end) throw std::runtime_error("bitstate: unknown head '" + head + "': use dense, planes or planes:CAP");
+        }
+    }
+
+    static std::string variable(const char * name, const char * unset) {
+        const char * value = getenv(name);
+        return value && *value ? value : unset;
+    }
+
+    bool takes(const ggml_tensor * t) const {
+        if (t->ne[2] != 1 || t->ne[3] != 1 || t->view_src) return false;
+        if (is_ternary(t)) return kernel;
+        return planes && is_head(t) && (t->type == GGML_TYPE_F16 || t->type == GGML_TYPE_BF16 || t->type == GGML_TYPE_F32);
+    }
+};
+
+char * aligned(void * p) { return (char *) GGML_PAD((uintptr_t) p, BS_ALIGN); }
+
+bool evenly_spaced(const ggml_tensor * t) { return t->nb[2] == t->nb[1] * size_t(t->ne[1]) && t->nb[3] == t->nb[2] * size_t(t->ne[2]); }
+
+// A tensor that was repacked. It lives at the front of the tensor's own memory, and owns nothing.
+struct repacked : ggml::cpu::tensor_traits {
+    settings wanted;
+    bs_matrix matrix = {};
+    bs_head head = {};
+
+    static constexpr size_t ROOM = 4 * BS_ALIGN;   // for this, and for aligning what follows
+
+    void pack(const ggml_tensor * t, const void * raw) {
+        char * packed = aligned(this + 1);
+        if (is_ternary(t)) {
+            bs_pack(&matrix, &wanted.config, t->type, raw, t->ne[1], t->ne[0], packed);
+            if (matrix.detour) {
+                GGML_LOG_WARN("bitstate: %s runs on int8, not %s: %s\n", t->name, bs_kernel_name(wanted.config.kernel), matrix.detour);
+            }
+            if (wanted.planes && is_head(t)) GGML_LOG_WARN("bitstate: the head is ternary already, so planes would gain nothing; left alone\n");
+            return;
+        }
+        const int64_t bad = bs_head_pack(&head, wanted.config.isa, t->type, raw, t->ne[1], t->ne[0], packed);
+        if (bad >= 0) throw std::runtime_error("bitstate: row " + std::to_string(bad) + " of the head is not finite in fp16: use the dense head");
+        GGML_LOG_WARN("bitstate: planes head: when decoding, logits outside the top %d are stage-1 estimates\n", int(top_k()));
+    }
+
+    int64_t top_k() const { return std::min({ HEAD_TOP_K, head.rows, wanted.cap ? wanted.cap : HEAD_TOP_K }); }
+
+    bool work_size(int n_threads, const ggml_tensor * op, size_t & size) override {
+        const int64_t tokens = ggml_nrows(op);
+        size = BS_ALIGN + (head.rows ? bs_head_work_bytes(&head, tokens) : bs_work_bytes(&matrix, tokens, n_threads));
+        return true;
+    }
+
+    bool compute_forward(ggml_compute_params * params, ggml_tensor * op) override {
+        const ggml_tensor * x = op->src[1];
+        const bs_team team = { params->ith, params->nth, [](void * pool) { ggml_barrier((ggml_threadpool *) pool); }, params->threadpool };
+        if (team.ith == 0) tally_op(op, &matrix.config);
+        const int64_t tokens = evenly_spaced(x) && evenly_spaced(op) ? ggml_nrows(x) : x->ne[1];
+        for (int64_t i = 0; i * tokens < ggml_nrows(x); i++) {
+            if (i) ggml_barrier(params->threadpool);
+            const auto at = [&](const ggml_tensor * t) { return (float *) ((char *) t->data + i % t->ne[2] * t->nb[2] + i / t->ne[2] * t->nb[3]); };
+            multiply(at(x), x->nb[1] / sizeof(float), at(op), op->nb[1] / sizeof(float), tokens, aligned(params->wdata), team);
+        }
+        return true;
+    }
+
+    void multiply(const float * x, size_t x_stride, float * y, size_t y_stride, int64_t tokens, void * work, const bs_team & team) {
+        if (!head.rows) {
+            bs_matmul(&matrix, x, x_stride, y, y_stride, tokens, work, &team, team.ith == 0 ? tally_probe() : nullptr);
+        } else if (tokens > 1) {
+            bs_head_scores(&head, x, x_stride, y, y_stride, tokens, work, &team);
+        } else {
+            const bs_head_result result = bs_head_top_k(&head, x, y, top_k(), wanted.cap, work, &team);
+            if (team.ith == 0) tally_head(result.rescored, result.cut);
+        }
+    }
+};
+
+static_assert(sizeof(repacked) + BS_ALIGN <= repacked::ROOM);
+
+// Sees every other op go by, and leaves it to ggml.
+struct bystander : ggml::cpu::tensor_traits {
+    bool work_size(int, const ggml_tensor *, size_t &) override { return false; }
+
+    bool compute_forward(ggml_compute_params * params, ggml_tensor * op) override {
+        if (params->ith == 0) tally_op(op, nullptr);
+        return false;
+    }
+};
+
+bool is_ours(const ggml_tensor * t) { return t && t->buffer && t->buffer->buft == ggml_backend_cpu_bitstate_buffer_type(); }
+
+struct extra_buffer_type : ggml::cpu::extra_buffer_type {
+    bystander other;
+
+    bool supports_op(ggml_backend_dev_t, const ggml_tensor * op) override {
+        for (const ggml_tensor * src : op->src) {
+            if (!is_ours(src) || (src->data && !src->extra)) continue;   // a plain tensor here is as good as anywhere
+            const ggml_tensor * x = op->src[1];
+            if (op->op != GGML_OP_MUL_MAT || src != op->src[0] || x->type != GGML_TYPE_F32 || x->nb[0] != sizeof(float)) return false;
+            if (x->buffer && !ggml_backend_buft_is_host(x->buffer->buft)) return false;
+            if (!src->data && !settings().takes(src)) return false;
+        }
+        return true;
+    }
+
+    ggml::cpu::tensor_traits * get_tensor_traits(const ggml_tensor * op) override {
+        if (op->op == GGML_OP_MUL_MAT && is_ours(op->src[0]) && op->src[0]->extra) return (repacked *) op->src[0]->extra;
+        return &other;
+    }
+};
+
+size_t get_alloc_size(ggml_backend_buffer_type_t, const ggml_tensor * t) {
+    const settings wanted;
+    if (!wanted.takes(t)) return ggml_nbytes(t);
+    const size_t packed = is_ternary(t) ? bs_packed_bytes(&wanted.config, t->type, t->ne[1], t->ne[0]) : bs_head_bytes(t->ne[1], t->ne[0]);
+    return std::max(repacked::ROOM + packed, ggml_nbytes(t));
+}
+
+ggml_status init_tensor(ggml_backend_buffer_t, ggml_tensor * t) {
+    t->extra = settings().takes(t) ? new (t->data) repacked : nullptr;
+    return GGML_STATUS_SUCCESS;
+}
+
+void set_tensor(ggml_backend_buffer_t, ggml_tensor * t, const void * data, size_t offset, size_t size) {
+    if (!t->extra) {
+        memcpy((char *) t->data + offset, data, size);
+        return;
+    }
+    GGML_ASSERT(offset == 0 && size == ggml_nbytes(t) && "bitstate repacks whole tensors only");
+    ((repacked *) t->extra)->pack(t, data);
+}
+
+void get_tensor(ggml_backend_buffer_t, const ggml_tensor * t, void * data, size_t offset, size_t size) {
+    GGML_ASSERT(!t->extra && "a tensor that bitstate repacked cannot be read back");
+    memcpy(data, (const char *) t->data + offset, size);
+}
+
+ggml_backend_buffer_t alloc_buffer(ggml_backend_buffer_type_t buft, size_t size) {
+    ggml_backend_buffer_t buffer = ggml_backend_buft_alloc_buffer(ggml_backend_cpu_buffer_type(), size);
+    if (!buffer) return nullptr;
+#if defined(MADV_HUGEPAGE)
+    constexpr uintptr_t HUGE_PAGE = 2 << 20;
+    const uintptr_t base = (uintptr_t) ggml_backend_buffer_get_base(buffer), first = GGML_PAD(base, HUGE_PAGE);
+    if (base + size > first + HUGE_PAGE) madvise((void *) first, (base + size - first) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+#endif
+    buffer->buft = buft;
+    buffer->iface.init_tensor = init_tensor;
+    buffer->iface.set_tensor = set_tensor;
+    buffer->iface.get_tensor = get_tensor;
+    buffer->iface.cpy_tensor = nullptr;
+    return buffer;
+}
+
+}
+}
+
+ggml_backend_buffer_type_t ggml_backend_cpu_bitstate_buffer_type(void) {
+    static ggml_backend_buffer_type type = [] {
+        ggml_backend_buffer_type t = {};   // by name: the struct's length differs between trees
+        t.iface.get_name = [](ggml_backend_buffer_type_t) { return "CPU_BITSTATE"; };
+        t.iface.alloc_buffer = bitstate::alloc_buffer;
+        t.iface.get_alignment = [](ggml_backend_buffer_type_t) { return size_t(TENSOR_ALIGNMENT); };
+        t.iface.get_alloc_size = bitstate::get_alloc_size;
+        t.device = ggml_backend_reg_dev_get(ggml_backend_cpu_reg(), 0);
+        t.context = static_cast<ggml::cpu::extra_buffer_type *>(new bitstate::extra_buffer_type);
+        return t;
+    }();
+    return &type;
+}

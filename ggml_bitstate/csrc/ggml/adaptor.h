@@ -1,0 +1,19 @@
+// The kernels as a ggml CPU extra buffer type. These are read when a model loads, and stay with that model:
+//   GGML_BITSTATE_KERNEL   a kernel's name; unset or "stock" leaves ternary tensors alone
+//   GGML_BITSTATE_ISA      an instruction set; unset picks the best
+//   GGML_BITSTATE_HEAD     "planes" or "planes:CAP" for a dense output head; unset or "dense" leaves it alone
+// With GGML_BITSTATE_REPORT set, the process ends by saying which kernels ran.
+#pragma once
+
+#include "ggml-backend.h"
+
+extern "C" {
+
+ggml_backend_buffer_type_t ggml_backend_cpu_bitstate_buffer_type(void);
+
+// What has run since the last reset, as JSON that lasts until the next call. A reset with `profile` set starts timing
+// thread 0; only one graph may run at a time while that is on.
+GGML_BACKEND_API const char * ggml_bitstate_tally(void);
+GGML_BACKEND_API void ggml_bitstate_reset(bool profile);
+
+}

@@ -1,0 +1,16 @@
+# Included by patch 0002, inside the function that makes ggml's CPU backend.
+get_filename_component(BITSTATE_ROOT "${CMAKE_CURRENT_LIST_DIR}" DIRECTORY)
+if (NOT TARGET bitstate-kernels)
+    add_subdirectory("${BITSTATE_ROOT}" "${CMAKE_BINARY_DIR}/bitstate")
+endif()
+set(adaptor "${BITSTATE_ROOT}/ggml/adaptor.cpp" "${BITSTATE_ROOT}/ggml/tally.cpp")
+target_sources(${GGML_CPU_NAME} PRIVATE ${adaptor})
+target_link_libraries(${GGML_CPU_NAME} PRIVATE bitstate-kernels)
+
+if (BITSTATE_DRIVE AND NOT TARGET bitstate-drive)
+    add_library(bitstate-drive SHARED "${BITSTATE_ROOT}/drive/drive.cpp")
+    target_link_libraries(bitstate-drive PRIVATE llama)
+    target_compile_features(bitstate-drive PRIVATE cxx_std_17)
+endif()
+set_source_files_properties(${adaptor} "${BITSTATE_ROOT}/drive/drive.cpp" "${BITSTATE_ROOT}/stock/dot.c" "${BITSTATE_ROOT}/stock/rows.c"
+    PROPERTIES COMPILE_OPTIONS "$<$<BOOL:${BITSTATE_WERROR}>:-Werror>")

@@ -1,0 +1,2 @@
+#define TIER bs_avx2
+#include "avx2.h"

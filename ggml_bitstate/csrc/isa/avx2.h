@@ -1,0 +1,49 @@
+// The primitives of vector.h in AVX2, and with VNNI defined, in AVX-VNNI.
+#define VECTOR_BYTES 32
+#define REGISTERS 16
+#include "../kernels/vector.h"
+#include "plain_logic.h"
+#include "x86.h"
+
+#define M(v) ((__m256i) (v))
+
+BS_INLINE vint zip_low8(vint a, vint b) { return (vint) _mm256_unpacklo_epi8(M(a), M(b)); }
+BS_INLINE vint zip_high8(vint a, vint b) { return (vint) _mm256_unpackhi_epi8(M(a), M(b)); }
+BS_INLINE vint zip_low16(vint a, vint b) { return (vint) _mm256_unpacklo_epi16(M(a), M(b)); }
+BS_INLINE vint zip_high16(vint a, vint b) { return (vint) _mm256_unpackhi_epi16(M(a), M(b)); }
+
+#if defined(VNNI)
+BS_INLINE vint madd16(vint sum, vint a, vint b) { return (vint) _mm256_dpwssd_epi32(M(sum), M(a), M(b)); }
+BS_INLINE vint dot4(vint sum, vint codes, vint x) { return (vint) _mm256_dpbusd_epi32(M(sum), M(codes), M(x)); }
+BS_INLINE vint dot4_total(vint sum) { return sum; }
+#else
+BS_INLINE vint madd16(vint sum, vint a, vint b) { return sum + (vint) _mm256_madd_epi16(M(a), M(b)); }
+BS_INLINE vint dot4(vint sum, vint codes, vint x) { return in_order((vint) _mm256_add_epi16(M(sum), _mm256_maddubs_epi16(M(codes), M(x)))); }
+BS_INLINE vint dot4_total(vint sum) { return (vint) _mm256_madd_epi16(M(sum), _mm256_set1_epi16(1)); }
+#endif
+
+BS_INLINE __m128i load16(const void * p) { return _mm_loadu_si128((const __m128i *) p); }
+BS_INLINE vint lookup16(const uint8_t * table, vint i) { return (vint) _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load16(table)), M(i)); }
+BS_INLINE vint load_widened(const int8_t * p) { return (vint) _mm256_cvtepi8_epi16(load16(p)); }
+BS_INLINE vlong load_shorts(const int16_t * p) { return (vlong) _mm256_cvtepi16_epi64(_mm_loadl_epi64((const __m128i *) p)); }
+BS_INLINE vfloat load_halves(const uint16_t * p) { return (vfloat) _mm256_cvtph_ps(load16(p)); }
+BS_INLINE vint gather(const void * table, vint i) { return (vint) _mm256_i32gather_epi32((const int *) table, M(i), 4); }
+
+BS_INLINE vint ones_where(uint64_t bits) {
+    const __m256i spread = _mm256_setr_epi64x(0, 0x0101010101010101, 0x0202020202020202, 0x0303030303030303);
+    const __m256i own = _mm256_shuffle_epi8(_mm256_set1_epi32((int32_t) bits), spread);
+    return (vint) _mm256_min_epu8(_mm256_and_si256(own, _mm256_set1_epi64x((int64_t) 0x8040201008040201)), _mm256_set1_epi8(1));
+}
+
+BS_INLINE int32_t sum_lanes(vint v) {
+    __m128i sum = _mm_add_epi32(_mm256_castsi256_si128(M(v)), _mm256_extracti128_si256(M(v), 1));
+    sum = _mm_add_epi32(sum, _mm_unpackhi_epi64(sum, sum));
+    return _mm_cvtsi128_si32(_mm_add_epi32(sum, _mm_srli_epi64(sum, 32)));
+}
+
+BS_INLINE uint64_t bit_mask(const uint8_t * bytes, int bit) {
+    const uint64_t low = (uint32_t) _mm256_movemask_epi8(M(shift_up(load(bytes), 7 - bit)));
+    return low | (uint64_t) (uint32_t) _mm256_movemask_epi8(M(shift_up(load(bytes + 32), 7 - bit))) << 32;
+}
+
+#include "../kernels/tier.h"

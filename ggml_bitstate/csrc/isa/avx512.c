@@ -1,0 +1,2 @@
+#define TIER bs_avx512
+#include "avx512.h"

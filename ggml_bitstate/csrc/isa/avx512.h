@@ -1,0 +1,47 @@
+// The primitives of vector.h in AVX-512 (F, BW, DQ, VL), and with VNNI defined, with VNNI too.
+#define VECTOR_BYTES 64
+#define REGISTERS 32
+#include "../kernels/vector.h"
+#include "x86.h"
+
+#define M(v) ((__m512i) (v))
+
+// Each overwrites an operand that its caller no longer needs, which saves a copy.
+BS_INLINE vint xor3(vint a, vint b, vint c) { return (vint) _mm512_ternarylogic_epi32(M(c), M(a), M(b), 0x96); }
+BS_INLINE vint majority(vint a, vint b, vint c) { return (vint) _mm512_ternarylogic_epi32(M(a), M(b), M(c), 0xe8); }
+
+BS_INLINE void swap_bits(vint * a, vint * b, int shift, uint8_t mask) {
+    const __m512i up = M(shift_up(*b, shift)), down = M(shift_down(*a, shift)), m = M(splat_bytes(mask));
+    *a = (vint) _mm512_ternarylogic_epi32(M(*a), up, m, 0xe4);   // m ? first : second
+    *b = (vint) _mm512_ternarylogic_epi32(down, M(*b), m, 0xe4);
+}
+
+BS_INLINE vint zip_low8(vint a, vint b) { return (vint) _mm512_unpacklo_epi8(M(a), M(b)); }
+BS_INLINE vint zip_high8(vint a, vint b) { return (vint) _mm512_unpackhi_epi8(M(a), M(b)); }
+BS_INLINE vint zip_low16(vint a, vint b) { return (vint) _mm512_unpacklo_epi16(M(a), M(b)); }
+BS_INLINE vint zip_high16(vint a, vint b) { return (vint) _mm512_unpackhi_epi16(M(a), M(b)); }
+
+#if defined(VNNI)
+BS_INLINE vint madd16(vint sum, vint a, vint b) { return (vint) _mm512_dpwssd_epi32(M(sum), M(a), M(b)); }
+BS_INLINE vint dot4(vint sum, vint codes, vint x) { return (vint) _mm512_dpbusd_epi32(M(sum), M(codes), M(x)); }
+BS_INLINE vint dot4_total(vint sum) { return sum; }
+#else
+BS_INLINE vint madd16(vint sum, vint a, vint b) { return sum + (vint) _mm512_madd_epi16(M(a), M(b)); }
+BS_INLINE vint dot4(vint sum, vint codes, vint x) { return in_order((vint) _mm512_add_epi16(M(sum), _mm512_maddubs_epi16(M(codes), M(x)))); }
+BS_INLINE vint dot4_total(vint sum) { return (vint) _mm512_madd_epi16(M(sum), _mm512_set1_epi16(1)); }
+#endif
+
+BS_INLINE vint lookup16(const uint8_t * table, vint i) {
+    return (vint) _mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128((const __m128i *) table)), M(i));
+}
+
+BS_INLINE __m256i load32(const void * p) { return _mm256_loadu_si256((const __m256i *) p); }
+BS_INLINE vint load_widened(const int8_t * p) { return (vint) _mm512_cvtepi8_epi16(load32(p)); }
+BS_INLINE vlong load_shorts(const int16_t * p) { return (vlong) _mm512_cvtepi16_epi64(_mm_loadu_si128((const __m128i *) p)); }
+BS_INLINE vfloat load_halves(const uint16_t * p) { return (vfloat) _mm512_cvtph_ps(load32(p)); }
+BS_INLINE vint gather(const void * table, vint i) { return (vint) _mm512_i32gather_epi32(M(i), table, 4); }
+BS_INLINE vint ones_where(uint64_t bits) { return (vint) _mm512_maskz_mov_epi8(bits, _mm512_set1_epi8(1)); }
+BS_INLINE int32_t sum_lanes(vint v) { return _mm512_reduce_add_epi32(M(v)); }
+BS_INLINE uint64_t bit_mask(const uint8_t * bytes, int bit) { return _mm512_movepi8_mask(M(shift_up(load(bytes), 7 - bit))); }
+
+#include "../kernels/tier.h"

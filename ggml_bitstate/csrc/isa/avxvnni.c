@@ -1,0 +1,3 @@
+#define TIER bs_avxvnni
+#define VNNI
+#include "avx2.h"

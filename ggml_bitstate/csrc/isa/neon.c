@@ -1,0 +1,2 @@
+#define TIER bs_neon
+#include "neon.h"

@@ -1,0 +1,63 @@
+// The primitives of vector.h in AArch64 NEON, and with DOTPROD defined, with SDOT too.
+#define VECTOR_BYTES 16
+#define REGISTERS 32
+#include "../kernels/vector.h"
+#include "plain_gather.h"
+
+#include <arm_neon.h>
+
+#define U8(v) ((uint8x16_t) (v))
+#define S8(v) ((int8x16_t) (v))
+#define S16(v) ((int16x8_t) (v))
+#define S32(v) ((int32x4_t) (v))
+
+BS_INLINE vint xor3(vint a, vint b, vint c) { return (a ^ b) ^ c; }
+BS_INLINE vint majority(vint a, vint b, vint c) { return (vint) vbslq_u8(U8(a ^ b), U8(c), U8(a)); }
+
+BS_INLINE void swap_bits(vint * a, vint * b, int shift, uint8_t mask) {
+    const uint8x16_t up = U8(shift_up(*b, shift)), down = U8(shift_down(*a, shift)), m = vdupq_n_u8(mask);
+    *a = (vint) vbslq_u8(m, U8(*a), up);
+    *b = (vint) vbslq_u8(m, down, U8(*b));
+}
+
+BS_INLINE vint zip_low8(vint a, vint b) { return (vint) vzip1q_u8(U8(a), U8(b)); }
+BS_INLINE vint zip_high8(vint a, vint b) { return (vint) vzip2q_u8(U8(a), U8(b)); }
+BS_INLINE vint zip_low16(vint a, vint b) { return (vint) vzip1q_s16(S16(a), S16(b)); }
+BS_INLINE vint zip_high16(vint a, vint b) { return (vint) vzip2q_s16(S16(a), S16(b)); }
+
+BS_INLINE vint madd16(vint sum, vint a, vint b) {
+    return sum + (vint) vpaddq_s32(vmull_s16(vget_low_s16(S16(a)), vget_low_s16(S16(b))), vmull_high_s16(S16(a), S16(b)));
+}
+
+#if defined(DOTPROD)
+BS_INLINE vint dot4(vint sum, vint codes, vint x) { return (vint) vdotq_s32(S32(sum), S8(codes), S8(x)); }
+BS_INLINE vint dot4_total(vint sum) { return sum; }
+#else
+BS_INLINE vint dot4(vint sum, vint codes, vint x) {
+    const int16x8_t pairs = vpaddq_s16(vmull_s8(vget_low_s8(S8(codes)), vget_low_s8(S8(x))), vmull_high_s8(S8(codes), S8(x)));
+    return (vint) vaddq_s16(S16(sum), pairs);
+}
+BS_INLINE vint dot4_total(vint sum) { return (vint) vpaddlq_s16(S16(sum)); }
+#endif
+
+BS_INLINE vint lookup16(const uint8_t * table, vint i) { return (vint) vqtbl1q_u8(vld1q_u8(table), U8(i)); }
+BS_INLINE vint load_widened(const int8_t * p) { return (vint) vmovl_s8(vld1_s8(p)); }
+BS_INLINE vfloat load_halves(const uint16_t * p) { return (vfloat) vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(p))); }
+BS_INLINE vlong load_shorts(const int16_t * p) { return (vlong) { p[0], p[1] }; }
+BS_INLINE int32_t sum_lanes(vint v) { return vaddvq_s32(S32(v)); }
+
+BS_INLINE uint8x16_t bit_of_byte(void) { return vreinterpretq_u8_u64(vdupq_n_u64(0x8040201008040201)); }
+
+BS_INLINE vint ones_where(uint64_t bits) {
+    const uint8x16_t own = vcombine_u8(vdup_n_u8((uint8_t) bits), vdup_n_u8((uint8_t) (bits >> 8)));
+    return (vint) vminq_u8(vandq_u8(own, bit_of_byte()), vdupq_n_u8(1));
+}
+
+BS_INLINE uint64_t bit_mask(const uint8_t * bytes, int bit) {
+    uint8x16_t set[4];
+    for (int i = 0; i < 4; i++) set[i] = vandq_u8(vtstq_u8(vld1q_u8(bytes + 16 * i), vdupq_n_u8((uint8_t) (1 << bit))), bit_of_byte());
+    const uint8x16_t pairs = vpaddq_u8(vpaddq_u8(set[0], set[1]), vpaddq_u8(set[2], set[3]));
+    return vgetq_lane_u64(vreinterpretq_u64_u8(vpaddq_u8(pairs, pairs)), 0);
+}
+
+#include "../kernels/tier.h"

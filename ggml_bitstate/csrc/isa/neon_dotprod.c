@@ -1,0 +1,3 @@
+#define TIER bs_neon_dotprod
+#define DOTPROD
+#include "neon.h"

@@ -1,0 +1,11 @@
+// The logic primitives of vector.h for instruction sets that have two-input logic alone.
+#pragma once
+
+BS_INLINE vint xor3(vint a, vint b, vint c) { return (a ^ b) ^ c; }
+BS_INLINE vint majority(vint a, vint b, vint c) { return (a & b) | ((a ^ b) & c); }
+
+BS_INLINE void swap_bits(vint * a, vint * b, int shift, uint8_t mask) {
+    const vint swap = (shift_down(*a, shift) ^ *b) & splat_bytes(mask);
+    *b ^= swap;
+    *a ^= shift_up(swap, shift);
+}

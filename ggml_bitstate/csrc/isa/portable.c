@@ -1,0 +1,63 @@
+// The primitives of vector.h in C with no intrinsics: the definition that every other instruction set must match.
+#define VECTOR_BYTES 16
+#define REGISTERS 16
+#define TIER bs_portable
+#include "../kernels/bytes16.h"
+#include "../kernels/vector.h"
+#include "plain_logic.h"
+
+BS_INLINE vint zip_low8(vint a, vint b) { return (vint) ZIP_LOW8(a, b); }
+BS_INLINE vint zip_high8(vint a, vint b) { return (vint) ZIP_HIGH8(a, b); }
+BS_INLINE vint zip_low16(vint a, vint b) { return (vint) ZIP_LOW16(a, b); }
+BS_INLINE vint zip_high16(vint a, vint b) { return (vint) ZIP_HIGH16(a, b); }
+
+// The signed field of `bits` bits at `at`, in each lane.
+BS_INLINE vint field(vint v, int at, int bits) { return shift_up(v, 32 - at - bits) >> (32 - bits); }
+
+BS_INLINE vint madd16(vint sum, vint a, vint b) {
+    return sum + field(a, 0, 16) * field(b, 0, 16) + field(a, 16, 16) * field(b, 16, 16);
+}
+
+BS_INLINE vint dot4(vint sum, vint codes, vint x) {
+    typedef int16_t vshort VECTOR;
+    const vshort even = (vshort) ((vword) x << 8) >> 8, odd = (vshort) x >> 8;
+    return (vint) ((vshort) sum + ((vshort) codes & 255) * even + ((vshort) codes >> 8) * odd);
+}
+
+BS_INLINE vint dot4_total(vint sum) { return field(sum, 0, 16) + field(sum, 16, 16); }
+BS_INLINE vlong load_shorts(const int16_t * p) { return (vlong) { p[0], p[1] }; }
+BS_INLINE int32_t sum_lanes(vint v) { return v[0] + v[1] + v[2] + v[3]; }
+
+static inline vint lookup16(const uint8_t * table, vint index) {
+    vbyte out;
+    for (int i = 0; i < 16; i++) out[i] = table[((vbyte) index)[i]];
+    return (vint) out;
+}
+
+static inline vint load_widened(const int8_t * p) {
+    int16_t wide[8];
+    for (int i = 0; i < 8; i++) wide[i] = p[i];
+    return load(wide);
+}
+
+static inline vfloat load_halves(const uint16_t * p) {
+    float wide[4];
+    for (int i = 0; i < 4; i++) wide[i] = bs_half_to_float(p[i]);
+    return (vfloat) load(wide);
+}
+
+static inline vint ones_where(uint64_t bits) {
+    vbyte out;
+    for (int i = 0; i < 16; i++) out[i] = bits >> i & 1;
+    return (vint) out;
+}
+
+static inline uint64_t bit_mask(const uint8_t * bytes, int bit) {
+    uint64_t mask = 0;
+    for (int i = 0; i < 64; i++) mask |= (uint64_t) (bytes[i] >> bit & 1) << i;
+    return mask;
+}
+
+#include "plain_gather.h"
+
+#include "../kernels/tier.h"

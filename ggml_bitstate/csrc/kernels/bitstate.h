@@ -1,0 +1,115 @@
+// Ternary matrix products in plain C. Nothing here knows of ggml.
+//
+// The caller owns all memory and all threads: pack a matrix once with bs_pack, then have every thread of a team call
+// bs_matmul with the same arguments. Results do not depend on the team's size, the instruction set or the batch.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// cffi: begin
+#define BS_GROUP 128   // weights that share a scale, and activations that share a gain
+#define BS_ALIGN 128   // of packed matrices and work buffers
+
+enum bs_type { BS_Q2_0 = 42, BS_PQ2_0 = 142, BS_PTQ1_0 = 143 };
+
+typedef struct bs_config {
+    int kernel, isa;
+    int dial;              // bitstate-fine: bands of second terms; lns: fractional bits
+    const void * tables;   // lns: shared, and never freed
+} bs_config;
+
+// `kernel` is NAME or NAME:DIAL; a null or empty `isa` picks the best. Returns 0, or 1 with a message in `error`.
+int bs_configure(bs_config * config, const char * kernel, const char * isa, char * error, size_t error_size);
+const char * bs_kernel_name(int kernel);   // null past the last
+const char * bs_isa_name(int isa);         // null past the last
+int bs_isa_available(int isa);
+int bs_kernel_takes_any(int kernel);       // 0 if the tensors that bs_pack names in `detour` go to int8
+
+typedef struct bs_matrix {
+    bs_config config;      // the kernel that runs; where that is not the one asked for, `detour` says why
+    const char * detour;
+    int layout, tile_rows;
+    int64_t rows, cols, tiles;
+    int groups, slices;    // a slice is a run of groups that one job sums
+    size_t block_bytes;    // one tile of one group
+    char * data;
+} bs_matrix;
+
+size_t bs_packed_bytes(const bs_config * config, int type, int64_t rows, int64_t cols);
+void bs_pack(bs_matrix * m, const bs_config * config, int type, const void * raw, int64_t rows, int64_t cols, void * packed);
+
+enum bs_stage { BS_ENCODE, BS_BUILD, BS_ROUTE, BS_REDUCE, BS_MATERIALISE, BS_STAGES };
+
+// Passing a probe selects a second, instrumented compilation of the kernel. One thread may write to it.
+typedef struct bs_probe {
+    uint64_t ticks[BS_STAGES];
+    uint64_t mark;
+    uint64_t blocks, popcounts, lookups, adders, depth;   // each summed over the blocks that ran
+} bs_probe;
+
+typedef struct bs_team {
+    int ith, nth;
+    void (*barrier)(void * context);
+    void * context;
+} bs_team;
+
+uint64_t bs_ticks(void);
+size_t bs_work_bytes(const bs_matrix * m, int64_t tokens, int nth);
+
+// y[token * y_stride + row] = sum over col of W[row][col] * x[token * x_stride + col]. Returns the jobs this thread ran.
+// The team must pass a barrier of its own before it reads y or reuses `work`.
+int64_t bs_matmul(const bs_matrix * m, const float * x, size_t x_stride, float * y, size_t y_stride, int64_t tokens,
+                  void * work, const bs_team * team, bs_probe * probe);
+
+// One group of encoded activations.
+typedef struct bs_codes {
+    uint8_t code[256];   // LNS8 as S1|E4|L3: 128 first terms, then 128 second terms. int8 kernels: 128 int8 values.
+    float gain;          // activation = gain * decoded code; NaN if the group held a NaN or an infinity
+    int underflows;      // non-zero activations that became zero
+} bs_codes;
+
+void bs_encode(const bs_config * config, const float * x, bs_codes * codes);
+
+// The exact integers behind one tile of one group, for any codes: integers[phase * tile_rows + row], zeroed by the
+// caller. int8 kernels fill phase 0. `work` holds bs_work_bytes(m, 1, 1). Returns 0 if the kernel forms no integers.
+int bs_integers(const bs_matrix * m, int64_t tile, int group, const bs_codes * codes, int32_t * integers, void * work);
+
+// A dense output head as eight trit planes: see planes.c.
+enum bs_dense { BS_DENSE_F32 = 0, BS_DENSE_F16 = 1, BS_DENSE_BF16 = 30 };
+
+typedef struct bs_head {
+    int isa;
+    int64_t rows, cols, stride;
+    int8_t * high, * low;
+    float * scale, * low_norm;
+} bs_head;
+
+typedef struct bs_head_result {
+    int64_t rescored;        // rows that got all eight planes
+    int cut;                 // the cap kept out a row that the bound let through
+    const uint8_t * exact;   // by row, in the work buffer: 1 if rescored
+} bs_head_result;
+
+size_t bs_head_bytes(int64_t rows, int64_t cols);
+// Returns -1, or the first row that is not finite or has no fp16 scale.
+int64_t bs_head_pack(bs_head * head, int isa, int type, const void * raw, int64_t rows, int64_t cols, void * packed);
+size_t bs_head_work_bytes(const bs_head * head, int64_t tokens);
+
+// Every row from all eight planes.
+void bs_head_scores(const bs_head * head, const float * h, size_t h_stride, float * y, size_t y_stride, int64_t tokens,
+                    void * work, const bs_team * team);
+
+// Fills y with stage-1 estimates, then rescores until its top k are bs_head_scores' own, or `cap` rows are rescored.
+// 1 <= k <= rows; cap is 0 for none, or at least k. Every thread gets the result.
+bs_head_result bs_head_top_k(const bs_head * head, const float * h, float * y, int64_t k, int64_t cap, void * work,
+                             const bs_team * team);
+// cffi: end
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,120 @@
+// What the kernels, the packer and the scheduler share: packed layouts and the table of functions.
+#pragma once
+
+#include "bitstate.h"
+
+#include <math.h>
+#include <stdbool.h>
+#include <string.h>
+
+#define BS_INLINE static inline __attribute__((always_inline))
+#define BS_UNROLL _Pragma("GCC unroll 16")
+#define BS_MIN(a, b) ((a) < (b) ? (a) : (b))
+#define BS_MAX(a, b) ((a) > (b) ? (a) : (b))
+#define BS_CEIL(a, b) (((a) + (b) - 1) / (b))
+#define BS_PAD(n) (BS_CEIL(n, BS_ALIGN) * BS_ALIGN)
+
+// A packed matrix is blocks[tile][group]; rows past the end of the matrix hold zeros.
+enum bs_layout { BS_SLICED, BS_LANES, BS_LANES_HALVES, BS_MASKS, BS_BYTES };
+
+#define SLICED_ROWS 512
+#define TILE_ROWS 64   // of the other layouts
+
+// One signed digit for each of 512 rows, as two bit planes: digit = plus - minus.
+typedef struct { _Alignas(BS_ALIGN) uint8_t plus[64]; uint8_t minus[64]; } bs_digit;
+
+// Bit i of byte 16 l + 4 k + e belongs to row 64 i + 16 k + 4 l + e: the order in which sliced.h's transposes emit.
+typedef struct { bs_digit column[BS_GROUP]; uint16_t scale[SLICED_ROWS]; } bs_sliced_block;
+
+// Bits 2 s and 2 s + 1 of codes[c][row][b] hold weight + 1 for column 16 c + 4 s + b.
+// BS_LANES stores scale[0] alone; BS_LANES_HALVES has a scale for each 64 columns.
+typedef struct { uint8_t codes[8][TILE_ROWS][4]; uint16_t scale[2][TILE_ROWS]; } bs_lanes_block;
+
+// The brief's W_nonzero and W_negative, as two Tile64 halves.
+typedef struct { uint64_t nonzero[2][TILE_ROWS], negative[2][TILE_ROWS]; uint16_t scale[TILE_ROWS]; } bs_masks_block;
+
+// codes[j][4 r + k] is code byte j, in PQ2_0's order, of row 16 k + r.
+typedef struct { uint8_t codes[32][TILE_ROWS]; uint16_t scale[TILE_ROWS]; } bs_bytes_block;
+
+enum bs_kernel {
+    BS_F32, BS_BITSTATE, BS_FINE, BS_INT8, BS_DECODED, BS_DIRECT8, BS_TILE64, BS_HISTOGRAM, BS_HISTOGRAM_LOCAL, BS_LNS,
+    BS_INT8_LOOKUP, BS_INT8_SELECT, BS_INT8_BITSERIAL, BS_KERNELS
+};
+
+// F[p] = 2^((p - 2) / 8), times the 16-bit factor that rounds all eight best (to 7e-6).
+#define F_ONE 20132
+static const int16_t F_FIXED[8] = { 16929, 18461, 20132, 21954, 23941, 26108, 28471, 31048 };
+static const float F_FLOAT[8] = { 0.8408964153f, 0.9170040432f, 1.0f, 1.0905077327f,
+                                  1.1892071150f, 1.2968395547f, 1.4142135624f, 1.5422108254f };
+
+#define LNS8_FLOOR 64   // the smallest code that the encoder emits
+#define LNS_MAX_BITS 12
+
+// Fixed-point logarithms, in codes times 2^bits.
+typedef struct {
+    int bits, reach;               // kappa is zero from diff = reach on
+    int32_t fold[BS_GROUP + 1];    // 8 log2(n)
+    const int32_t * kappa;         // [2 * diff + signs differ]
+    const float * linear;          // 2^(lambda / 8) over one band
+} bs_lns_tables;
+
+// One block times `tokens` prepared activation groups, added to y[token][tile_rows].
+typedef struct {
+    const bs_matrix * m;
+    const char * block;
+    const char * states;
+    int tokens;
+    float * y;
+    void * scratch;
+    int32_t * integers;
+    bs_probe * probe;
+} bs_call;
+
+typedef struct {
+    size_t state_bytes, scratch_bytes;
+    void (*encode)(const float * x, int dial, bs_codes * codes);   // null: the state is x itself
+    void (*build)(const bs_codes * codes, void * state);           // once per activation group
+    void (*run)(const bs_call * call);
+    void (*inspect)(const bs_call * call);                         // the same, with call->probe and call->integers
+} bs_functions;
+
+typedef struct {
+    bs_functions kernel[BS_KERNELS];
+    void (*encode_planes)(const float * w, int64_t cols, float scale, int8_t * high, int8_t * low);
+    void (*digit_dots)(const int8_t * digits, int64_t cols, int64_t rows, const int16_t * h, int64_t * dots);
+    uint64_t (*read)(const char * memory, size_t bytes, int streams, size_t ahead);
+} bs_tier;
+
+const bs_tier * bs_tier_of(int isa);
+int bs_layout_of(int kernel);
+
+BS_INLINE void bs_barrier(const bs_team * team) {
+    if (team->nth > 1) team->barrier(team->context);
+}
+
+// Charges the time since the last lap to `stage`.
+BS_INLINE void bs_lap(bs_probe * probe, int stage) {
+    if (probe) {
+        const uint64_t now = bs_ticks();
+        probe->ticks[stage] += now - probe->mark;
+        probe->mark = now;
+    }
+}
+
+BS_INLINE uint32_t bits_of(float f) { uint32_t u; memcpy(&u, &f, 4); return u; }
+BS_INLINE float float_of(uint32_t u) { float f; memcpy(&f, &u, 4); return f; }
+
+BS_INLINE float bs_half_to_float(uint16_t h) {
+    const uint32_t magnitude = bits_of(float_of((uint32_t) (h & 0x7fff) << 13) * 0x1p112f);
+    return float_of(magnitude | ((h & 0x7c00) == 0x7c00 ? 0x7f800000u : 0) | (uint32_t) (h & 0x8000) << 16);
+}
+
+// The largest magnitude; NaN if any value is not finite.
+BS_INLINE float peak_of(const float * x, int64_t n) {
+    int32_t peak = 0;
+    for (int64_t j = 0; j < n; j++) {
+        const int32_t magnitude = (int32_t) (bits_of(x[j]) & 0x7fffffff);
+        peak = BS_MAX(peak, magnitude);
+    }
+    return peak < 0x7f800000 ? float_of((uint32_t) peak) : NAN;
+}

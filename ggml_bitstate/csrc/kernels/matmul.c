@@ -1,0 +1,194 @@
+// Shares one product among a team: prepare each activation group once, then run jobs over the packed blocks.
+//
+// A row's sum is always taken in one order: groups within a slice, then slices. For one token a job is one slice of one
+// tile, and whoever finishes a tile last adds up its slices. For a batch a job is a whole tile for some of the tokens.
+#include "internal.h"
+
+#include <stdatomic.h>
+
+enum {
+    ROUND = 64,        // tokens prepared at a time, which bounds the work buffer
+    SLICED_STEP = 16,  // tokens in one job, so that their sums stay in cache
+};
+
+// Each thread starts on its own run of jobs, which is contiguous in memory, and then helps the others.
+typedef struct { _Alignas(BS_ALIGN) _Atomic int64_t next; } queue;
+
+typedef struct {
+    const bs_matrix * m;
+    const bs_functions * f;
+    size_t state_bytes, thread_bytes, bytes;
+    int step;
+    queue * queues;
+    _Atomic int * finished;   // slices, by tile
+    float * partial;          // [tile][slice][row]
+    char * states;            // [group][token]
+    char * threads;
+} plan;
+
+static plan plan_of(const bs_matrix * m, int64_t tokens, int nth, void * work) {
+    plan p = { .m = m, .f = &bs_tier_of(m->config.isa)->kernel[m->config.kernel] };
+    const size_t round = (size_t) BS_MIN(tokens, ROUND), split_tiles = m->slices > 1 ? (size_t) m->tiles : 0;
+    p.step = (int) BS_MIN(round, m->layout == BS_SLICED ? SLICED_STEP : ROUND);
+    p.state_bytes = p.f->state_bytes;
+    p.thread_bytes = BS_PAD(p.f->scratch_bytes) + 2 * (size_t) p.step * (size_t) m->tile_rows * sizeof(float);
+    const size_t finished = (size_t) nth * sizeof(queue);
+    const size_t partial = finished + BS_PAD(split_tiles * sizeof(int));
+    const size_t states = partial + split_tiles * (size_t) m->slices * (size_t) m->tile_rows * sizeof(float);
+    const size_t threads = states + BS_PAD(round * (size_t) m->groups * p.state_bytes);
+    p.bytes = threads + (size_t) nth * p.thread_bytes;
+    if (work) {
+        p.queues = work;
+        p.finished = (_Atomic int *) ((char *) work + finished);
+        p.partial = (float *) ((char *) work + partial);
+        p.states = (char *) work + states;
+        p.threads = (char *) work + threads;
+    }
+    return p;
+}
+
+size_t bs_work_bytes(const bs_matrix * m, int64_t tokens, int nth) { return plan_of(m, tokens, nth, NULL).bytes; }
+
+static void prepare(const plan * p, const float * x, int group, char * state, bs_probe * probe) {
+    float padded[BS_GROUP];
+    x += group * BS_GROUP;
+    if (BS_GROUP * (group + 1) > p->m->cols) {
+        memset(padded, 0, sizeof padded);
+        x = memcpy(padded, x, sizeof padded / 2);
+    }
+    if (!p->f->encode) {
+        memcpy(state, x, sizeof padded);
+        return;
+    }
+    bs_codes codes;
+    p->f->encode(x, p->m->config.dial, &codes);
+    bs_lap(probe, BS_ENCODE);
+    p->f->build(&codes, state);
+    bs_lap(probe, BS_BUILD);
+}
+
+static const char * block_at(const bs_matrix * m, int64_t tile, int group) {
+    return m->data + (size_t) (tile * m->groups + group) * m->block_bytes;
+}
+
+static int slice_start(const bs_matrix * m, int slice) { return slice * m->groups / m->slices; }
+
+// Sums one slice of one tile into call.y. `states` is group 0 of the first token, of `round` prepared tokens.
+static void run_slice(const plan * p, bs_call call, int64_t tile, int slice, const char * states, int round) {
+    const int end = slice_start(p->m, slice + 1);
+    memset(call.y, 0, (size_t) call.tokens * (size_t) p->m->tile_rows * sizeof(float));
+    for (int g = slice_start(p->m, slice); g < end; g++) {
+        call.block = block_at(p->m, tile, g);
+        call.states = states + (size_t) g * (size_t) round * p->state_bytes;
+        (call.probe ? p->f->inspect : p->f->run)(&call);
+    }
+}
+
+static void add(float * restrict sum, const float * restrict term, int n) {
+    for (int i = 0; i < n; i++) sum[i] += term[i];
+}
+
+static void store_tile(const bs_matrix * m, int64_t tile, const float * sum, float * y) {
+    const int64_t first = tile * m->tile_rows;
+    memcpy(y + first, sum, (size_t) BS_MIN(m->tile_rows, m->rows - first) * sizeof(float));
+}
+
+static void slice_job(const plan * p, bs_call call, int64_t job, float * y) {
+    const bs_matrix * m = p->m;
+    const int64_t tile = job / m->slices;
+    float * sum = call.y;
+    call.y = p->partial + job * m->tile_rows;
+    run_slice(p, call, tile, (int) (job % m->slices), p->states, 1);
+    if (atomic_fetch_add_explicit(p->finished + tile, 1, memory_order_acq_rel) + 1 < m->slices) return;
+    const float * partial = p->partial + tile * m->slices * m->tile_rows;
+    memcpy(sum, partial, (size_t) m->tile_rows * sizeof(float));
+    for (int slice = 1; slice < m->slices; slice++) add(sum, partial + slice * m->tile_rows, m->tile_rows);
+    store_tile(m, tile, sum, y);
+}
+
+static void tile_job(const plan * p, bs_call call, int64_t tile, int token, int round, float * y, size_t y_stride) {
+    const bs_matrix * m = p->m;
+    float * sum = call.y;
+    call.tokens = BS_MIN(p->step, round - token);
+    for (int slice = 0; slice < m->slices; slice++) {
+        run_slice(p, call, tile, slice, p->states + (size_t) token * p->state_bytes, round);
+        if (slice) add(sum, call.y, call.tokens * m->tile_rows);
+        call.y = sum + p->step * m->tile_rows;
+    }
+    for (int t = 0; t < call.tokens; t++) store_tile(m, tile, sum + t * m->tile_rows, y + (size_t) (token + t) * y_stride);
+}
+
+static int64_t run_round(const plan * p, const float * x, size_t x_stride, float * y, size_t y_stride, int round,
+                         const bs_team * team, bs_probe * probe) {
+    const bs_matrix * m = p->m;
+    const int ith = team->ith, nth = team->nth;
+    const bool by_slice = round == 1 && m->slices > 1;
+    const int per_tile = by_slice ? m->slices : BS_CEIL(round, p->step);
+    const int64_t jobs = m->tiles * per_tile;
+
+    // The first block is on its way while the activations are prepared.
+    const int64_t first = jobs * ith / nth;
+    const char * block = block_at(m, first / per_tile, by_slice ? slice_start(m, (int) (first % per_tile)) : 0);
+    const int items = m->groups * round, begin = items * ith / nth, end = items * (ith + 1) / nth;
+    const size_t ahead = BS_MAX(m->block_bytes, 4096), lines = BS_CEIL(ahead / 64, (size_t) BS_MAX(1, end - begin));
+    size_t fetched = 0;
+    if (probe) probe->mark = bs_ticks();
+    for (int i = begin; i < end; i++) {
+        for (size_t l = 0; l < lines && fetched < ahead; l++, fetched += 64) __builtin_prefetch(block + fetched, 0, 2);
+        prepare(p, x + (size_t) (i % round) * x_stride, i / round, p->states + (size_t) i * p->state_bytes, probe);
+    }
+    atomic_store_explicit(&p->queues[ith].next, first, memory_order_relaxed);
+    for (int64_t tile = ith; by_slice && tile < m->tiles; tile += nth) {
+        atomic_store_explicit(p->finished + tile, 0, memory_order_relaxed);
+    }
+    bs_barrier(team);
+    if (probe) probe->mark = bs_ticks();
+
+    char * own = p->threads + (size_t) ith * p->thread_bytes;
+    const bs_call call = { .m = m, .tokens = 1, .y = (float *) (own + BS_PAD(p->f->scratch_bytes)), .scratch = own, .probe = probe };
+    int64_t done = 0;
+    for (int helped = 0; helped < nth; helped++) {
+        const int owner = (ith + helped) % nth;
+        const int64_t last = jobs * (owner + 1) / nth;
+        _Atomic int64_t * next = &p->queues[owner].next;
+        while (atomic_load_explicit(next, memory_order_relaxed) < last) {
+            const int64_t job = atomic_fetch_add_explicit(next, 1, memory_order_relaxed);
+            if (job >= last) break;
+            if (by_slice) slice_job(p, call, job, y);
+            else tile_job(p, call, job / per_tile, (int) (job % per_tile) * p->step, round, y, y_stride);
+            done++;
+        }
+    }
+    return done;
+}
+
+int64_t bs_matmul(const bs_matrix * m, const float * x, size_t x_stride, float * y, size_t y_stride, int64_t tokens,
+                  void * work, const bs_team * team, bs_probe * probe) {
+    const plan p = plan_of(m, tokens, team->nth, work);
+    int64_t done = 0;
+    for (int64_t token = 0; token < tokens; token += ROUND) {
+        if (token) bs_barrier(team);
+        done += run_round(&p, x + (size_t) token * x_stride, x_stride, y + (size_t) token * y_stride, y_stride,
+                          (int) BS_MIN(ROUND, tokens - token), team, probe);
+    }
+    return done;
+}
+
+void bs_encode(const bs_config * config, const float * x, bs_codes * codes) {
+    const bs_functions * f = &bs_tier_of(config->isa)->kernel[config->kernel];
+    memset(codes, 0, sizeof *codes);
+    if (f->encode) f->encode(x, config->dial, codes);
+}
+
+int bs_integers(const bs_matrix * m, int64_t tile, int group, const bs_codes * codes, int32_t * integers, void * work) {
+    const int kernel = m->config.kernel;
+    if (kernel == BS_F32 || kernel == BS_DECODED || kernel == BS_LNS) return 0;
+    const plan p = plan_of(m, 1, 1, work);
+    bs_probe probe = { .mark = 0 };
+    const bs_call call = { m, block_at(m, tile, group), p.states, 1, (float *) (p.threads + BS_PAD(p.f->scratch_bytes)),
+                           p.threads, integers, &probe };
+    memset(call.y, 0, (size_t) m->tile_rows * sizeof(float));
+    p.f->build(codes, p.states);
+    p.f->inspect(&call);
+    return 1;
+}

@@ -1,0 +1,98 @@
+"""Builds llama.cpp with the kernels in it, and the kernels alone."""
+
+import functools
+import os
+import shutil
+import sys
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import cmake
+import ninja
+
+from .. import machine, storage
+from .commands import compiler, run_logged
+from .sources import Source
+from .tree import Tree, mirror, prepare
+
+CMAKE = Path(cmake.CMAKE_BIN_DIR) / "cmake"
+NINJA = shutil.which("ninja", path=ninja.BIN_DIR) or shutil.which("ninja") or "ninja"
+SUFFIX = ".dylib" if sys.platform == "darwin" else ".so"
+
+# One set of flags for stock and for every kernel: llama.cpp's own defaults, for the CPU alone.
+FLAGS = (
+    "-DBUILD_SHARED_LIBS=ON",
+    "-DGGML_METAL=OFF",
+    "-DGGML_BLAS=OFF",
+    "-DLLAMA_BUILD_TESTS=OFF",
+    "-DLLAMA_BUILD_EXAMPLES=OFF",
+    "-DLLAMA_BUILD_APP=OFF",
+    "-DLLAMA_CURL=OFF",
+    "-DLLAMA_OPENSSL=OFF",
+    "-DLLAMA_USE_PREBUILT_UI=OFF",
+    "-DBITSTATE_DRIVE=ON",
+)
+
+
+@dataclass(frozen=True)
+class Build:
+    tree: Tree
+    home: Path
+    bin: Path
+
+    @property
+    def drive(self) -> Path:
+        return self.bin / f"libbitstate-drive{SUFFIX}"
+
+    def describe(self) -> dict[str, Any]:
+        facts = {
+            "tree": asdict(self.tree),
+            "patches_id": storage.digest_files(storage.PATCHES),
+            "kernels_id": storage.digest_files(storage.C_SOURCES),
+            "compiler": compiler("CC"),
+            "flags": [*FLAGS, *(os.environ[name] for name in ("CFLAGS", "CXXFLAGS") if os.environ.get(name))],
+        }
+        return {"id": storage.digest(repr(facts)), **facts}
+
+
+def _make(what: str, source: Path, folder: Path, flags: tuple[str, ...], targets: tuple[str, ...]) -> None:
+    werror = "ON" if os.environ.get("BITSTATE_WERROR") else "OFF"
+    configure: list[str | Path] = [CMAKE, "-S", source, "-B", folder, "-GNinja", f"-DCMAKE_MAKE_PROGRAM={NINJA}"]
+    configure += ["-DCMAKE_BUILD_TYPE=Release", f"-DBITSTATE_WERROR={werror}", *flags]
+    # llama.cpp asks git for its version, and must not find the repository around it.
+    env = {**os.environ, "GIT_CEILING_DIRECTORIES": str(source.parent)}
+    folder.mkdir(exist_ok=True)
+    stamp, log = folder / "configured", folder / "build.log"
+    if not stamp.exists() or stamp.read_text() != repr(configure):
+        if (cached := folder / "CMakeCache.txt").exists() and f"={source}\n" not in cached.read_text():
+            cached.unlink()  # the folder has moved
+        run_logged(f"configuring {what}", configure, log, env)
+        stamp.write_text(repr(configure))
+    jobs = max(1, min(machine.usable_cores(), machine.free_memory() >> 30))
+    run_logged(f"building {what}", [NINJA, "-C", folder, f"-j{jobs}", *targets], log, env)
+
+
+def _key(*compilers: str) -> str:
+    flags = (os.environ.get(name, "") for name in ("CFLAGS", "CXXFLAGS"))
+    return storage.digest(machine.cpu_key(), *map(compiler, compilers), *flags)
+
+
+def build(source: str | None = None, tools: tuple[str, ...] = ()) -> Build:
+    """Fetches, patches and compiles whatever is missing or stale."""
+    origin = Source.parse(source or os.environ.get("BITSTATE_SOURCE"))
+    folder = origin.home / f"build-{_key('CC', 'CXX')}"
+    with storage.locked(origin.home / "llama.cpp"):
+        tree = prepare(origin)
+        _make(", ".join(tools) or "llama.cpp", origin.home / "llama.cpp", folder, FLAGS, ("bitstate-drive", *tools))
+    return Build(tree, origin.home, folder / "bin")
+
+
+@functools.cache
+def build_kernels() -> Path:
+    """The kernels as a shared library, which needs neither llama.cpp nor the network."""
+    folder = storage.vendor() / f"kernels-{_key('CC')}"
+    with storage.locked(folder):
+        mirror(storage.C_SOURCES, folder / "source")
+        _make("the kernels", folder / "source", folder / "build", (), ("bitstate",))
+    return folder / "build" / f"libbitstate{SUFFIX}"

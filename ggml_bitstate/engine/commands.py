@@ -1,0 +1,69 @@
+"""Running the compiler, CMake and git, with their failures put in words."""
+
+import contextlib
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+from ..errors import BitStateError, say
+
+_GET_A_COMPILER = "install one (apt install build-essential, or xcode-select --install), or set CC and CXX."
+
+
+def compiler(variable: str) -> str:
+    """The first line of `--version` from the compiler that CMake will use for CC or CXX."""
+    names = ("cc", "gcc", "clang") if variable == "CC" else ("c++", "g++", "clang++")
+    command = shlex.split(os.environ.get(variable, "")) or [next(filter(shutil.which, names), names[0])]
+    try:
+        return subprocess.run([*command, "--version"], capture_output=True, text=True, check=True).stdout.split("\n")[0]
+    except (OSError, subprocess.CalledProcessError):
+        language = "C" if variable == "CC" else "C++"
+        raise BitStateError(f"no working {language} compiler ({command[0]}) was found: {_GET_A_COMPILER}") from None
+
+
+def git(*arguments: str | Path, cwd: Path) -> subprocess.CompletedProcess[str]:
+    """Runs git blind to any repository around `cwd`, and without asking for a password."""
+    if not shutil.which("git"):
+        raise BitStateError("git was not found, and it applies the patches: install git.")
+    env = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}
+    env |= {"GIT_CEILING_DIRECTORIES": str(cwd.parent), "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
+    return subprocess.run(["git", *arguments], cwd=cwd, env=env, capture_output=True, text=True, errors="replace")
+
+
+def failure(what: str, log: Path) -> BitStateError:
+    text = log.read_text(errors="replace")
+    if "No space left on device" in text or shutil.disk_usage(log.parent).free < 1 << 20:
+        return BitStateError(f"the disk holding {log.parent} is full: free some space and run the command again.")
+    lines = text.splitlines()
+    first = next((i for i, line in enumerate(lines) if re.search(r"\berror\b|Error ", line)), len(lines))
+    start = max(0, min(first - 3, len(lines) - 25))
+    end = "\n".join(line[:300] for line in lines[start : start + 40])
+    return BitStateError(f"{what} failed. Mend the error below and run the command again; the log is {log}.\n{end}")
+
+
+def run_logged(what: str, command: list[str | Path], log: Path, env: dict[str, str] | None = None) -> None:
+    """Runs a build step, showing ninja's count now and then. An interruption ends all that the step started."""
+    with log.open("wb") as out:
+        step = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=out, stderr=subprocess.STDOUT, env=env, start_new_session=True
+        )
+    try:
+        shown = time.monotonic() - 12
+        while step.poll() is None:
+            time.sleep(0.02)
+            if time.monotonic() - shown > 15:
+                shown = time.monotonic()
+                counts = re.findall(r"^\[(\d+/\d+)\]", log.read_text(errors="replace"), re.MULTILINE)
+                say(what + (f" [{counts[-1]}]" if counts else ""))
+    finally:
+        if step.poll() is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(step.pid, signal.SIGINT)
+            step.wait()
+    if step.returncode:
+        raise failure(what, log)

@@ -1,0 +1,76 @@
+"""The cffi binding. Declarations come from the C headers, and the library is built on first use."""
+
+import functools
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import cffi
+import numpy as np
+
+from ..engine.build import build_kernels
+from ..errors import BitStateError
+from ..reference.blocks import Array
+from ..storage import C_SOURCES
+
+T = TypeVar("T")
+
+ffi: Any = cffi.FFI()
+for _header in ("kernels/bitstate.h", "reference/phase_a.h", "bench/bench.h", "drive/drive.h"):
+    ffi.cdef((C_SOURCES / _header).read_text().split("// cffi: begin")[1].split("// cffi: end")[0])
+
+
+@functools.cache
+def library() -> Any:
+    return ffi.dlopen(str(build_kernels()))
+
+
+def available_isas() -> list[str]:
+    """Slowest first."""
+    lib = library()
+    names = [lib.bs_isa_name(i) for i in range(32) if lib.bs_isa_available(i)]
+    return [ffi.string(name).decode() for name in names]
+
+
+def configure(kernel: str, isa: str | None) -> Any:
+    config, error = ffi.new("bs_config *"), ffi.new("char[512]")
+    isa = isa or os.environ.get("GGML_BITSTATE_ISA", "")
+    if library().bs_configure(config, kernel.encode(), isa.encode(), error, len(error)):
+        raise BitStateError(ffi.string(error).decode(errors="replace") + ".")
+    return config
+
+
+def aligned_bytes(size: int) -> Array:
+    memory = np.empty(size + 4096, np.uint8)
+    return memory[-memory.ctypes.data % 4096 :][:size]
+
+
+def pointer(array: Array, ctype: str = "char") -> Any:
+    return ffi.from_buffer(f"{ctype}[]", array)
+
+
+def as_team(threads: int, work: Callable[[Any], T]) -> list[T]:
+    """Calls `work` with a bs_team on each of `threads` threads."""
+    if threads < 1:
+        raise BitStateError(f"threads is {threads}: use 1 or more.")
+    if threads == 1:
+        return [work(ffi.new("bs_team *", {"nth": 1}))]
+    barrier = threading.Barrier(threads)
+
+    def wait(_: Any) -> None:
+        barrier.wait()
+
+    callback = ffi.callback("void(void *)", wait)
+    teams = [ffi.new("bs_team *", {"ith": i, "nth": threads, "barrier": callback}) for i in range(threads)]
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(work, teams))
+
+
+def activations(x: Any, cols: int) -> Array:
+    """`x` as contiguous float32, checked to be [cols] or [token, cols]."""
+    values = np.asarray(x, np.float32)
+    if values.ndim not in (1, 2) or values.shape[-1] != cols:
+        raise BitStateError(f"the input has shape {values.shape}: pass ({cols},) or (tokens, {cols}).")
+    return np.ascontiguousarray(values)

@@ -1,0 +1,1 @@
+"""Number formats, and references written to be evidently right."""

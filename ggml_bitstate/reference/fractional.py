@@ -1,0 +1,69 @@
+"""The brief's pure fractional-LNS path (section 5.2), with `bits` fractional bits to a code."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from . import lns8
+from .blocks import Array
+
+
+class Lns(NamedTuple):
+    """sign * 2^((lam / 2^bits - 74) / 8). Sign 0 is zero."""
+
+    sign: Array
+    lam: Array
+
+
+def fixed_log(x: Array | float, bits: int) -> Array:
+    """8 log2(x), rounded to `bits` fractional bits."""
+    return np.asarray(np.rint((8 << bits) * np.log2(x)).astype(np.int64))
+
+
+@functools.cache
+def kappa_tables(bits: int) -> tuple[Array, Array]:
+    """kappa_plus and kappa_minus by diff, out to where both are zero."""
+    ratio = 2.0 ** (-np.arange((8 << bits) * (bits + 5) + 1) / (8 << bits))
+    return fixed_log(1 + ratio, bits), np.concatenate([[0], fixed_log(1 - ratio[1:], bits)])
+
+
+def add(a: Lns, b: Lns, bits: int) -> Lns:
+    """Adds, or subtracts where the signs differ. Equal and opposite values cancel to exact zero."""
+    plus, minus = kappa_tables(bits)
+    a_leads = (b.sign == 0) | ((a.sign != 0) & (a.lam >= b.lam))
+    diff = np.minimum(np.abs(a.lam - b.lam), len(plus) - 1)
+    agreement = a.sign * b.sign
+    kappa = np.select([agreement > 0, agreement < 0], [plus[diff], minus[diff]], 0)
+    sign = np.where((agreement < 0) & (diff == 0), 0, np.where(a_leads, a.sign, b.sign))
+    return Lns(sign, np.where(sign == 0, 0, np.where(a_leads, a.lam, b.lam) + kappa))
+
+
+def fold(state: int, population: Array, bits: int) -> Lns:
+    """Count-to-log folding: lambda = state + 8 log2 |C|."""
+    lam = (state << bits) + fixed_log(np.maximum(np.abs(population), 1), bits)
+    return Lns(np.sign(population), np.where(population == 0, 0, lam))
+
+
+def balanced_sum(values: list[Lns], bits: int) -> Lns:
+    """Neighbours first: 8 -> 4 -> 2 -> 1."""
+    while len(values) > 1:
+        values = [add(values[i], values[i + 1], bits) if i + 1 < len(values) else values[i]
+                  for i in range(0, len(values), 2)]  # fmt: skip
+    return values[0]
+
+
+def reduce(population: Array, present: Array, bits: int) -> Lns:
+    """Sums a histogram [..., 128]: a tree over each phase's `present` states, then one over the phases."""
+    zero = fold(0, np.zeros_like(population[..., 0]), bits)
+    buckets = [[fold(s, population[..., s], bits) for s in range(p, 128, 8) if present[s]] for p in range(8)]
+    return balanced_sum([balanced_sum(phase or [zero], bits) for phase in buckets], bits)
+
+
+def scale(value: Lns, d: float, bits: int) -> Lns:
+    """Applies a positive scale without leaving the log domain."""
+    return Lns(value.sign, value.lam + fixed_log(d, bits))
+
+
+def to_float(value: Lns, bits: int) -> Array:
+    return np.asarray(value.sign * 2.0 ** ((value.lam / (1 << bits) - lns8.ONE) / 8))

@@ -1,0 +1,71 @@
+"""The brief's LNS8 (section 3): a byte S1|E4|L3, whose low seven bits are the state. State 0 is zero, and 74 is 1.0."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .blocks import GROUP, Array
+
+ONE, TOP, SIGN = 74, 127, 128
+FLOOR = 64  # the smallest state that the kernels' encoder keeps
+F = 2.0 ** ((np.arange(8) - 2) / 8)
+
+
+def state(codes: Array) -> Array:
+    return np.asarray(codes).astype(np.int64) & TOP
+
+
+def sign(codes: Array) -> Array:
+    return np.where(state(codes) == 0, 0, np.where(np.asarray(codes) & SIGN, -1, 1))
+
+
+def decode(codes: Array) -> Array:
+    """The exact value of each code, in FP64."""
+    return np.asarray(sign(codes) * 2.0 ** ((state(codes) - ONE) / 8))
+
+
+def nearest_state(x: Array) -> Array:
+    """Rounded in the log domain, and not yet held to 1..127."""
+    with np.errstate(divide="ignore"):
+        return np.asarray(np.rint(8 * np.log2(np.abs(x, dtype=np.float64))) + ONE)
+
+
+def _codes(states: Array, x: Array, floor: int) -> Array:
+    return np.where(states >= floor, np.minimum(states, TOP) + SIGN * (x < 0), 0).astype(np.uint8)
+
+
+def encode(x: Array) -> Array:
+    """With the brief's fixed base: saturates at state 127 (98.7), and underflows to zero below state 1."""
+    return _codes(nearest_state(x), np.asarray(x), 1)
+
+
+class Encoded(NamedTuple):
+    """x is about gain * (decode(first) + decode(second)), with one gain for each row of 128 codes."""
+
+    first: Array
+    second: Array
+    gain: Array
+
+    def values(self) -> Array:
+        return np.asarray(self.gain * (decode(self.first) + decode(self.second)))
+
+
+def normalise(x: Array) -> tuple[Array, Array]:
+    """Groups of 128 divided by their peaks, in float32 as the kernels do it, and the peaks: NaN if not finite."""
+    groups = np.asarray(x, np.float32).reshape(-1, GROUP)
+    peak = np.abs(groups).max(axis=1, keepdims=True)
+    peak[~np.isfinite(peak)] = np.nan
+    return np.divide(groups, peak, out=np.zeros_like(groups), where=peak > 0), peak.astype(np.float64)
+
+
+def encode_groups(x: Array, second_bands: int = 0) -> Encoded:
+    """The kernels' encoder. A gain puts each group's peak on state 127, and states under FLOOR become zero.
+
+    A rounding error is at most state 91. Those in the top `second_bands` bands from there get a second term.
+    """
+    v, peak = normalise(x)
+    top = 2.0 ** ((TOP - ONE) / 8)
+    first = _codes(nearest_state(v) + TOP - ONE, v, FLOOR)
+    error = v - (decode(first) / top).astype(np.float32)
+    second = _codes(nearest_state(error) + TOP - ONE, error, max(FLOOR, 96 - 8 * second_bands))
+    return Encoded(first, second, peak / top)

@@ -1,0 +1,53 @@
+"""What each kernel should compute: its rounding of the activations, then exact arithmetic."""
+
+import numpy as np
+
+from . import fractional, lns8, phases
+from .blocks import GROUP, Array, Buffer, Format, dequantize, unpack
+
+
+def int8_groups(x: Array) -> tuple[Array, Array]:
+    """The control's encoder: int8 values by group of 128, and each group's step."""
+    v, peak = lns8.normalise(x)
+    return np.rint(v * np.float32(127)).astype(np.int8), peak / 127
+
+
+def rounded_input(x: Array, kernel: str, dial: int) -> Array:
+    """The values that `kernel` multiplies by, for x as [..., width]."""
+    width = x.shape[-1]
+    padded = np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, -width % GROUP)])
+    if kernel == "f32":
+        values = padded.astype(np.float64)
+    elif kernel.startswith("int8"):
+        values = np.multiply(*int8_groups(padded))
+    else:
+        values = lns8.encode_groups(padded, dial if kernel == "bitstate-fine" else 0).values()
+    return values.reshape(padded.shape)[..., :width]
+
+
+def _pure_lns(raw: Buffer, fmt: Format, x: Array, bits: int) -> Array:
+    codes, scales = unpack(raw, fmt)
+    trits = codes.view(np.int8).reshape(-1, len(x) // GROUP, GROUP) - 1
+    scales = scales[:: GROUP // fmt.weights].reshape(len(trits), -1).astype(np.float64)
+    encoded = lns8.encode_groups(x)
+    y = np.zeros(len(trits))
+    for g, group in enumerate(encoded.first):
+        total = fractional.reduce(phases.histogram(trits[:, g], group), phases.present(group), bits)
+        y += fractional.to_float(total, bits) * encoded.gain[g] * scales[:, g]
+    return y
+
+
+def matvec(raw: Buffer, fmt: Format, x: Array, kernel: str, dial: int = 0) -> Array:
+    """[token, row] for x as [token, width]."""
+    if kernel == "lns":
+        return np.stack([_pure_lns(raw, fmt, token, dial) for token in x])
+    weights = dequantize(raw, fmt.name).reshape(-1, x.shape[1])
+    return np.asarray(rounded_input(x, kernel, dial) @ weights.T.astype(np.float64))
+
+
+def relative_error(got: Array, want: Array) -> float:
+    """The largest difference, as a share of the largest wanted magnitude. Any NaN is an infinite error."""
+    difference, size = float(np.abs(got - want).max()), float(np.abs(want).max())
+    if difference == 0:
+        return 0.0
+    return difference / size if size > 0 and np.isfinite(difference) else float("inf")
