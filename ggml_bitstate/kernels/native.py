@@ -34,6 +34,11 @@ def available_isas() -> list[str]:
     return [ffi.string(name).decode() for name in names]
 
 
+@functools.cache
+def best_isa() -> str:
+    return available_isas()[-1]
+
+
 def configure(kernel: str, isa: str | None) -> Any:
     config, error = ffi.new("bs_config *"), ffi.new("char[512]")
     isa = isa or os.environ.get("GGML_BITSTATE_ISA", "")

@@ -1,0 +1,162 @@
+"""What each command does. Input is checked before anything slow begins."""
+
+import json
+import os
+from argparse import Namespace
+from collections.abc import Callable
+from pathlib import Path
+
+from .. import machine
+from ..engine.build import Build, build, build_kernels
+from ..engine.side import Setup, check_fit, usable_heads
+from ..engine.tools import run_tool
+from ..errors import BitStateError, say, size_text
+from ..kernels import names, native
+from ..kernels.names import Kernel
+from ..measure import activations, microbench, parity, records, study, text, tg128
+from ..measure.records import Record
+from ..models import inspection
+from ..models.model import Model
+from ..models.resolve import resolve
+from ..models.stand_ins import StandIn
+from ..report import markup, tables
+
+_BASELINES = (names.STOCK, names.MAINLINE)
+
+
+def _model(options: Namespace) -> Model:
+    if options.model and options.model_flag:
+        raise BitStateError("the model is given twice: keep either MODEL or -m.")
+    return resolve(options.model or options.model_flag or "demo")
+
+
+def _sides(options: Namespace) -> tuple[Model, list[Kernel], list[str]]:
+    kernels = [Kernel.parse(name, _BASELINES) for name in options.kernel]
+    heads = [head if head == "q8_0" else names.check_head(head) for head in options.head]
+    model = _model(options)
+    return model, kernels, usable_heads(model, heads)
+
+
+def _ready(options: Namespace) -> Build:
+    records.check_folder(options.results)
+    if options.isa or os.environ.get("GGML_BITSTATE_ISA"):
+        native.configure("f32", options.isa)
+    return build(options.source)
+
+
+def _show(made: list[Record], output: str) -> None:
+    rows = [{"model": r["model"]["name"], "stand_in": r["model"]["stand_in"], **row} for r in made for row in r["rows"]]
+    if output == "json":
+        print(json.dumps(records.strict(rows), indent=1))
+    elif output == "csv":
+        print(markup.csv_text(records.strict(rows)), end="")
+    else:
+        print("\n\n".join(part for r in made for part in tables.KINDS[r["kind"]][1](records.strict(r))))
+
+
+def _build(options: Namespace) -> None:
+    made = build(options.source)
+    build_kernels()
+    say(f"built {made.tree.name} ({made.tree.revision}) with patches {', '.join(p[:4] for p in made.tree.patches)}")
+    print(made.bin)
+
+
+def _inspect(options: Namespace) -> None:
+    if not (options.model or options.model_flag):
+        raise BitStateError("name the model: bitstate inspect MODEL.")
+    facts = inspection.inspect(_model(options), options.scan)
+    if options.output == "json":
+        print(json.dumps(facts, indent=1))
+    elif options.output == "csv":
+        print(markup.csv_text([facts]), end="")
+    else:
+        shown = {
+            key: size_text(value) if "bytes" in key else value for key, value in facts.items() if value is not None
+        }
+        rows = [
+            (key.removesuffix("_bytes").replace("_", " "), f"{v:.4g}" if isinstance(v, float) else v)
+            for key, v in shown.items()
+        ]
+        print(markup.table(["fact", "value"], rows))
+
+
+def _make_model(options: Namespace) -> None:
+    stand_in = StandIn.parse(options.name, options.type, options.head)
+    if options.out:
+        stand_in.write(options.out)
+    print(options.out or stand_in.cached())
+
+
+def _tg128(options: Namespace) -> None:
+    threads = options.threads or [machine.usable_cores()]
+    lengths = [(p, 0) for p in options.n_prompt if p] + [(0, n) for n in options.n_gen if n]
+    if not lengths:
+        raise BitStateError("-n and -p are both 0, so there is nothing to measure: give one a number of tokens.")
+    model, kernels, heads = _sides(options)
+    setups = tg128.setups_for(kernels, heads)
+    check_fit(model, setups, threads)
+    made, done = _ready(options), []
+    for test in (tg128.Test(t, p, n, d) for t in threads for d in options.n_depth for p, n in lengths):
+        done.append(tg128.tg128(made, model, setups, test, options.repetitions, options.isa))
+        records.save(done[-1], options.results)
+    _show(done, options.output)
+
+
+def _parity(options: Namespace) -> int:
+    prose = text.read_text(options.file or text.DEFAULT_TEXT, parity.CHARACTERS_PER_TOKEN * (options.n_tokens + 64))
+    model, kernels, heads = _sides(options)
+    setups = list(dict.fromkeys(Setup(kernel, head) for kernel in kernels for head in heads[1:] or heads))
+    threads = options.threads or machine.usable_cores()
+    check_fit(model, parity.sides_for(setups), [threads])
+    record = parity.parity(_ready(options), model, setups, prose, options.n_tokens, threads, options.isa)
+    records.save(record, options.results)
+    _show([record], options.output)
+    if failed := parity.failed_kernels(record["rows"]):
+        say(f"{', '.join(failed)} failed: a matmul differs from its reference by more than {parity.TOLERANCE}")
+    return int(bool(failed))
+
+
+def _microbench(options: Namespace) -> None:
+    kernels = options.kernel and [str(Kernel.parse(name, tuple(microbench.TREE_DOTS))) for name in options.kernel]
+    model, threads = _model(options), machine.usable_cores()
+    check_fit(model, [parity.BASELINE], [threads])
+    made = _ready(options)
+    tiles = activations.pooled(activations.capture(made, model, threads))
+    rounds = options.repetitions or (3 if options.quick else 15)
+    record = microbench.microbench(made, model, tiles, kernels, rounds, options.quick, options.isa)
+    records.save(record, options.results)
+    _show([record], options.output)
+
+
+def _write_report(folder: Path) -> None:
+    from ..report.document import write_report  # pandas and matplotlib are slow to import
+
+    print(write_report(folder))
+    say(f"the report is {folder / 'README.md'}")
+
+
+def _study(options: Namespace) -> None:
+    model, threads = _model(options), options.threads or machine.usable_cores()
+    check_fit(model, tg128.setups_for([Kernel("bitstate")], ["dense"]), [threads])
+    study.study(_ready(options), model, options.results, threads, options.quick, options.fresh, options.isa)
+    _write_report(options.results)
+
+
+def _run(options: Namespace) -> None:
+    command = options.tool[1:] if options.tool[:1] == ["--"] else options.tool
+    run_tool(
+        command, Kernel.parse(options.kernel, _BASELINES), names.check_head(options.head), options.isa, options.source
+    )
+
+
+COMMANDS: dict[str, Callable[[Namespace], int | None]] = {
+    "build": _build,
+    "inspect": _inspect,
+    "make-model": _make_model,
+    "tg128": _tg128,
+    "parity": _parity,
+    "microbench": _microbench,
+    "study": _study,
+    "report": lambda options: _write_report(options.folder or options.results),
+    "run": _run,
+}

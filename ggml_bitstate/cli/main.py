@@ -1,0 +1,34 @@
+"""The entry point, and what each kind of failure looks like."""
+
+import errno
+import signal
+from collections.abc import Sequence
+
+from ..errors import BitStateError, say
+from .options import parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Exit status: 0; 1 if a kernel failed its check; 2 for a problem that the message explains; 130 if interrupted."""
+    options = parser().parse_args(argv)
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        from .commands import COMMANDS
+
+        return COMMANDS[options.command](options) or 0
+    except BitStateError as error:
+        say(f"error: {error}")
+    except MemoryError:
+        say("error: out of memory: close other programs, or use a smaller model.")
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        remedy = (
+            "the disk is full: free some space and run the command again" if full else "check the path and its rights"
+        )
+        say(f"error: {error.strerror or error}{f' ({error.filename})' if error.filename else ''}: {remedy}.")
+    except KeyboardInterrupt:
+        say("interrupted")
+        return 130
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    return 2

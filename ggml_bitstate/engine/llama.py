@@ -1,0 +1,79 @@
+"""llama-cpp-python's Llama on the patched build. Importing this module builds llama.cpp if need be."""
+
+import contextlib
+import importlib.util
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ..errors import BitStateError
+from ..kernels import names, native
+from ..kernels.names import Kernel
+from ..machine import usable_cores
+from ..models.model import require_memory
+from ..models.resolve import resolve
+from .build import build
+from .side import Setup, usable_heads
+
+_loading = threading.Lock()
+
+
+@contextlib.contextmanager
+def _variables(values: dict[str, str]) -> Iterator[None]:
+    with _loading:
+        before = {name: os.environ[name] for name in values if name in os.environ}
+        os.environ.update(values)
+        try:
+            yield
+        finally:
+            for name in values:
+                del os.environ[name]
+            os.environ.update(before)
+
+
+def _import_llama_cpp() -> Any:
+    """The copy from the pinned source package, since its ctypes structs fit that tree alone."""
+    if "llama_cpp" in sys.modules:
+        raise BitStateError(
+            "llama_cpp is already imported, with a llama.cpp that has no BitState kernels: "
+            "write `from ggml_bitstate import Llama` before `import llama_cpp`."
+        )
+    made = build("default")
+    spec = importlib.util.spec_from_file_location("llama_cpp", made.home / "llama_cpp" / "__init__.py")
+    assert spec and spec.loader
+    module = sys.modules["llama_cpp"] = importlib.util.module_from_spec(spec)
+    with _variables({"LLAMA_CPP_LIB_PATH": str(made.bin)}):
+        spec.loader.exec_module(module)
+    return module
+
+
+_Base: Any = _import_llama_cpp().Llama
+
+
+class Llama(_Base):  # type: ignore[misc]
+    """`llama_cpp.Llama` with a kernel of its own. `model_path` is anything that `bitstate` takes as MODEL."""
+
+    def __init__(
+        self,
+        model_path: str | Path,
+        *,
+        kernel: str = "bitstate",
+        head: str = "dense",
+        isa: str | None = None,
+        **options: Any,
+    ) -> None:
+        wanted, model = Kernel.parse(kernel, (names.STOCK, names.MAINLINE)), resolve(os.fspath(model_path))
+        setup = Setup(wanted, usable_heads(model, [names.check_head(head)])[-1])
+        if isa:
+            native.configure("f32", isa)
+        require_memory(model.memory_needed(wanted), model.name)
+        self.kernel, self.head, self.isa = kernel, head, isa
+        options = {"n_threads": usable_cores(), "n_threads_batch": usable_cores(), **options}
+        with _variables(names.environment(wanted, setup.head, isa)):
+            super().__init__(str(setup.model_for(model).path), **options)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "kernel": self.kernel, "head": self.head, "isa": self.isa}

@@ -1,0 +1,121 @@
+"""The child process that holds one loaded model. It answers pickled calls until its standard input closes."""
+
+import json
+import os
+import pickle
+import re
+import resource
+import signal
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..kernels.native import ffi, pointer
+from ..reference.blocks import Array
+
+Product = tuple[str, Array, Array]  # a tensor's name, its input and its output
+
+
+class Failed(Exception):
+    """llama.cpp refused, and has said why in its log."""
+
+
+class Worker:
+    def open(self, library: str, path: str, context: int, threads: int, watchable: bool) -> float:
+        """Returns the seconds that loading took."""
+        self.lib = ffi.dlopen(library)
+        start = time.perf_counter()
+        self.drive = self.lib.drive_open(os.fsencode(path), context, threads, watchable)
+        if not self.drive:
+            raise Failed("load the model")
+        self.vocabulary: int = self.lib.drive_vocabulary(self.drive)
+        return time.perf_counter() - start
+
+    def _decode(self, tokens: Array) -> Array:
+        logits = self.lib.drive_decode(self.drive, pointer(tokens, "int32_t"), len(tokens))
+        if not logits:
+            raise Failed("decode")
+        return np.frombuffer(ffi.buffer(logits, 4 * self.vocabulary), np.float32)
+
+    def clear(self) -> None:
+        self.lib.drive_clear(self.drive)
+
+    def bench(self, n_prompt: int, n_gen: int, depth: int, seed: int, profile: bool = False) -> list[int]:
+        """llama-bench's test on random tokens. Returns nanoseconds: for the prompt if any, then for each token."""
+        tokens = np.random.default_rng(seed).integers(0, self.vocabulary, depth + n_prompt + n_gen, np.int32)
+        self.clear()
+        if depth:
+            self._decode(tokens[:depth])
+        self.lib.drive_reset(profile)
+        batches = [tokens[depth : depth + n_prompt]] * bool(n_prompt) + list(tokens[depth + n_prompt :, None])
+        marks = [time.perf_counter_ns()]
+        for batch in batches:
+            self._decode(batch)
+            marks.append(time.perf_counter_ns())
+        return [int(step) for step in np.diff(marks)]
+
+    def tokenize(self, text: str) -> list[int]:
+        data = text.encode()
+        tokens = np.empty(len(data) + 8, np.int32)
+        count = self.lib.drive_tokenize(self.drive, data, len(data), pointer(tokens, "int32_t"), len(tokens))
+        return [int(token) for token in tokens[:count]]
+
+    def detokenize(self, tokens: list[int]) -> str:
+        piece = ffi.new("char[256]")
+        parts = (ffi.buffer(piece, self.lib.drive_piece(self.drive, token, piece, 256))[:] for token in tokens)
+        return b"".join(parts).decode(errors="replace")
+
+    def prompt(self, tokens: list[int]) -> Array:
+        """The last logits after one batch."""
+        return self._decode(np.array(tokens, np.int32)).copy()
+
+    def logits(self, tokens: list[int]) -> Array:
+        """The logits after each token, fed one at a time."""
+        return np.stack([self.prompt([token]) for token in tokens])
+
+    def watch(self, tokens: list[int]) -> list[Product]:
+        """Every product of a ternary matrix or the head, while `tokens` are fed one at a time."""
+        seen: list[Product] = []
+
+        def watcher(name: Any, x: Any, cols: int, y: Any, rows: int) -> None:
+            vectors = [np.frombuffer(ffi.buffer(p, 4 * n), np.float32).copy() for p, n in ((x, cols), (y, rows))]
+            seen.append((ffi.string(name).decode(errors="replace"), vectors[0], vectors[1]))
+
+        callback = ffi.callback("drive_watcher", watcher)
+        self.lib.drive_watch(self.drive, callback)
+        self.logits(tokens)
+        self.lib.drive_watch(self.drive, ffi.NULL)
+        return seen
+
+    def tally(self) -> Any:
+        """What ran, from the library, since the last tally or the start of the last bench."""
+        counts = json.loads(ffi.string(self.lib.drive_tally()))
+        self.lib.drive_reset(False)
+        return counts
+
+    def peak_rss(self) -> int:
+        status = Path("/proc/self/status")  # Linux's getrusage would include the parent's peak
+        if status.exists() and (found := re.search(r"VmHWM:\s*(\d+) kB", status.read_text())):
+            return int(found[1]) << 10
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def serve() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    worker = Worker()
+    while True:
+        try:
+            method, arguments = pickle.load(sys.stdin.buffer)
+        except EOFError:
+            return
+        try:
+            reply = (True, getattr(worker, method)(*arguments))
+        except Failed as error:
+            reply = (False, str(error))
+        pickle.dump(reply, replies)
+        replies.flush()

@@ -1,0 +1,99 @@
+"""What the microbenchmark times: our kernels, the tree's own dot products, and a plain read."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import gguf
+import numpy as np
+
+from ..errors import BitStateError
+from ..kernels import native
+from ..kernels.matrix import Matrix
+from ..kernels.names import MAINLINE, STOCK, Kernel
+from ..kernels.native import ffi, pointer
+from ..reference.blocks import PQ2_0, PTQ1_0, Q2_0, Array, pack
+from ..reference.matvec import matvec, relative_error
+from . import bandwidth
+from .matmuls import TOLERANCE
+
+TQ2_0 = "mainline-tq2_0"
+TREE_DOTS = {STOCK: PQ2_0, "stock-ptq1_0": PTQ1_0, MAINLINE: Q2_0, TQ2_0: None}
+INT8_TOLERANCE = 0.05  # of a tree's dot product, whose rounding is its own, against unrounded activations
+CHECKED_ROWS = 256
+
+
+@dataclass(frozen=True)
+class Problem:
+    codes: Array  # [row, column]
+    scales: Array  # one for each 256 weights, which every contender can hold
+    x: Array  # [input, column]
+
+    def raw(self, rows: slice | Array = slice(None)) -> Array:
+        return pack(self.codes[rows], self.scales[rows], PQ2_0)
+
+
+class Contender:
+    """Multiplies copy after copy of a matrix, each by a fresh input. `arena` is None for one copy, which stays in cache."""
+
+    def __init__(self, name: str, problem: Problem, arena: Array | None, drive: Any, isa: str | None) -> None:
+        self.name, self._drive, self.matrix = name, drive, None
+        rows, cols = problem.codes.shape
+        if name == TQ2_0:
+            self._type = int(gguf.GGMLQuantizationType.TQ2_0)
+            weights = (problem.codes.astype(np.float32) - 1) * np.repeat(problem.scales, 256, axis=1)
+            one = gguf.quantize(weights, gguf.GGMLQuantizationType.TQ2_0).ravel()
+        elif fmt := TREE_DOTS.get(name):
+            self._type, one = fmt.type_id, pack(problem.codes, problem.scales, fmt).ravel()
+        else:
+            self.matrix = Matrix(problem.raw(), PQ2_0.name, cols, name, isa)
+            one = self.matrix._packed[: self.matrix._c.tiles * self.matrix._c.groups * self.matrix._c.block_bytes]
+        self.bytes, stride = len(one), len(one) + -len(one) % 128
+        memory = native.aligned_bytes(stride) if arena is None else arena
+        copies = len(memory) // stride
+        memory[: copies * stride].reshape(copies, stride)[:, : len(one)] = one
+        self._y = np.zeros(rows, np.float32)
+        work_bytes = native.library().bs_work_bytes(self.matrix._c, 1, 1) if self.matrix else 4 * cols
+        self._alive = pointer(memory), pointer(problem.x, "float"), pointer(self._y, "float")
+        self._work = pointer(native.aligned_bytes(work_bytes))
+        fields = {"stride": stride, "copies": copies, "inputs": len(problem.x), "rows": rows, "cols": cols}
+        pointers = dict(zip(("weights", "x", "y", "work"), (*self._alive, self._work), strict=True))
+        self._load = ffi.new("bs_workload *", fields | pointers)
+        self.error = self._check(problem)
+
+    def _check(self, problem: Problem) -> float:
+        """The very loop that will be timed, against the reference."""
+        self.run(1)
+        rows = np.unique(np.linspace(0, len(self._y) - 1, CHECKED_ROWS).astype(int))
+        kernel = Kernel.parse(self.name) if self.matrix else Kernel("f32")
+        want = matvec(problem.raw(rows), PQ2_0, problem.x[:1], kernel.name, kernel.dial)[0]
+        typical = np.linalg.norm(problem.x[0]) * problem.scales.mean()  # so that one small sum is not the yardstick
+        error = relative_error(np.append(self._y[rows], typical), np.append(want, typical))
+        if not error <= (TOLERANCE if self.matrix else INT8_TOLERANCE):
+            raise BitStateError(
+                f"{self.name} is off by {error:.2g} from its reference, so it is not timed: report this."
+            )
+        return error
+
+    def run(self, repetitions: int, probe: Any = ffi.NULL) -> float:
+        """Seconds for one product."""
+        self._load.first += self._load.repetitions
+        self._load.repetitions = repetitions
+        start = time.perf_counter()
+        if self.matrix:
+            native.library().bs_repeat(self.matrix._c, self._load, probe)
+        else:
+            self._drive.drive_repeat(self._type, self._load)
+        return (time.perf_counter() - start) / repetitions
+
+
+class Reader:
+    """Reads as many bytes as a PQ2_0 matrix has, and computes nothing."""
+
+    def __init__(self, problem: Problem, arena: Array, pattern: tuple[int, int]) -> None:
+        self.bytes, self._arena, self._pattern = PQ2_0.bytes_for(problem.codes.size), arena, pattern
+
+    def run(self, repetitions: int) -> float:
+        start = time.perf_counter()
+        bandwidth.read(self._arena, self._pattern)
+        return (time.perf_counter() - start) * self.bytes / len(self._arena)

@@ -1,0 +1,30 @@
+"""Each matmul of a running model against its reference, on the same input."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from ..engine.worker import Product
+from ..kernels.names import Kernel
+from ..models.model import Model
+from ..reference.matvec import matvec, relative_error
+
+LNS_ROWS = 64  # of each matrix: the pure-LNS reference is slow
+TOLERANCE = 1e-4
+
+
+def max_matmul_error(model: Model, products: list[Product], kernel: Kernel) -> float:
+    """The worst relative_error of any ternary product."""
+    by_tensor = defaultdict(list)
+    for name, x, y in products:
+        by_tensor[model.tensors[name]].append((x, y))
+    errors = []
+    for tensor, seen in by_tensor.items():
+        if tensor.format is None:
+            continue
+        ran = Kernel("int8") if model.detour(tensor, kernel) else kernel
+        inputs, outputs = (np.stack(part) for part in zip(*seen, strict=True))
+        chunks = model.chunks(tensor, 1 << 20) if ran.name != "lns" else [next(model.chunks(tensor))[:LNS_ROWS]]
+        want = np.concatenate([matvec(chunk, tensor.format, inputs, ran.name, ran.dial) for chunk in chunks], axis=1)
+        errors += [relative_error(got[: want.shape[1]], wanted) for got, wanted in zip(outputs, want, strict=True)]
+    return max(errors, default=float("inf"))

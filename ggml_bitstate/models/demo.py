@@ -1,0 +1,114 @@
+"""The `demo` stand-in: SmolLM2-135M-Instruct, widened until every matrix is ternary.
+
+One trit a weight would destroy the model, so each weight becomes three balanced-ternary digits, laid side by side with
+scales 9s, 3s and s. Rows are repeated three times, which makes every hidden vector three copies of itself.
+"""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import ml_dtypes  # noqa: F401  (teaches numpy the checkpoint's bfloat16)
+import numpy as np
+from safetensors import safe_open
+from scipy.linalg import hadamard
+
+from ..reference.blocks import GROUP, Array, Format, pack
+from .hub import download
+from .writer import Planned, dense, f32, rotation_keys
+
+REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
+ORIGINAL_WIDTH, LAYERS, VOCABULARY, HEAD_SIZE = 576, 30, 49_152, 64
+WIDTH, KV_WIDTH, FFN, BLOCK = 768, 256, 1536, 256  # padded to multiples of the Hadamard block
+_MATRICES = {
+    "attn_q": ("self_attn.q_proj", WIDTH, WIDTH),
+    "attn_k": ("self_attn.k_proj", WIDTH, KV_WIDTH),
+    "attn_v": ("self_attn.v_proj", WIDTH, KV_WIDTH),
+    "attn_output": ("self_attn.o_proj", WIDTH, WIDTH),
+    "ffn_gate": ("mlp.gate_proj", WIDTH, FFN),
+    "ffn_up": ("mlp.up_proj", WIDTH, FFN),
+    "ffn_down": ("mlp.down_proj", FFN, WIDTH),
+}
+_SIGNS = {width: np.random.default_rng(width).choice([-1, 1], width) for width in (WIDTH, FFN)}
+
+
+def _padded(w: Array, width: int, rows: int | None = None) -> Array:
+    return np.pad(w.astype(np.float32), ((0, (rows or len(w)) - len(w)), (0, width - w.shape[1])))
+
+
+def _digits(w: Array, fmt: Format) -> Array:
+    """Folds the signs and the Hadamard into `w`, and packs its three digit matrices side by side."""
+    rotation = hadamard(BLOCK).astype(np.float32) / 16
+    groups = ((w * _SIGNS[w.shape[1]].astype(np.float32)).reshape(-1, BLOCK) @ rotation).reshape(len(w), -1, GROUP)
+    step = np.abs(groups).max(axis=2, keepdims=True) / 13
+    level = (np.rint(np.divide(groups, step, out=np.zeros_like(groups), where=step > 0)) + 13).astype(np.uint8)
+    codes = np.concatenate([level // 9, level // 3 % 3, level % 3], axis=1)
+    return pack(codes, np.concatenate([9 * step, 3 * step, step], axis=1), fmt)
+
+
+def _tokenizer() -> dict[str, Any]:
+    spec = json.loads(download(REPOSITORY, "tokenizer.json").read_bytes())
+    config = json.loads(download(REPOSITORY, "tokenizer_config.json").read_bytes())
+    vocabulary, special = spec["model"]["vocab"], {token["id"] for token in spec["added_tokens"]}
+    return {
+        "tokenizer.ggml.model": "gpt2",
+        "tokenizer.ggml.pre": "smollm",
+        "tokenizer.ggml.tokens": sorted(vocabulary, key=vocabulary.get),
+        "tokenizer.ggml.token_type": [3 if i in special else 1 for i in range(VOCABULARY)],
+        "tokenizer.ggml.merges": [m if isinstance(m, str) else " ".join(m) for m in spec["model"]["merges"]],
+        "tokenizer.ggml.bos_token_id": 1,
+        "tokenizer.ggml.eos_token_id": 2,
+        "tokenizer.ggml.add_bos_token": False,
+        "tokenizer.chat_template": config["chat_template"],
+    }
+
+
+def plan(fmt: Format, head: str | None) -> tuple[str, dict[str, Any], list[Planned]]:
+    checkpoint = safe_open(download(REPOSITORY, "model.safetensors"), "numpy")
+
+    def norm(name: str, source: str) -> Planned:
+        weights = _padded(checkpoint.get_tensor(f"model.{source}.weight")[None], WIDTH)[0]
+        return f32(f"{name}.weight", np.tile(weights * np.sqrt(ORIGINAL_WIDTH / WIDTH), 3))
+
+    def matrix(layer: int, name: str) -> Planned:
+        source, width, rows = _MATRICES[name]
+
+        def chunks() -> list[Array]:
+            w = _padded(checkpoint.get_tensor(f"model.layers.{layer}.{source}.weight"), width, rows)
+            if name in ("attn_q", "attn_k"):  # llama.cpp rotates neighbours, where the checkpoint rotates halves
+                w = w.reshape(-1, 2, HEAD_SIZE // 2, width).swapaxes(1, 2).reshape(rows, width)
+            return [_digits(w, fmt)] * 3
+
+        return Planned(f"blk.{layer}.{name}.weight", (3 * width, 3 * rows), fmt.type_id, chunks)
+
+    def table() -> Iterator[Array]:
+        return (_padded(rows, WIDTH) for rows in np.split(checkpoint.get_tensor("model.embed_tokens.weight"), 24))
+
+    shape = (3 * WIDTH, VOCABULARY)
+    tensors = [
+        dense("token_embd.weight", shape, "f16", lambda: (np.tile(rows, 3) for rows in table())),
+        dense("output.weight", shape, head, lambda: (np.tile(rows / 3, 3) for rows in table()))
+        if head
+        else Planned("output.weight", shape, fmt.type_id, lambda: (_digits(rows, fmt) for rows in table())),
+        norm("output_norm", "norm"),
+    ]
+    for layer in range(LAYERS):
+        tensors += [matrix(layer, name) for name in _MATRICES]
+        tensors += [norm(f"blk.{layer}.attn_norm", f"layers.{layer}.input_layernorm")]
+        tensors += [norm(f"blk.{layer}.ffn_norm", f"layers.{layer}.post_attention_layernorm")]
+    metadata = {
+        "general.license": "apache-2.0",
+        "general.source.huggingface.repository": REPOSITORY,
+        "llama.block_count": LAYERS,
+        "llama.context_length": 8192,
+        "llama.embedding_length": 3 * WIDTH,
+        "llama.feed_forward_length": 3 * FFN,
+        "llama.attention.head_count": 3 * WIDTH // HEAD_SIZE,
+        "llama.attention.head_count_kv": 3 * KV_WIDTH // HEAD_SIZE,
+        "llama.attention.layer_norm_rms_epsilon": 1e-5 * ORIGINAL_WIDTH / WIDTH,
+        "llama.rope.freq_base": 1e5,
+        "llama.rope.dimension_count": HEAD_SIZE,
+    }
+    signs = {3 * width: np.tile(values, 3) for width, values in _SIGNS.items()}
+    folded = [t.name for t in tensors if t.type_id == fmt.type_id]
+    return "llama", metadata | _tokenizer() | rotation_keys(BLOCK, signs, folded, latent=False, tied=False), tensors

@@ -1,0 +1,209 @@
+"""Reads one GGUF file's header, within stated limits. The gguf package cannot: it refuses the ternary type ids."""
+
+import math
+import struct
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from gguf.constants import GGML_QUANT_SIZES
+
+from ..errors import BitStateError, size_text
+from ..reference.blocks import FORMATS, PQ2_0, Q2_0, Format
+
+MAX_ENTRIES = 65_536  # tensors, and metadata keys
+MAX_ARRAY = 2_000_000
+MAX_STRING = 16 << 20
+MAX_HEADER = 256 << 20
+KEPT_ARRAY = 64  # longer arrays are skipped
+
+TERNARY = {f.type_id: f for f in FORMATS.values()}
+TYPES = {int(t): (t.name, *sizes) for t, sizes in GGML_QUANT_SIZES.items()}
+TYPES |= {43: ("F8_E4M3", 1, 1)} | {f.type_id: (f.name, f.weights, f.size) for f in FORMATS.values()}
+_SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
+_STRING, _ARRAY = 8, 9
+_AGAIN = "download it again."
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    shape: tuple[int, ...]  # width first
+    type_id: int
+    offset: int  # from the start of the data
+    entry: int  # where the header holds its type and offset
+
+    @property
+    def weights(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def rows(self) -> int:
+        return math.prod(self.shape[1:])
+
+    @property
+    def type_name(self) -> str:
+        return TYPES[self.type_id][0]
+
+    @property
+    def size(self) -> int:
+        _, weights, size = TYPES[self.type_id]
+        return self.weights // weights * size
+
+    @property
+    def format(self) -> Format | None:
+        return TERNARY.get(self.type_id)
+
+
+@dataclass(frozen=True)
+class Header:
+    path: Path
+    metadata: dict[str, Any]
+    tensors: list[Tensor]  # in a legacy file, with the type that they really have
+    data_start: int
+    alignment: int
+    legacy: bool
+
+
+def padded(size: int, alignment: int) -> int:
+    return size + -size % alignment
+
+
+class _Reader:
+    def __init__(self, file: BinaryIO, path: Path, size: int) -> None:
+        self.file, self.path, self.size, self.at = file, path, size, 0
+
+    def damaged(self, problem: str) -> BitStateError:
+        return BitStateError(f"{self.path} is damaged: {problem}; {_AGAIN}")
+
+    def advance(self, count: int) -> None:
+        self.at += count
+        if self.at > MAX_HEADER:
+            raise self.damaged(f"its header is beyond the limit of {size_text(MAX_HEADER)}")
+        if self.at > self.size:
+            short = self.at - self.size
+            raise BitStateError(f"{self.path} is truncated inside its header, by at least {short} bytes: {_AGAIN}")
+
+    def number(self, code: str) -> Any:
+        size = struct.calcsize(code)
+        self.advance(size)
+        return struct.unpack("<" + code, self.file.read(size))[0]
+
+    def count(self, what: str, limit: int, code: str = "Q") -> int:
+        count: int = self.number(code)
+        if count > limit:
+            raise self.damaged(f"its {what} is {count}, beyond the limit of {limit}")
+        return count
+
+    def string(self) -> str:
+        length = self.count("length of a string", MAX_STRING)
+        self.advance(length)
+        return self.file.read(length).decode(errors="replace")
+
+    def skip_strings(self, count: int) -> None:
+        for _ in range(count):
+            self.advance(8)
+            length = int.from_bytes(self.file.read(8), "little")
+            self.advance(length)
+            self.file.seek(length, 1)
+
+    def value(self, kind: int) -> Any:
+        if kind in _SCALARS:
+            return self.number(_SCALARS[kind])
+        if kind == _STRING:
+            return self.string()
+        item = self.number("I") if kind == _ARRAY else kind
+        if item != _STRING and item not in _SCALARS:
+            raise self.damaged(f"its metadata has the unknown value type {item}")
+        count = self.count("length of an array", MAX_ARRAY)
+        if count <= KEPT_ARRAY:
+            return [self.value(item) for _ in range(count)]
+        if item == _STRING:
+            self.skip_strings(count)
+        else:
+            self.advance(count * struct.calcsize(_SCALARS[item]))
+            self.file.seek(self.at)
+        return range(count)
+
+    def tensor(self) -> Tensor:
+        name = self.string()
+        shape = tuple(self.count("tensor length", 1 << 32) for _ in range(self.count("tensor rank", 4, "I")))
+        entry, type_id, offset = self.at, self.number("I"), self.number("Q")
+        if type_id not in TYPES:
+            raise BitStateError(
+                f"{self.path} has the unknown type id {type_id} in tensor {name[:80]!r}: "
+                "use a PQ2_0, PTQ1_0 or Q2_0 file of this model."
+            )
+        if not shape or not all(shape) or shape[0] % TYPES[type_id][1]:
+            raise self.damaged(f"tensor {name[:80]!r} has shape {shape}, which {TYPES[type_id][0]} cannot hold")
+        return Tensor(name, shape, type_id, offset, entry)
+
+
+def _not_gguf(path: Path, start: bytes) -> BitStateError:
+    text = start.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    if not start:
+        cause = f"is empty: {_AGAIN}"
+    elif b"GGUF".startswith(start):
+        cause = f"is truncated to {len(start)} bytes: {_AGAIN}"
+    elif text.startswith(b"version https://git-lfs"):
+        cause = "is a Git LFS pointer, not the model: run `git lfs pull`, or download the file itself."
+    elif text.startswith((b"<!doctype", b"<html", b"<?xml", b"<head", b"<!--")):
+        cause = "is a saved HTML page, not the model: use the download link (/resolve/, not /blob/)."
+    elif start[8:9] == b"{":
+        cause = "is a safetensors file, not a GGUF: download the model's GGUF instead."
+    else:
+        cause = "is not a GGUF file: give the model's .gguf."
+    return BitStateError(f"{path} {cause}")
+
+
+def _end_of(tensors: list[Tensor], alignment: int) -> int | None:
+    """Where the data ends, if each tensor starts where the one before it leads."""
+    end = 0
+    for tensor in tensors:
+        if tensor.offset != padded(end, alignment) or tensor.shape[0] % TYPES[tensor.type_id][1]:
+            return None
+        end = tensor.offset + tensor.size
+    return end
+
+
+def _parse(reader: _Reader) -> Header:
+    reader.number("I")
+    if (version := reader.number("I")) not in (2, 3):
+        raise BitStateError(f"{reader.path} is GGUF version {version}: use a little-endian file of version 2 or 3.")
+    tensor_count, key_count = reader.count("tensor count", MAX_ENTRIES), reader.count("key count", MAX_ENTRIES)
+    metadata = {reader.string(): reader.value(reader.number("I")) for _ in range(key_count)}
+    tensors = [reader.tensor() for _ in range(tensor_count)]
+    alignment = metadata.get("general.alignment", 32)
+    if not isinstance(alignment, int) or alignment < 1 or alignment & (alignment - 1):
+        raise reader.damaged("its alignment is not a power of two")
+    data_start = padded(reader.at, alignment)
+    present = reader.size - data_start
+
+    # Nothing marks the legacy layout, which is PQ2_0 under Q2_0's id, but the offsets and the file's size.
+    as_legacy = [replace(t, type_id=PQ2_0.type_id) if t.format is Q2_0 else t for t in tensors]
+    end, legacy_end = _end_of(tensors, alignment), _end_of(as_legacy, alignment)
+    legacy = legacy_end is not None and (end is None or legacy_end <= present <= padded(legacy_end, alignment) < end)
+    if legacy:
+        tensors, end = as_legacy, legacy_end
+    if end is None:
+        raise reader.damaged("its tensors' offsets do not match their sizes")
+    if tensors and end > present:
+        raise BitStateError(
+            f"{reader.path} is truncated by {end - present} bytes ({size_text(reader.size)} of "
+            f"{size_text(data_start + end)} are there): {_AGAIN}"
+        )
+    return Header(reader.path, metadata, tensors, data_start, alignment, legacy)
+
+
+def read_header(path: Path) -> Header:
+    if path.is_dir():
+        raise BitStateError(f"{path} is a folder: give the .gguf file inside it.")
+    try:
+        with path.open("rb") as file:
+            start = file.read(256)
+            if start[:4] != b"GGUF":
+                raise _not_gguf(path, start)
+            file.seek(0)
+            return _parse(_Reader(file, path, path.stat().st_size))
+    except OSError as error:
+        raise BitStateError(f"cannot read {path} ({error.strerror}): check the path and its permissions.") from None

@@ -1,0 +1,81 @@
+"""What `bitstate inspect` says about a model."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from .. import machine
+from ..kernels.names import Kernel
+from ..reference.blocks import unpack
+from .header import Tensor
+from .model import DENSE_TYPES, Model
+
+_KERNELS = ("stock", "bitstate", "bitstate-fine", "int8", "f32")
+
+
+def _rotation(model: Model) -> str:
+    if not model.rotated:
+        return "none"
+    key = "prism.hadamard."
+    return f"Hadamard, version {model.metadata[key + 'version']}, block {model.metadata.get(key + 'block_size')}"
+
+
+def _takes(model: Model, name: str, detours: dict[Tensor, str | None]) -> str:
+    kernel = Kernel.parse(name, ("stock",))
+    left: Counter[str] = Counter()
+    for tensor, detour in detours.items():
+        if not kernel.is_stock and tensor.rows != tensor.shape[1 % len(tensor.shape)]:
+            left["stock (not a plain matrix)"] += 1
+        elif detour and name.startswith("bitstate"):
+            left[f"int8 ({detour})"] += 1
+    taken = f"{len(detours) - left.total()} of {len(detours)} ternary matrices"
+    return "; ".join([taken, *(f"{count} go to {where}" for where, count in left.items())])
+
+
+def _scan(model: Model) -> dict[str, Any]:
+    totals: Counter[str] = Counter()
+    smallest, largest = np.inf, 0.0
+    for tensor in model.tensors.values():
+        for chunk in model.chunks(tensor) if tensor.format else ():
+            assert tensor.format
+            codes, halves = unpack(chunk, tensor.format)
+            scales = halves.astype(np.float32)
+            found = {"zero": codes == 1, "two": codes == 3, "none": scales == 0, "negative": scales < 0}
+            totals.update({name: int(np.count_nonzero(mask)) for name, mask in found.items()})
+            totals.update(weights=codes.size, broken=int(np.count_nonzero(~np.isfinite(scales))))
+            usual = np.abs(scales[np.isfinite(scales) & (scales != 0)])
+            smallest, largest = float(usual.min(initial=smallest)), float(usual.max(initial=largest))
+    return {
+        "zero_share": totals["zero"] / totals["weights"],
+        "plus_two_codes": totals["two"],
+        "zero_scales": totals["none"],
+        "negative_scales": totals["negative"],
+        "non_finite_scales": totals["broken"],
+        "smallest_scale": smallest if largest else None,
+        "largest_scale": largest,
+    }
+
+
+def inspect(model: Model, scan: bool) -> dict[str, Any]:
+    bitstate, stock, head = Kernel("bitstate"), Kernel("stock"), model.head
+    detours = {t: model.detour(t, bitstate, scan) for t in model.read_each_token if t.format}
+    types = Counter(t.type_name for t in model.tensors.values())
+    described = model.describe()
+    facts = {
+        **{key: described[key] for key in ("name", "title", "architecture", "stand_in", "file_bytes")},
+        "shards": len(model.headers),
+        "types": ", ".join(f"{count} {name}" for name, count in types.most_common()),
+        "layout": "legacy group-128 under Q2_0's id" if any(h.legacy for h in model.headers) else "current",
+        "rotation": _rotation(model),
+        "ternary_weights": described["ternary_weights"],
+        "bytes_per_token": model.bytes_per_token(stock),
+        "bytes_per_token_repacked": model.bytes_per_token(bitstate),
+        "memory_needed_bytes": max(model.memory_needed(stock), model.memory_needed(bitstate)),
+        "memory_free_bytes": machine.free_memory(),
+        "head": head
+        and f"{head.type_name}, {head.rows} rows{', tied' if head.name != 'output.weight' else ''}; --head planes "
+        + ("applies" if head.type_name in DENSE_TYPES else "leaves it alone"),
+        **{f"kernel {name}": _takes(model, name, detours) for name in _KERNELS},
+    }
+    return facts | (_scan(model) if scan else {"note": "--scan also finds +2 codes and split scales, which go to int8"})

@@ -1,0 +1,155 @@
+"""A ternary model on disk: one GGUF file, or its shards."""
+
+import functools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .. import machine, storage
+from ..errors import BitStateError, size_text
+from ..kernels.names import TAKES_ANY_TENSOR, Kernel
+from ..reference.blocks import GROUP, PQ2_0, PTQ1_0, Array, as_blocks
+from .header import MAX_ENTRIES, Header, Tensor, read_header
+
+STAND_IN_KEY = "bitstate.stand_in"
+STAND_INS = {"random": "stand-in with random weights", "trained": "trained stand-in"}
+SHARD = re.compile(r"(.*)-(\d{5})-of-(\d{5})\.gguf")
+DENSE_TYPES = ("F16", "BF16", "F32")
+RUNTIME_BYTES = 300 << 20  # vocabulary, caches and compute buffers, roughly
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    headers: list[Header]
+
+    @property
+    def path(self) -> Path:
+        return self.headers[0].path
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return self.headers[0].metadata
+
+    @functools.cached_property
+    def tensors(self) -> dict[str, Tensor]:
+        return {t.name: t for header in self.headers for t in header.tensors}
+
+    @property
+    def rotated(self) -> bool:
+        return "prism.hadamard.version" in self.metadata
+
+    @property
+    def stand_in(self) -> str | None:
+        kind = str(self.metadata.get(STAND_IN_KEY))
+        return kind if kind in STAND_INS else None
+
+    @property
+    def head(self) -> Tensor | None:
+        return self.tensors.get("output.weight") or self.tensors.get("token_embd.weight")
+
+    @property
+    def read_each_token(self) -> list[Tensor]:
+        """All but an embedding table that is only looked up."""
+        return [t for t in self.tensors.values() if t.name != "token_embd.weight" or t is self.head]
+
+    @property
+    def types(self) -> list[str]:
+        return sorted({t.type_name for t in self.tensors.values() if t.format})
+
+    @property
+    def file_bytes(self) -> int:
+        return sum(header.path.stat().st_size for header in self.headers)
+
+    def bytes_per_token(self, kernel: Kernel, head: str = "dense") -> int:
+        """Weights read for one token. Our kernels hold every ternary type in PQ2_0's 34 bytes a group."""
+
+        def size(t: Tensor) -> int:
+            if t is self.head and head != "dense" and t.type_name in DENSE_TYPES:
+                return t.weights
+            return PQ2_0.bytes_for(t.weights) if t.format and not kernel.is_stock else t.size
+
+        return sum(map(size, self.read_each_token))
+
+    def memory_needed(self, kernel: Kernel) -> int:
+        return self.bytes_per_token(kernel) + RUNTIME_BYTES
+
+    def chunks(self, tensor: Tensor, weights: int = 1 << 24) -> Iterator[Array]:
+        """The tensor's bytes as [row, byte], about `weights` weights at a time."""
+        header = next(h for h in self.headers if tensor in h.tensors)
+        step, row_bytes = max(1, weights // tensor.shape[0]), tensor.size // tensor.rows
+        with header.path.open("rb") as file:
+            file.seek(header.data_start + tensor.offset)
+            for row in range(0, tensor.rows, step):
+                data = file.read(min(step, tensor.rows - row) * row_bytes)
+                yield np.frombuffer(data, np.uint8).reshape(-1, row_bytes)
+
+    def detour(self, tensor: Tensor, kernel: Kernel, scan: bool = True) -> str | None:
+        """Why `kernel` leaves a ternary tensor to int8, if it does. Without `scan`, only the shape is looked at."""
+        fmt = tensor.format
+        if kernel.name in TAKES_ANY_TENSOR or fmt is None or fmt is PTQ1_0:
+            return None
+        if tensor.shape[0] % GROUP:
+            return "odd multiple of 64"
+        for chunk in self.chunks(tensor) if scan else ():
+            blocks = as_blocks(chunk, fmt)
+            scales = blocks.view("<u2")[:, 0].reshape(-1, GROUP // fmt.weights)
+            if np.any(scales[:, 0] != scales[:, -1]):
+                return "halves with different scales"
+            if np.any(blocks[:, 2:] & blocks[:, 2:] >> 1 & 0x55):
+                return "+2 codes"
+        return None
+
+    def describe(self) -> dict[str, Any]:
+        """The id covers the tensor table and the start of every tensor."""
+        samples = [next(self.chunks(t, 1)).tobytes() for t in self.tensors.values()]
+        table = repr([(t.name, t.shape, t.type_id) for t in self.tensors.values()])
+        return {
+            "id": storage.digest(table, *samples),
+            "name": self.name,
+            "title": str(self.metadata.get("general.name", ""))[:200],
+            "architecture": str(self.metadata.get("general.architecture"))[:200],
+            "types": self.types,
+            "stand_in": self.stand_in,
+            "file_bytes": self.file_bytes,
+            "ternary_weights": sum(t.weights for t in self.read_each_token if t.format),
+        }
+
+
+def _shards(given: Header) -> list[Header]:
+    count = given.metadata.get("split.count", 1)
+    if not isinstance(count, int) or count > MAX_ENTRIES:
+        raise BitStateError(f"{given.path} is damaged: its split.count is no number of shards; download it again.")
+    if count <= 1:
+        return [given]
+    if not (match := SHARD.fullmatch(given.path.name)):
+        raise BitStateError(f"{given.path} is one of {count} shards: restore its name, NAME-0000N-of-{count:05}.gguf.")
+    paths = [given.path.with_name(f"{match[1]}-{i:05}-of-{count:05}.gguf") for i in range(1, count + 1)]
+    if missing := next((path for path in paths if not path.exists()), None):
+        raise BitStateError(f"the shard {missing} is missing: put all {count} shards in that folder.")
+    return [given if path == given.path else read_header(path) for path in paths]
+
+
+def open_model(path: Path, name: str | None = None) -> Model:
+    # A link is not followed: in the hub's cache, the shards' names belong to the links.
+    headers = _shards(read_header(path.absolute()))
+    model = Model(name or headers[0].path.name, headers)
+    if model.metadata.get("general.architecture") == "clip" or model.metadata.get("general.type") == "mmproj":
+        raise BitStateError(
+            f"{path} is a vision projector (mmproj), not the language model: give the model's own GGUF."
+        )
+    if not model.types:
+        found = ", ".join(sorted({t.type_name for t in model.tensors.values()})) or "nothing"
+        raise BitStateError(f"{path} has no ternary tensor (it holds {found}): use a PQ2_0, PTQ1_0 or Q2_0 model.")
+    return model
+
+
+def require_memory(needed: int, what: str, remedy: str = "close other programs, or use a smaller model") -> None:
+    if needed > (free := machine.free_memory()):
+        raise BitStateError(
+            f"{what} needs about {size_text(needed)} of memory, and {size_text(free)} is free: {remedy}."
+        )

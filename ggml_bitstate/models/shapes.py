@@ -1,0 +1,153 @@
+"""`shape:` stand-ins: real geometry with random weights. Right for speed and memory, meaningless for quality."""
+
+import functools
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..reference.blocks import GROUP, Array, Format, pack
+from .writer import Planned, dense, f32, rotation_keys
+
+
+@dataclass(frozen=True)
+class Shape:
+    architecture: str
+    layers: int
+    width: int
+    ffn: int
+    heads: int
+    kv_heads: int
+    head_size: int
+    vocabulary: int
+    tied: bool
+    rotation: int = 0  # the Hadamard block
+    rank: int = 0  # value heads of a linear layer
+    head: str | None = None  # a dense type for the head
+
+
+SHAPES = {
+    "bonsai2-tiny": Shape("qwen35", 4, 512, 1536, 2, 1, 256, 4096, True, 512, 16),
+    "bonsai2-2b": Shape("qwen35", 24, 2048, 6144, 8, 2, 256, 248_320, True, 512, 16),
+    "bonsai2-4b": Shape("qwen35", 32, 2560, 9216, 16, 4, 256, 248_320, True, 512, 32),
+    "bonsai2-9b": Shape("qwen35", 32, 4096, 12288, 16, 4, 256, 248_320, False, 4096, 32),
+    "bonsai2-27b": Shape("qwen35", 64, 5120, 17408, 24, 4, 256, 248_320, False, 1024, 48),
+    "qwen3-tiny": Shape("qwen3", 2, 384, 640, 2, 1, 64, 1001, True),  # no rotation, awkward widths, an odd head
+    "bitnet-2b": Shape("llama", 30, 2560, 6912, 20, 5, 128, 128_256, True, head="f16"),
+}
+_POOL = 1 << 16
+_CHUNK = 1 << 24
+
+
+def random_codes(rng: np.random.Generator, groups: int, zeros: int = 42) -> Array:
+    """Groups of 128 codes, each with exactly `zeros` zero weights."""
+    is_zero = rng.permuted(np.broadcast_to(np.arange(GROUP) < zeros, (groups, GROUP)), axis=1)
+    return np.where(is_zero, 1, 2 * rng.integers(0, 2, (groups, GROUP), np.uint8)).astype(np.uint8)
+
+
+@functools.cache
+def _pool(fmt: Format) -> Array:
+    rng = np.random.default_rng(0)
+    return pack(random_codes(rng, _POOL), rng.uniform(0.010, 0.020, _POOL), fmt).reshape(_POOL, -1)
+
+
+def _rng(name: str) -> np.random.Generator:
+    return np.random.default_rng(zlib.crc32(name.encode()))
+
+
+def _ternary(name: str, width: int, rows: int, fmt: Format) -> Planned:
+    """Groups are drawn from a pool by the tensor's name, so every type holds the same weights."""
+
+    def chunks() -> Iterator[Array]:
+        rng, groups = _rng(name), width * rows // GROUP
+        for done in range(0, groups, _CHUNK // GROUP):
+            yield _pool(fmt).take(rng.integers(0, _POOL, min(_CHUNK // GROUP, groups - done)), axis=0)
+
+    return Planned(name, (width, rows), fmt.type_id, chunks)
+
+
+def _gaussian(name: str, width: int, rows: int, head: str) -> Planned:
+    def chunks() -> Iterator[Array]:
+        rng, step = _rng(name), _CHUNK // width
+        for done in range(0, rows, step):
+            yield 0.02 * rng.standard_normal((min(step, rows - done), width), np.float32)
+
+    return dense(name, (width, rows), head, chunks)
+
+
+def _layer(s: Shape, index: int, fmt: Format) -> list[Planned]:
+    rng, hybrid = _rng(f"blk.{index}"), s.architecture == "qwen35"
+    matrices = {"ffn_gate": (s.width, s.ffn), "ffn_up": (s.width, s.ffn), "ffn_down": (s.ffn, s.width)}
+    small = {
+        f"{name}.weight": np.ones(s.width) for name in ("attn_norm", "post_attention_norm" if hybrid else "ffn_norm")
+    }
+    if hybrid and index % 4 != 3:
+        inner = 128 * s.rank
+        matrices |= {"attn_qkv": (s.width, 4096 + inner), "attn_gate": (s.width, inner), "ssm_out": (inner, s.width)}
+        small |= {
+            "ssm_alpha.weight": rng.normal(0, 0.02, (s.rank, s.width)),
+            "ssm_beta.weight": rng.normal(0, 0.02, (s.rank, s.width)),
+            "ssm_conv1d.weight": rng.normal(0, 0.5, (4096 + inner, 4)),
+            "ssm_a": -rng.uniform(0.05, 1, s.rank),
+            "ssm_dt.bias": rng.normal(0, 0.5, s.rank),
+            "ssm_norm.weight": np.ones(128),
+        }
+    else:
+        q, kv = s.head_size * s.heads, s.head_size * s.kv_heads
+        matrices |= {"attn_q": (s.width, 2 * q if hybrid else q), "attn_k": (s.width, kv), "attn_v": (s.width, kv)}
+        matrices |= {"attn_output": (q, s.width)}
+        if s.architecture != "llama":
+            small |= {"attn_q_norm.weight": np.ones(s.head_size), "attn_k_norm.weight": np.ones(s.head_size)}
+    ternary = [_ternary(f"blk.{index}.{name}.weight", *shape, fmt) for name, shape in matrices.items()]
+    return ternary + [f32(f"blk.{index}.{name}", values) for name, values in small.items()]
+
+
+def _tokenizer(size: int) -> dict[str, Any]:
+    """Byte-level BPE with one merge, padded with unused tokens."""
+    visible = [b for b in range(256) if 33 <= b <= 126 or (b >= 161 and b != 173)]
+    tokens = [chr(b) for b in visible] + [chr(256 + i) for i in range(256 - len(visible))] + ["Ġt", "<|endoftext|>"]
+    end = len(tokens) - 1
+    return {
+        "tokenizer.ggml.model": "gpt2",
+        "tokenizer.ggml.pre": "qwen2",
+        "tokenizer.ggml.tokens": tokens + [f"<{i}>" for i in range(len(tokens), size)],
+        "tokenizer.ggml.token_type": [3 if i == end else 1 for i in range(size)],
+        "tokenizer.ggml.merges": ["Ġ t"],
+        "tokenizer.ggml.bos_token_id": end,
+        "tokenizer.ggml.eos_token_id": end,
+        "tokenizer.ggml.add_bos_token": False,
+    }
+
+
+def plan(s: Shape, fmt: Format, head: str | None) -> tuple[str, dict[str, Any], list[Planned]]:
+    head = head or s.head
+    tables = ["token_embd.weight"] if s.tied else ["token_embd.weight", "output.weight"]
+    tensors = [_ternary(name, s.width, s.vocabulary, fmt) for name in tables]
+    if head:
+        tensors[-1] = _gaussian(tables[-1], s.width, s.vocabulary, head)
+    tensors += [f32("output_norm.weight", np.ones(s.width))]
+    tensors += [t for index in range(s.layers) for t in _layer(s, index, fmt)]
+    keys: dict[str, Any] = {
+        "block_count": s.layers,
+        "context_length": 262_144 if s.rank else 4096,
+        "embedding_length": s.width,
+        "feed_forward_length": s.ffn,
+        "attention.head_count": s.heads,
+        "attention.head_count_kv": s.kv_heads,
+        "attention.key_length": s.head_size,
+        "attention.value_length": s.head_size,
+        "attention.layer_norm_rms_epsilon": 1e-6,
+        "rope.freq_base": 1e7,
+    }
+    if s.rank:
+        keys |= {"rope.dimension_count": 64, "rope.dimension_sections": [11, 11, 10, 0], "full_attention_interval": 4}
+        keys |= {"ssm.conv_kernel": 4, "ssm.state_size": 128, "ssm.group_count": 16}
+        keys |= {"ssm.time_step_rank": s.rank, "ssm.inner_size": 128 * s.rank}
+    metadata = {f"{s.architecture}.{key}": value for key, value in keys.items()} | _tokenizer(s.vocabulary)
+    if s.rotation:
+        folded = [t for t in tensors if t.type_id == fmt.type_id and t.name != "token_embd.weight"]
+        signs = {w: _rng(f"signs {w}").choice([-1, 1], w) for w in sorted({t.shape[0] for t in folded})}
+        metadata |= rotation_keys(s.rotation, signs, [t.name for t in folded], latent=True, tied=s.tied)
+    return s.architecture, metadata, tensors

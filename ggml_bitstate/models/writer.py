@@ -1,0 +1,79 @@
+"""Writes a GGUF a few rows at a time."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO, cast
+
+import gguf
+import numpy as np
+
+from .. import storage
+from ..reference.blocks import Array
+from .header import Tensor
+
+HEAD_TYPES = {name: gguf.GGMLQuantizationType[name.upper()] for name in ("f16", "bf16", "q8_0")}
+
+
+@dataclass(frozen=True)
+class Planned:
+    name: str
+    shape: tuple[int, ...]  # width first
+    type_id: int
+    chunks: Callable[[], Iterable[Array]]
+
+    @property
+    def size(self) -> int:
+        return Tensor(self.name, self.shape, self.type_id, 0, 0).size
+
+
+def f32(name: str, values: Array) -> Planned:
+    return Planned(name, values.shape[::-1], gguf.GGMLQuantizationType.F32, lambda: [values.astype("<f4")])
+
+
+def dense(name: str, shape: tuple[int, int], head: str, rows: Callable[[], Iterable[Array]]) -> Planned:
+    kind = HEAD_TYPES[head]
+    return Planned(name, shape, kind, lambda: (gguf.quantize(chunk.astype(np.float32), kind) for chunk in rows()))
+
+
+def rotation_keys(block: int, signs: dict[int, Array], folded: list[str], latent: bool, tied: bool) -> dict[str, Any]:
+    """PrismML's Hadamard contract. `latent` says that the embedding table is stored rotated."""
+    keys = {
+        "version": 2 if tied else 1,
+        "block_size": block,
+        "transform": "normalized-sylvester-walsh-hadamard",
+        "axis": "input-last-dimension",
+        "sign_mode": "explicit",
+        "sign_widths": list(signs),
+        "sign_values": np.concatenate(list(signs.values())).astype(int).tolist(),
+        "weight_names": folded,
+    }
+    keys |= {"inverse_weight_names": ["token_embd.weight"], "gdn_v_grouped": True} if latent else {}
+    keys |= {"tied_output": True} if tied else {}
+    return {f"prism.hadamard.{key}": value for key, value in keys.items()}
+
+
+def append_tensor(file: BinaryIO, chunks: Iterable[Array], alignment: int) -> None:
+    for chunk in chunks:
+        file.write(np.ascontiguousarray(chunk).data)
+    file.write(bytes(-file.tell() % alignment))
+
+
+def write_gguf(path: Path, architecture: str, metadata: dict[str, Any], tensors: list[Planned]) -> None:
+    with storage.new_file(path) as scratch:
+        storage.require_space(path.parent, sum(t.size for t in tensors) + (16 << 20), path.name)
+        writer = gguf.GGUFWriter(scratch, architecture)
+        for key, value in metadata.items():
+            kind = gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
+            writer.add_key_value(key, value, kind)
+        for t in tensors:
+            type_id = cast(gguf.GGMLQuantizationType, t.type_id)
+            writer.add_tensor_info(t.name, t.shape[::-1], np.dtype(np.float32), t.size, type_id)
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_ti_data_to_file()
+        writer.close()
+        with scratch.open("ab") as file:
+            append_tensor(file, [], writer.data_alignment)
+            for t in tensors:
+                append_tensor(file, t.chunks(), writer.data_alignment)

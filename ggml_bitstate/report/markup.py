@@ -1,0 +1,44 @@
+"""Markdown and CSV in which text from a model or a record stays text."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from tabulate import tabulate
+
+
+def _printable(value: object) -> str:
+    return "".join(c if c.isprintable() else " " for c in str(value))
+
+
+def plain(value: object) -> str:
+    """Escapes what Markdown would act on. An underscore inside a word does nothing, and is left."""
+    text = _printable(value).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^#", r"\\\g<0>", text)
+
+
+def table(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+    cells = [[plain(cell) for cell in row] for row in rows]
+    return tabulate(cells, [plain(header) for header in headers], "github", disable_numparse=True)
+
+
+def csv_cell(value: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula."""
+    if isinstance(value, list | dict):
+        return json.dumps(value)
+    if not isinstance(value, str):
+        return value
+    text = _printable(value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def csv_text(rows: Sequence[dict[str, Any]]) -> str:
+    out = io.StringIO()
+    columns = list(dict.fromkeys(key for row in rows for key in row))
+    writer = csv.writer(out, lineterminator="\n")
+    writer.writerow(map(csv_cell, columns))
+    writer.writerows([csv_cell(row.get(column)) for column in columns] for row in rows)
+    return out.getvalue()
