@@ -13,7 +13,7 @@ from ..engine.tools import run_tool
 from ..errors import BitStateError, say, size_text
 from ..kernels import names, native
 from ..kernels.names import Kernel
-from ..measure import activations, microbench, parity, records, study, text, tg128
+from ..measure import activations, contenders, matmuls, microbench, parity, records, study, text, tg128
 from ..measure.records import Record
 from ..models import inspection
 from ..models.model import Model
@@ -112,12 +112,12 @@ def _parity(options: Namespace) -> int:
     records.save(record, options.results)
     _show([record], options.output)
     if failed := parity.failed_kernels(record["rows"]):
-        say(f"{', '.join(failed)} failed: a matmul differs from its reference by more than {parity.TOLERANCE}")
+        say(f"{', '.join(failed)} failed: a matmul differs from its reference by more than {matmuls.TOLERANCE}")
     return int(bool(failed))
 
 
 def _microbench(options: Namespace) -> None:
-    kernels = options.kernel and [str(Kernel.parse(name, tuple(microbench.TREE_DOTS))) for name in options.kernel]
+    kernels = options.kernel and [str(Kernel.parse(name, tuple(contenders.TREE_DOTS))) for name in options.kernel]
     model, threads = _model(options), machine.usable_cores()
     check_fit(model, [parity.BASELINE], [threads])
     made = _ready(options)

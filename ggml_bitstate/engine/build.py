@@ -2,6 +2,7 @@
 
 import functools
 import os
+import shlex
 import shutil
 import sys
 from dataclasses import asdict, dataclass
@@ -35,6 +36,10 @@ FLAGS = (
 )
 
 
+def _own_flags() -> tuple[str, ...]:
+    return tuple(shlex.split(os.environ.get("BITSTATE_CMAKE_FLAGS", "")))
+
+
 @dataclass(frozen=True)
 class Build:
     tree: Tree
@@ -51,15 +56,18 @@ class Build:
             "patches_id": storage.digest_files(storage.PATCHES),
             "kernels_id": storage.digest_files(storage.C_SOURCES),
             "compiler": compiler("CC"),
-            "flags": [*FLAGS, *(os.environ[name] for name in ("CFLAGS", "CXXFLAGS") if os.environ.get(name))],
+            "flags": [
+                *FLAGS,
+                *_own_flags(),
+                *(os.environ[name] for name in ("CFLAGS", "CXXFLAGS") if os.environ.get(name)),
+            ],
         }
         return {"id": storage.digest(repr(facts)), **facts}
 
 
 def _make(what: str, source: Path, folder: Path, flags: tuple[str, ...], targets: tuple[str, ...]) -> None:
-    werror = "ON" if os.environ.get("BITSTATE_WERROR") else "OFF"
     configure: list[str | Path] = [CMAKE, "-S", source, "-B", folder, "-GNinja", f"-DCMAKE_MAKE_PROGRAM={NINJA}"]
-    configure += ["-DCMAKE_BUILD_TYPE=Release", f"-DBITSTATE_WERROR={werror}", *flags]
+    configure += ["-DCMAKE_BUILD_TYPE=Release", *flags]
     # llama.cpp asks git for its version, and must not find the repository around it.
     env = {**os.environ, "GIT_CEILING_DIRECTORIES": str(source.parent)}
     folder.mkdir(exist_ok=True)
@@ -75,7 +83,7 @@ def _make(what: str, source: Path, folder: Path, flags: tuple[str, ...], targets
 
 def _key(*compilers: str) -> str:
     flags = (os.environ.get(name, "") for name in ("CFLAGS", "CXXFLAGS"))
-    return storage.digest(machine.cpu_key(), *map(compiler, compilers), *flags)
+    return storage.digest(machine.cpu_key(), *map(compiler, compilers), *flags, *_own_flags())
 
 
 def build(source: str | None = None, tools: tuple[str, ...] = ()) -> Build:
@@ -84,7 +92,13 @@ def build(source: str | None = None, tools: tuple[str, ...] = ()) -> Build:
     folder = origin.home / f"build-{_key('CC', 'CXX')}"
     with storage.locked(origin.home / "llama.cpp"):
         tree = prepare(origin)
-        _make(", ".join(tools) or "llama.cpp", origin.home / "llama.cpp", folder, FLAGS, ("bitstate-drive", *tools))
+        _make(
+            ", ".join(tools) or "llama.cpp",
+            origin.home / "llama.cpp",
+            folder,
+            (*FLAGS, *_own_flags()),
+            ("bitstate-drive", *tools),
+        )
     return Build(tree, origin.home, folder / "bin")
 
 
@@ -94,5 +108,5 @@ def build_kernels() -> Path:
     folder = storage.vendor() / f"kernels-{_key('CC')}"
     with storage.locked(folder):
         mirror(storage.C_SOURCES, folder / "source")
-        _make("the kernels", folder / "source", folder / "build", (), ("bitstate",))
+        _make("the kernels", folder / "source", folder / "build", _own_flags(), ("bitstate",))
     return folder / "build" / f"libbitstate{SUFFIX}"

@@ -63,7 +63,7 @@ def run_logged(what: str, command: list[str | Path], log: Path, env: dict[str, s
     finally:
         if step.poll() is None:
             with contextlib.suppress(ProcessLookupError):
-                os.killpg(step.pid, signal.SIGINT)
+                os.killpg(step.pid, signal.SIGTERM)
             step.wait()
     if step.returncode:
         raise failure(what, log)

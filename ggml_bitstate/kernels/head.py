@@ -31,8 +31,8 @@ class PlanesHead:
         self.rows, self.cols = dense.shape
         self._packed = native.aligned_bytes(lib.bs_head_bytes(self.rows, self.cols))
         self._c = ffi.new("bs_head *")
-        bad = lib.bs_head_pack(self._c, native.configure("f32", isa).isa, lib.BS_DENSE_F16 if half else lib.BS_DENSE_F32,
-                               pointer(dense), self.rows, self.cols, pointer(self._packed))  # fmt: skip
+        isa_id, kind = native.configure("f32", isa).isa, lib.BS_DENSE_F16 if half else lib.BS_DENSE_F32
+        bad = lib.bs_head_pack(self._c, isa_id, kind, pointer(dense), self.rows, self.cols, pointer(self._packed))
         if bad >= 0:
             raise BitStateError(f"row {bad} holds a NaN or a value past fp16's range: mend or rescale the weights.")
 
@@ -49,7 +49,7 @@ class PlanesHead:
         return y
 
     def top_k(self, h: ArrayLike, k: int, max_candidates: int | None = None, threads: int = 1) -> TopK:
-        """The k best of `scores(h)`, ties to the lower id. With `max_candidates`, that holds unless the result is cut."""
+        """The k best of `scores(h)`, ties to the lower id. With `max_candidates`, unless the result is cut."""
         values = native.activations(h, self.cols)
         if values.ndim != 1 or not np.isfinite(values).all():
             raise BitStateError(f"h cannot be ranked: pass one finite vector of {self.cols}.")

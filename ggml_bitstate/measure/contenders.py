@@ -34,7 +34,7 @@ class Problem:
 
 
 class Contender:
-    """Multiplies copy after copy of a matrix, each by a fresh input. `arena` is None for one copy, which stays in cache."""
+    """Multiplies copy after copy of a matrix, each by a fresh input. With no `arena`, one copy stays in cache."""
 
     def __init__(self, name: str, problem: Problem, arena: Array | None, drive: Any, isa: str | None) -> None:
         self.name, self._drive, self.matrix = name, drive, None

@@ -25,6 +25,13 @@ from .statistics import paired_speedup, rotated
 STAGES = ("encode", "build", "route", "reduce", "materialise")
 EVERY_KERNEL = (*TREE_DOTS, *names.OWN)
 SWEPT_KERNELS = (names.STOCK, names.MAINLINE, "int8", "bitstate", *names.PHASE_B)
+BASELINES = {
+    "speedup": names.STOCK,
+    "speedup_mainline": names.MAINLINE,
+    "speedup_tq2_0": TQ2_0,
+    "speedup_int8": "int8",
+    "roofline_share": "read",
+}
 SAMPLE_SECONDS = 0.004
 INPUTS = 64
 
@@ -87,7 +94,7 @@ def _instrumented(contender: Contender, repetitions: int, rounds: int, seconds: 
         return {}
     shares = []
     for _ in range(max(3, rounds // 3)):
-        probe = ffi.new("bs_probe *")
+        probe = ffi.new("bs_probe *", {"trace_adders": 1})
         contender.run(repetitions, probe)
         shares.append(np.array(list(probe.ticks)) / sum(probe.ticks))
     share = np.median(shares, axis=0)
@@ -160,8 +167,7 @@ class _Bench:
             }
             row |= {"bytes_moved": sides[i].bytes, "bytes_per_s": sides[i].bytes / seconds}
             row["samples_ns"] = [round(sample * 1e9) for sample in samples]
-            for field, base in (("speedup", names.STOCK), ("speedup_mainline", names.MAINLINE), ("speedup_tq2_0", TQ2_0),
-                                ("speedup_int8", "int8"), ("roofline_share", "read")):  # fmt: skip
+            for field, base in BASELINES.items():
                 if base in named:
                     row.update(
                         zip((field, f"{field}_low", f"{field}_high"), paired_speedup(named[base], samples), strict=True)

@@ -52,7 +52,7 @@ def _cost_split(side: Side, test: Test) -> dict[str, Any]:
 def _row(side: Side, test: Test, steps: list[list[int]], bandwidth: float) -> Row:
     totals = [sum(repetition) for repetition in steps]
     rates = (test.n_prompt + test.n_gen) * 1e9 / np.array(totals)
-    row = kernel_facts(side.setup, side.call("tally")) | {
+    row: Row = kernel_facts(side.setup, side.call("tally")) | {
         "test": str(test),
         **asdict(test),
         "avg_ts": float(rates.mean()),

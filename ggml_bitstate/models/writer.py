@@ -64,8 +64,11 @@ def write_gguf(path: Path, architecture: str, metadata: dict[str, Any], tensors:
         storage.require_space(path.parent, sum(t.size for t in tensors) + (16 << 20), path.name)
         writer = gguf.GGUFWriter(scratch, architecture)
         for key, value in metadata.items():
-            kind = gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
-            writer.add_key_value(key, value, kind)
+            number = np.uint32(value) if type(value) is int else value  # what llama.cpp expects of most keys
+            if isinstance(number, np.integer):
+                writer.add_key_value(key, int(number), gguf.GGUFValueType[number.dtype.name.upper()])
+            else:
+                writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
         for t in tensors:
             type_id = cast(gguf.GGMLQuantizationType, t.type_id)
             writer.add_tensor_info(t.name, t.shape[::-1], np.dtype(np.float32), t.size, type_id)

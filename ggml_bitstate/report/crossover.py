@@ -8,7 +8,7 @@ _BASELINES = {"mainline": "speedup_mainline", "stock": "speedup", "int8": "speed
 
 
 def crossover(points: list[tuple[int, float]]) -> int | None:
-    """From (rows, speed-up): where the speed-up passes 1 for good, interpolated on log scales. None if it never does."""
+    """From (rows, speed-up): where the speed-up passes 1 for good, interpolated on log scales; else None."""
     points = sorted(points)
     losses = [i for i, (_, speedup) in enumerate(points) if speedup <= 1]
     if not losses:
@@ -16,7 +16,7 @@ def crossover(points: list[tuple[int, float]]) -> int | None:
     if losses[-1] == len(points) - 1:
         return None
     (few, below), (many, above) = points[losses[-1] : losses[-1] + 2]
-    return int(math.ceil(few * (many / few) ** (math.log(below) / math.log(below / above))))  # noqa: RUF046
+    return round(few * math.pow(many / few, math.log(below) / math.log(below / above)))
 
 
 def crossovers(rows: list[Row], regime: str) -> list[Row]:

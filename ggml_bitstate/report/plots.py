@@ -181,4 +181,4 @@ PLOTS = {
 }
 
 
-STYLE = {"axes.spines.top": False, "axes.spines.right": False, "axes.titlesize": 10}
+STYLE: Any = {"axes.spines.top": False, "axes.spines.right": False, "axes.titlesize": 10}

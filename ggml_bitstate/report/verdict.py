@@ -106,7 +106,8 @@ def _quality(e: Evidence) -> Iterator[Finding]:
     for kernel in ("bitstate", "bitstate-fine"):
         if (record := e.quality(kernel)) and (row := row_of(record, kernel)):
             kld = float("inf") if row["mean_kld"] is None else row["mean_kld"]
-            figure = f"mean KLD {kld:.4f}, same top {row['same_top']:.1%}, {row['n_tokens']} tokens of {record['model']['name']}"
+            figure = f"mean KLD {kld:.4f}, same top {row['same_top']:.1%}"
+            figure += f", {row['n_tokens']} tokens of {record['model']['name']}"
             threshold = f"KLD over {MAX_KLD}, or same top under {MIN_SAME_TOP:.0%}"
             yield Finding(kernel, figure, threshold, kld > MAX_KLD or row["same_top"] < MIN_SAME_TOP, "LNS8's rounding")
 

@@ -8,7 +8,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
-#include <new>
+#include <deque>
 #include <stdexcept>
 #include <string>
 
@@ -58,16 +58,14 @@ char * aligned(void * p) { return (char *) GGML_PAD((uintptr_t) p, BS_ALIGN); }
 
 bool evenly_spaced(const ggml_tensor * t) { return t->nb[2] == t->nb[1] * size_t(t->ne[1]) && t->nb[3] == t->nb[2] * size_t(t->ne[2]); }
 
-// A tensor that was repacked. It lives at the front of the tensor's own memory, and owns nothing.
+// A tensor that was repacked. Its buffer owns this and the packed memory.
 struct repacked : ggml::cpu::tensor_traits {
     settings wanted;
     bs_matrix matrix = {};
     bs_head head = {};
 
-    static constexpr size_t ROOM = 4 * BS_ALIGN;   // for this, and for aligning what follows
-
     void pack(const ggml_tensor * t, const void * raw) {
-        char * packed = aligned(this + 1);
+        char * packed = aligned(t->data);
         if (is_ternary(t)) {
             bs_pack(&matrix, &wanted.config, t->type, raw, t->ne[1], t->ne[0], packed);
             if (matrix.detour) {
@@ -114,8 +112,6 @@ struct repacked : ggml::cpu::tensor_traits {
     }
 };
 
-static_assert(sizeof(repacked) + BS_ALIGN <= repacked::ROOM);
-
 // Sees every other op go by, and leaves it to ggml.
 struct bystander : ggml::cpu::tensor_traits {
     bool work_size(int, const ggml_tensor *, size_t &) override { return false; }
@@ -152,11 +148,18 @@ size_t get_alloc_size(ggml_backend_buffer_type_t, const ggml_tensor * t) {
     const settings wanted;
     if (!wanted.takes(t)) return ggml_nbytes(t);
     const size_t packed = is_ternary(t) ? bs_packed_bytes(&wanted.config, t->type, t->ne[1], t->ne[0]) : bs_head_bytes(t->ne[1], t->ne[0]);
-    return std::max(repacked::ROOM + packed, ggml_nbytes(t));
+    return std::max(BS_ALIGN + packed, ggml_nbytes(t));
 }
 
-ggml_status init_tensor(ggml_backend_buffer_t, ggml_tensor * t) {
-    t->extra = settings().takes(t) ? new (t->data) repacked : nullptr;
+struct storage {
+    void * memory;
+    std::deque<repacked> tensors;
+};
+
+storage & storage_of(ggml_backend_buffer_t buffer) { return *(storage *) buffer->context; }
+
+ggml_status init_tensor(ggml_backend_buffer_t buffer, ggml_tensor * t) {
+    t->extra = settings().takes(t) ? &storage_of(buffer).tensors.emplace_back() : nullptr;
     return GGML_STATUS_SUCCESS;
 }
 
@@ -174,20 +177,27 @@ void get_tensor(ggml_backend_buffer_t, const ggml_tensor * t, void * data, size_
     memcpy(data, (const char *) t->data + offset, size);
 }
 
+void memset_tensor(ggml_backend_buffer_t, ggml_tensor * t, uint8_t value, size_t offset, size_t size) {
+    GGML_ASSERT(!t->extra && "a tensor that bitstate repacked cannot be filled");
+    memset((char *) t->data + offset, value, size);
+}
+
 ggml_backend_buffer_t alloc_buffer(ggml_backend_buffer_type_t buft, size_t size) {
-    ggml_backend_buffer_t buffer = ggml_backend_buft_alloc_buffer(ggml_backend_cpu_buffer_type(), size);
-    if (!buffer) return nullptr;
+    constexpr size_t HUGE_PAGE = 2 << 20;
+    void * memory = nullptr;
+    if (posix_memalign(&memory, HUGE_PAGE, size)) return nullptr;
 #if defined(MADV_HUGEPAGE)
-    constexpr uintptr_t HUGE_PAGE = 2 << 20;
-    const uintptr_t base = (uintptr_t) ggml_backend_buffer_get_base(buffer), first = GGML_PAD(base, HUGE_PAGE);
-    if (base + size > first + HUGE_PAGE) madvise((void *) first, (base + size - first) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+    madvise(memory, size / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
 #endif
-    buffer->buft = buft;
-    buffer->iface.init_tensor = init_tensor;
-    buffer->iface.set_tensor = set_tensor;
-    buffer->iface.get_tensor = get_tensor;
-    buffer->iface.cpy_tensor = nullptr;
-    return buffer;
+    ggml_backend_buffer_i iface = {};
+    iface.free_buffer = [](ggml_backend_buffer_t b) { free(storage_of(b).memory), delete &storage_of(b); };
+    iface.get_base = [](ggml_backend_buffer_t b) { return storage_of(b).memory; };
+    iface.clear = [](ggml_backend_buffer_t b, uint8_t value) { memset(storage_of(b).memory, value, b->size); };
+    iface.init_tensor = init_tensor;
+    iface.set_tensor = set_tensor;
+    iface.get_tensor = get_tensor;
+    iface.memset_tensor = memset_tensor;
+    return ggml_backend_buffer_init(buft, iface, new storage { memory, {} }, size);
 }
 
 }

@@ -49,6 +49,7 @@ enum bs_stage { BS_ENCODE, BS_BUILD, BS_ROUTE, BS_REDUCE, BS_MATERIALISE, BS_STA
 typedef struct bs_probe {
     uint64_t ticks[BS_STAGES];
     uint64_t mark;
+    int trace_adders;   // set it to have `depth` follow the chains of bitstate's adders, which is slow but not timed
     uint64_t blocks, popcounts, lookups, adders, depth;   // each summed over the blocks that ran
 } bs_probe;
 

@@ -17,6 +17,8 @@
 // A packed matrix is blocks[tile][group]; rows past the end of the matrix hold zeros.
 enum bs_layout { BS_SLICED, BS_LANES, BS_LANES_HALVES, BS_MASKS, BS_BYTES };
 
+#define FETCH_AHEAD 8192   // bytes between a prefetch into L2 and its use
+
 #define SLICED_ROWS 512
 #define TILE_ROWS 64   // of the other layouts
 

@@ -1,7 +1,7 @@
 // What the kernels that keep one row in each lane share.
 #pragma once
 
-enum { ROW_VECTORS = TILE_ROWS / LANES, FETCH_AHEAD = 8192 };
+enum { ROW_VECTORS = TILE_ROWS / LANES };
 
 // Fetches `lines` cache lines that this thread will reach FETCH_AHEAD bytes after `from`.
 BS_INLINE void fetch_ahead(const void * from, int lines) {

@@ -130,7 +130,7 @@ static int64_t run_round(const plan * p, const float * x, size_t x_stride, float
     const int64_t first = jobs * ith / nth;
     const char * block = block_at(m, first / per_tile, by_slice ? slice_start(m, (int) (first % per_tile)) : 0);
     const int items = m->groups * round, begin = items * ith / nth, end = items * (ith + 1) / nth;
-    const size_t ahead = BS_MAX(m->block_bytes, 4096), lines = BS_CEIL(ahead / 64, (size_t) BS_MAX(1, end - begin));
+    const size_t ahead = FETCH_AHEAD + (m->layout == BS_SLICED ? m->block_bytes : 0), lines = BS_CEIL(ahead / 64, (size_t) BS_MAX(1, end - begin));
     size_t fetched = 0;
     if (probe) probe->mark = bs_ticks();
     for (int i = begin; i < end; i++) {

@@ -271,8 +271,8 @@ BS_INLINE void sliced(const bs_call * call, int token, int32_t * integers, bs_pr
     const bs_sliced_block * block = (const bs_sliced_block *) call->block;
     sliced_scratch * s = call->scratch;
     const char * next = (const char *) (block + 1);
-    if (probe) {
-        probe->adders += w->adders;
+    if (probe) probe->adders += w->adders;
+    if (probe && probe->trace_adders) {
         probe->depth += (uint64_t) adder_depth(w) + WINDOW + 2;
         probe->mark = bs_ticks();
     }

@@ -94,10 +94,10 @@ void ref_product_states(const int8_t * t, const uint8_t * code, uint8_t scale, i
 
 ref_lns ref_lns_add(ref_lns a, ref_lns b, int bits) {
     if (!a.sign || !b.sign) return a.sign ? a : b;
-    if (a.lambda < b.lambda) return ref_lns_add(b, a, bits);
-    if (a.lambda == b.lambda && a.sign != b.sign) return (ref_lns) { 0, 0 };
-    const double band = 8 << bits, ratio = exp2((double) (b.lambda - a.lambda) / band);
-    return (ref_lns) { a.sign, a.lambda + llrint(band * log2(1 + a.sign * b.sign * ratio)) };
+    if (a.lam < b.lam) return ref_lns_add(b, a, bits);
+    if (a.lam == b.lam && a.sign != b.sign) return (ref_lns) { 0, 0 };
+    const double band = 8 << bits, ratio = exp2((double) (b.lam - a.lam) / band);
+    return (ref_lns) { a.sign, a.lam + llrint(band * log2(1 + a.sign * b.sign * ratio)) };
 }
 
 ref_lns ref_lns_fold(int state, int64_t population, int bits) {

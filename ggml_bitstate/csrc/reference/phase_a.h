@@ -20,8 +20,8 @@ int16_t ref_q9_6(double s);     // saturates
 // saturates and one under code 1 becomes zero; events[0] and events[1] count them.
 void ref_product_states(const int8_t * t, const uint8_t * code, uint8_t scale, int n, uint8_t * product, int events[2]);
 
-// sign * 2^((lambda / 2^bits - 74) / 8); sign 0 is zero.
-typedef struct ref_lns { int sign; int64_t lambda; } ref_lns;
+// sign * 2^((lam / 2^bits - 74) / 8); sign 0 is zero.
+typedef struct ref_lns { int sign; int64_t lam; } ref_lns;
 
 ref_lns ref_lns_add(ref_lns a, ref_lns b, int bits);
 ref_lns ref_lns_fold(int state, int64_t population, int bits);

@@ -1,0 +1,74 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from ggml_bitstate.engine.build import build
+from ggml_bitstate.models.resolve import resolve
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None,
+                          suppress_health_check=list(HealthCheck))  # fmt: skip
+settings.load_profile("quick")
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def pytest_addoption(parser):
+    parser.addoption("--model", default="demo", help="the model that tests/test_parity.py checks (default: demo)")
+
+
+@pytest.fixture(scope="session")
+def built():
+    return build("default")
+
+
+@pytest.fixture(scope="session")
+def tiny():
+    """qwen35, rotated, with a tied head."""
+    return resolve("shape:bonsai2-tiny")
+
+
+@pytest.fixture(scope="session")
+def small():
+    """qwen3, not rotated, with widths of 128, 384 and 640 and an odd head."""
+    return resolve("shape:qwen3-tiny")
+
+
+class Command:
+    """Runs `bitstate` as a user would, in a folder of its own."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def line(self, *arguments):
+        return [sys.executable, "-m", "ggml_bitstate", *map(str, arguments)]
+
+    def __call__(self, *arguments, env=None, **options):
+        environment = os.environ | {name: str(value) for name, value in (env or {}).items()}
+        return subprocess.run(self.line(*arguments), cwd=self.folder, env=environment, capture_output=True, text=True,
+                              stdin=subprocess.DEVNULL, **options)  # fmt: skip
+
+    def ok(self, *arguments, **options):
+        done = self(*arguments, **options)
+        assert done.returncode == 0, done.stderr
+        return done
+
+    def json(self, *arguments, **options):
+        return json.loads(self.ok(*arguments, "-o", "json", **options).stdout)
+
+    def refuses(self, *arguments, **options):
+        """Returns the one line that explains it."""
+        done = self(*arguments, **options)
+        errors = [line for line in done.stderr.splitlines() if line.startswith("bitstate: error: ")]
+        assert (done.returncode, done.stdout, len(errors)) == (2, "", 1), done.stderr
+        assert "Traceback" not in done.stderr
+        return errors[0]
+
+
+@pytest.fixture
+def bitstate(tmp_path):
+    return Command(tmp_path)

@@ -1,0 +1,190 @@
+// Runs every kernel on every instruction set that is available, in buffers of exactly the stated size, and prints a hash
+// of the results. Instruction sets must agree with portable C here; test_native.py compares the hashes across builds.
+#include "kernels/bitstate.h"
+#include "reference/phase_a.h"
+#include "stock/blocks.h"
+#include "stock/stock.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define CHECK(condition) do { if (!(condition)) { printf("FAILED line %d: %s (%s)\n", __LINE__, #condition, subject); exit(1); } } while (0)
+
+enum { TOKENS = 6, THREADS = 3 };
+static char subject[100];
+static uint64_t seed = 1, hash = 14695981039346656037u;
+
+static uint32_t draw(void) { return (uint32_t) ((seed = seed * 6364136223846793005u + 1442695040888963407u) >> 33); }
+
+static void absorb(const void * data, size_t size) {
+    for (size_t i = 0; i < size; i++) hash = (hash ^ ((const uint8_t *) data)[i]) * 1099511628211u;
+}
+
+static void * exactly(size_t size) {
+    void * p = NULL;
+    CHECK(!posix_memalign(&p, BS_ALIGN, size));
+    return p;
+}
+
+static float * inputs(size_t n) {
+    float * x = exactly(n * sizeof *x);
+    for (size_t i = 0; i < n; i++) {
+        const int a = (int) (draw() % 2001) - 1000, b = (int) (draw() % 1000);
+        x[i] = (float) (a * b) / 65536;
+    }
+    return x;
+}
+
+static uint8_t * weights(int type, int rows, int cols, int awkward) {
+    const size_t size = type == BS_Q2_0 ? 18 : type == BS_PQ2_0 ? 34 : 28, blocks = (size_t) rows * cols / (type == BS_Q2_0 ? 64 : 128);
+    uint8_t * raw = exactly(blocks * size);
+    uint16_t scale = 0;
+    for (size_t b = 0; b < blocks; b++) {
+        for (size_t i = 0; i < size; i++) {
+            const uint8_t byte = (uint8_t) draw();
+            raw[b * size + i] = awkward || type == BS_PTQ1_0 ? byte : byte & ~(byte >> 1 & 0x55);
+        }
+        if (awkward || type != BS_Q2_0 || b % 2 == 0) scale = (uint16_t) (draw() & 0xa3ff);
+        memcpy(raw + b * size + (type == BS_PTQ1_0 ? 26 : 0), &scale, 2);
+    }
+    return raw;
+}
+
+typedef struct { const bs_matrix * m; const float * x; float * y; int tokens; void * work; bs_team team; } share;
+
+static void meet(void * barrier) { pthread_barrier_wait(barrier); }
+
+static void * run_share(void * argument) {
+    const share * s = argument;
+    bs_matmul(s->m, s->x, (size_t) s->m->cols, s->y, (size_t) s->m->rows, s->tokens, s->work, &s->team, NULL);
+    return NULL;
+}
+
+static float * multiply(const bs_matrix * m, const float * x, int tokens, int threads) {
+    float * y = exactly((size_t) (tokens * m->rows) * sizeof *y);
+    void * work = exactly(bs_work_bytes(m, tokens, threads));
+    pthread_barrier_t barrier;
+    pthread_t thread[THREADS];
+    share shares[THREADS];
+    pthread_barrier_init(&barrier, NULL, (unsigned) threads);
+    for (int i = 0; i < threads; i++) {
+        shares[i] = (share) { m, x, y, tokens, work, { i, threads, meet, &barrier } };
+        CHECK(!pthread_create(thread + i, NULL, run_share, shares + i));
+    }
+    for (int i = 0; i < threads; i++) pthread_join(thread[i], NULL);
+    pthread_barrier_destroy(&barrier);
+    free(work);
+    return y;
+}
+
+static bs_matrix packed(int kernel, int isa, int type, const void * raw, int rows, int cols) {
+    bs_config config;
+    bs_matrix m;
+    char error[300];
+    snprintf(subject, sizeof subject, "%s, %s, type %d, %d x %d", bs_kernel_name(kernel), bs_isa_name(isa), type, rows, cols);
+    CHECK(!bs_configure(&config, bs_kernel_name(kernel), bs_isa_name(isa), error, sizeof error));
+    bs_pack(&m, &config, type, raw, rows, cols, exactly(bs_packed_bytes(&config, type, rows, cols)));
+    return m;
+}
+
+static void check_products(int kernel, int type, int rows, int cols, int awkward) {
+    uint8_t * raw = weights(type, rows, cols, awkward);
+    float * x = inputs((size_t) TOKENS * cols), * expected = NULL;
+    const size_t row_bytes = (size_t) rows * sizeof(float);
+    for (int isa = 0; bs_isa_name(isa); isa++) {
+        if (!bs_isa_available(isa)) continue;
+        const bs_matrix m = packed(kernel, isa, type, raw, rows, cols);
+        if (!expected) absorb(expected = multiply(&m, x, TOKENS, 1), TOKENS * row_bytes);
+        float * batch = multiply(&m, x, TOKENS, THREADS), * one = multiply(&m, x, 1, THREADS);
+        CHECK(!memcmp(batch, expected, TOKENS * row_bytes) && !memcmp(one, expected, row_bytes));
+        free(batch), free(one), free(m.data);
+    }
+    free(raw), free(x), free(expected);
+}
+
+// The eight integers for extreme codes, against the scalar reference.
+static void check_integers(int kernel, int terms) {
+    enum { ROWS = 64 };
+    bs_pq2_0 * raw = (bs_pq2_0 *) weights(BS_PQ2_0, ROWS, 128, 0);
+    memset(raw[0].codes, 0xaa, 32);
+    for (int round = 0; round < 6; round++) {
+        bs_codes codes = { .gain = 1 };
+        for (int j = 0; j < terms; j++) codes.code[j] = round == 0 ? 127 : round == 1 ? (j ? 255 : 1) : round == 2 ? 0 : (uint8_t) draw();
+        for (int isa = 0; bs_isa_name(isa); isa++) {
+            if (!bs_isa_available(isa)) continue;
+            const bs_matrix m = packed(kernel, isa, BS_PQ2_0, raw, ROWS, 128);
+            int32_t * got = calloc(8 * (size_t) m.tile_rows, sizeof *got);
+            void * work = exactly(bs_work_bytes(&m, 1, 1));
+            CHECK(bs_integers(&m, 0, 0, &codes, got, work));
+            for (int row = 0; row < ROWS; row++) {
+                int8_t t[256];
+                int64_t a[8], tiled[8], counted[8], population[128];
+                for (int j = 0; j < terms; j++) t[j] = (int8_t) ((raw[row].codes[j % 128 / 4] >> j % 4 * 2 & 3) - 1);
+                ref_phases_direct(t, codes.code, terms, a);
+                ref_phases_tile64(t, codes.code, terms, tiled);
+                ref_histogram(t, codes.code, terms, population);
+                ref_phases_from_histogram(population, counted);
+                for (int p = 0; p < 8; p++) CHECK(got[p * m.tile_rows + row] == a[p] && tiled[p] == a[p] && counted[p] == a[p]);
+            }
+            free(got), free(work), free(m.data);
+        }
+    }
+    free(raw);
+}
+
+static void check_head(void) {
+    enum { ROWS = 131, COLS = 600 };
+    float * w = inputs(ROWS * COLS), * h = inputs(COLS), expected[2][ROWS], y[2][ROWS];
+    const bs_team alone = { 0, 1, NULL, NULL };
+    for (int isa = 0; bs_isa_name(isa); isa++) {
+        if (!bs_isa_available(isa)) continue;
+        snprintf(subject, sizeof subject, "head, %s", bs_isa_name(isa));
+        bs_head head;
+        void * memory = exactly(bs_head_bytes(ROWS, COLS));
+        CHECK(bs_head_pack(&head, isa, BS_DENSE_F32, w, ROWS, COLS, memory) == -1);
+        void * work = exactly(bs_head_work_bytes(&head, 1));
+        bs_head_scores(&head, h, 0, y[0], 0, 1, work, &alone);
+        CHECK(bs_head_top_k(&head, h, y[1], 5, 999, work, &alone).rescored == ROWS);
+        CHECK(bs_head_top_k(&head, h, y[1], 5, 0, work, &alone).rescored < ROWS);
+        if (!isa) absorb(memcpy(expected, y, sizeof y), sizeof y);
+        CHECK(!memcmp(expected, y, sizeof y));
+        free(memory), free(work);
+    }
+    free(w), free(h);
+}
+
+static void check_stock(int cols) {
+    uint8_t * two_bit = weights(BS_PQ2_0, 1, cols, 1), * base_3 = weights(BS_PTQ1_0, 1, cols, 1);
+    uint8_t * q8_0 = weights(BS_PQ2_0, 1, 4 * cols, 1);   // 34 bytes with a scale first, as Q8_0 is
+    float * x = inputs((size_t) cols), dots[2];
+    bs_q8_128 * q = exactly((size_t) cols / 128 * sizeof *q);
+    bs_quantize_q8_128(x, q, cols);
+    bs_dot_pq2_0_q8_128(cols, dots, 0, two_bit, 0, q, 0, 1);
+    bs_dot_ptq1_0_q8_0(cols, dots + 1, 0, base_3, 0, q8_0, 0, 1);
+    absorb(dots, sizeof dots);
+    bs_dequantize_pq2_0(two_bit, x, cols);
+    absorb(x, (size_t) cols * sizeof *x);
+    bs_dequantize_ptq1_0(base_3, x, cols);
+    absorb(x, (size_t) cols * sizeof *x);
+    free(two_bit), free(base_3), free(q8_0), free(x), free(q);
+}
+
+int main(void) {
+    for (int kernel = 0; bs_kernel_name(kernel); kernel++) {
+        const char * name = bs_kernel_name(kernel);
+        check_products(kernel, BS_PQ2_0, 515, 640, 0);
+        check_products(kernel, BS_PTQ1_0, 3, 128, 0);
+        check_products(kernel, BS_Q2_0, 65, 256, 0);
+        check_products(kernel, BS_Q2_0, 65, 192, 1);
+        if (strstr("bitstate-fine direct8 tile64 histogram-local", name)) check_integers(kernel, strstr(name, "fine") ? 256 : 128);
+    }
+    check_head();
+    for (int cols = 128; cols <= 2048; cols += 128) check_stock(cols);
+    printf("%016llx", (unsigned long long) hash);
+    for (int isa = 0; bs_isa_name(isa); isa++) {
+        if (bs_isa_available(isa)) printf(" %s", bs_isa_name(isa));
+    }
+    puts("");
+}

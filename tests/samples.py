@@ -1,0 +1,90 @@
+"""Weights, models and logits for the tests."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import strategies as st
+
+from ggml_bitstate.engine.side import Setup, open_side
+from ggml_bitstate.kernels.names import Kernel
+from ggml_bitstate.models import shapes
+from ggml_bitstate.models.writer import write_gguf
+from ggml_bitstate.reference.blocks import FORMATS, PQ2_0, pack, unpack
+
+TOKENS = [5, 17, 200, 31, 64, 9]
+
+
+def known_answers(name):
+    path = Path(__file__).resolve().parents[2] / "shared" / "data" / name
+    if not path.exists():
+        pytest.skip(f"{name} is other people's data, and is not part of the project")
+    return json.loads(path.read_text())
+
+
+def random_raw(rows, cols, type="PQ2_0", seed=0, top_code=2, scale_every=128):
+    rng = np.random.default_rng(seed)
+    scales = rng.uniform(0.01, 0.02, rows * cols // scale_every) * rng.choice([-1, 1], rows * cols // scale_every)
+    return pack(rng.integers(0, top_code + 1, (rows, cols)), scales, FORMATS[type])
+
+
+def gaussian(*shape, seed=1):
+    return np.random.default_rng(seed).standard_normal(shape).astype(np.float32)
+
+
+def code_groups(size=128):
+    """Any codes: arbitrary, all equal, one-hot, from the extremes, or in one phase."""
+    byte = st.integers(0, 255)
+
+    def drawn_from(values):
+        return st.integers(0, 2**32).map(lambda seed: np.random.default_rng(seed).choice(values, size))
+
+    return st.one_of(
+        st.binary(min_size=size, max_size=size).map(list),
+        byte.map(lambda code: [code] * size),
+        st.tuples(byte, st.integers(0, size - 1)).map(lambda hot: [hot[0] * (j == hot[1]) for j in range(size)]),
+        drawn_from([0, 1, 127, 128, 129, 255]),
+        drawn_from(np.arange(256)),
+        drawn_from(np.arange(7, 256, 8)),
+    ).map(lambda codes: np.array(codes, np.uint8))
+
+
+def write_small(path, fmt=PQ2_0, edit=lambda tensor: tensor, metadata=None, head=None, **geometry):
+    """shape:qwen3-tiny, with each planned tensor passed through `edit`."""
+    architecture, keys, tensors = shapes.plan(replace(shapes.SHAPES["qwen3-tiny"], **geometry), fmt, head)
+    write_gguf(path, architecture, keys | (metadata or {}), [edit(t) for t in tensors])
+    return path
+
+
+def recoded(tensor, change, source=PQ2_0, target=PQ2_0):
+    """A planned ternary tensor whose codes and scales went through `change`."""
+    if tensor.type_id != source.type_id:
+        return tensor
+    codes, scales = change(*unpack(np.concatenate(list(tensor.chunks())), source))
+    return replace(tensor, type_id=target.type_id, chunks=lambda: [pack(codes, scales, target)])
+
+
+def write_split(folder, count=3):
+    architecture, keys, tensors = shapes.plan(shapes.SHAPES["qwen3-tiny"], PQ2_0, None)
+    paths = [folder / f"model-{i + 1:05}-of-{count:05}.gguf" for i in range(count)]
+    for i, path in enumerate(paths):
+        split = {
+            "split.no": np.uint16(i),
+            "split.count": np.uint16(count),
+            "split.tensors.count": np.int32(len(tensors)),
+        }
+        write_gguf(path, architecture, (keys if i == 0 else {}) | split, tensors[i::count])
+    return paths
+
+
+def side(build, model, kernel="bitstate", head="dense", threads=2, **options):
+    return open_side(build, model, Setup(Kernel.parse(kernel, ("stock", "mainline")), head), 256, threads, **options)
+
+
+def logits(build, model, kernel="bitstate", **options):
+    with side(build, model, kernel, **options) as running:
+        found = running.call("logits", TOKENS)
+    assert np.isfinite(found).all() and found.std() > 0
+    return found

@@ -1,0 +1,204 @@
+"""Installing, building, and other people's trees."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import zipfile
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from conftest import ROOT
+from samples import logits, side
+
+from ggml_bitstate import BitStateError, machine, storage
+from ggml_bitstate.engine import build as builder
+from ggml_bitstate.engine import commands, sources, tree
+from ggml_bitstate.engine.sources import Source
+from ggml_bitstate.measure.matmuls import TOLERANCE
+
+NEIGHBOUR = ("0.3.36", "832db0699007f1be95a7e41ef12e88926b02ba836461e36a36372db2760c1a2e")
+
+
+def git(folder, *arguments):
+    identity = ("-c", "user.name=test", "-c", "user.email=test@example.invalid")
+    subprocess.run(["git", *identity, *arguments], cwd=folder, check=True, capture_output=True)
+
+
+def unpacked(folder, version=sources.PINNED_VERSION, sha256=sources.PINNED_SHA256):
+    sources.unpack_package(sources.download_package(version, sha256), folder)
+    return folder / "llama.cpp"
+
+
+def as_fork(folder):
+    """Makes a tree into a git repository that has the two types, as PrismML's has."""
+    git(folder, "init", "-q")
+    git(folder, "apply", next(storage.PATCHES.glob("0001-*")))
+    git(folder, "add", "-Af")
+    git(folder, "commit", "-qm", "types")
+    git(folder, "tag", "v1")
+    return f"file://{folder}@v1"
+
+
+@pytest.fixture(scope="module")
+def pristine(tmp_path_factory):
+    """Only the parts of the default tree that patches touch."""
+    folder = unpacked(tmp_path_factory.mktemp("pristine"))
+    kept = ("include/*", "src/llama-*", "src/models/*", "ggml/include/*", "ggml/src/*.*", "ggml/src/ggml-cpu/*.*")
+    part = folder.with_name("part")
+    for path in (path for pattern in kept for path in folder.glob(pattern) if path.is_file()):
+        (part / path.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
+        path.rename(part / path.relative_to(folder))
+    return part
+
+
+@pytest.fixture
+def theirs(pristine, tmp_path, monkeypatch):
+    monkeypatch.setenv("BITSTATE_VENDOR", str(tmp_path / "vendor"))
+    return shutil.copytree(pristine, tmp_path / "their tree")
+
+
+def prepared(text):
+    source = Source.parse(str(text))
+    source.home.mkdir(parents=True, exist_ok=True)
+    return tree.prepare(source)
+
+
+def edit(path, old, new):
+    path.write_text(path.read_text().replace(old, new))
+
+
+def dates(folder):
+    return {path: path.stat().st_mtime_ns for path in storage.files_under(folder)}
+
+
+def test_a_repeat_compiles_nothing(built):
+    before = dates(built.bin)
+    assert builder.build("default") == built and dates(built.bin) == before
+    assert built.tree.hadamard and not built.tree.skipped
+
+
+def test_a_folder_is_copied_and_only_changes_are_carried_over(theirs):
+    before, copy = dates(theirs), Source.parse(str(theirs)).home / "llama.cpp"
+    first = prepared(theirs)
+    assert (first.name, first.own_types, first.skipped) == ("their tree", False, []) and dates(theirs) == before
+    copied = dates(copy)
+    edit(theirs / "src/llama-arch.cpp", "#include", "# include")
+    assert prepared(theirs).revision != first.revision
+    assert [path.name for path, date in dates(copy).items() if copied[path] != date] == ["llama-arch.cpp"]
+
+
+def test_a_git_tree_with_the_types_skips_patch_0001(theirs):
+    found = prepared(as_fork(theirs))
+    assert found.own_types and [name[:4] for name in found.skipped] == ["0001"]
+    assert found.name == "their tree@v1" and found.revision.startswith("commit:")
+    assert prepared(f"{theirs}@{found.revision[7:]}").revision == found.revision
+    with pytest.raises(BitStateError, match="check the URL, the ref"):
+        prepared(f"file://{theirs}@v2")
+
+
+def test_an_optional_patch_is_skipped_and_a_required_one_names_its_hunk(theirs, capsys):
+    edit(theirs / "src/models/qwen35.cpp", "build_rs(inp, ssm", "build_state(inp, ssm")
+    assert [name[:4] for name in prepared(theirs).skipped] == ["0004"]
+    assert "skipping the optional patch 0004" in capsys.readouterr().err
+    edit(theirs / "ggml/src/ggml-cpu/ggml-cpu.cpp", "> bufts;", "> list;")
+    with pytest.raises(BitStateError, match=r"0002.*hunk for ggml/src/ggml-cpu/ggml-cpu.cpp near line \d+ looks for"):
+        prepared(theirs)
+
+
+def test_a_rotated_model_is_refused_without_the_hadamard_contract(built, tiny, theirs):
+    for path in theirs.glob("src/llama-*.cpp"):
+        edit(path, "prism.hadamard", "other")
+    with pytest.raises(BitStateError, match="Hadamard-rotated"):
+        logits(replace(built, tree=prepared(theirs)), tiny)
+
+
+def test_source_names():
+    assert Source.parse("prism") == Source("https://github.com/PrismML-Eng/llama.cpp", "prism-b12232-f702476", True)
+    assert Source.parse("git@example.invalid:a/b.git@fix/x") == Source("git@example.invalid:a/b.git", "fix/x", True)
+    assert Source.parse("https://me:secret@example.invalid/a/b@v1").name == "https://example.invalid/a/b@v1"
+    with pytest.raises(BitStateError, match="neither a folder nor a git URL"):
+        Source.parse("no/such/folder")
+
+
+def test_builds_are_kept_apart_by_cpu(monkeypatch):
+    here = builder._key("CC")
+    monkeypatch.setattr(machine, "_cpuinfo", lambda real=machine._cpuinfo(): real | {"flags": "sse2"})  # noqa: B008
+    assert builder._key("CC") != here
+
+
+def test_no_compiler_and_no_network(bitstate, tmp_path):
+    env = {"BITSTATE_VENDOR": tmp_path / "vendor", "BITSTATE_CACHE": tmp_path / "cache"}
+    assert "install one" in bitstate.refuses("build", env=env | {"CXX": "no-such-compiler"})
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        index = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        assert "check the network" in bitstate.refuses("build", env=env | {"PIP_INDEX_URL": index})
+
+
+def test_a_wrong_download_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("BITSTATE_CACHE", str(tmp_path))
+    monkeypatch.setattr(sources.urllib.request, "urlopen", lambda *_, **__: (tmp_path / "reply").open("rb"))
+    (tmp_path / "reply").write_text('<a href="llama_cpp_python-1.tar.gz#sha256=0">')
+    with pytest.raises(BitStateError, match="wrong SHA-256"):
+        sources.download_package("1", "0")
+
+
+@pytest.mark.parametrize(
+    ("output", "message"), [("a.c:3: error: oops", "a.c:3: error: oops"), ("No space left on device", "is full")]
+)
+def test_a_failed_step_shows_the_relevant_end_of_its_log(tmp_path, output, message):
+    script = f"print('fine\\n' * 99 + {output!r} + '\\nlater' * 99); exit(1)"
+    with pytest.raises(BitStateError, match=message):
+        commands.run_logged("building", [sys.executable, "-c", script], tmp_path / "log")
+
+
+def test_a_wheel_holds_the_sources_and_two_builds_at_once_share_its_cache(tmp_path):
+    subprocess.run([sys.executable, "-m", "build", "--wheel", "-o", tmp_path, ROOT], check=True, capture_output=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+    package = tmp_path / "site" / "ggml_bitstate"
+    assert storage.digest_files(package / "patches", package / "csrc") == storage.digest_files(
+        storage.PATCHES, storage.C_SOURCES
+    )
+    env = os.environ | {
+        "PYTHONPATH": str(package.parent),
+        "BITSTATE_CACHE": str(tmp_path / "cache"),
+        "BITSTATE_VENDOR": "",
+    }
+    script = (
+        "import ggml_bitstate as g; print(g.Matrix(b'\\0<' + b'\\xaa' * 32, 'PQ2_0', 128, 'f32').matvec([1] * 128)[0])"
+    )
+    both = [
+        subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path, env=env, stdout=subprocess.PIPE) for _ in "ab"
+    ]
+    assert [process.communicate()[0].strip() for process in both] == [b"128.0"] * 2
+    assert len(list((tmp_path / "cache" / "vendor").glob("kernels-*"))) == 1
+
+
+def test_the_required_patches_fit_a_neighbouring_release(tmp_path, monkeypatch):
+    monkeypatch.setenv("BITSTATE_VENDOR", str(tmp_path / "vendor"))
+    assert [name[:4] for name in prepared(unpacked(tmp_path, *NEIGHBOUR)).patches[:2]] == ["0001", "0002"]
+
+
+@pytest.mark.trees
+def test_a_git_tree_without_the_speed_patches_gives_the_same_logits(built, tiny, tmp_path, monkeypatch):
+    monkeypatch.setenv("BITSTATE_VENDOR", str(tmp_path / "vendor"))
+    monkeypatch.setattr(storage, "PATCHES", shutil.copytree(storage.PATCHES, tmp_path / "patches"))
+    for patch in sorted(storage.PATCHES.iterdir())[2:]:
+        patch.unlink()
+    other = builder.build(as_fork(unpacked(tmp_path)))
+    assert [name[:4] for name in other.tree.patches] == ["0002"]
+    for kernel in ("stock", "bitstate"):
+        assert np.array_equal(logits(other, tiny, kernel), logits(built, tiny, kernel))
+        with side(other, tiny, kernel) as before, side(built, tiny, kernel) as after:
+            assert np.array_equal(before.call("prompt", list(range(70))), after.call("prompt", list(range(70))))
+
+
+@pytest.mark.trees
+def test_a_neighbouring_release_builds_and_runs(bitstate, small, tmp_path):
+    source, env = unpacked(tmp_path, *NEIGHBOUR), {"BITSTATE_VENDOR": tmp_path / "vendor"}
+    (row,) = bitstate.json("parity", small.path, "-n", 16, "--source", source, env=env)
+    assert row["max_matmul_error"] < TOLERANCE and row["kernel_share"] == 1

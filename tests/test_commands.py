@@ -1,0 +1,111 @@
+"""The measuring commands, as a user runs them. Nothing here asserts a speed."""
+
+import csv
+import json
+import os
+import signal
+import subprocess
+import time
+
+import numpy as np
+import psutil
+import pytest
+from samples import write_small
+
+from ggml_bitstate import machine
+from ggml_bitstate.measure import counters, records
+from ggml_bitstate.measure.statistics import paired_speedup
+
+pytestmark = pytest.mark.usefixtures("built")
+
+
+def test_tg128_reports_and_records(bitstate, tiny, tmp_path):
+    rows = bitstate.json(
+        "tg128", "-m", tiny.path, "-k", "bitstate,mainline", "-n", 6, "-p", 8, "-d", 4, "-r", 2, "-t", 1
+    )
+    assert [(r["test"], r["kernel"]) for r in rows] == [
+        (test, kernel) for test in ("pp8 @ d4", "tg6 @ d4") for kernel in ("stock", "bitstate", "mainline")
+    ]
+    stock, own, mainline = rows[3:]
+    assert (own["n_gen"], own["n_threads"], own["kernel_share"], own["stand_in"]) == (6, 1, 1, "random")
+    assert own["avg_ts"] == pytest.approx(np.mean(6e9 / np.array(own["samples_ns"])))
+    assert own["speedup"] == pytest.approx(np.median(np.divide(stock["samples_ns"], own["samples_ns"])))
+    assert own["speedup_low"] <= own["speedup"] <= own["speedup_high"] and stock["speedup"] == 1
+    assert 0 < own["latency_p50_ms"] <= own["latency_p99_ms"] and own["peak_rss_bytes"] > tiny.file_bytes
+    assert mainline["bytes_per_token"] > stock["bytes_per_token"] and own["roofline_share"] > 0
+    assert own["stage_ms"].keys() == {"encode", "build", "route", "reduce", "materialise"}
+    saved, damaged = records.load_all(tmp_path / "results")
+    assert len(saved) == 2 and not damaged
+    assert all(r["build"]["tree"]["name"] == "llama-cpp-python 0.3.38" and r["machine"]["cpu"] for r in saved.values())
+    assert str(tiny.path.parent) not in json.dumps(saved)
+
+
+def test_csv_output_and_a_warning_of_too_many_threads(bitstate, small):
+    done = bitstate.ok("tg128", small.path, "-n", 1, "-r", 1, "-t", machine.usable_cores() + 1, "-o", "csv")
+    assert [row["kernel"] for row in csv.DictReader(done.stdout.splitlines())] == ["stock", "bitstate"]
+    assert "usable cores" in done.stderr
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="no affinity on this system")
+def test_threads_default_to_the_affinity_mask(bitstate, small):
+    def one_core():
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+
+    assert bitstate.json("tg128", small.path, "-n", 1, "-r", 1, preexec_fn=one_core)[0]["n_threads"] == 1
+
+
+def test_threads_follow_a_cgroup_quota(monkeypatch):
+    monkeypatch.setattr(machine, "_read", lambda path: "50000 100000" if path.endswith("cpu.max") else "")
+    assert machine.usable_cores() == 1
+
+
+def test_bad_options(bitstate, small, tmp_path):
+    (tmp_path / "file").write_text("Hi there")
+    assert "choose from" in bitstate.refuses("tg128", small.path, "-k", "bitstat")
+    assert "not available" in bitstate.refuses("tg128", small.path, "--isa", "mmx")
+    assert "nothing to measure" in bitstate.refuses("tg128", small.path, "-n", 0)
+    assert "--results" in bitstate.refuses("tg128", small.path, "--results", "file/below")
+    assert "too short" in bitstate.refuses("parity", small.path, "-f", "file")
+    assert bitstate("tg128", "-t", "0").returncode == 2
+
+
+def test_quality_is_not_shown_for_random_weights_and_nonsense_gets_a_warning(bitstate, small, tmp_path):
+    done = bitstate.ok("parity", small.path, "-n", 16)
+    assert "not meaningful" in done.stderr and "KLD" not in done.stdout and "max matmul error" in done.stdout
+    done = bitstate.ok("parity", write_small(tmp_path / "unlabelled.gguf"), "-n", 600)  # past one context
+    assert "absurd" in done.stderr and "absurd" in done.stdout and "600 tokens" in done.stdout
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_an_interruption_leaves_no_child_and_no_record(bitstate, small, tmp_path, stop):
+    command = bitstate.line("tg128", small.path, "-r", 300)
+    options = {"stderr": subprocess.PIPE, "text": True}
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # a background job ignores it
+    with subprocess.Popen(command, cwd=tmp_path, **options) as process:
+        next(line for line in process.stderr if "repetition" in line)
+        children = psutil.Process(process.pid).children()
+        process.send_signal(stop)
+        assert "Traceback" not in process.stderr.read()
+    assert process.returncode == 130 and len(children) == 2
+    assert not any(child.is_running() for child in children) and not list(tmp_path.iterdir())
+
+
+def test_the_interval_covers_the_truth_95_times_in_100():
+    rng = np.random.default_rng(0)
+    for pairs in (3, 7, 15):
+        found = [paired_speedup(2 * rng.lognormal(0, 0.1, pairs), np.ones(pairs)) for _ in range(400)]
+        assert 0.92 < np.mean([low <= 2 <= high for _, low, high in found]) < 1
+    assert paired_speedup([4], [2]) == (2, None, None)
+
+
+def test_counters_count_what_exists_and_leave_out_what_does_not():
+    def work():
+        end = time.thread_time() + 0.01
+        while time.thread_time() < end:
+            pass
+
+    found = counters.count(work, {"task_clock": (1, 1), "nonsense": (1, 999)})
+    assert "nonsense" not in found
+    if not found:
+        pytest.skip("perf_event_open is not allowed here")
+    assert found["task_clock"] > 5e6

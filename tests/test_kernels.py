@@ -1,0 +1,220 @@
+"""Ties each C kernel to the numpy reference."""
+
+import functools
+
+import numpy as np
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+from samples import code_groups, gaussian, random_raw
+
+from ggml_bitstate import BitStateError, Matrix
+from ggml_bitstate.kernels import names, native
+from ggml_bitstate.kernels.names import Kernel
+from ggml_bitstate.kernels.native import ffi, pointer
+from ggml_bitstate.models.shapes import SHAPES, plan
+from ggml_bitstate.reference import lns8, phases
+from ggml_bitstate.reference.blocks import FORMATS, PQ2_0, pack
+from ggml_bitstate.reference.matvec import int8_groups, matvec, relative_error
+
+ISAS = native.available_isas()
+KERNELS = [*names.OWN, "bitstate-fine:4", "lns:0", "lns:12"]
+
+# Rows of all +1 and all -1 drive the accumulators to their limits.
+TRITS = np.random.default_rng(0).integers(-1, 2, (512, 128), np.int8)
+TRITS[:3] = np.array([1, -1, 0])[:, None]
+
+
+@functools.cache
+def one_group(kernel, isa):
+    return Matrix(pack(TRITS + 1, np.ones(512), PQ2_0), "PQ2_0", 128, kernel, isa)
+
+
+def integers(matrix, codes):
+    lib, given_codes, tiles = native.library(), ffi.new("bs_codes *", {"code": codes.tolist(), "gain": 1}), []
+    work = pointer(native.aligned_bytes(lib.bs_work_bytes(matrix._c, 1, 1)))
+    for tile in range(matrix._c.tiles):
+        tiles.append(np.zeros((8, matrix._c.tile_rows), np.int32))
+        assert lib.bs_integers(matrix._c, tile, 0, given_codes, pointer(tiles[-1], "int32_t"), work)
+    return np.concatenate(tiles, axis=1).T
+
+
+def encode(x, kernel, isa):
+    codes = ffi.new("bs_codes *")
+    native.library().bs_encode(native.configure(kernel, isa), pointer(x, "float"), codes)
+    return np.array(list(codes.code), np.uint8), codes.gain, codes.underflows
+
+
+def error_of(raw, type, x, kernel, **options):
+    matrix = Matrix(raw, type, x.shape[1], kernel, **options)
+    ran = Kernel.parse(matrix.kernel)
+    return relative_error(matrix.matvec(x), matvec(raw, FORMATS[type], x, ran.name, ran.dial))
+
+
+@pytest.mark.parametrize("kernel", ["bitstate", "direct8", "tile64", "histogram", "histogram-local"])
+@given(codes=code_groups())
+@example(codes=np.full(128, 127, np.uint8))
+@example(codes=np.full(128, 129, np.uint8))
+@example(codes=np.array([1] + [255] * 127, np.uint8))
+@example(codes=np.zeros(128, np.uint8))
+def test_the_eight_integers_are_exact_for_any_codes(kernel, codes):
+    expected = phases.direct(TRITS, codes)
+    for isa in ISAS:
+        assert np.array_equal(integers(one_group(kernel, isa), codes), expected), isa
+
+
+@given(codes=code_groups(256))
+@example(codes=np.full(256, 127, np.uint8))
+def test_second_terms_join_the_same_integers(codes):
+    expected = phases.direct(np.tile(TRITS, 2), codes)
+    for isa in ISAS:
+        assert np.array_equal(integers(one_group("bitstate-fine", isa), codes), expected), isa
+
+
+@pytest.mark.parametrize("kernel", ["int8", *names.INT8_RIVALS])
+@given(codes=code_groups())
+@example(codes=np.full(128, 128, np.uint8))
+@example(codes=np.full(128, 127, np.uint8))
+def test_int8_sums_are_exact_for_every_value(kernel, codes):
+    for isa in ISAS:
+        assert np.array_equal(integers(one_group(kernel, isa), codes)[:, 0], TRITS @ codes.view(np.int8).astype(int))
+
+
+@pytest.mark.parametrize("isa", ISAS)
+def test_int8_holds_plus_two_times_minus_128(isa):
+    matrix = Matrix(pack(np.full((64, 128), 3), np.ones(64), PQ2_0), "PQ2_0", 128, "int8", isa)
+    assert (integers(matrix, np.full(128, 128, np.uint8))[:, 0] == -2 * 128 * 128).all()
+    assert (matrix.matvec(np.full((5, 128), -127)) == -2 * 127 * 128).all()
+
+
+@given(st.integers(0, 2**32), st.sampled_from([1e-30, 1e-3, 1, 1e30]), st.integers(1, 5), st.integers(0, 4))
+def test_the_encoders_match_the_reference(seed, scale, power, dial):
+    x = (gaussian(128, seed=seed) ** power * scale).astype(np.float32)
+    expected = lns8.encode_groups(x, dial)
+    for isa in ISAS:
+        codes, gain, underflows = encode(x, f"bitstate-fine:{dial}", isa)
+        assert np.array_equal(codes, np.concatenate([expected.first[0], expected.second[0]]))
+        assert gain == pytest.approx(expected.gain.item(), rel=1e-6)
+        assert underflows == np.count_nonzero((expected.first == 0) & (x != 0))
+        assert np.array_equal(encode(x, "int8", isa)[0][:128].view(np.int8), int8_groups(x)[0][0])
+
+
+def test_the_encoder_rounds_as_the_reference_on_both_sides_of_every_edge():
+    edges = (2.0 ** (-(np.arange(42) + 0.5) / 8)).astype(np.float32)
+    x = np.concatenate([[1, 1e-4], edges, np.nextafter(edges, 2), np.nextafter(edges, 0)]).astype(np.float32)
+    codes, _, underflows = encode(x, "bitstate", None)
+    assert np.array_equal(codes[:128], lns8.encode_groups(x).first[0])
+    assert (codes[0], codes[1], underflows) == (127, 0, 1)
+
+
+def test_second_terms_reduce_the_error():
+    x = gaussian(64, 128)
+    errors = [np.linalg.norm(lns8.encode_groups(x, dial).values() - x) / np.linalg.norm(x) for dial in (0, 2, 3, 4)]
+    assert errors == sorted(errors, reverse=True) and errors[0] < 0.026 and errors[-1] < 0.0065
+
+
+@pytest.mark.parametrize("type", FORMATS)
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_outputs_match_the_reference(kernel, type):
+    for rows, cols in [(1, 128), (65, 384), (513, 640)]:
+        assert error_of(random_raw(rows, cols, type), type, gaussian(2, cols), kernel) < 1e-4
+
+
+@pytest.mark.parametrize("kernel", ["bitstate", "bitstate-fine", "int8"])
+def test_wide_rows_outliers_and_flat_inputs(kernel):
+    x = gaussian(4, 17408)
+    x[1] **= 7
+    x[2] = np.sign(x[2])
+    x[3, 1:] = np.where(np.arange(1, 17408) % 128, 1, 0.005)  # carries leave the first window
+    raw = random_raw(70, 17408)
+    assert all(error_of(raw, "PQ2_0", token[None], kernel) < 1e-4 for token in x)
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_results_are_bit_identical_across_threads_instruction_sets_and_batches(kernel):
+    raw, x = random_raw(600, 1152), gaussian(70 if kernel in ("bitstate", "int8") else 6, 1152)
+    expected = Matrix(raw, "PQ2_0", 1152, kernel, "portable").matvec(x)
+    for isa in ISAS:
+        matrix = Matrix(raw, "PQ2_0", 1152, kernel, isa)
+        assert matrix.isa == isa
+        for threads in (1, 2, 5):
+            assert np.array_equal(matrix.matvec(x, threads), expected), (isa, threads)
+            assert np.array_equal(matrix.matvec(x[3], threads), expected[3]), (isa, threads)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("kernel", names.OWN)
+def test_nan_and_infinity_show_in_the_output(kernel, bad):
+    x = gaussian(3, 256)
+    x[0, 200], x[2] = bad, 0
+    y = Matrix(random_raw(40, 256), "PQ2_0", 256, kernel).matvec(x)
+    assert not np.isfinite(y[0]).any() and np.isfinite(y[1]).all() and not y[2].any()
+
+
+@pytest.mark.parametrize(
+    ("type", "cols", "options", "reason"),
+    [
+        ("PQ2_0", 256, {"top_code": 3}, r"\+2 codes"),
+        ("Q2_0", 256, {"scale_every": 64}, "different scales"),
+        ("Q2_0", 192, {"scale_every": 64, "top_code": 3}, "odd multiple of 64"),
+        ("Q2_0", 64, {"scale_every": 64}, "odd multiple of 64"),
+    ],
+)
+def test_what_bitstate_cannot_represent_goes_to_int8_and_says_so(type, cols, options, reason):
+    raw, x = random_raw(70, cols, type, **options), gaussian(5, cols)
+    with pytest.warns(RuntimeWarning, match=reason):
+        detoured = Matrix(raw, type, cols, "bitstate")
+    assert detoured.kernel == "int8"
+    assert np.array_equal(detoured.matvec(x), Matrix(raw, type, cols, "int8", "portable").matvec(x))
+    assert all(error_of(raw, type, x, kernel, isa=isa) < 1e-4 for kernel in ("int8", "f32") for isa in ISAS)
+
+
+@pytest.mark.parametrize("kernel", ["bitstate", "int8"])
+def test_every_large_bonsai_matrix_has_two_jobs_for_each_of_16_threads(kernel):
+    models = [plan(SHAPES[f"bonsai2-{size}"], PQ2_0, None)[2] for size in ("2b", "4b", "9b", "27b")]
+    shapes = {t.shape for tensors in models for t in tensors if t.type_id == PQ2_0.type_id and t.shape[1] >= 2048}
+    assert len(shapes) > 15
+    for cols, rows in shapes:
+        rows, lib = min(rows, 20_480), native.library()  # more rows only add jobs
+        matrix = Matrix(np.zeros(PQ2_0.bytes_for(rows * cols), np.uint8), "PQ2_0", cols, kernel)
+        x, y = np.zeros(cols, np.float32), np.zeros(rows, np.float32)
+        work = pointer(native.aligned_bytes(lib.bs_work_bytes(matrix._c, 1, 16)))
+        call = functools.partial(lib.bs_matmul, matrix._c, pointer(x, "float"), 0, pointer(y, "float"), 0, 1, work)
+        assert sum(native.as_team(16, lambda team, call=call: call(team, ffi.NULL))) >= 32, (cols, rows)
+
+
+def test_names_and_defaults_are_the_same_in_c():
+    lib = native.library()
+    assert [ffi.string(lib.bs_kernel_name(k)).decode() for k in range(99) if lib.bs_kernel_name(k)] == list(names.OWN)
+    for name in names.OWN:
+        config, (default, largest) = native.configure(name, None), names.DIALS.get(name, (0, 0))
+        assert (config.dial, lib.bs_kernel_takes_any(config.kernel)) == (default, name in names.TAKES_ANY_TENSOR)
+        with pytest.raises(BitStateError, match="setting"):
+            native.configure(f"{name}:{largest + 1}", None)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"kernel": "fast"}, "unknown kernel"),
+        ({"kernel": "lns:13"}, "0 to 12"),
+        ({"isa": "neon" if "avx2" in ISAS else "avx2"}, "not available"),
+        ({"cols": 100}, "multiple of 128"),
+        ({"cols": 384}, "rows of 384"),
+    ],
+)
+def test_bad_arguments(options, message):
+    with pytest.raises(BitStateError, match=message):
+        Matrix(random_raw(2, 256), "PQ2_0", **{"cols": 256} | options)
+
+
+def test_a_bad_input_shape():
+    with pytest.raises(BitStateError, match=r"pass \(256,\)"):
+        Matrix(random_raw(2, 256), "PQ2_0", 256).matvec(np.zeros(128))
+
+
+def test_the_comparator_can_fail():
+    want = gaussian(10)
+    assert relative_error(want, want) == 0
+    assert relative_error(np.zeros(10), want) == 1
+    assert relative_error(want * np.nan, want) == relative_error(want, np.zeros(10)) == np.inf

@@ -1,0 +1,64 @@
+"""tests/native/selftest.c under sanitizers, SIMDe and qemu. These need an x86-64 Linux with what .ci/run installs."""
+
+import subprocess
+
+import pytest
+from conftest import ROOT
+
+from ggml_bitstate.engine.build import CMAKE, NINJA
+from ggml_bitstate.kernels import native
+
+pytestmark = pytest.mark.native
+
+PORTABLE = "-DBS_STOCK_PORTABLE"
+
+
+def selftests(folder, stock_flags, flags, *options, emulator=()):
+    """The hash and the instruction sets of each program."""
+    configure = [CMAKE, "-S", ROOT / "tests/native", "-B", folder, "-GNinja", f"-DCMAKE_MAKE_PROGRAM={NINJA}"]
+    configure += [
+        "-DBITSTATE_WERROR=ON",
+        f"-DCMAKE_C_FLAGS={flags}",
+        f"-DSTOCK_FLAGS={';'.join(stock_flags)}",
+        *options,
+    ]
+
+    def output(*command):
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-4000:]
+        return done.stdout.split()
+
+    output(*configure)
+    output(NINJA, "-C", folder)
+    results = [output(*emulator, program) for program in sorted(folder.glob("selftest_*"))]
+    assert len(results) == len(stock_flags)
+    return {result[0] for result in results}, results[0][1:]
+
+
+@pytest.fixture(scope="module")
+def sanitized(tmp_path_factory):
+    stock = [PORTABLE, "-march=haswell", "-march=native"]
+    return selftests(
+        tmp_path_factory.mktemp("asan"), stock, "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all"
+    )
+
+
+def test_asan_and_ubsan_find_nothing(sanitized):
+    hashes, isas = sanitized
+    assert len(hashes) == 1 and isas == native.available_isas()
+
+
+def test_every_x86_path_matches_portable_c_under_simde(sanitized, tmp_path):
+    found = selftests(tmp_path, [PORTABLE], "-O1 -DBS_SIMDE -mavx2 -mfma -mf16c -Wno-psabi", "-DBITSTATE_SIMDE=ON")
+    assert found == (sanitized[0], ["portable", "avx2", "avxvnni", "avx512", "avx512vnni"])
+
+
+def test_neon_matches_portable_c_under_qemu(sanitized, tmp_path):
+    cross = (
+        "-DCMAKE_SYSTEM_NAME=Linux",
+        "-DCMAKE_SYSTEM_PROCESSOR=aarch64",
+        "-DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc",
+    )
+    stock = [PORTABLE, "-march=armv8-a", "-march=armv8.2-a+dotprod"]
+    found = selftests(tmp_path, stock, "-O2 -static", *cross, emulator=("qemu-aarch64", "-cpu", "max"))
+    assert found == (sanitized[0], ["portable", "neon", "neon-dotprod"])

@@ -1,0 +1,71 @@
+"""Logits parity with stock, on `demo` or on the GGUF given with `pytest --model`."""
+
+import numpy as np
+import pytest
+from samples import TOKENS, side
+
+from ggml_bitstate.engine.side import Setup
+from ggml_bitstate.kernels import names
+from ggml_bitstate.kernels.names import Kernel
+from ggml_bitstate.measure import parity
+from ggml_bitstate.measure.matmuls import max_matmul_error
+from ggml_bitstate.measure.text import DEFAULT_TEXT, read_text
+from ggml_bitstate.models.resolve import resolve
+
+MAX_KLD = {"bitstate": 0.025, "bitstate-fine": 0.004, "int8": 0.003}
+
+
+@pytest.fixture(scope="module")
+def model(request):
+    return resolve(request.config.getoption("--model"))
+
+
+@pytest.fixture(scope="module")
+def rows(built, model):
+    setups = [Setup(Kernel.parse(name)) for name in MAX_KLD]
+    record = parity.parity(built, model, setups, read_text(DEFAULT_TEXT, 9999), 192, 2)
+    return {row["kernel"]: row for row in record["rows"]}
+
+
+@pytest.mark.parametrize("kernel", MAX_KLD)
+def test_logits_and_matmuls(rows, model, kernel):
+    row = rows[kernel]
+    assert row["max_matmul_error"] <= 1e-4 and row["kernel_share"] > 0
+    assert row["quality_meaningful"] == (model.stand_in != "random")
+    if row["quality_meaningful"]:
+        assert 0 < row["mean_kld"] <= MAX_KLD[kernel]
+        assert row["same_top"] >= 0.9
+        assert row["ppl"] == pytest.approx(row["ppl_stock"], rel=0.05)
+
+
+def test_parity_fails_on_a_wrong_kernel(built, small, monkeypatch):
+    """Another kernel runs under bitstate's name. Its logits are closer to stock's; only matmuls can tell."""
+    real = names.environment
+    monkeypatch.setattr(
+        names, "environment", lambda k, *rest: real(Kernel("int8") if k.name == "bitstate" else k, *rest)
+    )
+    record = parity.parity(built, small, [Setup(Kernel("bitstate"))], read_text(DEFAULT_TEXT, 999), 16, 2)
+    assert parity.failed_kernels(record["rows"]) == ["bitstate"]
+    assert record["rows"][0]["kernel_share"] == 0
+
+
+def test_one_wrong_output_fails_the_matmul_check(built, small):
+    with side(built, small, watch=True) as running:
+        products = running.call("watch", TOKENS[:1])
+    products[-1][2][-1] += 1e-3 * np.abs(products[-1][2]).max()
+    assert max_matmul_error(small, products, Kernel("bitstate")) > 1e-4
+    assert max_matmul_error(small, [], Kernel("bitstate")) == np.inf
+
+
+def test_divergence_on_known_distributions():
+    base, other = (parity.log_softmax(np.log([p]) + 50) for p in ([0.5, 0.5], [0.9, 0.1]))
+    assert parity.divergence(base, other).item() == pytest.approx(0.5 * np.log(0.5 / 0.9) + 0.5 * np.log(5))
+
+
+def test_stock_writes_sensible_english_on_demo(built):
+    with side(built, resolve("demo"), "stock") as running:
+        tokens = running.call("tokenize", "The capital of France is")
+        written = [int(running.call("prompt", tokens).argmax())]
+        for _ in range(5):
+            written.append(int(running.call("prompt", written[-1:]).argmax()))
+        assert "Paris" in running.call("detokenize", written)

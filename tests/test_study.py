@@ -1,0 +1,134 @@
+"""The study, and the report made from its records."""
+
+import csv
+import json
+import shutil
+
+import pytest
+from conftest import ROOT, Command
+from samples import write_small
+
+from ggml_bitstate import BitStateError
+from ggml_bitstate.kernels import names
+from ggml_bitstate.measure import contenders, microbench, records
+from ggml_bitstate.report import plots, verdict
+from ggml_bitstate.report.crossover import crossover
+from ggml_bitstate.report.document import write_report
+from ggml_bitstate.report.evidence import Evidence
+
+TITLE = "=cmd|' /C calc'!A0 <script>x</script> [a](http://b) $\\frac$\n# heading"
+
+
+@pytest.fixture(scope="module")
+def studied(built, tmp_path_factory):
+    bitstate = Command(tmp_path_factory.mktemp("study"))
+    write_small(bitstate.folder / "m.gguf", metadata={"general.name": TITLE})
+    bitstate.ok("study", "m.gguf", "--quick")
+    return bitstate
+
+
+@pytest.fixture
+def folder(studied, tmp_path):
+    return shutil.copytree(studied.folder / "results", tmp_path / "results")
+
+
+def record_of(folder, kind):
+    return json.loads(next(folder.glob(f"{kind}-*.json")).read_text())
+
+
+def test_the_report_opens_with_five_lines_and_seven_criteria(folder):
+    lines = (folder / "README.md").read_text().splitlines()
+    assert [line[:2] for line in lines[2:8]] == ["1.", "2.", "3.", "4.", "5.", ""]
+    assert all(any(criterion in line for line in lines) for criterion in verdict.CRITERIA)
+    assert lines[6].endswith("not measured.")  # quality: these weights are random, though nothing says so
+    assert {path.stem for path in (folder / "plots").iterdir()} >= {
+        "1-roofline",
+        "1-reuse",
+        "1-cost-split",
+        "1-latency",
+    }
+
+
+def test_the_microbenchmark_has_every_kernel_sweep_and_metric(folder):
+    rows = record_of(folder, "microbench")["rows"]
+    headline = {row["kernel"]: row for row in rows if (row["sweep"], row["regime"]) == ("headline", "cache")}
+    assert headline.keys() == set(microbench.EVERY_KERNEL)
+    assert {row["sweep"] for row in rows} == {"headline", "reuse", "width", "states", "zeros", "precision", "dial"}
+    assert all(row["unique_states"] == row["states"] for row in rows if row["states"])
+    for name in names.OWN:
+        stages = sum(headline[name][f"{stage}_ns"] for stage in microbench.STAGES)
+        assert stages == pytest.approx(headline[name]["ns_per_group"], rel=1e-3)
+    histogram = headline["histogram"]
+    per_group = histogram["popcounts_per_s"] * histogram["ns_per_group"] / 1e9
+    assert per_group == pytest.approx(4 * histogram["unique_states"], rel=0.05)
+    assert headline["lns"]["table_accesses"] > 0 == headline["bitstate"]["popcounts_per_s"]
+    assert (histogram["ipc"] is None) == (histogram["cycles_source"] == "estimated from time")
+
+
+def test_the_microbenchmark_refuses_to_time_a_wrong_kernel(monkeypatch):
+    from samples import gaussian
+
+    problem, real = microbench._problem(microbench.Case("", "cache", 64), gaussian(8, 128)), contenders.Matrix
+    monkeypatch.setattr(contenders, "Matrix", lambda raw, type, cols, *_: real(raw, type, cols, "int8"))
+    with pytest.raises(BitStateError, match="not timed"):
+        contenders.Contender("bitstate", problem, None, None, None)
+
+
+def test_a_study_resumes_with_the_missing_step(studied, folder):
+    next(folder.glob("precision-*.json")).unlink()
+    before = {path: path.read_bytes() for path in folder.glob("*.json")}
+    studied.ok("study", "m.gguf", "--quick", "--results", folder)
+    assert [path.name[:9] for path in folder.glob("*.json") if path not in before] == ["precision"]
+    assert all(path.read_bytes() == content for path, content in before.items())
+
+
+def test_a_models_metadata_stays_text(folder):
+    report = (folder / "README.md").read_text()
+    assert "&lt;script&gt;" in report
+    assert not any(live in report for live in ("<script", "[a](", "\n# heading", "=cmd|", " $\\frac"))
+    with (folder / "tables" / "tg128.csv").open() as file:
+        assert next(csv.DictReader(file))["model_title"].startswith("'=cmd")
+
+
+def test_damaged_records_are_named_and_machines_are_kept_apart(folder):
+    answer, good = write_report(folder), record_of(folder, "tg128")
+    (folder / "cut.json").write_text(json.dumps(good)[:500])
+    (folder / "future.json").write_text(json.dumps(good | {"format": 2}))
+    (folder / "hollow.json").write_text(json.dumps(good | {"rows": [{"kernel": "stock"}]}))
+    (folder / "other.json").write_text(
+        json.dumps(good | {"machine": good["machine"] | {"id": "b", "cpu": "Other CPU"}})
+    )
+    assert write_report(folder) == answer
+    first, second = (folder / "README.md").read_text().split("# Machine and build 2")
+    assert "other.json" not in first and "Other CPU" in second
+    assert all(f"- {name}.json" in second for name in ("cut", "future", "hollow"))
+
+
+def test_a_readme_of_the_users_is_kept(folder):
+    (folder / "README.md").write_text("mine")
+    with pytest.raises(BitStateError, match="is kept"):
+        write_report(folder)
+    assert (folder / "README.md").read_text() == "mine"
+
+
+def test_the_verdict_follows_the_records(folder):
+    record = record_of(folder, "microbench")
+    for stock_ns, falsified in ((1e-6, True), (1e6, False)):
+        for row in record["rows"]:
+            row["ns_per_group"] = stock_ns if row["kernel"] == "stock" else row["ns_per_group"]
+        assert {finding.falsified for finding in verdict.findings(Evidence({"r": record}))[2]} == {falsified}
+
+
+def test_the_crossover_is_interpolated_or_absent():
+    assert crossover([(8, 0.5), (32, 2.0)]) == 16
+    assert crossover([(1, 1.2), (8, 0.5), (32, 2.0)]) == 16
+    assert crossover([(1, 1.2), (8, 2)]) == 1
+    assert crossover([(1, 1.2), (8, 0.9)]) is None
+
+
+def test_the_committed_records_open_whole_and_give_a_full_report(tmp_path):
+    copy = shutil.copytree(ROOT / "results", tmp_path / "results")
+    found, damaged = records.load_all(copy)
+    assert not damaged and {r["kind"] for r in found.values()} >= {"tg128", "parity", "microbench", "head-bounds"}
+    assert "not measured" not in write_report(copy)
+    assert {path.stem for path in (copy / "plots").glob("1-*")} == {f"1-{name}" for name in plots.PLOTS}

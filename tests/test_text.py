@@ -1,0 +1,31 @@
+import pytest
+
+from ggml_bitstate import BitStateError
+from ggml_bitstate.measure.text import read_text
+
+TEXT = "The café opens at nine.\nЖизнь идёт дальше. 渡し船は朝早く出る。 مرحبا 🙂\n"
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_unicode_encodings_and_line_endings(tmp_path, encoding, ending):
+    (tmp_path / "t").write_bytes((TEXT * 9).replace("\n", ending).encode(encoding))
+    assert read_text(tmp_path / "t", 9999) == TEXT * 9
+
+
+def test_a_windows_code_page_is_read_with_a_notice(tmp_path, capsys):
+    text = "The café on the pier serves crème brûlée — “the best”, they say, for €5.\n" * 3
+    (tmp_path / "t").write_bytes(text.encode("cp1252"))
+    assert read_text(tmp_path / "t", 9999) == text and "cp1252" in capsys.readouterr().err
+
+
+def test_only_the_start_is_read_even_if_that_cuts_a_character(tmp_path):
+    (tmp_path / "t").write_text("船" * 9999, encoding="utf-8")
+    assert read_text(tmp_path / "t", 5) == "船" * 5
+
+
+@pytest.mark.parametrize(("data", "message"), [(b" \n", "too short"), (bytes(range(256)) + bytes(99), "not text")])
+def test_what_is_not_text(tmp_path, data, message):
+    (tmp_path / "t").write_bytes(data)
+    with pytest.raises(BitStateError, match=message):
+        read_text(tmp_path / "t", 999)
