@@ -23,7 +23,8 @@ def hub(tmp_path):
             path = self.path.partition("?")[0]
             listing = [{"type": "file", "path": name, "size": len(data), "oid": "0"} for name, data in files.items()]
             body = json.dumps(listing).encode() if "/tree/" in path else files.get(path.rpartition("/")[2], b"{}")
-            self.send_response(200 if "/open/model" in path else 403)
+            status, body = (200, body) if "/open/model" in path else (403, b"{}")
+            self.send_response(status)
             self.send_header("Content-Length", str(len(body)))
             self.send_header("ETag", hashlib.sha256(body).hexdigest())
             self.send_header("X-Repo-Commit", "a" * 40)

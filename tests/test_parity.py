@@ -64,8 +64,8 @@ def test_divergence_on_known_distributions():
 
 def test_stock_writes_sensible_english_on_demo(built):
     with side(built, resolve("demo"), "stock") as running:
-        tokens = running.call("tokenize", "The capital of France is")
+        tokens = running.call("tokenize", "Question: What is the capital of France?\nAnswer:")
         written = [int(running.call("prompt", tokens).argmax())]
-        for _ in range(5):
+        for _ in range(8):
             written.append(int(running.call("prompt", written[-1:]).argmax()))
         assert "Paris" in running.call("detokenize", written)

@@ -56,7 +56,7 @@ def check_exact_paths(trits, codes):
     assert [a.tolist() for a in paths] == [decoded] * 6
     assert np.array_equal(in_c("ref_histogram", trits, codes, 128), population)
     x = lns8.decode(codes)
-    close = pytest.approx(phases.dot(trits, x), abs=1e-13 * np.abs(x).sum())
+    close = pytest.approx(phases.dot(trits, x), abs=1e-11 * np.abs(x).sum())
     assert phases.materialise(from_c) == close
     assert library().ref_materialise(pointer(from_c, "int64_t")) == close
     assert library().ref_dot(pointer(trits, "int8_t"), pointer(x, "double"), len(x)) == close

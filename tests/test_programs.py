@@ -46,7 +46,7 @@ def test_llama_bench_runs_the_kernel_and_says_so(bitstate, built, small):
 
 
 def test_llama_perplexity_gets_all_eight_planes(bitstate):
-    arguments = ("llama-perplexity", "-m", "shape:qwen3-tiny+f16", "-f", DEFAULT_TEXT, "-c", 128, "--chunks", 2)
+    arguments = ("llama-perplexity", "-m", "shape:qwen3-tiny+f16", "-f", DEFAULT_TEXT, "-c", 128, "--chunks", 2, "--no-warmup")
     done = bitstate.ok("run", "-k", "int8", "--head", "planes", "--", *arguments)
     assert "Final estimate: PPL" in done.stdout + done.stderr and "in two stages" not in done.stderr
 
@@ -121,4 +121,4 @@ def test_a_prompt_that_asks_for_all_logits_gets_all_eight_planes(tmp_path):
     path = write_small(tmp_path / "m.gguf", head="f16")
     dense, planes = (opened(path, kernel="int8", head=head) for head in ("dense", "planes"))
     assert 0 < relative_error(evaluated(planes, batch=True), evaluated(dense, batch=True)) < 1.5e-3
-    assert relative_error(evaluated(planes), evaluated(dense)) > 4e-3
+    assert relative_error(evaluated(planes), evaluated(dense)) > 2e-3

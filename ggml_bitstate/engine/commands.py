@@ -26,13 +26,13 @@ def compiler(variable: str) -> str:
         raise BitStateError(f"no working {language} compiler ({command[0]}) was found: {_GET_A_COMPILER}") from None
 
 
-def git(*arguments: str | Path, cwd: Path) -> subprocess.CompletedProcess[str]:
+def git(*arguments: str | Path, cwd: Path, feed: str = "") -> subprocess.CompletedProcess[str]:
     """Runs git blind to any repository around `cwd`, and without asking for a password."""
     if not shutil.which("git"):
         raise BitStateError("git was not found, and it applies the patches: install git.")
     env = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}
     env |= {"GIT_CEILING_DIRECTORIES": str(cwd.parent), "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
-    return subprocess.run(["git", *arguments], cwd=cwd, env=env, capture_output=True, text=True, errors="replace")
+    return subprocess.run(["git", *arguments], cwd=cwd, env=env, input=feed, capture_output=True, text=True, errors="replace")
 
 
 def failure(what: str, log: Path) -> BitStateError:

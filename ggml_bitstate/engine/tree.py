@@ -41,7 +41,11 @@ def mirror(source: Path, target: Path, keep: Path | None = None) -> None:
 
 def _misfit(patch: Path, folder: Path) -> str | None:
     """Applies the whole patch, or none of it and says which hunk does not fit."""
-    result = git("apply", "--verbose", "--ignore-whitespace", "--whitespace=nowarn", patch, cwd=folder)
+    text = patch.read_text()
+    # The one line that patch 0001 replaces has another number in nearly every release.
+    if count := re.search(r"GGML_TYPE_COUNT += \d+,", _text(folder / "ggml/include/ggml.h")):
+        text = re.sub(r"(?m)^(- +)GGML_TYPE_COUNT += \d+,", rf"\1{count[0]}", text)
+    result = git("apply", "--verbose", "--ignore-whitespace", "--whitespace=nowarn", cwd=folder, feed=text)
     if not result.returncode:
         return None
     hunk = re.search(r"while searching for:\n\s*(.*?)\n.*?patch failed: (\S+):(\d+)", result.stderr, re.DOTALL)
@@ -50,13 +54,13 @@ def _misfit(patch: Path, folder: Path) -> str | None:
     return next(line for line in result.stderr.splitlines() if not line.startswith("Checking"))
 
 
-def _contains(path: Path, text: str) -> bool:
-    return path.exists() and text in path.read_text(errors="replace")
+def _text(path: Path) -> str:
+    return path.read_text(errors="replace") if path.exists() else ""
 
 
 def _patch(folder: Path, name: str, revision: str) -> Tree:
-    own_types = _contains(folder / "ggml/src/ggml-common.h", "QK_PQ2_0")
-    hadamard = any(_contains(path, "prism.hadamard") for path in (folder / "src").glob("llama-*.cpp"))
+    own_types = "QK_PQ2_0" in _text(folder / "ggml/src/ggml-common.h")
+    hadamard = any("prism.hadamard" in _text(path) for path in (folder / "src").glob("llama-*.cpp"))
     applied, skipped = [], []
     for patch in sorted(storage.PATCHES.glob("*.patch")):
         if patch.name.startswith(TYPES_PATCH) and own_types:

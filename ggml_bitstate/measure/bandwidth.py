@@ -10,7 +10,7 @@ from ..kernels import native
 from ..reference.blocks import Array
 
 # (interleaved streams, bytes prefetched ahead). Which is fastest depends on the CPU, so the probe takes the best.
-PATTERNS = ((1, 0), (1, 4096), (1, 8192), (4, 0), (4, 1024))
+PATTERNS = ((1, 0), (1, 4096), (1, 8192), (4, 0), (4, 8192))
 
 
 def read(memory: Array, pattern: tuple[int, int]) -> None:

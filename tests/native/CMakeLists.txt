@@ -3,6 +3,7 @@ cmake_minimum_required(VERSION 3.14)
 project(selftest C)
 get_filename_component(csrc ../../ggml_bitstate/csrc ABSOLUTE)
 add_subdirectory(${csrc} kernels)
+target_include_directories(bitstate-kernels PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 
 foreach (stock IN LISTS STOCK_FLAGS)
     string(MAKE_C_IDENTIFIER "selftest${stock}" target)

@@ -2,9 +2,7 @@
 #pragma once
 
 #if defined(BS_SIMDE)
-#define SIMDE_ENABLE_NATIVE_ALIASES
-#include <simde/x86/avx512.h>
-#include <simde/x86/f16c.h>
+#include "simde_x86.h"   // in tests/native
 #else
 #include <immintrin.h>
 #endif

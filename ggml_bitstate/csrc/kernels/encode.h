@@ -4,7 +4,7 @@
 
 // 127 + round(8 log2 |v|), by comparing the mantissa with 2^((i + 1/2) / 8). `rounded` gets the value of that code.
 BS_INLINE vint nearest_code(vfloat v, vfloat * rounded) {
-    static const int32_t EDGE[8] = { 0x05aac3, 0x11c3d3, 0x1ef532, 0x2d583f, 0x3d08a4, 0x4e248c, 0x60ccdf, 0x75257d };
+    static const int32_t EDGE[8] = { 0x05aac3, 0x11c3d3, 0x1ef532, 0x2d583e, 0x3d08a3, 0x4e248c, 0x60ccde, 0x75257d };
     static const int32_t STEP[9] = { 0, 0x0b95c2, 0x1837f0, 0x25fed7, 0x3504f3, 0x45672a, 0x5744fd, 0x6ac0c7, 0x800000 };
     const vint bits = (vint) v, mantissa = bits & 0x7fffff;
     vint code = ((shift_down(bits, 23) & 255) - 127) * 8 + 127, value = bits ^ mantissa;

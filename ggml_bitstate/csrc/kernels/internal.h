@@ -8,7 +8,11 @@
 #include <string.h>
 
 #define BS_INLINE static inline __attribute__((always_inline))
+#if defined(__clang__)
+#define BS_UNROLL _Pragma("clang loop unroll(full)")   // given a count, Clang unrolls before it knows the bounds
+#else
 #define BS_UNROLL _Pragma("GCC unroll 16")
+#endif
 #define BS_MIN(a, b) ((a) < (b) ? (a) : (b))
 #define BS_MAX(a, b) ((a) > (b) ? (a) : (b))
 #define BS_CEIL(a, b) (((a) + (b) - 1) / (b))

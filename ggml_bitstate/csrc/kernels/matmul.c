@@ -9,18 +9,18 @@
 enum {
     ROUND = 64,        // tokens prepared at a time, which bounds the work buffer
     SLICED_STEP = 16,  // tokens in one job, so that their sums stay in cache
+    HELP_BYTES = 1 << 17,
 };
 
-// Each thread starts on its own run of jobs, which is contiguous in memory, and then helps the others.
-typedef struct { _Alignas(BS_ALIGN) _Atomic int64_t next; } queue;
+typedef struct { _Alignas(BS_ALIGN) _Atomic int64_t value; } counter;   // alone in its cache line
 
 typedef struct {
     const bs_matrix * m;
     const bs_functions * f;
     size_t state_bytes, thread_bytes, bytes;
     int step;
-    queue * queues;
-    _Atomic int * finished;   // slices, by tile
+    counter * next;           // job, by thread
+    counter * finished;       // slices, by tile
     float * partial;          // [tile][slice][row]
     char * states;            // [group][token]
     char * threads;
@@ -32,14 +32,14 @@ static plan plan_of(const bs_matrix * m, int64_t tokens, int nth, void * work) {
     p.step = (int) BS_MIN(round, m->layout == BS_SLICED ? SLICED_STEP : ROUND);
     p.state_bytes = p.f->state_bytes;
     p.thread_bytes = BS_PAD(p.f->scratch_bytes) + 2 * (size_t) p.step * (size_t) m->tile_rows * sizeof(float);
-    const size_t finished = (size_t) nth * sizeof(queue);
-    const size_t partial = finished + BS_PAD(split_tiles * sizeof(int));
+    const size_t finished = (size_t) nth * sizeof(counter);
+    const size_t partial = finished + split_tiles * sizeof(counter);
     const size_t states = partial + split_tiles * (size_t) m->slices * (size_t) m->tile_rows * sizeof(float);
     const size_t threads = states + BS_PAD(round * (size_t) m->groups * p.state_bytes);
     p.bytes = threads + (size_t) nth * p.thread_bytes;
     if (work) {
-        p.queues = work;
-        p.finished = (_Atomic int *) ((char *) work + finished);
+        p.next = work;
+        p.finished = (counter *) ((char *) work + finished);
         p.partial = (float *) ((char *) work + partial);
         p.states = (char *) work + states;
         p.threads = (char *) work + threads;
@@ -99,7 +99,7 @@ static void slice_job(const plan * p, bs_call call, int64_t job, float * y) {
     float * sum = call.y;
     call.y = p->partial + job * m->tile_rows;
     run_slice(p, call, tile, (int) (job % m->slices), p->states, 1);
-    if (atomic_fetch_add_explicit(p->finished + tile, 1, memory_order_acq_rel) + 1 < m->slices) return;
+    if (atomic_fetch_add_explicit(&p->finished[tile].value, 1, memory_order_acq_rel) + 1 < m->slices) return;
     const float * partial = p->partial + tile * m->slices * m->tile_rows;
     memcpy(sum, partial, (size_t) m->tile_rows * sizeof(float));
     for (int slice = 1; slice < m->slices; slice++) add(sum, partial + slice * m->tile_rows, m->tile_rows);
@@ -118,6 +118,15 @@ static void tile_job(const plan * p, bs_call call, int64_t tile, int token, int 
     for (int t = 0; t < call.tokens; t++) store_tile(m, tile, sum + t * m->tile_rows, y + (size_t) (token + t) * y_stride);
 }
 
+static const char * first_block(const bs_matrix * m, int64_t job, int per_tile, bool by_slice) {
+    return block_at(m, job / per_tile, by_slice ? slice_start(m, (int) (job % per_tile)) : 0);
+}
+
+// Brings in a block that was never prefetched, in the order that the hardware can follow.
+static void read_in_order(const char * block, size_t bytes) {
+    for (size_t at = 0; at < bytes; at += 64) (void) *(const volatile char *) (block + at);
+}
+
 static int64_t run_round(const plan * p, const float * x, size_t x_stride, float * y, size_t y_stride, int round,
                          const bs_team * team, bs_probe * probe) {
     const bs_matrix * m = p->m;
@@ -128,32 +137,39 @@ static int64_t run_round(const plan * p, const float * x, size_t x_stride, float
 
     // The first block is on its way while the activations are prepared.
     const int64_t first = jobs * ith / nth;
-    const char * block = block_at(m, first / per_tile, by_slice ? slice_start(m, (int) (first % per_tile)) : 0);
+    const char * block = first_block(m, first, per_tile, by_slice);
     const int items = m->groups * round, begin = items * ith / nth, end = items * (ith + 1) / nth;
     const size_t ahead = FETCH_AHEAD + (m->layout == BS_SLICED ? m->block_bytes : 0), lines = BS_CEIL(ahead / 64, (size_t) BS_MAX(1, end - begin));
     size_t fetched = 0;
     if (probe) probe->mark = bs_ticks();
     for (int i = begin; i < end; i++) {
-        for (size_t l = 0; l < lines && fetched < ahead; l++, fetched += 64) __builtin_prefetch(block + fetched, 0, 2);
+        for (size_t l = 0; l < lines && fetched < ahead; l++, fetched += 64) {
+            __builtin_prefetch(block + fetched, 0, 2);
+            if (fetched >= FETCH_AHEAD / 2) __builtin_prefetch(block + fetched - FETCH_AHEAD / 2, 0, 2);   // see sliced.h
+        }
         prepare(p, x + (size_t) (i % round) * x_stride, i / round, p->states + (size_t) i * p->state_bytes, probe);
     }
-    atomic_store_explicit(&p->queues[ith].next, first, memory_order_relaxed);
-    for (int64_t tile = ith; by_slice && tile < m->tiles; tile += nth) {
-        atomic_store_explicit(p->finished + tile, 0, memory_order_relaxed);
+    atomic_store_explicit(&p->next[ith].value, first, memory_order_relaxed);
+    for (int64_t tile = m->tiles * ith / nth; by_slice && tile < m->tiles * (ith + 1) / nth; tile++) {
+        atomic_store_explicit(&p->finished[tile].value, 0, memory_order_relaxed);
     }
     bs_barrier(team);
     if (probe) probe->mark = bs_ticks();
 
     char * own = p->threads + (size_t) ith * p->thread_bytes;
     const bs_call call = { .m = m, .tokens = 1, .y = (float *) (own + BS_PAD(p->f->scratch_bytes)), .scratch = own, .probe = probe };
+    // Each thread starts on its own run of jobs, which is contiguous in memory, and then helps the others. A helper's
+    // first block was never prefetched, so it leaves the last HELP_BYTES of a run to its owner.
+    const int64_t left_alone = round > 1 ? 0 : (int64_t) (HELP_BYTES * (size_t) m->slices / (m->block_bytes * (size_t) m->groups));
     int64_t done = 0;
     for (int helped = 0; helped < nth; helped++) {
         const int owner = (ith + helped) % nth;
         const int64_t last = jobs * (owner + 1) / nth;
-        _Atomic int64_t * next = &p->queues[owner].next;
-        while (atomic_load_explicit(next, memory_order_relaxed) < last) {
+        _Atomic int64_t * next = &p->next[owner].value;
+        while (atomic_load_explicit(next, memory_order_relaxed) + (helped ? left_alone : 0) < last) {
             const int64_t job = atomic_fetch_add_explicit(next, 1, memory_order_relaxed);
             if (job >= last) break;
+            if (helped && m->layout == BS_SLICED) read_in_order(first_block(m, job, per_tile, by_slice), m->block_bytes);
             if (by_slice) slice_job(p, call, job, y);
             else tile_job(p, call, job / per_tile, (int) (job % per_tile) * p->step, round, y, y_stride);
             done++;
