@@ -1,7 +1,9 @@
 """The entry point, and what each kind of failure looks like."""
 
 import errno
+import io
 import signal
+import sys
 from collections.abc import Sequence
 
 from ..errors import BitStateError, say
@@ -11,6 +13,8 @@ from .options import parser
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit status: 0; 1 if a kernel failed its check; 2 for a problem that the message explains; 130 if interrupted."""
     options = parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a result must not be lost to an ASCII terminal
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         from .commands import COMMANDS

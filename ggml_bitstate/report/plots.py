@@ -95,7 +95,7 @@ def cost_split(e: Evidence) -> Figure | None:
         axes[0].set(xlabel="% of a group's time", title="6144 x 2048, in cache", xlim=(0, 100))
     if decode:
         split = pd.DataFrame({label(row): token_split(row) for row in decode["rows"]}).T
-        split = split.rename(columns={**STAGE_NAMES, "unsplit": "stock matmul, or waits"})
+        split = split.rename(columns={**STAGE_NAMES, "route": "routing, popcount or dot", "unsplit": "stock matmul, or waits"})
         split[::-1].plot.barh(stacked=True, ax=axes[1], legend=False, width=0.8)
         axes[1].set(xlabel="ms a token", title=_name(decode))
     handles, names = axes[1 if decode else 0].get_legend_handles_labels()
@@ -162,7 +162,7 @@ def dial(e: Evidence) -> Figure | None:
     settings = {"bitstate": f"{fine}:0", fine: f"{fine}:{DIALS[fine][0]}"}
 
     def speed(kernel: str) -> float | None:
-        return (row_of(e.microbench, settings.get(kernel, kernel), sweep="dial") or {}).get("gweights_per_s")
+        return (row_of(e.microbench, settings.get(kernel, kernel), sweep="dial") or {}).get("speedup")
 
     points = sorted((settings.get(k, k), rate, kld) for k, rate, kld in _quality_points(scored, speed))
     figure, axis = _figure(f"The dial of bitstate-fine, on {_name(scored)}")
@@ -170,7 +170,7 @@ def dial(e: Evidence) -> Figure | None:
     for kernel, rate, kld in points:
         axis.annotate(kernel, (rate, kld), xytext=(6, -12), textcoords="offset points")
     axis.axhline(scored["rows"][0]["stock_kld_f32"], color="k", linestyle="--", label="stock")
-    axis.set(xlabel="G weights/s, 2048 x 2048 in cache", ylabel="mean KLD from the f32 kernel")
+    axis.set(xlabel="paired speed-up over stock, 2048 x 2048 in cache", ylabel="mean KLD from the f32 kernel")
     axis.margins(0.2)
     axis.legend(frameon=False)
     return figure

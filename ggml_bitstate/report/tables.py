@@ -86,8 +86,12 @@ def tg128(record: Record) -> list[str]:
 
 
 def token_split(row: Row) -> dict[str, float]:
-    """Milliseconds of one token. `unsplit` is all of stock's matmuls; for our kernels, their waits."""
-    ops, stages = dict(row["op_ms"]), row["stage_ms"]
+    """The median token's milliseconds, by the instrumented run's shares.
+
+    `unsplit` is all of stock's matmuls; for our kernels, their waits.
+    """
+    scale = 1000 / row["median_ts"] / sum(row["op_ms"].values())
+    ops, stages = ({name: ms * scale for name, ms in row[key].items()} for key in ("op_ms", "stage_ms"))
     unsplit = max(0.0, ops.pop("ternary", 0) - sum(stages.values()))
     split = {stage: stages.get(stage, 0.0) for stage in STAGES}
     return split | {"unsplit": unsplit, "dense head": ops.pop("head", 0.0), "other ops": sum(ops.values())}
@@ -96,7 +100,7 @@ def token_split(row: Row) -> dict[str, float]:
 def cost_split(record: Record) -> list[str]:
     rows = [{"kernel": label(row), **{k: ms or None for k, ms in token_split(row).items()}} for row in record["rows"]]
     columns = [("kernel", label), *((name, field(name, ".2f")) for name in list(rows[0])[1:])]
-    title = "Milliseconds a token on thread 0, instrumented. Unsplit is stock's ternary matmuls, or a kernel's waits."
+    title = "Milliseconds of the median token, by thread 0's shares. Unsplit is stock's matmuls, or a kernel's waits."
     return [title, of(rows, columns)]
 
 
