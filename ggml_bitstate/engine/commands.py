@@ -32,7 +32,9 @@ def git(*arguments: str | Path, cwd: Path, feed: str = "") -> subprocess.Complet
         raise BitStateError("git was not found, and it applies the patches: install git.")
     env = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE")}
     env |= {"GIT_CEILING_DIRECTORIES": str(cwd.parent), "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
-    return subprocess.run(["git", *arguments], cwd=cwd, env=env, input=feed, capture_output=True, text=True, errors="replace")
+    return subprocess.run(
+        ["git", *arguments], cwd=cwd, env=env, input=feed, capture_output=True, text=True, errors="replace"
+    )
 
 
 def failure(what: str, log: Path) -> BitStateError:

@@ -95,7 +95,9 @@ def cost_split(e: Evidence) -> Figure | None:
         axes[0].set(xlabel="% of a group's time", title="6144 x 2048, in cache", xlim=(0, 100))
     if decode:
         split = pd.DataFrame({label(row): token_split(row) for row in decode["rows"]}).T
-        split = split.rename(columns={**STAGE_NAMES, "route": "routing, popcount or dot", "unsplit": "stock matmul, or waits"})
+        split = split.rename(
+            columns={**STAGE_NAMES, "route": "routing, popcount or dot", "unsplit": "stock matmul, or waits"}
+        )
         split[::-1].plot.barh(stacked=True, ax=axes[1], legend=False, width=0.8)
         axes[1].set(xlabel="ms a token", title=_name(decode))
     handles, names = axes[1 if decode else 0].get_legend_handles_labels()

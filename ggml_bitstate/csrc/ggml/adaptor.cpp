@@ -9,8 +9,10 @@
 #include <cstdlib>
 #include <cstring>
 #include <deque>
+#include <future>
 #include <stdexcept>
 #include <string>
+#include <thread>
 
 #if defined(__linux__)
 #include <sys/mman.h>
@@ -67,7 +69,8 @@ struct repacked : ggml::cpu::tensor_traits {
     void pack(const ggml_tensor * t, const void * raw) {
         char * packed = aligned(t->data);
         if (is_ternary(t)) {
-            bs_pack(&matrix, &wanted.config, t->type, raw, t->ne[1], t->ne[0], packed);
+            bs_lay_out(&matrix, &wanted.config, t->type, raw, t->ne[1], t->ne[0], packed);
+            fill(t->type, raw);
             if (matrix.detour) {
                 GGML_LOG_WARN("bitstate: %s runs on int8, not %s: %s\n", t->name, bs_kernel_name(wanted.config.kernel), matrix.detour);
             }
@@ -77,6 +80,15 @@ struct repacked : ggml::cpu::tensor_traits {
         const int64_t bad = bs_head_pack(&head, wanted.config.isa, t->type, raw, t->ne[1], t->ne[0], packed);
         if (bad >= 0) throw std::runtime_error("bitstate: row " + std::to_string(bad) + " of the head is not finite in fp16: use the dense head");
         GGML_LOG_WARN("bitstate: planes head: when decoding, logits outside the top %d are stage-1 estimates\n", int(top_k()));
+    }
+
+    // ggml has no threads yet while a model loads. Half of this time is page faults, which threads share too.
+    void fill(int type, const void * raw) {
+        const int shares = int(std::clamp<int64_t>(std::thread::hardware_concurrency(), 1, std::min<int64_t>(matrix.tiles, 8)));
+        std::deque<std::future<void>> others;
+        for (int i = 1; i < shares; i++) others.push_back(std::async(std::launch::async, bs_fill, &matrix, type, raw, i, shares));
+        bs_fill(&matrix, type, raw, 0, shares);
+        for (auto & other : others) other.get();
     }
 
     int64_t top_k() const { return std::min({ HEAD_TOP_K, head.rows, wanted.cap ? wanted.cap : HEAD_TOP_K }); }

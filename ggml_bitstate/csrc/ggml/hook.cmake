@@ -5,7 +5,7 @@ if (NOT TARGET bitstate-kernels)
 endif()
 set(adaptor "${BITSTATE_ROOT}/ggml/adaptor.cpp" "${BITSTATE_ROOT}/ggml/tally.cpp")
 target_sources(${GGML_CPU_NAME} PRIVATE ${adaptor})
-target_link_libraries(${GGML_CPU_NAME} PRIVATE bitstate-kernels)
+target_link_libraries(${GGML_CPU_NAME} PRIVATE bitstate-kernels pthread)
 
 if (BITSTATE_DRIVE AND NOT TARGET bitstate-drive)
     add_library(bitstate-drive SHARED "${BITSTATE_ROOT}/drive/drive.cpp")

@@ -43,6 +43,10 @@ typedef struct bs_matrix {
 size_t bs_packed_bytes(const bs_config * config, int type, int64_t rows, int64_t cols);
 void bs_pack(bs_matrix * m, const bs_config * config, int type, const void * raw, int64_t rows, int64_t cols, void * packed);
 
+// bs_pack in two steps, for a caller with threads: lay the matrix out once, then fill each of `shares` parts.
+void bs_lay_out(bs_matrix * m, const bs_config * config, int type, const void * raw, int64_t rows, int64_t cols, void * packed);
+void bs_fill(const bs_matrix * m, int type, const void * raw, int share, int shares);
+
 enum bs_stage { BS_ENCODE, BS_BUILD, BS_ROUTE, BS_REDUCE, BS_MATERIALISE, BS_STAGES };
 
 // Passing a probe selects a second, instrumented compilation of the kernel. One thread may write to it.

@@ -184,7 +184,7 @@ size_t bs_packed_bytes(const bs_config * config, int type, int64_t rows, int64_t
     return BS_MAX(wanted, detour);
 }
 
-void bs_pack(bs_matrix * m, const bs_config * config, int type, const void * raw, int64_t rows, int64_t cols, void * packed) {
+void bs_lay_out(bs_matrix * m, const bs_config * config, int type, const void * raw, int64_t rows, int64_t cols, void * packed) {
     const source s = { type, raw, rows, cols };
     bool plus_two, halves;
     scan(&s, &plus_two, &halves);
@@ -201,16 +201,25 @@ void bs_pack(bs_matrix * m, const bs_config * config, int type, const void * raw
     m->config.kernel = kernel;
     m->detour = detour;
     m->data = packed;
+}
 
-    char * block = packed;
-    for (int64_t tile = 0; tile < m->tiles; tile++) {
+void bs_fill(const bs_matrix * m, int type, const void * raw, int share, int shares) {
+    const source s = { type, raw, m->rows, m->cols };
+    const int64_t first = m->tiles * share / shares, end = m->tiles * (share + 1) / shares;
+    char * block = m->data + (size_t) (first * m->groups) * m->block_bytes;
+    for (int64_t tile = first; tile < end; tile++) {
         for (int g = 0; g < m->groups; g++, block += m->block_bytes) {
             group in[SLICED_ROWS];
             for (int row = 0; row < m->tile_rows; row++) in[row] = read_group(&s, tile * m->tile_rows + row, g);
             if (m->layout == BS_SLICED) pack_sliced(in, (bs_sliced_block *) block);
             else if (m->layout == BS_MASKS) pack_masks(in, (bs_masks_block *) block);
             else if (m->layout == BS_BYTES) pack_bytes(in, (bs_bytes_block *) block);
-            else pack_lanes(in, (bs_lanes_block *) block, halves);
+            else pack_lanes(in, (bs_lanes_block *) block, m->layout == BS_LANES_HALVES);
         }
     }
+}
+
+void bs_pack(bs_matrix * m, const bs_config * config, int type, const void * raw, int64_t rows, int64_t cols, void * packed) {
+    bs_lay_out(m, config, type, raw, rows, cols, packed);
+    bs_fill(m, type, raw, 0, 1);
 }
