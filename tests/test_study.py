@@ -58,9 +58,9 @@ def test_the_microbenchmark_has_every_kernel_sweep_and_metric(folder):
     for name in names.OWN:
         stages = sum(headline[name][f"{stage}_ns"] for stage in microbench.STAGES)
         assert stages == pytest.approx(headline[name]["ns_per_group"], rel=1e-3)
-    histogram = headline["histogram"]
+    histogram = next(row for row in rows if (row["kernel"], row["states"]) == ("histogram", 64))
     per_group = histogram["popcounts_per_s"] * histogram["ns_per_group"] / 1e9
-    assert per_group == pytest.approx(4 * histogram["unique_states"], rel=0.05)
+    assert per_group == pytest.approx(4 * 64, rel=1e-3)
     assert headline["lns"]["table_accesses"] > 0 == headline["bitstate"]["popcounts_per_s"]
     assert (histogram["ipc"] is None) == (histogram["cycles_source"] == "estimated from time")
 

@@ -65,6 +65,7 @@ class Llama(_Base):  # type: ignore[misc]
         isa: str | None = None,
         **options: Any,
     ) -> None:
+        self._stack = contextlib.ExitStack()  # the base class closes this on deletion, even after a refusal below
         wanted, model = Kernel.parse(kernel, (names.STOCK, names.MAINLINE)), resolve(os.fspath(model_path))
         setup = Setup(wanted, usable_heads(model, [names.check_head(head)])[-1])
         if isa:
