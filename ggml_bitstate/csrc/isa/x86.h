@@ -6,11 +6,3 @@
 #else
 #include <immintrin.h>
 #endif
-
-// Keeps a running sum in order. GCC otherwise regroups an unrolled sum into a tree, and spills its terms.
-BS_INLINE vint in_order(vint v) {
-#if !defined(BS_SIMDE)
-    __asm__("" : "+v"(v));
-#endif
-    return v;
-}

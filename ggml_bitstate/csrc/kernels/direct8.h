@@ -28,16 +28,18 @@ static void build_direct8(const bs_codes * codes, void * state) {
 
 BS_INLINE void direct8(const bs_call * call, int token, int32_t * integers, bs_probe * probe) {
     const direct8_state * s = (const direct8_state *) call->states + token;
-    const bs_lanes_block * block = (const bs_lanes_block *) call->block;
+    const bs_lanes_block block = bs_lanes_at(call->m, call->index);
     int32_t a[8][TILE_ROWS];
+    const char * codes[8];
+    BS_UNROLL for (unsigned c = 0; c < 8; c++) codes[c] = bs_lanes_codes(&block, c, 0);
     int longest = 0;
     for (int p = 0, begin = 0; p < 8; begin = s->end[p++]) {
         vint sum[ROW_VECTORS];
-        fetch_ahead(block->codes[p], 5);
+        fetch_eighth(&block, p, 1);
         BS_UNROLL for (int v = 0; v < ROW_VECTORS; v++) sum[v] = splat(-s->payload_sum[p]);   // codes are weight + 1
         for (int i = begin; i < s->end[p]; i++) {
             BS_UNROLL for (int v = 0; v < ROW_VECTORS; v++) {
-                sum[v] += column_codes(block, s->column[i] / 16u, s->column[i] % 16u, v * LANES) * s->payload[i];
+                sum[v] += column_codes(codes[s->column[i] / 16u], s->column[i] % 16u, v * LANES) * s->payload[i];
             }
         }
         BS_UNROLL for (int v = 0; v < ROW_VECTORS; v++) store(a[p] + v * LANES, sum[v]);
@@ -45,6 +47,6 @@ BS_INLINE void direct8(const bs_call * call, int token, int32_t * integers, bs_p
     }
     if (probe) probe->depth += (uint64_t) longest;
     bs_lap(probe, BS_ROUTE);
-    materialise_phases(a, block->scale[0], s->gain, call->y + token * TILE_ROWS, integers);
+    materialise_phases(a, block.scale, s->gain, call->y + token * TILE_ROWS, integers);
     bs_lap(probe, BS_MATERIALISE);
 }

@@ -1,7 +1,8 @@
 // `int8`, the control: ordinary multiply-add of int8 activations. Reads bs_lanes_block, with one scale or two.
 //
 // Codes are weight + 1, so +2 costs nothing, and the activations' sum takes the 1 out again. One token is bound by
-// memory. A batch unpacks each block once and is bound by dot4.
+// memory, or without VNNI by a mask, a multiply and an add for each vector. A batch unpacks each block once, and is
+// bound by dot4.
 #pragma once
 
 typedef struct {
@@ -33,29 +34,32 @@ BS_INLINE vint four_codes(vint packed, int step) { return shift_down(packed, 2 *
 
 BS_INLINE void int8_token(const bs_lanes_block * block, const int8_state * s, int spans, float * y, int32_t * integers) {
     enum { VECTORS = BATCH_VECTORS, PASSES = ROW_VECTORS / VECTORS };
-    fetch_ahead(block->scale, 2 * spans);
+    const float gain = s->gain;
+    fetch_scales(block, spans);
     for (int span = 0; span < spans; span++) {
+        const vint offset = splat(span_sum(s, span, spans));
         for (int pass = 0; pass < PASSES; pass++) {
-            vint sum[VECTORS] = { { 0 } };
-            for (int half = span; half <= span + 2 - spans; half++) {
-                vint ones[VECTORS] = { { 0 } }, fours[VECTORS] = { { 0 } };   // codes left at bit 2 count four times
-                BS_UNROLL for (int c = 4 * half; c < 4 * half + 4; c++) {
-                    const int turn = pass * 8 / spans + c - 4 * span;
-                    if (turn * 256 / PASSES % 64 == 0) fetch_ahead((const char *) block + 1024 * span + turn * 256 / PASSES, BS_CEIL(4, PASSES));
+            vint ones[VECTORS] = { { 0 } }, fours_total[VECTORS] = { { 0 } };   // codes left at bit 2 count four times
+            BS_UNROLL for (int half = 0; half < 2 / spans; half++) {
+                vint fours[VECTORS] = { { 0 } };
+                BS_UNROLL for (int i = 0; i < 4; i++) {
+                    const unsigned c = (unsigned) (4 * (span + half) + i);
                     BS_UNROLL for (int v = 0; v < VECTORS; v++) {
-                        const vint low = load(block->codes[c][(pass * VECTORS + v) * LANES]), high = shift_down(low, 4);
+                        const unsigned row = (unsigned) (pass * VECTORS + v) * LANES;
+                        if (v * LANES % 16 == 0) fetch_codes(block, c % STREAMS, row / 16 * 2 + c / STREAMS);
+                        const vint low = load(bs_lanes_codes(block, c, row)), high = shift_down(low, 4);
                         const int8_t * x = s->x + 16 * c;
                         ones[v] = dot4(dot4(ones[v], low & splat_bytes(3), splat_from(x)), high & splat_bytes(3), splat_from(x + 8));
                         fours[v] = dot4(dot4(fours[v], low & splat_bytes(12), splat_from(x + 4)), high & splat_bytes(12), splat_from(x + 12));
                     }
                 }
-                BS_UNROLL for (int v = 0; v < VECTORS; v++) sum[v] += dot4_total(ones[v]) + (dot4_total(fours[v]) >> 2);
+                BS_UNROLL for (int v = 0; v < VECTORS; v++) fours_total[v] += dot4_total(fours[v]);
             }
             BS_UNROLL for (int v = 0; v < VECTORS; v++) {
                 const int row = (pass * VECTORS + v) * LANES;
-                const vint total = sum[v] - span_sum(s, span, spans);
+                const vint total = dot4_total(ones[v]) + (fours_total[v] >> 2) - offset;
                 add_integers(integers, row, total);
-                add_scaled(y + row, to_float(total), block->scale[span] + row, s->gain);
+                add_scaled(y + row, to_float(total), block->scale + span * TILE_ROWS + row, gain);
             }
         }
     }
@@ -83,27 +87,27 @@ BS_INLINE void int8_tokens(const int8_scratch * w, const int8_state * s, int spa
 }
 
 BS_INLINE void int8_spans(const bs_call * call, int spans, int32_t * integers) {
-    const bs_lanes_block * block = (const bs_lanes_block *) call->block;
+    const bs_lanes_block block = bs_lanes_at(call->m, call->index);
     const int8_state * s = (const int8_state *) call->states;
     int token = 0;
     if (call->tokens >= BATCH_TOKENS) {
         int8_scratch * w = call->scratch;
         for (int c = 0; c < 8; c++) {
-            fetch_ahead(block->codes[c], 5);
+            fetch_eighth(&block, c, spans);
             for (int v = 0; v < ROW_VECTORS; v++) {
-                BS_UNROLL for (int step = 0; step < 4; step++) w->codes[4 * c + step][v] = four_codes(load(block->codes[c][v * LANES]), step);
-                if (c < spans) w->scale[c][v] = load_halves(block->scale[c] + v * LANES);
+                BS_UNROLL for (int step = 0; step < 4; step++) w->codes[4 * c + step][v] = four_codes(load(bs_lanes_codes(&block, c, v * LANES)), step);
+                if (c < spans) w->scale[c][v] = load_halves(block.scale + c * TILE_ROWS + v * LANES);
             }
         }
         for (; token + BATCH_TOKENS <= call->tokens; token += BATCH_TOKENS) {
             for (int span = 0; span < spans; span++) int8_tokens(w, s + token, span, spans, call->y + token * TILE_ROWS);
         }
     }
-    for (; token < call->tokens; token++) int8_token(block, s + token, spans, call->y + token * TILE_ROWS, integers);
+    for (; token < call->tokens; token++) int8_token(&block, s + token, spans, call->y + token * TILE_ROWS, integers);
 }
 
 BS_INLINE void int8_block(const bs_call * call, int32_t * integers, bs_probe * probe) {
-    if (call->m->layout == BS_LANES_HALVES) int8_spans(call, 2, integers);
+    if (bs_spans(call->m) == 2) int8_spans(call, 2, integers);
     else int8_spans(call, 1, integers);
     if (probe) probe->depth += 32;
     bs_lap(probe, BS_ROUTE);

@@ -18,23 +18,40 @@
 #define BS_CEIL(a, b) (((a) + (b) - 1) / (b))
 #define BS_PAD(n) (BS_CEIL(n, BS_ALIGN) * BS_ALIGN)
 
-// A packed matrix is blocks[tile][group]; rows past the end of the matrix hold zeros.
+// A packed matrix is one block for each tile and group, numbered in that order; rows past the end of the matrix hold zeros.
 enum bs_layout { BS_SLICED, BS_LANES, BS_LANES_HALVES, BS_MASKS, BS_BYTES };
 
 #define FETCH_AHEAD 8192   // bytes between a prefetch into L2 and its use
 
-#define SLICED_ROWS 512
-#define TILE_ROWS 64   // of the other layouts
+#define MAX_SLICED_ROWS 512   // sliced.h has its own block, whose height depends on the instruction set
+#define TILE_ROWS 64          // of the other layouts
 
-// One signed digit for each of 512 rows, as two bit planes: digit = plus - minus.
-typedef struct { _Alignas(BS_ALIGN) uint8_t plus[64]; uint8_t minus[64]; } bs_digit;
+// BS_LANES stores the blocks' codes as four arrays, and their scales as a fifth: one core reads several streams faster
+// than one. BS_LANES_HALVES has a scale for each 64 columns.
+enum { STREAMS = 4, PIECE_BYTES = TILE_ROWS * BS_GROUP / 4 / STREAMS };
 
-// Bit i of byte 16 l + 4 k + e belongs to row 64 i + 16 k + 4 l + e: the order in which sliced.h's transposes emit.
-typedef struct { bs_digit column[BS_GROUP]; uint16_t scale[SLICED_ROWS]; } bs_sliced_block;
+typedef struct {
+    char * piece;       // of the first stream
+    size_t stream_bytes;
+    uint16_t * scale;   // [span][row]
+} bs_lanes_block;
 
-// Bits 2 s and 2 s + 1 of codes[c][row][b] hold weight + 1 for column 16 c + 4 s + b.
-// BS_LANES stores scale[0] alone; BS_LANES_HALVES has a scale for each 64 columns.
-typedef struct { uint8_t codes[8][TILE_ROWS][4]; uint16_t scale[2][TILE_ROWS]; } bs_lanes_block;
+BS_INLINE int bs_spans(const bs_matrix * m) { return m->layout == BS_LANES_HALVES ? 2 : 1; }
+
+BS_INLINE bs_lanes_block bs_lanes_at(const bs_matrix * m, int64_t block) {
+    const size_t stream_bytes = (size_t) (m->tiles * m->groups) * PIECE_BYTES;
+    uint16_t * scales = (uint16_t *) (m->data + STREAMS * stream_bytes);
+    return (bs_lanes_block) { m->data + block * PIECE_BYTES, stream_bytes, scales + block * bs_spans(m) * TILE_ROWS };
+}
+
+BS_INLINE size_t bs_lanes_row(unsigned row) { return row / 16 * 128 + row % 16 * 4; }
+
+// Four bytes for each row. Bits 2 s and 2 s + 1 of byte b hold weight + 1 for column 16 c + 4 s + b.
+BS_INLINE char * bs_lanes_codes(const bs_lanes_block * block, unsigned c, unsigned row) {
+    return block->piece + c % STREAMS * block->stream_bytes + c / STREAMS * 64 + bs_lanes_row(row);
+}
+
+BS_INLINE char * bs_block_at(const bs_matrix * m, int64_t block) { return m->data + (size_t) block * m->block_bytes; }
 
 // The brief's W_nonzero and W_negative, as two Tile64 halves.
 typedef struct { uint64_t nonzero[2][TILE_ROWS], negative[2][TILE_ROWS]; uint16_t scale[TILE_ROWS]; } bs_masks_block;
@@ -67,7 +84,8 @@ typedef struct {
 // One block times `tokens` prepared activation groups, added to y[token][tile_rows].
 typedef struct {
     const bs_matrix * m;
-    const char * block;
+    int64_t index;        // of the block
+    const char * block;   // where it lies, in the layouts that keep it in one piece
     const char * states;
     int tokens;
     float * y;
@@ -86,6 +104,7 @@ typedef struct {
 
 typedef struct {
     bs_functions kernel[BS_KERNELS];
+    int sliced_rows;
     void (*encode_planes)(const float * w, int64_t cols, float scale, int8_t * high, int8_t * low);
     void (*digit_dots)(const int8_t * digits, int64_t cols, int64_t rows, const int16_t * h, int64_t * dots);
     uint64_t (*read)(const char * memory, size_t bytes, int streams, size_t ahead);

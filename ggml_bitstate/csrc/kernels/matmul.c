@@ -67,10 +67,6 @@ static void prepare(const plan * p, const float * x, int group, char * state, bs
     bs_lap(probe, BS_BUILD);
 }
 
-static const char * block_at(const bs_matrix * m, int64_t tile, int group) {
-    return m->data + (size_t) (tile * m->groups + group) * m->block_bytes;
-}
-
 static int slice_start(const bs_matrix * m, int slice) { return slice * m->groups / m->slices; }
 
 // Sums one slice of one tile into call.y. `states` is group 0 of the first token, of `round` prepared tokens.
@@ -78,7 +74,8 @@ static void run_slice(const plan * p, bs_call call, int64_t tile, int slice, con
     const int end = slice_start(p->m, slice + 1);
     memset(call.y, 0, (size_t) call.tokens * (size_t) p->m->tile_rows * sizeof(float));
     for (int g = slice_start(p->m, slice); g < end; g++) {
-        call.block = block_at(p->m, tile, g);
+        call.index = tile * p->m->groups + g;
+        call.block = bs_block_at(p->m, call.index);
         call.states = states + (size_t) g * (size_t) round * p->state_bytes;
         (call.probe ? p->f->inspect : p->f->run)(&call);
     }
@@ -118,8 +115,19 @@ static void tile_job(const plan * p, bs_call call, int64_t tile, int token, int 
     for (int t = 0; t < call.tokens; t++) store_tile(m, tile, sum + t * m->tile_rows, y + (size_t) (token + t) * y_stride);
 }
 
-static const char * first_block(const bs_matrix * m, int64_t job, int per_tile, bool by_slice) {
-    return block_at(m, job / per_tile, by_slice ? slice_start(m, (int) (job % per_tile)) : 0);
+static int64_t first_block(const bs_matrix * m, int64_t job, int per_tile, bool by_slice) {
+    return job / per_tile * m->groups + (by_slice ? slice_start(m, (int) (job % per_tile)) : 0);
+}
+
+// Fetches the line that is read `at` bytes after the start of `block`.
+BS_INLINE void fetch_line(const bs_matrix * m, int64_t block, size_t at) {
+    const char * line = bs_block_at(m, block) + at;
+    if (m->layout == BS_LANES || m->layout == BS_LANES_HALVES) {
+        const bs_lanes_block b = bs_lanes_at(m, block);
+        line = b.piece + at / 64 % STREAMS * b.stream_bytes + at / 64 / STREAMS * 64;
+        if (at % 1024 == 0) __builtin_prefetch((const char *) b.scale + at / 16, 0, 2);
+    }
+    __builtin_prefetch(line, 0, 2);
 }
 
 // Brings in a block that was never prefetched, in the order that the hardware can follow.
@@ -137,15 +145,15 @@ static int64_t run_round(const plan * p, const float * x, size_t x_stride, float
 
     // The first block is on its way while the activations are prepared.
     const int64_t first = jobs * ith / nth;
-    const char * block = first_block(m, first, per_tile, by_slice);
+    const int64_t block = first_block(m, first, per_tile, by_slice);
     const int items = m->groups * round, begin = items * ith / nth, end = items * (ith + 1) / nth;
     const size_t ahead = FETCH_AHEAD + (m->layout == BS_SLICED ? m->block_bytes : 0), lines = BS_CEIL(ahead / 64, (size_t) BS_MAX(1, end - begin));
     size_t fetched = 0;
     if (probe) probe->mark = bs_ticks();
     for (int i = begin; i < end; i++) {
         for (size_t l = 0; l < lines && fetched < ahead; l++, fetched += 64) {
-            __builtin_prefetch(block + fetched, 0, 2);
-            if (fetched >= FETCH_AHEAD / 2) __builtin_prefetch(block + fetched - FETCH_AHEAD / 2, 0, 2);   // see sliced.h
+            fetch_line(m, block, fetched);
+            if (fetched >= FETCH_AHEAD / 2) fetch_line(m, block, fetched - FETCH_AHEAD / 2);   // see sliced.h
         }
         prepare(p, x + (size_t) (i % round) * x_stride, i / round, p->states + (size_t) i * p->state_bytes, probe);
     }
@@ -169,7 +177,7 @@ static int64_t run_round(const plan * p, const float * x, size_t x_stride, float
         while (atomic_load_explicit(next, memory_order_relaxed) + (helped ? left_alone : 0) < last) {
             const int64_t job = atomic_fetch_add_explicit(next, 1, memory_order_relaxed);
             if (job >= last) break;
-            if (helped && m->layout == BS_SLICED) read_in_order(first_block(m, job, per_tile, by_slice), m->block_bytes);
+            if (helped && m->layout == BS_SLICED) read_in_order(bs_block_at(m, first_block(m, job, per_tile, by_slice)), m->block_bytes);
             if (by_slice) slice_job(p, call, job, y);
             else tile_job(p, call, job / per_tile, (int) (job % per_tile) * p->step, round, y, y_stride);
             done++;
@@ -201,7 +209,8 @@ int bs_integers(const bs_matrix * m, int64_t tile, int group, const bs_codes * c
     if (kernel == BS_F32 || kernel == BS_DECODED || kernel == BS_LNS) return 0;
     const plan p = plan_of(m, 1, 1, work);
     bs_probe probe = { .mark = 0 };
-    const bs_call call = { m, block_at(m, tile, group), p.states, 1, (float *) (p.threads + BS_PAD(p.f->scratch_bytes)),
+    const int64_t index = tile * m->groups + group;
+    const bs_call call = { m, index, bs_block_at(m, index), p.states, 1, (float *) (p.threads + BS_PAD(p.f->scratch_bytes)),
                            p.threads, integers, &probe };
     memset(call.y, 0, (size_t) m->tile_rows * sizeof(float));
     p.f->build(codes, p.states);

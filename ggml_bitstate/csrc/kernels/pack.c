@@ -83,14 +83,15 @@ static void transpose_bytes(bytes16 x[16]) {
     }
 }
 
-static void pack_sliced(const group * in, bs_sliced_block * out) {
+static void pack_sliced(const group * in, int rows, char * out) {
+    const int plane_bytes = rows / 8;
     for (int half = 0; half < 2; half++) {
-        for (int lane = 0; lane < 4; lane++) {
+        for (int lane = 0; lane < plane_bytes / 16; lane++) {
             bytes16 planes[8][16];   // [column within a code byte, sign][byte of the lane], over 16 code bytes
             for (int byte = 0; byte < 16; byte++) {
                 bytes16 x[8];
                 for (int i = 0; i < 8; i++) {
-                    memcpy(x + i, in[64 * i + 16 * (byte / 4) + 4 * lane + byte % 4].codes + 16 * half, 16);
+                    memcpy(x + i, in[plane_bytes * i + plane_bytes / 4 * (byte / 4) + 4 * lane + byte % 4].codes + 16 * half, 16);
                 }
                 transpose_bits(x);
                 for (int c = 0; c < 4; c++) {
@@ -101,16 +102,15 @@ static void pack_sliced(const group * in, bs_sliced_block * out) {
             for (int p = 0; p < 8; p++) {
                 transpose_bytes(planes[p]);
                 for (int j = 0; j < 16; j++) {
-                    bs_digit * column = out->column + 64 * half + 4 * j + p / 2;
-                    memcpy((p % 2 ? column->minus : column->plus) + 16 * lane, planes[p] + j, 16);
+                    memcpy(out + (2 * (64 * half + 4 * j) + p) * plane_bytes + 16 * lane, planes[p] + j, 16);
                 }
             }
         }
     }
-    for (int row = 0; row < SLICED_ROWS; row++) out->scale[row] = in[row].scale[0];
+    for (int row = 0; row < rows; row++) memcpy(out + 2 * BS_GROUP * plane_bytes + 2 * row, in[row].scale, 2);
 }
 
-static void pack_lanes(const group * in, bs_lanes_block * out, bool halves) {
+static void pack_lanes(const group * in, bs_lanes_block out, int spans) {
     for (int row = 0; row < TILE_ROWS; row++) {
         uint32_t w[8];
         memcpy(w, in[row].codes, sizeof w);
@@ -120,9 +120,8 @@ static void pack_lanes(const group * in, bs_lanes_block * out, bool halves) {
             swap = (w[c] ^ w[c] >> 12) & 0x0000f0f0;
             w[c] ^= swap ^ swap << 12;
         }
-        for (int c = 0; c < 8; c++) memcpy(out->codes[c][row], w + c, 4);
-        out->scale[0][row] = in[row].scale[0];
-        if (halves) out->scale[1][row] = in[row].scale[1];
+        for (int c = 0; c < 8; c++) memcpy(bs_lanes_codes(&out, c, row), w + c, 4);
+        for (int span = 0; span < spans; span++) out.scale[span * TILE_ROWS + row] = in[row].scale[span];
     }
 }
 
@@ -162,25 +161,27 @@ static int slices_of(int64_t tiles, int groups) {
     return (int) BS_MAX(1, BS_MIN(BS_CEIL(JOBS, tiles), groups / 2));
 }
 
-static bs_matrix shape_of(int layout, int64_t rows, int64_t cols) {
+static bs_matrix shape_of(int isa, int layout, int64_t rows, int64_t cols) {
     static const size_t BLOCK_BYTES[] = {
-        [BS_SLICED] = sizeof(bs_sliced_block), [BS_LANES] = offsetof(bs_lanes_block, scale[1]),
-        [BS_LANES_HALVES] = sizeof(bs_lanes_block), [BS_MASKS] = sizeof(bs_masks_block),
-        [BS_BYTES] = sizeof(bs_bytes_block),
+        [BS_LANES] = TILE_ROWS * sizeof(bs_pq2_0), [BS_LANES_HALVES] = TILE_ROWS * 2 * sizeof(bs_q2_0),
+        [BS_MASKS] = sizeof(bs_masks_block), [BS_BYTES] = sizeof(bs_bytes_block),
     };
-    bs_matrix m = { .layout = layout, .rows = rows, .cols = cols, .block_bytes = BLOCK_BYTES[layout] };
-    m.tile_rows = layout == BS_SLICED ? SLICED_ROWS : TILE_ROWS;
+    bs_matrix m = { .layout = layout, .rows = rows, .cols = cols, .tile_rows = TILE_ROWS, .block_bytes = BLOCK_BYTES[layout] };
+    if (layout == BS_SLICED) {
+        m.tile_rows = bs_tier_of(isa)->sliced_rows;
+        m.block_bytes = (size_t) m.tile_rows * sizeof(bs_pq2_0);
+    }
     m.tiles = BS_CEIL(rows, m.tile_rows);
     m.groups = (int) BS_CEIL(cols, BS_GROUP);
-    m.slices = slices_of(m.tiles, m.groups);
+    m.slices = slices_of(BS_CEIL(rows, layout == BS_SLICED ? MAX_SLICED_ROWS : TILE_ROWS), m.groups);
     return m;
 }
 
 static size_t bytes_of(bs_matrix m) { return (size_t) m.tiles * (size_t) m.groups * m.block_bytes; }
 
 size_t bs_packed_bytes(const bs_config * config, int type, int64_t rows, int64_t cols) {
-    const size_t wanted = bytes_of(shape_of(bs_layout_of(config->kernel), rows, cols));
-    const size_t detour = bytes_of(shape_of(type == BS_Q2_0 ? BS_LANES_HALVES : BS_LANES, rows, cols));
+    const size_t wanted = bytes_of(shape_of(config->isa, bs_layout_of(config->kernel), rows, cols));
+    const size_t detour = bytes_of(shape_of(config->isa, type == BS_Q2_0 ? BS_LANES_HALVES : BS_LANES, rows, cols));
     return BS_MAX(wanted, detour);
 }
 
@@ -196,7 +197,7 @@ void bs_lay_out(bs_matrix * m, const bs_config * config, int type, const void * 
                : plus_two        ? "it has +2 codes" : NULL;
     }
     const int kernel = detour ? BS_INT8 : config->kernel;
-    *m = shape_of(halves ? BS_LANES_HALVES : bs_layout_of(kernel), rows, cols);
+    *m = shape_of(config->isa, halves ? BS_LANES_HALVES : bs_layout_of(kernel), rows, cols);
     m->config = *config;
     m->config.kernel = kernel;
     m->detour = detour;
@@ -206,15 +207,15 @@ void bs_lay_out(bs_matrix * m, const bs_config * config, int type, const void * 
 void bs_fill(const bs_matrix * m, int type, const void * raw, int share, int shares) {
     const source s = { type, raw, m->rows, m->cols };
     const int64_t first = m->tiles * share / shares, end = m->tiles * (share + 1) / shares;
-    char * block = m->data + (size_t) (first * m->groups) * m->block_bytes;
     for (int64_t tile = first; tile < end; tile++) {
-        for (int g = 0; g < m->groups; g++, block += m->block_bytes) {
-            group in[SLICED_ROWS];
+        for (int g = 0; g < m->groups; g++) {
+            char * block = bs_block_at(m, tile * m->groups + g);
+            group in[MAX_SLICED_ROWS];
             for (int row = 0; row < m->tile_rows; row++) in[row] = read_group(&s, tile * m->tile_rows + row, g);
-            if (m->layout == BS_SLICED) pack_sliced(in, (bs_sliced_block *) block);
+            if (m->layout == BS_SLICED) pack_sliced(in, m->tile_rows, block);
             else if (m->layout == BS_MASKS) pack_masks(in, (bs_masks_block *) block);
             else if (m->layout == BS_BYTES) pack_bytes(in, (bs_bytes_block *) block);
-            else pack_lanes(in, (bs_lanes_block *) block, m->layout == BS_LANES_HALVES);
+            else pack_lanes(in, bs_lanes_at(m, tile * m->groups + g), bs_spans(m));
         }
     }
 }

@@ -1,4 +1,4 @@
-// `bitstate`: the eight phase integers A[p] of 512 rows at once, by bit-sliced addition. Reads bs_sliced_block.
+// `bitstate`: the eight phase integers A[p] of 256 or 512 rows at once, by bit-sliced addition. Reads sliced_block.
 //
 // A column of the block is one signed digit per row. Its activation's state, 8 * band + phase, names the place where
 // that digit counts: A[phase], at weight 2^band. A negative activation swaps the digit's two planes.
@@ -22,8 +22,16 @@ enum {
     MAX_WINDOWS = 3,
     WINDOW_REFS = 8 * WINDOW * 2,
     MAX_REFS = 3 * MAX_ADDERS + MAX_WINDOWS * WINDOW_REFS + 32,
-    PARTS = 64 / VECTOR_BYTES,
+    PLANE_BYTES = BS_MAX(32, VECTOR_BYTES),   // no wider than need be, so that a block and its sums fit L1 together
+    SLICED_ROWS = 8 * PLANE_BYTES,
+    PARTS = PLANE_BYTES / VECTOR_BYTES,
 };
+
+// One signed digit for each row, as two bit planes: digit = plus - minus.
+typedef struct { _Alignas(2 * PLANE_BYTES) uint8_t plus[PLANE_BYTES]; uint8_t minus[PLANE_BYTES]; } digit;
+
+// Bit i of byte 16 l + 4 k + e belongs to row i PLANE_BYTES + k PLANE_BYTES / 4 + 4 l + e, as the transposes emit it.
+typedef struct { digit column[BS_GROUP]; uint16_t scale[SLICED_ROWS]; } sliced_block;
 
 // A ref names a digit. Ref 0 is all zeros, SUMS + i and CARRIES + i are adder i's outputs, COLUMNS + j is in the block,
 // and NEGATED swaps the planes. In the finished wiring a ref is rotated left by one, which numbers its plus plane.
@@ -36,7 +44,7 @@ typedef struct {
 } wiring;
 
 typedef struct {
-    bs_digit digit[CARRIES + MAX_ADDERS];
+    digit digit[CARRIES + MAX_ADDERS];
     vint low[PARTS][8][8], high[PARTS][8][4];   // by phase: low bytes, and high nibbles two to a byte
     uintptr_t plane[MAX_REFS];
 } sliced_scratch;
@@ -45,31 +53,25 @@ typedef struct {
     uint32_t held[8 * BANDS];                           // the refs that each state holds, 16 bits each
     uint32_t pair[MAX_ADDERS];                          // each adder's inputs, and the state of its carry
     uint16_t third[MAX_ADDERS];
-    uint8_t carry_to[MAX_ADDERS + 64];
+    uint8_t carry_to[MAX_ADDERS];
     uint32_t adders;
 } dealer;
 
-// Gives up to 64 digits to their states, with no branch that depends on them, then lists the adders that this calls for.
-BS_INLINE void deal(dealer * d, const uint8_t * state, const uint32_t * ref, int count) {
-    uint32_t found[64], sum = SUMS + d->adders;
-    uint8_t full[64];
-    if (count < 64) memset(found, 0, sizeof found);
+// Gives digits to their states. So that nothing branches on the codes, the next adder is always written down, and is
+// counted only if the state held two digits already.
+BS_INLINE void deal(dealer * d, const uint8_t * states, const uint32_t * refs, int count) {
+    uint64_t sum = SUMS + d->adders;
     _Pragma("GCC unroll 4") for (int i = 0; i < count; i++) {
-        uint32_t * held = d->held + state[i];
-        const uint32_t two = found[i] = *held, all = two << 16 | ref[i];
-        const uint32_t three = -(uint32_t) (two > 0xffff);
-        *held = (all & ~three) | (sum & three);
+        const uint8_t state = states[i];
+        const uint32_t two = d->held[state], ref = refs[i], all = two << 16 | ref;
+        const uint64_t three = (uint64_t) ((0xffff - (int64_t) two) >> 63);
+        d->held[state] = (uint32_t) ((all & ~three) | (sum & three));
+        d->pair[sum - SUMS] = two;
+        d->third[sum - SUMS] = (uint16_t) ref;
+        d->carry_to[sum - SUMS] = state + 8;
         sum -= three;
     }
-    for (int i = 0; i < 64; i++) full[i] = found[i] > 0xffff;
-    uint32_t n = d->adders;
-    for (uint64_t left = bit_mask(full, 0); left; left &= left - 1, n++) {
-        const int i = __builtin_ctzll(left);
-        d->pair[n] = found[i];
-        d->third[n] = (uint16_t) ref[i];
-        d->carry_to[n] = state[i] + 8;
-    }
-    d->adders = n;
+    d->adders = (uint32_t) sum - SUMS;
 }
 
 BS_INLINE void deal_terms(dealer * d, const uint8_t * code, int column, bool sparse) {
@@ -110,7 +112,7 @@ BS_INLINE void copy_refs(int16_t * to, const void * from, int count) {
 static void build_wiring(const bs_codes * codes, void * state) {
     wiring * w = state;
     dealer d;
-    memset(d.held, 0, sizeof d.held);
+    for (size_t i = 0; i < 8 * BANDS; i += LANES) store(d.held + i, in_order(splat(0)));   // memset is slow to start
     d.adders = 0;
     for (int first = 0; first < BS_GROUP; first += 64) deal_terms(&d, codes->code + first, first, false);
     for (int first = 0; first < BS_GROUP; first += 64) deal_terms(&d, codes->code + BS_GROUP + first, first, true);
@@ -151,7 +153,7 @@ static int adder_depth(const wiring * w) {
 }
 
 BS_INLINE vint plus_of(uintptr_t plane, int part) { return ((const vint *) plane)[part]; }
-BS_INLINE vint minus_of(uintptr_t plane, int part) { return ((const vint *) (plane ^ 64))[part]; }
+BS_INLINE vint minus_of(uintptr_t plane, int part) { return ((const vint *) (plane ^ PLANE_BYTES))[part]; }
 
 // a + b - c = 2 carry - owed, bit by bit.
 typedef struct { vint carry, owed; } bit_sum;
@@ -162,21 +164,21 @@ BS_INLINE bit_sum add_bits(vint a, vint b, vint c) {
 }
 
 // The next block is fetched at an even pace through all stages: in bursts, memory and arithmetic would take turns.
-// Each line is asked for twice, FETCH_AHEAD bytes apart, because a busy core drops prefetches, and a dropped line would
-// stall `route`, which reads the block out of order.
+// A busy core drops prefetches, and a dropped line would stall `route`, which reads the block out of order. So with
+// AVX-512 each line is asked for twice. Older cores prefetch into L1 whatever the hint, and have no room for that.
 BS_INLINE void fetch(const char ** next) {
-    fetch_ahead(*next, 2);
-    fetch_ahead(*next - FETCH_AHEAD, 2);
-    *next += 128;
+    if (VECTOR_BYTES == 64) fetch_ahead(*next, sizeof(digit) / 64);
+    fetch_ahead(*next - FETCH_AHEAD, sizeof(digit) / 64);
+    *next += sizeof(digit);
 }
 
-BS_INLINE void locate_planes(const wiring * w, const bs_sliced_block * block, sliced_scratch * s) {
-    const int64_t own = (int64_t) s->digit, columns = (int64_t) block->column + 128 * COLUMNS;   // their refs are negative
+BS_INLINE void locate_planes(const wiring * w, const sliced_block * block, sliced_scratch * s) {
+    const int64_t own = (int64_t) s->digit, columns = (int64_t) block->column + 2 * PLANE_BYTES * COLUMNS;   // their refs are negative
     const int count = w->windows * WINDOW_REFS + 3 * w->adders;
     for (int first = 0; first < count; first += 32) {
         BS_UNROLL for (int i = first; i < first + 32; i += LANES / 2) {
             const vlong ref = load_shorts(w->refs + i);
-            store(s->plane + i, (vint) (ref * 64 + own + ((ref < 0) & (columns - own))));
+            store(s->plane + i, (vint) (ref * PLANE_BYTES + own + ((ref < 0) & (columns - own))));
         }
     }
 }
@@ -184,7 +186,7 @@ BS_INLINE void locate_planes(const wiring * w, const bs_sliced_block * block, sl
 BS_INLINE void route(const wiring * w, sliced_scratch * s, const char ** next) {
     const uintptr_t * in = s->plane + w->windows * WINDOW_REFS;
     const int adders = w->adders;
-    const char * end = *next + 80 * 64;   // the other stages fetch 192 lines
+    const char * end = *next + 40 * sizeof(digit);   // the other stages fetch 96 times
     for (int i = 0; i < adders; i++) {
         const uintptr_t a = in[2 * i], b = in[2 * i + 1], c = in[2 * adders + i];
         if (*next < end) fetch(next);
@@ -219,7 +221,7 @@ BS_INLINE void reduce_phase(const uintptr_t * plane, int part, vint * low, vint 
         const bit_sum third = add_bits(down, borrow, second.owed);                               // counts down
         up = first.carry;
         down = second.carry;
-        borrow = third.carry;
+        borrow = in_order(third.carry);
         bit[band] = third.owed;
     }
     const bit_sum top = add_bits(down, borrow, up);
@@ -241,7 +243,7 @@ BS_INLINE void materialise(const sliced_scratch * s, const uint16_t * scale, flo
     for (int p = 0; p < 8; p++) offset -= 2048 * F_FIXED[p];
     for (int i = 0; i < 8; i++) {
         for (int part = 0; part < PARTS; part++) {
-            const int row = 64 * i + LANES * part;
+            const int row = PLANE_BYTES * i + LANES * part, step = PLANE_BYTES / 4;
             vint sum[4] = { splat(offset), splat(offset), splat(offset), splat(offset) };
             BS_UNROLL for (int pair = 0; pair < 4; pair++) {
                 if (pair % PARTS == 0) fetch(next);
@@ -251,16 +253,16 @@ BS_INLINE void materialise(const sliced_scratch * s, const uint16_t * scale, flo
                 const vint p0 = zip_low8(p, p_high), p1 = zip_high8(p, p_high), q0 = zip_low8(q, q_high), q1 = zip_high8(q, q_high);
                 const vint both[4] = { zip_low16(p0, q0), zip_high16(p0, q0), zip_low16(p1, q1), zip_high16(p1, q1) };
                 BS_UNROLL for (int k = 0; k < 4; k++) {
-                    sum[k] = madd16(sum[k], both[k], splat_from(F_FIXED + 2 * pair));
+                    sum[k] = in_order(madd16(sum[k], both[k], splat_from(F_FIXED + 2 * pair)));
                     for (int h = 0; integers && h < 2; h++) {
-                        int32_t * to = integers + (2 * pair + h) * SLICED_ROWS + row + 16 * k;
+                        int32_t * to = integers + (2 * pair + h) * SLICED_ROWS + row + step * k;
                         const vint a = (shift_down(both[k], 16 * h) & 0xffff) - 2048;
                         store(to, (vint) ((vuint) load(to) + (vuint) shift_up(a, band)));
                     }
                 }
             }
             BS_UNROLL for (int k = 0; k < 4; k++) {
-                *(vfloat *) (y + row + 16 * k) += to_float(sum[k]) * (load_halves(scale + row + 16 * k) * unit);
+                *(vfloat *) (y + row + step * k) += to_float(sum[k]) * (load_halves(scale + row + step * k) * unit);
             }
         }
     }
@@ -268,7 +270,7 @@ BS_INLINE void materialise(const sliced_scratch * s, const uint16_t * scale, flo
 
 BS_INLINE void sliced(const bs_call * call, int token, int32_t * integers, bs_probe * probe) {
     const wiring * w = (const wiring *) call->states + token;
-    const bs_sliced_block * block = (const bs_sliced_block *) call->block;
+    const sliced_block * block = (const sliced_block *) call->block;
     sliced_scratch * s = call->scratch;
     const char * next = (const char *) (block + 1);
     if (probe) probe->adders += w->adders;
@@ -276,7 +278,7 @@ BS_INLINE void sliced(const bs_call * call, int token, int32_t * integers, bs_pr
         probe->depth += (uint64_t) adder_depth(w) + WINDOW + 2;
         probe->mark = bs_ticks();
     }
-    memset(s->digit, 0, sizeof *s->digit);
+    BS_UNROLL for (int i = 0; i < 2 * PARTS; i++) ((vint *) s->digit)[i] = splat(0);
     locate_planes(w, block, s);
     route(w, s, &next);
     bs_lap(probe, BS_ROUTE);

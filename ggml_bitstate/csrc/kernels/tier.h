@@ -60,6 +60,7 @@ const bs_tier TIER = {
         [BS_INT8_SELECT]     = { sizeof(int8_state), 0, encode_int8, build_int8, run_int8_select, inspect_int8_select },
         [BS_INT8_BITSERIAL]  = { sizeof(bitserial_state), 0, encode_int8, build_bitserial, run_int8_bitserial, inspect_int8_bitserial },
     },
+    .sliced_rows = SLICED_ROWS,
     .encode_planes = encode_planes,
     .digit_dots = digit_dots,
     .read = read_streams,

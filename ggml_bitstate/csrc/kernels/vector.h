@@ -30,6 +30,15 @@ typedef uint16_t vword VECTOR;
 typedef uint8_t vbyte VECTOR;
 typedef float vfloat VECTOR;
 
+// Has `v` computed here. GCC otherwise regroups an unrolled sum into a tree and spills its terms, or puts off the
+// arithmetic between prefetches until they form a burst.
+BS_INLINE vint in_order(vint v) {
+#if defined(__AVX2__) && !defined(BS_SIMDE)
+    __asm__ volatile("" : "+v"(v));
+#endif
+    return v;
+}
+
 BS_INLINE vint load(const void * p) { vint v; memcpy(&v, p, sizeof v); return v; }
 BS_INLINE void store(void * p, vint v) { memcpy(p, &v, sizeof v); }
 BS_INLINE vint splat(int32_t x) { return x - (vint) { 0 }; }
