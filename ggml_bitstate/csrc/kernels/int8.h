@@ -34,13 +34,14 @@ BS_INLINE vint four_codes(vint packed, int step) { return shift_down(packed, 2 *
 
 BS_INLINE void int8_token(const bs_lanes_block * block, const int8_state * s, int spans, float * y, int32_t * integers) {
     enum { VECTORS = BATCH_VECTORS, PASSES = ROW_VECTORS / VECTORS };
+    const int halves = 2 / spans;
     const float gain = s->gain;
     fetch_scales(block, spans);
     for (int span = 0; span < spans; span++) {
         const vint offset = splat(span_sum(s, span, spans));
         for (int pass = 0; pass < PASSES; pass++) {
             vint ones[VECTORS] = { { 0 } }, fours_total[VECTORS] = { { 0 } };   // codes left at bit 2 count four times
-            BS_UNROLL for (int half = 0; half < 2 / spans; half++) {
+            BS_UNROLL for (int half = 0; half < halves; half++) {
                 vint fours[VECTORS] = { { 0 } };
                 BS_UNROLL for (int i = 0; i < 4; i++) {
                     const unsigned c = (unsigned) (4 * (span + half) + i);

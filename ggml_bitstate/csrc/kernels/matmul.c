@@ -147,7 +147,8 @@ static int64_t run_round(const plan * p, const float * x, size_t x_stride, float
     const int64_t first = jobs * ith / nth;
     const int64_t block = first_block(m, first, per_tile, by_slice);
     const int items = m->groups * round, begin = items * ith / nth, end = items * (ith + 1) / nth;
-    const size_t ahead = FETCH_AHEAD + (m->layout == BS_SLICED ? m->block_bytes : 0), lines = BS_CEIL(ahead / 64, (size_t) BS_MAX(1, end - begin));
+    const size_t ahead = FETCH_AHEAD + (m->layout == BS_SLICED ? m->block_bytes : 0);
+    const size_t lines = BS_CEIL(ahead / 64, (size_t) BS_MAX(1, end - begin));
     size_t fetched = 0;
     if (probe) probe->mark = bs_ticks();
     for (int i = begin; i < end; i++) {

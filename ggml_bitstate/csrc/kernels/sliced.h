@@ -6,7 +6,7 @@
 //   build        Once per activation group, for all rows. Digits are dealt to their states; whenever a state holds three,
 //                an adder turns them into one, and a carry for the state a band up. About 50 adders leave at most two
 //                digits in every state.
-//   route        Runs those adders. Bound by stores: six loads, four logic operations and four stores each.
+//   route        Runs those adders. Bound by stores: six loads, two full adders and four stores each.
 //   reduce       For each phase, ten bands of two digits ripple into a 12-bit integer without leaving registers, and bit
 //                transposes turn planes into bytes. Bound by logic and shifts.
 //   materialise  sum of A[p] * F[p], by 16-bit multiply-add, times the row's scale.
@@ -165,17 +165,18 @@ BS_INLINE bit_sum add_bits(vint a, vint b, vint c) {
 
 // The next block is fetched at an even pace through all stages: in bursts, memory and arithmetic would take turns.
 // A busy core drops prefetches, and a dropped line would stall `route`, which reads the block out of order. So with
-// AVX-512 each line is asked for twice. Older cores prefetch into L1 whatever the hint, and have no room for that.
+// AVX-512 each line is asked for twice, which pays on Zen 4. On Zen 3 it does not.
 BS_INLINE void fetch(const char ** next) {
     if (VECTOR_BYTES == 64) fetch_ahead(*next, sizeof(digit) / 64);
     fetch_ahead(*next - FETCH_AHEAD, sizeof(digit) / 64);
     *next += sizeof(digit);
 }
 
-BS_INLINE void locate_planes(const wiring * w, const sliced_block * block, sliced_scratch * s) {
+BS_INLINE void locate_planes(const wiring * w, const sliced_block * block, sliced_scratch * s, const char ** next) {
     const int64_t own = (int64_t) s->digit, columns = (int64_t) block->column + 2 * PLANE_BYTES * COLUMNS;   // their refs are negative
     const int count = w->windows * WINDOW_REFS + 3 * w->adders;
     for (int first = 0; first < count; first += 32) {
+        fetch(next);
         BS_UNROLL for (int i = first; i < first + 32; i += LANES / 2) {
             const vlong ref = load_shorts(w->refs + i);
             store(s->plane + i, (vint) (ref * PLANE_BYTES + own + ((ref < 0) & (columns - own))));
@@ -183,13 +184,12 @@ BS_INLINE void locate_planes(const wiring * w, const sliced_block * block, slice
     }
 }
 
-BS_INLINE void route(const wiring * w, sliced_scratch * s, const char ** next) {
+BS_INLINE void route(const wiring * w, sliced_scratch * s, const char ** next, const char * end) {
     const uintptr_t * in = s->plane + w->windows * WINDOW_REFS;
     const int adders = w->adders;
-    const char * end = *next + 40 * sizeof(digit);   // the other stages fetch 96 times
     for (int i = 0; i < adders; i++) {
         const uintptr_t a = in[2 * i], b = in[2 * i + 1], c = in[2 * adders + i];
-        if (*next < end) fetch(next);
+        fetch(next);
         BS_UNROLL for (int part = 0; part < PARTS; part++) {
             const bit_sum up = add_bits(plus_of(a, part), plus_of(b, part), minus_of(c, part));
             const bit_sum down = add_bits(minus_of(a, part), minus_of(b, part), plus_of(c, part));
@@ -200,6 +200,7 @@ BS_INLINE void route(const wiring * w, sliced_scratch * s, const char ** next) {
         }
     }
     while (*next < end) fetch(next);
+    *next = end;
 }
 
 // Four planes become nibbles, out[i] with the rows of bits i and i + 4; eight become bytes, out[i] with those of bit i.
@@ -214,7 +215,7 @@ BS_INLINE void transpose(vint * x, int planes, vint * out) {
 BS_INLINE void reduce_phase(const uintptr_t * plane, int part, vint * low, vint * high, const char ** next) {
     vint bit[WINDOW + 2], up = { 0 }, down = { 0 }, borrow = { 0 };
     BS_UNROLL for (int band = 0; band < WINDOW; band++) {
-        if (band % PARTS == 0 && band < 8) fetch(next);
+        if (band > 0 && band % (2 * PARTS) == 0) fetch(next);
         const uintptr_t a = plane[16 * band], b = plane[16 * band + 1];
         const bit_sum first = add_bits(plus_of(a, part), plus_of(b, part), minus_of(a, part));   // counts up
         const bit_sum second = add_bits(first.owed, minus_of(b, part), up);                      // counts down
@@ -227,7 +228,10 @@ BS_INLINE void reduce_phase(const uintptr_t * plane, int part, vint * low, vint 
     const bit_sum top = add_bits(down, borrow, up);
     bit[WINDOW] = top.owed;
     bit[WINDOW + 1] = ~top.carry;
+    fetch(next);
     transpose(bit, 8, low);
+    in_order(low[7]);
+    if (PARTS == 1) fetch(next);
     transpose(bit + 8, 4, high);
 }
 
@@ -279,8 +283,9 @@ BS_INLINE void sliced(const bs_call * call, int token, int32_t * integers, bs_pr
         probe->mark = bs_ticks();
     }
     BS_UNROLL for (int i = 0; i < 2 * PARTS; i++) ((vint *) s->digit)[i] = splat(0);
-    locate_planes(w, block, s);
-    route(w, s, &next);
+    const char * routed = next + 56 * sizeof(digit);   // reduce and materialise fetch the other 80
+    locate_planes(w, block, s, &next);
+    route(w, s, &next, routed);
     bs_lap(probe, BS_ROUTE);
     float unit = w->unit;
     for (int i = 0; i < w->windows; i++, unit *= 1 << WINDOW) {
