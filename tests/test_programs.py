@@ -46,18 +46,8 @@ def test_llama_bench_runs_the_kernel_and_says_so(bitstate, built, small):
 
 
 def test_llama_perplexity_gets_all_eight_planes(bitstate):
-    arguments = (
-        "llama-perplexity",
-        "-m",
-        "shape:qwen3-tiny+f16",
-        "-f",
-        DEFAULT_TEXT,
-        "-c",
-        128,
-        "--chunks",
-        2,
-        "--no-warmup",
-    )
+    text = ("-f", DEFAULT_TEXT, "-c", 128, "--chunks", 2)
+    arguments = ("llama-perplexity", "-m", "shape:qwen3-tiny+f16", *text, "--no-warmup")
     done = bitstate.ok("run", "-k", "int8", "--head", "planes", "--", *arguments)
     assert "Final estimate: PPL" in done.stdout + done.stderr and "in two stages" not in done.stderr
 

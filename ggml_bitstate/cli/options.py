@@ -84,7 +84,7 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--quick", action="store_true", help="fewer points and rounds")
 
     sub = command("study", "answer the brief on this machine, and write the report", *measuring, "threads")
-    sub.add_argument("--quick", action="store_true", help="a few minutes instead of about 20")
+    sub.add_argument("--quick", action="store_true", help="about 2 minutes on two cores, instead of 25")
     sub.add_argument("--fresh", action="store_true", help="measure again what is recorded already")
 
     sub = command("report", "turn a folder of records into README.md, tables and plots", "results")
