@@ -1,5 +1,6 @@
 """The planes head, alone and inside llama.cpp."""
 
+import gguf
 import numpy as np
 import pytest
 from hypothesis import given
@@ -82,8 +83,6 @@ def test_bad_input():
 
 @pytest.mark.parametrize(("kind", "tied"), [("f16", True), ("bf16", False)])
 def test_llama_cpp_decodes_the_eight_plane_top_40(built, tmp_path, kind, tied):
-    import gguf
-
     model = open_model(write_small(tmp_path / "m.gguf", head=kind, tied=tied))
     head = PlanesHead(gguf.dequantize(next(model.chunks(model.head)), gguf.GGMLQuantizationType[kind.upper()]))
     with side(built, model, "int8", "planes", watch=True) as running:

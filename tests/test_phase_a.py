@@ -1,6 +1,7 @@
 """The brief's Phase A: the numpy references against its own numbers, and the C references against them."""
 
 from fractions import Fraction
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -134,5 +135,5 @@ def test_pure_lns_error_falls_with_precision():
     for bits in (0, 4, 8, 12):
         total = fractional.scale(fractional.reduce(population, phases.present(codes), bits), 0.013, bits)
         errors.append(np.linalg.norm(fractional.to_float(total, bits) - exact) / np.linalg.norm(exact))
-    assert all(8 < coarse / fine < 32 for coarse, fine in zip(errors, errors[1:], strict=False))  # noqa: RUF007
+    assert all(8 < coarse / fine < 32 for coarse, fine in pairwise(errors))
     assert errors[-1] < 5e-5

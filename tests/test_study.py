@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 from conftest import ROOT, Command
-from samples import write_small
+from samples import gaussian, write_small
 
 from ggml_bitstate import BitStateError
 from ggml_bitstate.kernels import names
@@ -66,8 +66,6 @@ def test_the_microbenchmark_has_every_kernel_sweep_and_metric(folder):
 
 
 def test_the_microbenchmark_refuses_to_time_a_wrong_kernel(monkeypatch):
-    from samples import gaussian
-
     problem, real = microbench._problem(microbench.Case("", "cache", 64), gaussian(8, 128)), contenders.Matrix
     monkeypatch.setattr(contenders, "Matrix", lambda raw, type, cols, *_: real(raw, type, cols, "int8"))
     with pytest.raises(BitStateError, match="not timed"):

@@ -9,8 +9,12 @@ from ..kernels.names import Kernel
 from ..models.model import Model
 from ..reference.matvec import matvec, relative_error
 
-LNS_ROWS = 64  # of each matrix: the pure-LNS reference is slow
+LNS_ROWS = 64  # of each matrix, and for one token: the pure-LNS reference is slow
 TOLERANCE = 1e-4
+
+
+def checked_tokens(kernel: Kernel) -> int:
+    return 1 if kernel.name == "lns" else 3
 
 
 def max_matmul_error(model: Model, products: list[Product], kernel: Kernel) -> float:

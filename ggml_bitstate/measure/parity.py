@@ -13,12 +13,11 @@ from ..errors import BitStateError, say
 from ..kernels.names import HEAD_TOP_K, STOCK, Kernel
 from ..models.model import Model
 from ..reference.blocks import Array
-from .matmuls import TOLERANCE, max_matmul_error
+from .matmuls import TOLERANCE, checked_tokens, max_matmul_error
 from .records import Record, Row, new_record
 
 CONTEXT = 512  # tokens between clearings of the cache, which bounds memory
 STEP = 16  # tokens whose logits are held at once
-CHECKED_TOKENS = 3  # but one for lns, whose reference is slow
 MIN_TOKENS = 16
 CHARACTERS_PER_TOKEN = 32  # at most, for deciding how much of a text to read
 ABSURD_PERPLEXITY = 300
@@ -94,7 +93,7 @@ def _row(side: Side, scores: dict[Setup, dict[str, list[float]]], tokens: list[i
     if not side.setup.kernel.is_stock:
         say(f"checking each matmul of {side.setup} against its reference")
         side.call("clear")
-        products = side.call("watch", tokens[: 1 if side.setup.kernel.name == "lns" else CHECKED_TOKENS])
+        products = side.call("watch", tokens[: checked_tokens(side.setup.kernel)])
         row["max_matmul_error"] = max_matmul_error(side.model, products, side.setup.kernel)
     return row
 
