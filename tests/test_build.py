@@ -1,6 +1,7 @@
 """Installing, building, and other people's trees."""
 
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -92,7 +93,7 @@ def test_a_folder_is_copied_and_only_changes_are_carried_over(theirs):
 
 def test_a_git_tree_with_the_types_skips_patch_0001(theirs):
     found = prepared(as_fork(theirs))
-    assert found.own_types and [name[:4] for name in found.skipped] == ["0001"]
+    assert found.own_types and [name[:4] for name in found.skipped] == ["0001", "0010", "0011"]
     assert found.name == "their tree@v1" and found.revision.startswith("commit:")
     assert prepared(f"{theirs}@{found.revision[7:]}").revision == found.revision
     with pytest.raises(BitStateError, match="check the URL, the ref"):
@@ -106,6 +107,36 @@ def test_an_optional_patch_is_skipped_and_a_required_one_names_its_hunk(theirs, 
     edit(theirs / "ggml/src/ggml-cpu/ggml-cpu.cpp", "> bufts;", "> list;")
     with pytest.raises(BitStateError, match=r"0002.*hunk for ggml/src/ggml-cpu/ggml-cpu.cpp near line \d+ looks for"):
         prepared(theirs)
+
+
+def test_a_file_types_name_is_not_required(theirs):
+    edit(theirs / "src/llama-model-loader.cpp", "name = LLAMA_FTYPE_PREFIX", "return")
+    assert [name[:4] for name in prepared(theirs).skipped] == ["0010"]
+
+
+def test_the_types_are_added_to_row_lookup_wherever_it_lies_and_without_q2_0(theirs):
+    ops = theirs / "ggml/src/ggml-cpu/ops.cpp"
+    edit(ops, "        case GGML_TYPE_Q2_0:\n", "")
+    edit(
+        ops, "static void ggml_compute_forward_get_rows_q(", "\n" * 900 + "static void ggml_compute_forward_get_rows_q("
+    )
+    prepared(theirs)
+    patched = (Source.parse(str(theirs)).home / "llama.cpp" / ops.relative_to(theirs)).read_text()
+    assert re.search(r"case GGML_TYPE_PTQ1_0:\s+{\s+ggml_compute_forward_get_rows_q", patched)
+
+
+def test_a_hunk_that_fits_twice_is_not_guessed_at(theirs):
+    edit(theirs / "ggml/src/ggml-common.h", "#define QK4_0 32\n", "#define QK4_0 32\n" * 2)
+    with pytest.raises(BitStateError, match=r"0001.*QK4_0 32`, which is there 2 times"):
+        prepared(theirs)
+
+
+def test_a_speed_patch_that_fits_is_still_skipped_where_the_op_differs(theirs, capsys):
+    """As in the fork, whose delta net applies its gates' activations itself. No hunk touches the changed line."""
+    ops = theirs / "ggml/src/ggml-cpu/ops.cpp"
+    ops.write_text(re.sub(r"(const float +beta_val += )", r"\1 1.0f / ", ops.read_text(), count=1))
+    assert [name[:4] for name in prepared(theirs).skipped] == ["0004", "0005", "0006"]
+    assert capsys.readouterr().err.count("not what it was proved on") == 3
 
 
 def test_a_rotated_model_is_refused_without_the_hadamard_contract(built, tiny, theirs):

@@ -1,18 +1,16 @@
 """A patched copy of a source tree, kept up to date by touching only the files that change."""
 
 import json
-import re
 import shutil
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from .. import storage
-from ..errors import BitStateError, say
-from .commands import git
+from ..errors import say
+from .patches import apply_all, read_source
 from .sources import Source
 
 OVERLAY = Path("ggml/src/ggml-cpu/bitstate")
-TYPES_PATCH, HOOK_PATCH = "0001", "0002"  # the rest only save time or memory
 
 
 @dataclass(frozen=True)
@@ -39,44 +37,10 @@ def mirror(source: Path, target: Path, keep: Path | None = None) -> None:
             path.unlink()
 
 
-def _misfit(patch: Path, folder: Path) -> str | None:
-    """Applies the whole patch, or none of it and says which hunk does not fit."""
-    text = patch.read_text()
-    # The one line that patch 0001 replaces has another number in nearly every release.
-    if count := re.search(r"GGML_TYPE_COUNT += \d+,", _text(folder / "ggml/include/ggml.h")):
-        text = re.sub(r"(?m)^(- +)GGML_TYPE_COUNT += \d+,", rf"\1{count[0]}", text)
-    result = git("apply", "--verbose", "--ignore-whitespace", "--whitespace=nowarn", cwd=folder, feed=text)
-    if not result.returncode:
-        return None
-    hunk = re.search(r"while searching for:\n\s*(.*?)\n.*?patch failed: (\S+):(\d+)", result.stderr, re.DOTALL)
-    if hunk:
-        return f"its hunk for {hunk[2]} near line {hunk[3]} looks for `{hunk[1].strip()}`"
-    return next(line for line in result.stderr.splitlines() if not line.startswith("Checking"))
-
-
-def _text(path: Path) -> str:
-    return path.read_text(errors="replace") if path.exists() else ""
-
-
 def _patch(folder: Path, name: str, revision: str) -> Tree:
-    own_types = "QK_PQ2_0" in _text(folder / "ggml/src/ggml-common.h")
-    hadamard = any("prism.hadamard" in _text(path) for path in (folder / "src").glob("llama-*.cpp"))
-    applied, skipped = [], []
-    for patch in sorted(storage.PATCHES.glob("*.patch")):
-        if patch.name.startswith(TYPES_PATCH) and own_types:
-            say(f"{name} has PQ2_0 and PTQ1_0 already: skipping patch {TYPES_PATCH}")
-            skipped.append(patch.stem)
-        elif not (problem := _misfit(patch, folder)):
-            applied.append(patch.stem)
-        elif patch.name.startswith((TYPES_PATCH, HOOK_PATCH)):
-            raise BitStateError(
-                f"the required patch {patch.name} does not fit {name}: {problem}. Use a tree nearer the default one, "
-                "or rebase the patch as docs/patches.md describes."
-            )
-        else:
-            say(f"skipping the optional patch {patch.name}: {problem}")
-            skipped.append(patch.stem)
-    return Tree(name, revision, own_types, hadamard, applied, skipped)
+    own_types = "QK_PQ2_0" in read_source(folder / "ggml/src/ggml-common.h")
+    hadamard = any("prism.hadamard" in read_source(path) for path in (folder / "src").glob("llama-*.cpp"))
+    return Tree(name, revision, own_types, hadamard, *apply_all(folder, name, own_types))
 
 
 def prepare(source: Source) -> Tree:
