@@ -17,8 +17,8 @@ from samples import logits, side
 from ggml_bitstate import BitStateError, machine, storage
 from ggml_bitstate.engine import build as builder
 from ggml_bitstate.engine import commands, sources, tree
+from ggml_bitstate.engine.matmuls import TOLERANCE
 from ggml_bitstate.engine.sources import Source
-from ggml_bitstate.measure.matmuls import TOLERANCE
 
 NEIGHBOUR = ("0.3.36", "832db0699007f1be95a7e41ef12e88926b02ba836461e36a36372db2760c1a2e")
 
@@ -79,6 +79,7 @@ def test_a_repeat_compiles_nothing(built):
     before = dates(built.bin)
     assert builder.build("default") == built and dates(built.bin) == before
     assert built.tree.hadamard and not built.tree.skipped
+    assert {id: fmt.name for id, fmt in built.formats.items()} == {42: "Q2_0", 142: "PQ2_0", 143: "PTQ1_0"}
 
 
 def test_a_folder_is_copied_and_only_changes_are_carried_over(theirs):

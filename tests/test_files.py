@@ -12,7 +12,7 @@ from samples import known_answers, logits, recoded, write_small, write_split
 
 from ggml_bitstate import BitStateError, machine
 from ggml_bitstate.cli.main import main
-from ggml_bitstate.models import inspection, shapes
+from ggml_bitstate.models import inspection, shapes, twins
 from ggml_bitstate.models.header import read_header
 from ggml_bitstate.models.model import open_model
 from ggml_bitstate.models.resolve import resolve
@@ -223,3 +223,30 @@ def test_make_model_never_overwrites_and_leaves_no_part(bitstate, tmp_path, monk
     monkeypatch.setattr(shutil, "disk_usage", lambda _, usage=shutil.disk_usage("/"): usage._replace(free=5))  # noqa: B008
     with pytest.raises(BitStateError, match="5 bytes free"):
         write_small(tmp_path / "out" / "m.gguf")
+
+
+def test_a_tree_whose_q2_0_has_groups_of_128(small, tmp_path):
+    """PrismML's fork before August 2026."""
+    formats = {Q2_0.type_id: PQ2_0, PQ2_0.type_id: PQ2_0}
+
+    def stored(model):
+        return {(t.stored_id, t.type_name) for t in model.tensors.values() if t.format}
+
+    def head_bytes(model):
+        return next(model.chunks(model.head)).tobytes()
+
+    legacy = open_model(make_legacy(write_small(tmp_path / "old.gguf")))
+    assert twins.loadable(legacy, formats) is legacy and twins.as_q2_0(legacy, formats) is legacy
+    assert stored(twins.as_q2_0(small, formats)) == {(42, "PQ2_0")}
+    for fmt in (Q2_0, PTQ1_0):
+        twin = twins.loadable(open_model(write_small(tmp_path / fmt.name, fmt)), formats)
+        assert stored(twin) == {(142, "PQ2_0")} and head_bytes(twin) == head_bytes(small)
+
+    def halves(tensor):
+        return recoded(tensor, lambda codes, scales: (codes, scales * (1 + np.arange(len(scales)) % 2)), Q2_0, Q2_0)
+
+    for name, options in (("a scale for each 64", {"edit": halves}), ("704 wide", {"ffn": 704})):
+        with pytest.raises(BitStateError, match=f"{name}.*groups of 128"):
+            twins.loadable(open_model(write_small(tmp_path / name, Q2_0, **options)), formats)
+    with pytest.raises(BitStateError, match="no Q2_0"):
+        twins.as_q2_0(small, {PQ2_0.type_id: PQ2_0})

@@ -7,13 +7,14 @@ from collections.abc import Callable
 from pathlib import Path
 
 from .. import machine
+from ..engine import matmuls
 from ..engine.build import Build, build, build_kernels
 from ..engine.side import Setup, check_fit, usable_heads
 from ..engine.tools import run_tool
 from ..errors import BitStateError, say, size_text
 from ..kernels import names, native
 from ..kernels.names import Kernel
-from ..measure import activations, contenders, matmuls, microbench, parity, records, study, text, tg128
+from ..measure import activations, contenders, microbench, parity, records, study, text, tg128
 from ..measure.records import Record
 from ..models import inspection
 from ..models.model import Model

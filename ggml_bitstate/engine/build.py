@@ -4,6 +4,7 @@ import functools
 import os
 import shlex
 import shutil
+import subprocess
 import sys
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ import cmake
 import ninja
 
 from .. import machine, storage
+from ..reference.blocks import FORMATS, PQ2_0, Q2_0, Format
 from .commands import compiler, run_logged
 from .sources import Source
 from .tree import Tree, mirror, prepare
@@ -35,6 +37,13 @@ FLAGS = (
     "-DBITSTATE_DRIVE=ON",
 )
 
+# RPATH, which the loader tries before LD_LIBRARY_PATH, in place of RUNPATH, which it tries after.
+_LINK_FLAGS = (
+    ()
+    if sys.platform == "darwin"
+    else tuple(f"-DCMAKE_{kind}_LINKER_FLAGS_RELEASE=-Wl,--disable-new-dtags" for kind in ("SHARED", "EXE"))
+)
+
 
 def _own_flags() -> tuple[str, ...]:
     return tuple(shlex.split(os.environ.get("BITSTATE_CMAKE_FLAGS", "")))
@@ -50,9 +59,18 @@ class Build:
     def drive(self) -> Path:
         return self.bin / f"libbitstate-drive{SUFFIX}"
 
+    @functools.cached_property
+    def formats(self) -> dict[int, Format]:
+        """The layout that the tree reads under each ternary type id. Its block sizes say which; the id does not."""
+        listing = subprocess.run([self.bin / "bitstate-blocks"], capture_output=True, text=True, check=True).stdout
+        blocks = [tuple(map(int, line.split())) for line in listing.splitlines()]
+        ids = {fmt.type_id for fmt in FORMATS.values()}
+        layouts = {(fmt.weights, fmt.size): fmt for fmt in FORMATS.values()}
+        return {id: layouts[weights, size] for id, weights, size in blocks if id in ids and (weights, size) in layouts}
+
     def describe(self) -> dict[str, Any]:
         facts = {
-            "tree": asdict(self.tree),
+            "tree": asdict(self.tree) | {"legacy_q2_0": self.formats.get(Q2_0.type_id) is PQ2_0},
             "patches_id": storage.digest_files(storage.PATCHES),
             "kernels_id": storage.digest_files(storage.C_SOURCES),
             "compiler": compiler("CC"),
@@ -67,7 +85,7 @@ class Build:
 
 def _make(what: str, source: Path, folder: Path, flags: tuple[str, ...], targets: tuple[str, ...]) -> None:
     configure: list[str | Path] = [CMAKE, "-S", source, "-B", folder, "-GNinja", f"-DCMAKE_MAKE_PROGRAM={NINJA}"]
-    configure += ["-DCMAKE_BUILD_TYPE=Release", *flags]
+    configure += ["-DCMAKE_BUILD_TYPE=Release", *_LINK_FLAGS, *flags]
     # llama.cpp asks git for its version, and must not find the repository around it.
     env = {**os.environ, "GIT_CEILING_DIRECTORIES": str(source.parent)}
     folder.mkdir(exist_ok=True)

@@ -15,7 +15,7 @@ from ..kernels.names import Kernel
 from ..machine import usable_cores
 from ..models.model import require_memory
 from ..models.resolve import resolve
-from .build import build
+from .build import Build, build
 from .side import Setup, usable_heads
 
 _loading = threading.Lock()
@@ -34,7 +34,7 @@ def _variables(values: dict[str, str]) -> Iterator[None]:
             os.environ.update(before)
 
 
-def _import_llama_cpp() -> Any:
+def _import_llama_cpp() -> tuple[Any, Build]:
     """The copy from the pinned source package, since its ctypes structs fit that tree alone."""
     if "llama_cpp" in sys.modules:
         raise BitStateError(
@@ -47,10 +47,11 @@ def _import_llama_cpp() -> Any:
     module = sys.modules["llama_cpp"] = importlib.util.module_from_spec(spec)
     with _variables({"LLAMA_CPP_LIB_PATH": str(made.bin)}):
         spec.loader.exec_module(module)
-    return module
+    return module, made
 
 
-_Base: Any = _import_llama_cpp().Llama
+_llama_cpp, _build = _import_llama_cpp()
+_Base: Any = _llama_cpp.Llama
 
 
 class Llama(_Base):  # type: ignore[misc]
@@ -74,7 +75,7 @@ class Llama(_Base):  # type: ignore[misc]
         self.kernel, self.head, self.isa = kernel, head, isa
         options = {"n_threads": usable_cores(), "n_threads_batch": usable_cores(), **options}
         with _variables(names.environment(wanted, setup.head, isa)):
-            super().__init__(str(setup.model_for(model).path), **options)
+            super().__init__(str(setup.model_for(model, _build).path), **options)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "kernel": self.kernel, "head": self.head, "isa": self.isa}

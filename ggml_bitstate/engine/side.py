@@ -35,9 +35,15 @@ class Setup:
     def runtime_head(self) -> str:
         return "dense" if self.head == "q8_0" else self.head
 
-    def model_for(self, model: Model) -> Model:
-        model = twins.loadable(model)
-        model = twins.as_q2_0(model) if self.kernel.name == names.MAINLINE else model
+    def model_for(self, model: Model, build: Build) -> Model:
+        """The file that this side loads on that build."""
+        if model.rotated and not build.tree.hadamard:
+            raise BitStateError(
+                f"{model.name} is Hadamard-rotated, and {build.tree.name} ignores prism.hadamard, so it would write "
+                "nonsense: use the default tree or --source prism."
+            )
+        convert = twins.as_q2_0 if self.kernel.name == names.MAINLINE else twins.loadable
+        model = convert(model, build.formats)
         return twins.with_q8_0_head(model) if self.head == "q8_0" else model
 
 
@@ -69,14 +75,6 @@ def check_fit(model: Model, setups: list[Setup], threads: list[int]) -> None:
     remedy = "close other programs, name fewer kernels with -k, or use a smaller model"
     require_memory(memory_for(model, setups), f"running {model.name} on {len(setups)} sides at once", remedy)
     warn_of_threads(max(threads))
-
-
-def check_tree(model: Model, build: Build) -> None:
-    if model.rotated and not build.tree.hadamard:
-        raise BitStateError(
-            f"{model.name} is Hadamard-rotated, and {build.tree.name} ignores prism.hadamard, so it would write "
-            "nonsense: use the default tree or --source prism."
-        )
 
 
 def signal_name(returncode: int) -> str:
@@ -126,8 +124,7 @@ def kernel_facts(setup: Setup, tally: dict[str, Any]) -> dict[str, Any]:
 def open_side(
     build: Build, model: Model, setup: Setup, context: int, threads: int, isa: str | None = None, watch: bool = False
 ) -> Iterator[Side]:
-    check_tree(model, build)
-    model = setup.model_for(model)
+    model = setup.model_for(model, build)
     env = os.environ | names.environment(setup.kernel, setup.runtime_head, isa) | {"OPENBLAS_NUM_THREADS": "1"}
     start = f"import sys; sys.path[0] = {str(storage.PACKAGE.parent)!r}; import {__package__}.worker as w; w.serve()"
     with tempfile.NamedTemporaryFile() as log:

@@ -12,7 +12,7 @@ from ..kernels.names import Kernel
 from ..models.model import require_memory
 from ..models.resolve import resolve
 from .build import build
-from .side import Setup, check_tree, usable_heads, warn_of_threads
+from .side import Setup, usable_heads, warn_of_threads
 
 TOOLS = ("llama-bench", "llama-cli", "llama-completion", "llama-perplexity", "llama-server")
 
@@ -41,9 +41,7 @@ def run_tool(command: list[str], kernel: Kernel, head: str, isa: str | None, sou
     warn_of_threads(max(threads, default=0))
     made = build(source, (tool,))
     for i, found in models.items():
-        for model in found:
-            check_tree(model, made)
-        arguments[i] = ",".join(str(Setup(kernel).model_for(model).path) for model in found)
+        arguments[i] = ",".join(str(Setup(kernel).model_for(model, made).path) for model in found)
     env = os.environ | names.environment(kernel, head, isa) | {"GGML_BITSTATE_REPORT": "1"}
     sys.stdout.flush()
     os.execve(made.bin / tool, [tool, *arguments], env)

@@ -7,6 +7,8 @@ from typing import Any
 import gguf
 import numpy as np
 
+from ..engine.build import Build
+from ..engine.matmuls import TOLERANCE
 from ..errors import BitStateError
 from ..kernels import native
 from ..kernels.matrix import Matrix
@@ -15,10 +17,14 @@ from ..kernels.native import ffi, pointer
 from ..reference.blocks import PQ2_0, PTQ1_0, Q2_0, Array, pack
 from ..reference.matvec import matvec, relative_error
 from . import bandwidth
-from .matmuls import TOLERANCE
 
 TQ2_0 = "mainline-tq2_0"
-TREE_DOTS = {STOCK: PQ2_0, "stock-ptq1_0": PTQ1_0, MAINLINE: Q2_0, TQ2_0: None}
+TREE_DOTS = {  # each one's ggml type id
+    STOCK: PQ2_0.type_id,
+    "stock-ptq1_0": PTQ1_0.type_id,
+    MAINLINE: Q2_0.type_id,
+    TQ2_0: int(gguf.GGMLQuantizationType.TQ2_0),
+}
 INT8_TOLERANCE = 0.05  # of a tree's dot product, whose rounding is its own, against unrounded activations
 CHECKED_ROWS = 256
 
@@ -33,18 +39,23 @@ class Problem:
         return pack(self.codes[rows], self.scales[rows], PQ2_0)
 
 
+def is_in(build: Build, name: str) -> bool:
+    """Whether the tree has the type that this contender needs."""
+    return name not in TREE_DOTS or name == TQ2_0 or TREE_DOTS[name] in build.formats
+
+
 class Contender:
     """Multiplies copy after copy of a matrix, each by a fresh input. With no `arena`, one copy stays in cache."""
 
-    def __init__(self, name: str, problem: Problem, arena: Array | None, drive: Any, isa: str | None) -> None:
-        self.name, self._drive, self.matrix = name, drive, None
+    def __init__(self, name: str, problem: Problem, arena: Array | None, build: Build, isa: str | None) -> None:
+        self.name, self.matrix = name, None
+        self._drive: Any = ffi.dlopen(str(build.drive)) if name in TREE_DOTS else None
         rows, cols = problem.codes.shape
         if name == TQ2_0:
-            self._type = int(gguf.GGMLQuantizationType.TQ2_0)
             weights = (problem.codes.astype(np.float32) - 1) * np.repeat(problem.scales, 256, axis=1)
             one = gguf.quantize(weights, gguf.GGMLQuantizationType.TQ2_0).ravel()
-        elif fmt := TREE_DOTS.get(name):
-            self._type, one = fmt.type_id, pack(problem.codes, problem.scales, fmt).ravel()
+        elif name in TREE_DOTS:
+            one = pack(problem.codes, problem.scales, build.formats[TREE_DOTS[name]]).ravel()
         else:
             self.matrix = Matrix(problem.raw(), PQ2_0.name, cols, name, isa)
             one = self.matrix._packed[: self.matrix._c.tiles * self.matrix._c.groups * self.matrix._c.block_bytes]
@@ -83,7 +94,7 @@ class Contender:
         if self.matrix:
             native.library().bs_repeat(self.matrix._c, self._load, probe)
         else:
-            self._drive.drive_repeat(self._type, self._load)
+            self._drive.drive_repeat(TREE_DOTS[self.name], self._load)
         return (time.perf_counter() - start) / repetitions
 
 

@@ -1,7 +1,6 @@
 """The brief's Phase B: one-thread matrix-vector products, encoding and state-set building included."""
 
 from dataclasses import asdict, dataclass
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from ..reference.blocks import GROUP, Array
 from . import counters
 from .activations import unique_states
 from .bandwidth import PATTERNS
-from .contenders import TQ2_0, TREE_DOTS, Contender, Problem, Reader
+from .contenders import TQ2_0, TREE_DOTS, Contender, Problem, Reader, is_in
 from .precision import BITS
 from .records import Record, Row, new_record
 from .statistics import paired_speedup, rotated
@@ -124,7 +123,7 @@ def _counted(contender: Contender, repetitions: int, seconds: float, hertz: floa
 
 class _Bench:
     def __init__(self, build: Build, rounds: int, isa: str | None) -> None:
-        self.drive: Any = ffi.dlopen(str(build.drive))
+        self.build = build
         self.rounds, self.isa, self.hertz = rounds, isa, counters.estimated_hertz()
         self.arena_bytes = min(max(3 * machine.last_level_cache(), 96 << 20), 512 << 20)
         self._arenas: list[Array] = []
@@ -140,7 +139,7 @@ class _Bench:
         streaming = case.regime == "stream"
         arenas = [self.arena(i) if streaming else None for i in range(len(kernels))]
         own = [
-            Contender(name, problem, arena, self.drive, self.isa) for name, arena in zip(kernels, arenas, strict=True)
+            Contender(name, problem, arena, self.build, self.isa) for name, arena in zip(kernels, arenas, strict=True)
         ]
         patterns = PATTERNS if streaming and case.sweep == "headline" else ()
         sides: list[Contender | Reader] = [
@@ -188,8 +187,10 @@ def microbench(
 ) -> Record:
     """`tiles` are activations captured from `model`; the weights are random."""
     bench, rows = _Bench(build, rounds, isa), []
+    if absent := [name for name in kernels or TREE_DOTS if not is_in(build, name)]:
+        say(f"{build.tree.name} lacks the type for {', '.join(absent)}, so that is left out")
     for case in cases(quick):
-        if contenders := _contenders(case, kernels):
+        if contenders := [name for name in _contenders(case, kernels) if name not in absent]:
             say(f"microbench: {case.sweep}, {case.rows} x {case.cols}, {case.regime}")
             rows += bench.measure(case, contenders, _problem(case, tiles))
     settings = {"rounds": rounds, "quick": quick, "isa": isa or native.best_isa(), "estimated_hertz": bench.hertz}

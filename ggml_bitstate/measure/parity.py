@@ -8,12 +8,12 @@ import numpy as np
 
 from .. import storage
 from ..engine.build import Build
+from ..engine.matmuls import TOLERANCE, checked_tokens, max_matmul_error
 from ..engine.side import Setup, Side, kernel_facts, open_side
 from ..errors import BitStateError, say
 from ..kernels.names import HEAD_TOP_K, STOCK, Kernel
 from ..models.model import Model
 from ..reference.blocks import Array
-from .matmuls import TOLERANCE, checked_tokens, max_matmul_error
 from .records import Record, Row, new_record
 
 CONTEXT = 512  # tokens between clearings of the cache, which bounds memory

@@ -15,6 +15,7 @@ from ..models.model import Model
 from ..models.resolve import resolve
 from . import records
 from .activations import activations, capture, pooled
+from .contenders import is_in
 from .head_bounds import head_bounds
 from .microbench import microbench
 from .parity import parity, sides_for
@@ -70,7 +71,8 @@ def _steps(build: Build, model: Model, threads: int, quick: bool, isa: str | Non
     rounds = 3 if quick else 15
     yield Step("microbench", trained, lambda: microbench(build, trained, pooled(layers()), None, rounds, quick, isa))
 
-    fast, slow = (setups_for(_kernels(*group), ["dense"]) for group in (FAST, SLOW))
+    in_tree = [name for name in FAST if is_in(build, name)]
+    fast, slow = (setups_for(_kernels(*group), ["dense"]) for group in (in_tree, SLOW))
     yield from speed("decode", model, fast, Test(threads, n_gen=16 if quick else 128), 3 if quick else 9)
     yield from speed("slow kernels", model, slow, Test(threads, n_gen=1 if quick else 8), 1 if quick else 3)
     dial = ("bitstate-fine:2", "bitstate-fine", "bitstate-fine:4")[1 if quick else 0 : 2 if quick else 3]

@@ -32,6 +32,11 @@ class Tensor:
     type_id: int
     offset: int  # from the start of the data
     entry: int  # where the header holds its type and offset
+    legacy: bool = False  # the file calls it Q2_0, and it is PQ2_0
+
+    @property
+    def stored_id(self) -> int:
+        return Q2_0.type_id if self.legacy else self.type_id
 
     @property
     def weights(self) -> int:
@@ -180,7 +185,7 @@ def _parse(reader: _Reader) -> Header:
     present = reader.size - data_start
 
     # Nothing marks the legacy layout, which is PQ2_0 under Q2_0's id, but the offsets and the file's size.
-    as_legacy = [replace(t, type_id=PQ2_0.type_id) if t.format is Q2_0 else t for t in tensors]
+    as_legacy = [replace(t, type_id=PQ2_0.type_id, legacy=True) if t.format is Q2_0 else t for t in tensors]
     end, legacy_end = _end_of(tensors, alignment), _end_of(as_legacy, alignment)
     legacy = legacy_end is not None and (end is None or legacy_end <= present <= padded(legacy_end, alignment) < end)
     if legacy:

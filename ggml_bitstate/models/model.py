@@ -114,6 +114,7 @@ class Model:
             "title": str(self.metadata.get("general.name", ""))[:200],
             "architecture": str(self.metadata.get("general.architecture"))[:200],
             "types": self.types,
+            "legacy": any(header.legacy for header in self.headers),
             "stand_in": self.stand_in,
             "file_bytes": self.file_bytes,
             "ternary_weights": sum(t.weights for t in self.read_each_token if t.format),

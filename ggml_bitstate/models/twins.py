@@ -9,69 +9,101 @@ import numpy as np
 
 from .. import storage
 from ..errors import BitStateError, say
-from ..reference.blocks import Q2_0, Array, pack, unpack
-from .header import TERNARY, Header, Tensor, padded
-from .model import DENSE_TYPES, Model, open_model
+from ..reference.blocks import PQ2_0, Q2_0, Array, Format, pack, unpack
+from .header import Header, Tensor, padded, read_header
+from .model import DENSE_TYPES, Model
 from .writer import append_tensor
 
-_Q8_0 = gguf.GGMLQuantizationType.Q8_0
+Retype = Callable[[Tensor], Tensor]  # gives a tensor as the copy is to hold it
 
 
-def _converted(model: Model, tensor: Tensor, type_id: int) -> Iterator[Array]:
+def _repacked(chunk: Array, source: Format, target: Format, name: str) -> Array:
+    codes, scales = unpack(chunk, source)
+    if target.weights > source.weights:
+        halves = scales.view(np.uint16).reshape(-1, 2)
+        if np.any(halves[:, 0] != halves[:, 1]):
+            raise BitStateError(
+                f"{name} has a scale for each {source.weights} weights, and this tree reads only groups of "
+                f"{target.weights}: use the default tree."
+            )
+        scales = scales[::2]
+    return pack(codes, scales, target)
+
+
+def _converted(model: Model, tensor: Tensor, target: Tensor) -> Iterator[Array]:
     for chunk in model.chunks(tensor):
-        if type_id == tensor.type_id:
+        if target.type_id == tensor.type_id:
             yield chunk
-        elif tensor.format:
-            yield pack(*unpack(chunk, tensor.format), TERNARY[type_id])
+        elif tensor.format and target.format:
+            yield _repacked(chunk, tensor.format, target.format, f"{tensor.name} of {model.name}")
         else:
             values = gguf.dequantize(chunk, gguf.GGMLQuantizationType(tensor.type_id)).astype(np.float32)
-            yield gguf.quantize(values, gguf.GGMLQuantizationType(type_id))
+            yield gguf.quantize(values, gguf.GGMLQuantizationType(target.type_id))
 
 
-def _rewritten(header: Header, type_of: Callable[[Tensor], int]) -> tuple[bytearray, int]:
+def _rewritten(header: Header, retype: Retype) -> tuple[bytearray, int]:
     """The header with new types and offsets, and the size of its data."""
     with header.path.open("rb") as file:
         raw = bytearray(file.read(header.data_start).ljust(header.data_start, b"\0"))
     offset = 0
-    for tensor in header.tensors:
-        struct.pack_into("<IQ", raw, tensor.entry, type_of(tensor), offset)
-        offset += padded(replace(tensor, type_id=type_of(tensor)).size, header.alignment)
+    for tensor in map(retype, header.tensors):
+        struct.pack_into("<IQ", raw, tensor.entry, tensor.stored_id, offset)
+        offset += padded(tensor.size, header.alignment)
     return raw, offset
 
 
-def _twin(model: Model, purpose: str, type_of: Callable[[Tensor], int]) -> Model:
+def _twin(model: Model, purpose: str, retype: Retype) -> Model:
     stats = [(header.path.resolve(), header.path.stat()) for header in model.headers]
     key = storage.digest(purpose, *(f"{path} {stat.st_size} {stat.st_mtime_ns}" for path, stat in stats))
     folder = storage.cache() / "models" / f"twin-{key}"
     with storage.locked(folder):
         for header in (h for h in model.headers if not (folder / h.path.name).exists()):
             say(f"copying {header.path.name} to {folder} {purpose}")
-            raw, size = _rewritten(header, type_of)
+            raw, size = _rewritten(header, retype)
             with storage.new_file(folder / header.path.name) as scratch, scratch.open("wb") as file:
                 storage.require_space(folder, len(raw) + size, f"a copy of {model.name} {purpose}")
                 file.write(raw)
                 for tensor in header.tensors:
-                    append_tensor(file, _converted(model, tensor, type_of(tensor)), header.alignment)
-    return open_model(folder / model.path.name, model.name)
+                    append_tensor(file, _converted(model, tensor, retype(tensor)), header.alignment)
+    return Model(model.name, [read_header(folder / header.path.name) for header in model.headers])
 
 
-def loadable(model: Model) -> Model:
-    """The model itself, unless it has the legacy layout, which llama.cpp refuses."""
-    if not any(header.legacy for header in model.headers):
+def loadable(model: Model, formats: dict[int, Format]) -> Model:
+    """The model itself, if a tree that reads `formats` under each type id can load it; else a copy with PQ2_0 tensors."""
+
+    def misread(tensor: Tensor) -> bool:
+        return tensor.format is not None and formats.get(tensor.stored_id) is not tensor.format
+
+    if not (tensors := list(filter(misread, model.tensors.values()))):
         return model
-    say(f"{model.name} has the legacy group-128 layout under Q2_0's id: using a PQ2_0 copy; your file is untouched")
-    return _twin(model, "as PQ2_0", lambda t: t.type_id)
+    if odd := next((t for t in tensors if t.shape[0] % PQ2_0.weights), None):
+        raise BitStateError(
+            f"{odd.name} of {model.name} is {odd.shape[0]} wide, and this tree reads only groups of {PQ2_0.weights}: "
+            "use the default tree."
+        )
+    kinds = sorted({"legacy Q2_0" if t.legacy else t.type_name for t in tensors})
+    say(f"this tree cannot read the {' or '.join(kinds)} in {model.name}: using a PQ2_0 copy; your file is untouched")
+    return _twin(
+        model,
+        f"with {' and '.join(kinds)} as PQ2_0",
+        lambda t: replace(t, type_id=PQ2_0.type_id, legacy=False) if misread(t) else t,
+    )
 
 
-def as_q2_0(model: Model) -> Model:
-    """The same weights in mainline's type."""
-    if model.types == [Q2_0.name]:
+def as_q2_0(model: Model, formats: dict[int, Format]) -> Model:
+    """The same weights in the tree's own Q2_0."""
+    if not (fmt := formats.get(Q2_0.type_id)):
+        raise BitStateError("this tree has no Q2_0, so there is no `mainline` side: leave it out of -k.")
+    if all(t.stored_id == Q2_0.type_id for t in model.tensors.values() if t.format) and model.types == [fmt.name]:
         return model
-    return _twin(model, "as Q2_0", lambda t: Q2_0.type_id if t.format else t.type_id)
+    legacy = fmt is not Q2_0
+    purpose = "as legacy Q2_0" if legacy else "as Q2_0"
+    return _twin(model, purpose, lambda t: replace(t, type_id=fmt.type_id, legacy=legacy) if t.format else t)
 
 
 def with_q8_0_head(model: Model) -> Model:
     head = model.head
     if head is None or head.type_name not in DENSE_TYPES:
         raise BitStateError(f"{model.name} has no F16, BF16 or F32 head to store as Q8_0: leave q8_0 out of --head.")
-    return _twin(model, "with a Q8_0 head", lambda t: _Q8_0 if t == head else t.type_id)
+    q8_0 = gguf.GGMLQuantizationType.Q8_0
+    return _twin(model, "with a Q8_0 head", lambda t: replace(t, type_id=q8_0) if t == head else t)

@@ -9,6 +9,7 @@ from ..models.model import STAND_INS
 from .crossover import crossovers
 from .markup import plain, table
 
+_PATCHED = "this project's patch 0001, not PrismML's kernel"
 Column = tuple[str, Callable[[Row], object]]
 
 
@@ -52,7 +53,10 @@ def of(rows: Sequence[Row], columns: Sequence[Column]) -> str:
 def stock_note(record: Record) -> str:
     tree = record["build"]["tree"]
     patched = not tree["own_types"] and record["model"]["types"] != ["Q2_0"]
-    path = "this project's patch 0001, not PrismML's kernel" if patched else "the tree's own path"
+    path = _PATCHED if patched else "the tree's own path"
+    if tree.get("legacy_q2_0"):
+        path = "the tree's own path" if tree["own_types"] or record["model"].get("legacy") else _PATCHED
+        path += ". Mainline is this tree's Q2_0, which has groups of 128"
     return plain(f"Tree: {tree['name']}. Stock is {path}.")
 
 

@@ -69,8 +69,8 @@ struct repacked : ggml::cpu::tensor_traits {
     void pack(const ggml_tensor * t, const void * raw) {
         char * packed = aligned(t->data);
         if (is_ternary(t)) {
-            bs_lay_out(&matrix, &wanted.config, t->type, raw, t->ne[1], t->ne[0], packed);
-            fill(t->type, raw);
+            bs_lay_out(&matrix, &wanted.config, format_of(t), raw, t->ne[1], t->ne[0], packed);
+            fill(format_of(t), raw);
             if (matrix.detour) {
                 GGML_LOG_WARN("bitstate: %s runs on int8, not %s: %s\n", t->name, bs_kernel_name(wanted.config.kernel), matrix.detour);
             }
@@ -159,7 +159,7 @@ struct extra_buffer_type : ggml::cpu::extra_buffer_type {
 size_t get_alloc_size(ggml_backend_buffer_type_t, const ggml_tensor * t) {
     const settings wanted;
     if (!wanted.takes(t)) return ggml_nbytes(t);
-    const size_t packed = is_ternary(t) ? bs_packed_bytes(&wanted.config, t->type, t->ne[1], t->ne[0]) : bs_head_bytes(t->ne[1], t->ne[0]);
+    const size_t packed = is_ternary(t) ? bs_packed_bytes(&wanted.config, format_of(t), t->ne[1], t->ne[0]) : bs_head_bytes(t->ne[1], t->ne[0]);
     return std::max(BS_ALIGN + packed, ggml_nbytes(t));
 }
 

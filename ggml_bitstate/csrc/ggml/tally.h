@@ -2,16 +2,27 @@
 #pragma once
 
 #include "../kernels/bitstate.h"
+#include "../stock/blocks.h"
 #include "ggml.h"
 
 #include <cstring>
 
 namespace bitstate {
 
-inline bool is_ternary(const ggml_tensor * t) {
-    const int type = t->type;
-    return type == BS_Q2_0 || type == BS_PQ2_0 || type == BS_PTQ1_0;
+// The bs_type of a tensor's blocks, or -1. The tree is asked for their size, because type 42 has groups of 128 in
+// PrismML's fork before August 2026, and of 64 everywhere else.
+inline int format_of(const ggml_tensor * t) {
+    const int id = t->type;
+    if (id != BS_Q2_0 && id != BS_PQ2_0 && id != BS_PTQ1_0) return -1;
+    const int64_t weights = ggml_blck_size(t->type);
+    const size_t bytes = ggml_type_size(t->type);
+    if (weights == 64 && bytes == sizeof(bs_q2_0)) return BS_Q2_0;
+    if (weights == 128 && bytes == sizeof(bs_pq2_0)) return BS_PQ2_0;
+    if (weights == 128 && bytes == sizeof(bs_ptq1_0)) return BS_PTQ1_0;
+    return -1;
 }
+
+inline bool is_ternary(const ggml_tensor * t) { return format_of(t) >= 0; }
 
 inline bool is_head(const ggml_tensor * t) { return !strcmp(t->name, "output.weight") || !strcmp(t->name, "token_embd.weight"); }
 

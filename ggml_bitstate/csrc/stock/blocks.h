@@ -20,7 +20,7 @@ static inline void bs_ptq1_0_digits(const uint8_t * bytes, int width, int digits
     }
 }
 
-static inline void bs_ptq1_0_codes(const bs_ptq1_0 * restrict block, uint8_t * restrict codes) {
+static inline void bs_ptq1_0_codes(const bs_ptq1_0 * __restrict block, uint8_t * __restrict codes) {
     bs_ptq1_0_digits(block->five, 16, 5, codes);
     bs_ptq1_0_digits(block->five + 16, 8, 5, codes + 80);
     bs_ptq1_0_digits(block->four, 2, 4, codes + 120);

@@ -4,10 +4,10 @@ from collections import defaultdict
 
 import numpy as np
 
-from ..engine.worker import Product
 from ..kernels.names import Kernel
 from ..models.model import Model
 from ..reference.matvec import matvec, relative_error
+from .worker import Product
 
 LNS_ROWS = 64  # of each matrix, and for one token: the pure-LNS reference is slow
 TOLERANCE = 1e-4
