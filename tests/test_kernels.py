@@ -183,6 +183,22 @@ def test_every_large_bonsai_matrix_has_two_jobs_for_each_of_16_threads(kernel):
         assert sum(native.as_team(16, lambda team, call=call: call(team, ffi.NULL))) >= 32, (cols, rows)
 
 
+@pytest.mark.skipif("avx2" not in ISAS, reason="the x86 tiers are not compiled here")
+def test_each_x86_cpu_gets_the_best_instruction_set_that_it_can_run():
+    lib = native.library()
+
+    def best(names):
+        features = sum(getattr(lib, f"BS_CPU_{name}") for name in names)
+        return ffi.string(lib.bs_isa_name(max(i for i in range(32) if lib.bs_isa_runs_on(i, features)))).decode()
+
+    haswell = {"AVX2", "FMA", "F16C", "POPCNT", "BMI", "BMI2"}
+    skylake = haswell | {"AVX512F", "AVX512BW", "AVX512DQ", "AVX512VL"}
+    cascade_lake = skylake | {"AVX512VNNI"}
+    assert [best(cpu) for cpu in (haswell, skylake, cascade_lake)] == ["avx2", "avx512", "avx512vnni"]
+    assert best(cascade_lake | {"AVX512VPOPCNTDQ"}) == "avx512vnni"
+    assert {best(cascade_lake - {lacking}) for lacking in haswell} == {"portable"}
+
+
 def test_names_and_defaults_are_the_same_in_c():
     lib = native.library()
     assert [ffi.string(lib.bs_kernel_name(k)).decode() for k in range(99) if lib.bs_kernel_name(k)] == list(names.OWN)

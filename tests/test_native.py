@@ -1,11 +1,12 @@
 """tests/native/selftest.c under sanitizers, SIMDe and qemu. These need an x86-64 Linux with what .ci/run installs."""
 
 import subprocess
+import sys
 
 import pytest
 from conftest import ROOT
 
-from ggml_bitstate.engine.build import CMAKE, NINJA
+from ggml_bitstate.engine.build import CMAKE, NINJA, build_kernels
 from ggml_bitstate.kernels import native
 
 pytestmark = pytest.mark.native
@@ -62,3 +63,12 @@ def test_neon_matches_portable_c_under_qemu(sanitized, tmp_path):
     stock = [PORTABLE, "-march=armv8-a", "-march=armv8.2-a+dotprod"]
     found = selftests(tmp_path, stock, "-O2 -static", *cross, emulator=("qemu-aarch64", "-cpu", "max"))
     assert found == (sanitized[0], ["portable", "neon", "neon-dotprod"])
+
+
+@pytest.mark.parametrize(
+    ("cpu", "best"), [("Haswell", "avx2"), ("Haswell,-f16c", "portable"), ("Haswell,-bmi2", "portable")]
+)
+def test_features_are_read_from_the_cpu_under_qemu(cpu, best):
+    script = f"import ctypes; print(ctypes.CDLL({str(build_kernels())!r}).bs_isa_available(1))"
+    done = subprocess.run(["qemu-x86_64", "-cpu", cpu, sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout.strip() == str(int(best == "avx2")), done.stderr

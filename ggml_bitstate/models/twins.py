@@ -69,7 +69,7 @@ def _twin(model: Model, purpose: str, retype: Retype) -> Model:
 
 
 def loadable(model: Model, formats: dict[int, Format]) -> Model:
-    """The model itself, if a tree that reads `formats` under each type id can load it; else a copy with PQ2_0 tensors."""
+    """The model itself if a tree can load it, else a copy in PQ2_0. `formats` is what the tree reads under each id."""
 
     def misread(tensor: Tensor) -> bool:
         return tensor.format is not None and formats.get(tensor.stored_id) is not tensor.format

@@ -17,6 +17,14 @@ extern "C" {
 
 enum bs_type { BS_Q2_0 = 42, BS_PQ2_0 = 142, BS_PTQ1_0 = 143 };
 
+enum bs_cpu_feature {
+    BS_CPU_AVX2 = 0x1, BS_CPU_FMA = 0x2, BS_CPU_F16C = 0x4, BS_CPU_POPCNT = 0x8, BS_CPU_BMI = 0x10, BS_CPU_BMI2 = 0x20,
+    BS_CPU_AVXVNNI = 0x40, BS_CPU_AVX512F = 0x80, BS_CPU_AVX512BW = 0x100, BS_CPU_AVX512DQ = 0x200,
+    BS_CPU_AVX512VL = 0x400, BS_CPU_AVX512VNNI = 0x800, BS_CPU_AVX512VPOPCNTDQ = 0x1000, BS_CPU_DOTPROD = 0x2000
+};
+
+uint32_t bs_cpu_features(void);   // those that this CPU and its operating system support
+
 typedef struct bs_config {
     int kernel, isa;
     int dial;              // bitstate-fine: bands of second terms; lns: fractional bits
@@ -28,6 +36,7 @@ int bs_configure(bs_config * config, const char * kernel, const char * isa, char
 const char * bs_kernel_name(int kernel);   // null past the last
 const char * bs_isa_name(int isa);         // null past the last
 int bs_isa_available(int isa);
+int bs_isa_runs_on(int isa, uint32_t features);
 int bs_kernel_takes_any(int kernel);       // 0 if the tensors that bs_pack names in `detour` go to int8
 
 typedef struct bs_matrix {

@@ -5,9 +5,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
-#if defined(__aarch64__) && defined(__linux__)
-#include <sys/auxv.h>
-#endif
 
 static const struct {
     const char * name;
@@ -31,52 +28,40 @@ static const struct {
 enum { PORTABLE, AVX2, AVXVNNI, AVX512, AVX512VNNI, NEON, NEON_DOTPROD, ISAS };   // slowest first
 static const char * const ISA_NAMES[ISAS] = { "portable", "avx2", "avxvnni", "avx512", "avx512vnni", "neon", "neon-dotprod" };
 
-extern const bs_tier bs_portable, bs_avx2, bs_avxvnni, bs_avx512, bs_avx512vnni, bs_neon, bs_neon_dotprod;
+extern const bs_tier bs_portable, bs_avx2, bs_avxvnni, bs_avx512, bs_avx512vnni, bs_avx512vpopcnt, bs_neon, bs_neon_dotprod;
 
-#if defined(BS_SIMDE)
-#define HAS(feature) 1
-#else
-#define HAS(feature) __builtin_cpu_supports(feature)
-#endif
-
-#if defined(__x86_64__) && defined(BS_AVXVNNI)
-#include <cpuid.h>
-
-// Older compilers' __builtin_cpu_supports lacks this flag; the check for AVX2 has already asked the OS.
-static bool has_avxvnni(void) {
-#if defined(BS_SIMDE)
-    return true;
-#else
-    unsigned a, b, c, d;
-    return __get_cpuid_count(7, 1, &a, &b, &c, &d) && (a >> 4 & 1);
-#endif
-}
-#endif
-
-static const bs_tier * detect(int isa) {
+// Where an instruction set is compiled twice, the better compilation comes first.
+static const struct {
+    int isa;
+    const bs_tier * tier;
+} TIERS[] = {
+    { PORTABLE, &bs_portable },
 #if defined(__x86_64__)
-    const bool avx2 = HAS("avx2") && HAS("fma") && HAS("popcnt");
-    const bool avx512 = avx2 && HAS("avx512f") && HAS("avx512bw") && HAS("avx512vl") && HAS("avx512dq");
-    if (isa == AVX2 && avx2) return &bs_avx2;
+    { AVX2, &bs_avx2 },
 #if defined(BS_AVXVNNI)
-    if (isa == AVXVNNI && avx2 && has_avxvnni()) return &bs_avxvnni;
+    { AVXVNNI, &bs_avxvnni },
 #endif
-    if (isa == AVX512 && avx512) return &bs_avx512;
-    if (isa == AVX512VNNI && avx512 && HAS("avx512vnni") && HAS("avx512vpopcntdq")) return &bs_avx512vnni;
+    { AVX512, &bs_avx512 },
+    { AVX512VNNI, &bs_avx512vpopcnt },
+    { AVX512VNNI, &bs_avx512vnni },
 #elif defined(__aarch64__)
-    if (isa == NEON) return &bs_neon;
-#if defined(__linux__)
-    if (isa == NEON_DOTPROD && (getauxval(AT_HWCAP) & HWCAP_ASIMDDP)) return &bs_neon_dotprod;
-#elif defined(__APPLE__)
-    if (isa == NEON_DOTPROD) return &bs_neon_dotprod;
+    { NEON, &bs_neon },
+    { NEON_DOTPROD, &bs_neon_dotprod },
 #endif
-#endif
-    return isa == PORTABLE ? &bs_portable : NULL;
+};
+
+static const bs_tier * tier_for(int isa, uint32_t features) {
+    for (size_t i = 0; i < sizeof TIERS / sizeof *TIERS; i++) {
+        if (TIERS[i].isa == isa && !(TIERS[i].tier->needs & ~features)) return TIERS[i].tier;
+    }
+    return NULL;
 }
+
+int bs_isa_runs_on(int isa, uint32_t features) { return tier_for(isa, features) != NULL; }
 
 const bs_tier * bs_tier_of(int isa) {
     static _Atomic(const bs_tier *) found[ISAS];
-    if (!found[isa]) found[isa] = detect(isa);
+    if (!found[isa]) found[isa] = tier_for(isa, bs_cpu_features());
     return found[isa];
 }
 

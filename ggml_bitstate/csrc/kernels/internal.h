@@ -103,6 +103,7 @@ typedef struct {
 } bs_functions;
 
 typedef struct {
+    uint32_t needs;   // bs_cpu_feature bits
     bs_functions kernel[BS_KERNELS];
     int sliced_rows;
     void (*encode_planes)(const float * w, int64_t cols, float scale, int8_t * high, int8_t * low);

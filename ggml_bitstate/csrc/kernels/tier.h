@@ -1,4 +1,5 @@
 // Compiles every kernel for the instruction set whose primitives precede it, as the table TIER.
+#include "../isa/needs.h"
 #include "encode.h"
 #include "lanes.h"
 #include "state_sets.h"
@@ -45,6 +46,7 @@ static void inspect_int8(const bs_call * call) {
 }
 
 const bs_tier TIER = {
+    .needs = COMPILED_FOR,
     .kernel = {
         [BS_F32]             = { sizeof(float_state), 0, NULL, NULL, run_float_dot, inspect_float_dot },
         [BS_BITSTATE]        = { sizeof(wiring), sizeof(sliced_scratch), encode_lns8, build_wiring, run_sliced, inspect_sliced },
