@@ -142,6 +142,18 @@ def test_results_are_bit_identical_across_threads_instruction_sets_and_batches(k
             assert np.array_equal(matrix.matvec(x[3], threads), expected[3]), (isa, threads)
 
 
+@pytest.mark.parametrize("kernel", names.OWN)
+@pytest.mark.parametrize(("size", "scale"), [(1e-37, 0.015), (1e-33, 1e-6), (1e-42, 6e4), (5e37, 1e-4)])
+def test_the_ends_of_floats_range_are_as_right_as_its_middle(kernel, size, scale):
+    raw = pack(np.tile(TRITS[:70], 3) + 1, np.full(70 * 3, scale), PQ2_0)
+    x = (gaussian(5, 384).astype(float) * size).astype(np.float32)
+    x[1], x[2, :128] = gaussian(384), gaussian(128)  # ordinary tokens and groups beside them
+    matrix = Matrix(raw, "PQ2_0", 384, kernel)
+    got, want = matrix.matvec(x), matvec(raw, PQ2_0, x, kernel, Kernel.parse(kernel).dial)
+    assert max(map(relative_error, got, want)) < 1e-4
+    assert np.array_equal(got, [matrix.matvec(token) for token in x])
+
+
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
 @pytest.mark.parametrize("kernel", names.OWN)
 def test_nan_and_infinity_show_in_the_output(kernel, bad):

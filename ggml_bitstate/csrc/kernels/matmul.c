@@ -23,6 +23,7 @@ typedef struct {
     counter * finished;       // slices, by tile
     float * partial;          // [tile][slice][row]
     char * states;            // [group][token]
+    int8_t * shifts;          // [group][token]: see prepare
     char * threads;
 } plan;
 
@@ -35,13 +36,15 @@ static plan plan_of(const bs_matrix * m, int64_t tokens, int nth, void * work) {
     const size_t finished = (size_t) nth * sizeof(counter);
     const size_t partial = finished + split_tiles * sizeof(counter);
     const size_t states = partial + split_tiles * (size_t) m->slices * (size_t) m->tile_rows * sizeof(float);
-    const size_t threads = states + BS_PAD(round * (size_t) m->groups * p.state_bytes);
+    const size_t shifts = states + BS_PAD(round * (size_t) m->groups * p.state_bytes);
+    const size_t threads = shifts + BS_PAD(round * (size_t) m->groups);
     p.bytes = threads + (size_t) nth * p.thread_bytes;
     if (work) {
         p.next = work;
         p.finished = (counter *) ((char *) work + finished);
         p.partial = (float *) ((char *) work + partial);
         p.states = (char *) work + states;
+        p.shifts = (int8_t *) work + shifts;
         p.threads = (char *) work + threads;
     }
     return p;
@@ -49,35 +52,66 @@ static plan plan_of(const bs_matrix * m, int64_t tokens, int nth, void * work) {
 
 size_t bs_work_bytes(const bs_matrix * m, int64_t tokens, int nth) { return plan_of(m, tokens, nth, NULL).bytes; }
 
-static void prepare(const plan * p, const float * x, int group, char * state, bs_probe * probe) {
-    float padded[BS_GROUP];
+// Kernels multiply a group's gain by small constants and by fp16 scales before it meets their sums, and the float kernels
+// sum before they scale. Near either end of float's range that would underflow or overflow, so such a group is moved
+// to the middle by a power of two, and its products are moved back.
+static int shift_for(float peak) { return peak > 0 && peak < 0x1p-73f ? 80 : peak > 0x1p100f ? -80 : 0; }
+
+// Makes the state of one group of one token, and returns the power of two that its activations were multiplied by.
+static int prepare(const plan * p, const float * x, int group, char * state, bs_probe * probe) {
+    float copy[BS_GROUP];
     x += group * BS_GROUP;
     if (BS_GROUP * (group + 1) > p->m->cols) {
-        memset(padded, 0, sizeof padded);
-        x = memcpy(padded, x, sizeof padded / 2);
-    }
-    if (!p->f->encode) {
-        memcpy(state, x, sizeof padded);
-        return;
+        memset(copy, 0, sizeof copy);
+        x = memcpy(copy, x, sizeof copy / 2);
     }
     bs_codes codes;
-    p->f->encode(x, p->m->config.dial, &codes);
+    if (p->f->encode) p->f->encode(x, p->m->config.dial, &codes);
+    const bool ordinary = p->f->encode && codes.gain > 0x1p-70f && codes.gain < 0x1p90f;   // spares a pass over x
+    const int shift = ordinary ? 0 : shift_for(peak_of(x, BS_GROUP));
+    if (shift) {
+        for (int j = 0; j < BS_GROUP; j++) copy[j] = ldexpf(x[j], shift);
+        x = copy;
+        if (p->f->encode) p->f->encode(x, p->m->config.dial, &codes);
+    }
+    if (!p->f->encode) {
+        memcpy(state, x, sizeof copy);
+        return shift;
+    }
     bs_lap(probe, BS_ENCODE);
     p->f->build(&codes, state);
     bs_lap(probe, BS_BUILD);
+    return shift;
+}
+
+// Runs a call one token at a time, undoing each token's shift.
+static void run_shifted(const plan * p, bs_call call, const int8_t * shifts) {
+    _Alignas(BS_ALIGN) float shifted[MAX_SLICED_ROWS];
+    const int tokens = call.tokens, rows = p->m->tile_rows;
+    float * y = call.y;
+    call.tokens = 1;
+    for (int t = 0; t < tokens; t++, y += rows, call.states += p->state_bytes) {
+        call.y = shifts[t] ? memset(shifted, 0, sizeof shifted) : y;
+        (call.probe ? p->f->inspect : p->f->run)(&call);
+        for (int row = 0; shifts[t] && row < rows; row++) y[row] += ldexpf(shifted[row], -shifts[t]);
+    }
 }
 
 static int slice_start(const bs_matrix * m, int slice) { return slice * m->groups / m->slices; }
 
-// Sums one slice of one tile into call.y. `states` is group 0 of the first token, of `round` prepared tokens.
-static void run_slice(const plan * p, bs_call call, int64_t tile, int slice, const char * states, int round) {
+// Sums one slice of one tile into call.y, from `token` on, of `round` prepared tokens.
+static void run_slice(const plan * p, bs_call call, int64_t tile, int slice, int token, int round) {
     const int end = slice_start(p->m, slice + 1);
     memset(call.y, 0, (size_t) call.tokens * (size_t) p->m->tile_rows * sizeof(float));
     for (int g = slice_start(p->m, slice); g < end; g++) {
+        const size_t item = (size_t) g * (size_t) round + (size_t) token;
         call.index = tile * p->m->groups + g;
         call.block = bs_block_at(p->m, call.index);
-        call.states = states + (size_t) g * (size_t) round * p->state_bytes;
-        (call.probe ? p->f->inspect : p->f->run)(&call);
+        call.states = p->states + item * p->state_bytes;
+        int8_t any_shift = 0;
+        for (int t = 0; t < call.tokens; t++) any_shift |= p->shifts[item + (size_t) t];
+        if (any_shift) run_shifted(p, call, p->shifts + item);
+        else (call.probe ? p->f->inspect : p->f->run)(&call);
     }
 }
 
@@ -95,7 +129,7 @@ static void slice_job(const plan * p, bs_call call, int64_t job, float * y) {
     const int64_t tile = job / m->slices;
     float * sum = call.y;
     call.y = p->partial + job * m->tile_rows;
-    run_slice(p, call, tile, (int) (job % m->slices), p->states, 1);
+    run_slice(p, call, tile, (int) (job % m->slices), 0, 1);
     if (atomic_fetch_add_explicit(&p->finished[tile].value, 1, memory_order_acq_rel) + 1 < m->slices) return;
     const float * partial = p->partial + tile * m->slices * m->tile_rows;
     memcpy(sum, partial, (size_t) m->tile_rows * sizeof(float));
@@ -108,7 +142,7 @@ static void tile_job(const plan * p, bs_call call, int64_t tile, int token, int 
     float * sum = call.y;
     call.tokens = BS_MIN(p->step, round - token);
     for (int slice = 0; slice < m->slices; slice++) {
-        run_slice(p, call, tile, slice, p->states + (size_t) token * p->state_bytes, round);
+        run_slice(p, call, tile, slice, token, round);
         if (slice) add(sum, call.y, call.tokens * m->tile_rows);
         call.y = sum + p->step * m->tile_rows;
     }
@@ -156,7 +190,7 @@ static int64_t run_round(const plan * p, const float * x, size_t x_stride, float
             fetch_line(m, block, fetched);
             if (fetched >= FETCH_AHEAD / 2) fetch_line(m, block, fetched - FETCH_AHEAD / 2);   // see sliced.h
         }
-        prepare(p, x + (size_t) (i % round) * x_stride, i / round, p->states + (size_t) i * p->state_bytes, probe);
+        p->shifts[i] = (int8_t) prepare(p, x + (size_t) (i % round) * x_stride, i / round, p->states + (size_t) i * p->state_bytes, probe);
     }
     atomic_store_explicit(&p->next[ith].value, first, memory_order_relaxed);
     for (int64_t tile = m->tiles * ith / nth; by_slice && tile < m->tiles * (ith + 1) / nth; tile++) {
