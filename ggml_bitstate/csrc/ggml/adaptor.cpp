@@ -6,10 +6,12 @@
 #include "traits.h"
 
 #include <algorithm>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <deque>
 #include <future>
+#include <mutex>
 #include <stdexcept>
 #include <string>
 #include <thread>
@@ -124,12 +126,25 @@ struct repacked : ggml::cpu::tensor_traits {
     }
 };
 
+// A program can keep weights out of our buffer in many ways, and its log may be off, so this goes straight to stderr.
+void warn_once_if_a_kernel_was_asked_for(const ggml_tensor * weights) {
+    static std::once_flag once;
+    std::call_once(once, [&] {
+        const std::string asked = settings::variable("GGML_BITSTATE_KERNEL", "stock");
+        if (asked == "stock") return;
+        fprintf(stderr, "bitstate: warning: a %s matrix runs on stock, not %s: repacking is off, or a buffer was forced\n",
+                ggml_type_name(weights->type), asked.c_str());
+    });
+}
+
 // Sees every other op go by, and leaves it to ggml.
 struct bystander : ggml::cpu::tensor_traits {
     bool work_size(int, const ggml_tensor *, size_t &) override { return false; }
 
     bool compute_forward(ggml_compute_params * params, ggml_tensor * op) override {
-        if (params->ith == 0) tally_op(op, nullptr);
+        if (params->ith != 0) return false;
+        tally_op(op, nullptr);
+        if (op->op == GGML_OP_MUL_MAT && is_ternary(op->src[0])) warn_once_if_a_kernel_was_asked_for(op->src[0]);
         return false;
     }
 };
