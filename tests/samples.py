@@ -52,9 +52,10 @@ def code_groups(size=128):
 
 
 def write_small(path, fmt=PQ2_0, edit=lambda tensor: tensor, metadata=None, head=None, **geometry):
-    """shape:qwen3-tiny, with each planned tensor passed through `edit`."""
+    """shape:qwen3-tiny, with each planned tensor passed through `edit`. A key set to None is left out."""
     architecture, keys, tensors = shapes.plan(replace(shapes.SHAPES["qwen3-tiny"], **geometry), fmt, head)
-    write_gguf(path, architecture, keys | (metadata or {}), [edit(t) for t in tensors])
+    keys = {key: value for key, value in (keys | (metadata or {})).items() if value is not None}
+    write_gguf(path, keys.pop("general.architecture", architecture), keys, [edit(t) for t in tensors])
     return path
 
 

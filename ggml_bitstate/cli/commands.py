@@ -106,6 +106,7 @@ def _tg128(options: Namespace) -> None:
 def _parity(options: Namespace) -> int:
     prose = text.read_text(options.file or text.DEFAULT_TEXT, parity.CHARACTERS_PER_TOKEN * (options.n_tokens + 64))
     model, kernels, heads = _sides(options)
+    model.require_tokenizer()
     setups = list(dict.fromkeys(Setup(kernel, head) for kernel in kernels for head in heads[1:] or heads))
     threads = options.threads or machine.usable_cores()
     check_fit(model, parity.sides_for(setups), [threads])
@@ -120,6 +121,7 @@ def _parity(options: Namespace) -> int:
 def _microbench(options: Namespace) -> None:
     kernels = options.kernel and [str(Kernel.parse(name, tuple(contenders.TREE_DOTS))) for name in options.kernel]
     model, threads = _model(options), machine.usable_cores()
+    model.require_tokenizer()
     check_fit(model, [parity.BASELINE], [threads])
     made = _ready(options)
     tiles = activations.pooled(activations.capture(made, model, threads))
@@ -138,6 +140,7 @@ def _write_report(folder: Path) -> None:
 
 def _study(options: Namespace) -> None:
     model, threads = _model(options), options.threads or machine.usable_cores()
+    model.require_tokenizer()
     check_fit(model, tg128.setups_for([Kernel("bitstate")], ["dense"]), [threads])
     study.study(_ready(options), model, options.results, threads, options.quick, options.fresh, options.isa)
     _write_report(options.results)

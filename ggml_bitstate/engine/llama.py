@@ -72,10 +72,18 @@ class Llama(_Base):  # type: ignore[misc]
         if isa:
             native.configure("f32", isa)
         require_memory(model.memory_needed(wanted), model.name)
-        self.kernel, self.head, self.isa = kernel, head, isa
+        self.kernel, self.head, self.isa, self._file = kernel, head, isa, model
         options = {"n_threads": usable_cores(), "n_threads_batch": usable_cores(), **options}
         with _variables(names.environment(wanted, setup.head, isa)):
             super().__init__(str(setup.model_for(model, _build).path), **options)
+
+    def tokenize(self, *arguments: Any, **options: Any) -> Any:
+        self._file.require_tokenizer()
+        return super().tokenize(*arguments, **options)
+
+    def detokenize(self, *arguments: Any, **options: Any) -> Any:
+        self._file.require_tokenizer()
+        return super().detokenize(*arguments, **options)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "kernel": self.kernel, "head": self.head, "isa": self.isa}

@@ -3,14 +3,14 @@
 import contextlib
 import os
 import pickle
+import re
 import signal
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from .. import machine, storage
 from ..errors import BitStateError, say
@@ -19,6 +19,9 @@ from ..kernels.names import Kernel
 from ..models import twins
 from ..models.model import DENSE_TYPES, RUNTIME_BYTES, Model, require_memory
 from .build import Build
+
+_NO_NEWS = re.compile(r"^(\w+:)?[\s*]*$|n_ctx\w* \(\d+\) < n_ctx_train")  # banners, and that our contexts are short
+_MOST_WARNINGS = 12
 
 
 @dataclass(frozen=True)
@@ -85,12 +88,13 @@ def signal_name(returncode: int) -> str:
 class Side:
     """Calls the methods of worker.Worker."""
 
-    def __init__(self, setup: Setup, model: Model, process: subprocess.Popen[bytes], log: Path) -> None:
+    def __init__(self, setup: Setup, model: Model, process: subprocess.Popen[bytes], log: IO[bytes]) -> None:
         self.setup, self.model, self.process, self._log = setup, model, process, log
         self.load_seconds = 0.0
 
     def log(self) -> list[str]:
-        return self._log.read_text(errors="replace").splitlines()
+        descriptor = self._log.fileno()  # whose position the child shares
+        return os.pread(descriptor, os.fstat(descriptor).st_size, 0).decode(errors="replace").splitlines()
 
     def call(self, method: str, *arguments: Any) -> Any:
         assert self.process.stdin and self.process.stdout
@@ -120,22 +124,35 @@ def kernel_facts(setup: Setup, tally: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def _pass_on_warnings(side: Side) -> None:
+    """What llama.cpp warned of while loading. Every comparison has a plain stock side, which speaks for all."""
+    lines = side.log()
+    if detours := [line.removeprefix("bitstate: ") for line in lines if " runs on int8" in line]:
+        say(detours[0] + (f" (and {len(detours) - 1} more tensors)" if detours[1:] else ""))
+    if side.setup != Setup(Kernel(names.STOCK)):
+        return
+    warnings = [" ".join(line.split()) for line in lines if not _NO_NEWS.search(line)]
+    for line in warnings[:_MOST_WARNINGS]:
+        say(f"llama.cpp: {line}")
+    if len(warnings) > _MOST_WARNINGS:
+        say(f"llama.cpp gave {len(warnings) - _MOST_WARNINGS} more warnings")
+
+
 @contextlib.contextmanager
 def open_side(
     build: Build, model: Model, setup: Setup, context: int, threads: int, isa: str | None = None, watch: bool = False
 ) -> Iterator[Side]:
     model = setup.model_for(model, build)
-    env = os.environ | names.environment(setup.kernel, setup.runtime_head, isa) | {"OPENBLAS_NUM_THREADS": "1"}
+    env = os.environ | names.environment(setup.kernel, setup.runtime_head, isa)
+    env |= {"OPENBLAS_NUM_THREADS": "1", "GGML_NO_BACKTRACE": "1"}  # a backtrace would bury the assertion's text
     start = f"import sys; sys.path[0] = {str(storage.PACKAGE.parent)!r}; import {__package__}.worker as w; w.serve()"
-    with tempfile.NamedTemporaryFile() as log:
+    with tempfile.TemporaryFile() as log:
         pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
         process = subprocess.Popen([sys.executable, "-c", start], env=env, **pipes)
         try:
-            side = Side(setup, model, process, Path(log.name))
+            side = Side(setup, model, process, log)
             side.load_seconds = side.call("open", str(build.drive), str(model.path), context, threads, watch)
-            detours = [line.removeprefix("bitstate: ") for line in side.log() if " runs on int8" in line]
-            if detours:
-                say(detours[0] + (f" (and {len(detours) - 1} more tensors)" if detours[1:] else ""))
+            _pass_on_warnings(side)
             yield side
         finally:
             process.kill()

@@ -44,6 +44,18 @@ class Model:
         return "prism.hadamard.version" in self.metadata
 
     @property
+    def has_tokenizer(self) -> bool:
+        return self.metadata.get("tokenizer.ggml.model") not in ("none", "no_vocab")
+
+    def require_tokenizer(self) -> None:
+        """llama.cpp would abort."""
+        if not self.has_tokenizer:
+            raise BitStateError(
+                f"{self.name} has no tokenizer (tokenizer.ggml.model is {self.metadata['tokenizer.ggml.model']}), so "
+                "it cannot take text: use a model that has one. tg128 and llama-bench need none."
+            )
+
+    @property
     def stand_in(self) -> str | None:
         kind = str(self.metadata.get(STAND_IN_KEY))
         return kind if kind in STAND_INS else None

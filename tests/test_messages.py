@@ -1,0 +1,44 @@
+"""What llama.cpp says reaches the user, and what a file says stays text."""
+
+import pytest
+from samples import side, write_small
+
+import ggml_bitstate
+from ggml_bitstate import BitStateError
+from ggml_bitstate.models.model import open_model
+
+pytestmark = pytest.mark.usefixtures("built")
+
+ESCAPE = "\x1b]0;title\x07\x9b2J"
+NO_TOKENIZER = {"tokenizer.ggml.model": "none", "qwen3.vocab_size": 1001}
+
+
+def test_a_crash_keeps_the_assertions_text(built, tmp_path):
+    model = open_model(write_small(tmp_path / "m.gguf", metadata=NO_TOKENIZER))
+    with side(built, model) as running, pytest.raises(BitStateError, match=r"(?s)SIGABRT.*Tokenizer not initialized"):
+        running.call("tokenize", "text")
+
+
+def test_text_on_a_model_without_a_tokenizer_is_refused(bitstate, tmp_path):
+    path = write_small(tmp_path / "m.gguf", metadata=NO_TOKENIZER)
+    for command in (["parity"], ["microbench"], ["study"], ["run", "--", "llama-cli", "-m"]):
+        assert "has no tokenizer" in bitstate.refuses(*command, path)
+    assert len(bitstate.json("tg128", path, "-n", 1, "-r", 1)) == 2
+    with pytest.raises(BitStateError, match="has no tokenizer"):
+        ggml_bitstate.Llama(path, verbose=False)("text")
+
+
+def test_llama_cpps_warnings_are_passed_on_once(bitstate, small, tmp_path):
+    path = write_small(tmp_path / "m.gguf", metadata={"tokenizer.ggml.pre": None})
+    assert bitstate.ok("parity", path, "-n", 16).stderr.count("missing pre-tokenizer type") == 1
+    assert "llama.cpp:" not in bitstate.ok("parity", small.path, "-n", 16).stderr
+
+
+@pytest.mark.parametrize("key", ["general.architecture", "general.name", "tokenizer.ggml.pre"])
+def test_no_escape_in_the_metadata_reaches_the_screen(bitstate, tmp_path, key):
+    path = write_small(tmp_path / "m.gguf", metadata={key: f"odd{ESCAPE}"})
+    short = ("-n", 1, "-r", 1)
+    for command in (["tg128", path, *short], ["run", "--", "llama-bench", "-m", path, "-v", "-p", 0, *short]):
+        done = bitstate(*command)
+        shown = done.stdout + done.stderr
+        assert "odd" in shown and not set(shown) & set("\x1b\x07\x9b")
