@@ -19,15 +19,25 @@ IN_CHECKOUT = not (PACKAGE / "patches").is_dir()
 PATCHES = (PACKAGE.parent if IN_CHECKOUT else PACKAGE) / "patches"
 
 
+def user_path(text: str | os.PathLike[str]) -> Path:
+    """Expands the ~ that a shell leaves alone after `=` and inside quotes."""
+    try:
+        return Path(text).expanduser()
+    except RuntimeError:
+        if os.path.lexists(text):
+            return Path(text)
+        raise BitStateError(f"{os.fspath(text)} starts with the home of no known user: give the full path.") from None
+
+
 def cache() -> Path:
     """Holds downloads and models."""
-    return Path(os.environ.get("BITSTATE_CACHE") or platformdirs.user_cache_dir("ggml-bitstate")).resolve()
+    return user_path(os.environ.get("BITSTATE_CACHE") or platformdirs.user_cache_dir("ggml-bitstate")).resolve()
 
 
 def vendor() -> Path:
     """Holds source trees and builds."""
     if os.environ.get("BITSTATE_VENDOR"):
-        return Path(os.environ["BITSTATE_VENDOR"]).resolve()
+        return user_path(os.environ["BITSTATE_VENDOR"]).resolve()
     return PACKAGE.parent / "vendor" if IN_CHECKOUT else cache() / "vendor"
 
 

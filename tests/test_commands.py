@@ -69,6 +69,17 @@ def test_bad_options(bitstate, small, tmp_path):
     assert bitstate("tg128", "-t", "0").returncode == 2
 
 
+def test_a_tilde_is_a_home_in_every_path(bitstate, small, tmp_path):
+    env = {"HOME": tmp_path / "home", "BITSTATE_CACHE": "~/cache"}
+    bitstate.ok("make-model", "shape:qwen3-tiny", "--out=~/m.gguf", env=env)
+    bitstate.ok("tg128", "shape:qwen3-tiny", "-n", 1, "-r", 1, "--results=~/x", env=env)
+    assert f"{tmp_path}/home/none" in bitstate.refuses("parity", "~/m.gguf", "--file=~/none", env=env)
+    assert [path.name for path in tmp_path.iterdir()] == ["home"]
+    assert {"m.gguf", "x", "cache"} <= {path.name for path in (tmp_path / "home").iterdir()}
+    for command in (["inspect"], ["build", "--source"], ["report"], ["tg128", small.path, "--results"]):
+        assert "no known user" in bitstate.refuses(*command, "~no-such-user/m.gguf")
+
+
 def test_quality_is_not_shown_for_random_weights_and_nonsense_gets_a_warning(bitstate, small, tmp_path):
     done = bitstate.ok("parity", small.path, "-n", 16)
     assert "not meaningful" in done.stderr and "KLD" not in done.stdout and "max matmul error" in done.stdout

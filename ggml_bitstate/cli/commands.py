@@ -6,7 +6,7 @@ from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
 
-from .. import machine
+from .. import machine, storage
 from ..engine import matmuls
 from ..engine.build import Build, build, build_kernels
 from ..engine.side import Setup, check_fit, usable_heads
@@ -151,6 +151,14 @@ def _run(options: Namespace) -> None:
     run_tool(
         command, Kernel.parse(options.kernel, _BASELINES), names.check_head(options.head), options.isa, options.source
     )
+
+
+def dispatch(options: Namespace) -> int:
+    """Runs the command, and returns its exit status."""
+    for name, value in vars(options).items():
+        if isinstance(value, Path):
+            setattr(options, name, storage.user_path(value))
+    return COMMANDS[options.command](options) or 0
 
 
 COMMANDS: dict[str, Callable[[Namespace], int | None]] = {

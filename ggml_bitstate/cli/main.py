@@ -17,9 +17,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="replace")  # a result must not be lost to an ASCII terminal
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        from .commands import COMMANDS
+        from .commands import dispatch
 
-        return COMMANDS[options.command](options) or 0
+        return dispatch(options)
     except BitStateError as error:
         say(f"error: {error}")
     except MemoryError:

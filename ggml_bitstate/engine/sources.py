@@ -84,7 +84,7 @@ class Source:
     def parse(cls, text: str | None) -> "Source":
         if not text or text == "default":
             return cls()
-        text = PRISM if text == "prism" else text
+        text = PRISM if text == "prism" else str(storage.user_path(text)) if text.startswith("~") else text
         if Path(text).is_dir():
             return cls(str(Path(text).resolve()), is_git=text.rstrip("/").endswith(".git"))
         match = re.fullmatch(r"(\w+://[^/]*/[^@]+|[\w.-]+@[\w.-]+:[^@]+|[^@]+(?=@))(?:@([^-].*))?", text)

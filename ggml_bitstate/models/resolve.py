@@ -2,15 +2,15 @@
 
 import os
 import re
-from pathlib import Path
 
+from .. import storage
 from ..errors import BitStateError
 from .model import Model, open_model
 from .stand_ins import StandIn
 
 
 def resolve(text: str) -> Model:
-    path = Path(text).expanduser()
+    path = storage.user_path(text)
     if re.match(r"demo($|[:+])|shape:", text) and not path.is_file():
         stand_in = StandIn.parse(text)
         return open_model(stand_in.cached(), str(stand_in))
