@@ -110,6 +110,11 @@ def bad_files(small, folder):
     yield patched(good, 8, "<Q", 1 << 40), "tensor count is 1099511627776, beyond the limit of 65536"
     yield patched(good, 24, "<Q", 1 << 40), "beyond the limit"
     yield patched(good, first.entry - 8, "<Q", 1 << 62), "beyond the limit"
+    yield patched(good, first.entry, "<I", 36), "holds I2_S, a ternary type"
+    for type_id, name in ((34, "TQ1_0"), (35, "TQ2_0")):
+        write_gguf(folder / name, "llama", {}, [Planned("w", (256, 4), type_id, lambda: [np.zeros(300, np.uint8)])])
+        yield (folder / name).read_bytes(), f"holds {name}, a ternary type"
+    yield b"".join(shard.read_bytes() for shard in write_split(folder)), "joined end to end"
     for architecture, message in (("clip", "vision projector"), ("llama", "no ternary tensor")):
         write_gguf(folder / architecture, architecture, {}, [f32("w", np.ones((4, 4)))])
         yield (folder / architecture).read_bytes(), message

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 from gguf.constants import GGML_QUANT_SIZES
 
 from ..errors import BitStateError, size_text
-from ..reference.blocks import FORMATS, PQ2_0, Q2_0, Format
+from ..reference.blocks import FORMATS, PQ2_0, Q2_0, UNSUPPORTED, Format, unsupported
 
 MAX_ENTRIES = 65_536  # tensors, and metadata keys
 MAX_ARRAY = 2_000_000
@@ -130,10 +130,16 @@ class _Reader:
             self.file.seek(self.at)
         return range(count)
 
+    def starts_a_file(self, at: int) -> bool:
+        self.file.seek(at)
+        return self.file.read(4) == b"GGUF"
+
     def tensor(self) -> Tensor:
         name = self.string()
         shape = tuple(self.count("tensor length", 1 << 32) for _ in range(self.count("tensor rank", 4, "I")))
         entry, type_id, offset = self.at, self.number("I"), self.number("Q")
+        if type_id in UNSUPPORTED and type_id not in TYPES:
+            raise unsupported(f"{self.path} holds", UNSUPPORTED[type_id])
         if type_id not in TYPES:
             raise BitStateError(
                 f"{self.path} has the unknown type id {type_id} in tensor {name[:80]!r}: "
@@ -196,6 +202,12 @@ def _parse(reader: _Reader) -> Header:
         raise BitStateError(
             f"{reader.path} is truncated by {end - present} bytes ({size_text(reader.size)} of "
             f"{size_text(data_start + end)} are there): {_AGAIN}"
+        )
+    last_byte = data_start + end if tensors else reader.at
+    if any(reader.starts_a_file(at) for at in (last_byte, padded(last_byte, alignment))):
+        raise BitStateError(
+            f"{reader.path} is several GGUF files joined end to end, as by cat. Shards are not joined that way: "
+            "keep them apart in one folder and give any of them, or merge them with llama-gguf-split --merge."
         )
     return Header(reader.path, metadata, tensors, data_start, alignment, legacy)
 

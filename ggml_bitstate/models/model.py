@@ -12,7 +12,7 @@ import numpy as np
 from .. import machine, storage
 from ..errors import BitStateError, size_text
 from ..kernels.names import TAKES_ANY_TENSOR, Kernel
-from ..reference.blocks import GROUP, PQ2_0, PTQ1_0, Array, as_blocks
+from ..reference.blocks import GROUP, PQ2_0, PTQ1_0, UNSUPPORTED, Array, as_blocks, unsupported
 from .header import MAX_ENTRIES, Header, Tensor, read_header
 
 STAND_IN_KEY = "bitstate.stand_in"
@@ -156,6 +156,8 @@ def open_model(path: Path, name: str | None = None) -> Model:
             f"{path} is a vision projector (mmproj), not the language model: give the model's own GGUF."
         )
     if not model.types:
+        if other := next((t for t in model.tensors.values() if t.type_id in UNSUPPORTED), None):
+            raise unsupported(f"{path} holds", other.type_name)
         found = ", ".join(sorted({t.type_name for t in model.tensors.values()})) or "nothing"
         raise BitStateError(f"{path} has no ternary tensor (it holds {found}): use a PQ2_0, PTQ1_0 or Q2_0 model.")
     return model

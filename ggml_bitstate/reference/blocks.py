@@ -29,6 +29,7 @@ Q2_0 = Format("Q2_0", 42, 41, 64, 18)
 PQ2_0 = Format("PQ2_0", 142, 141, 128, 34)
 PTQ1_0 = Format("PTQ1_0", 143, 143, 128, 28)
 FORMATS = {f.name: f for f in (PQ2_0, PTQ1_0, Q2_0)}
+UNSUPPORTED = {34: "TQ1_0", 35: "TQ2_0", 36: "I2_S"}  # ternary types that no kernel takes, by type id
 
 # PTQ1_0 as runs of (first byte, bytes, digits). Weight `bytes * n + m` of a run is digit n of its byte m.
 _RUNS = ((0, 16, 5), (16, 8, 5), (24, 2, 4))
@@ -37,7 +38,15 @@ _DIGITS = (3 * (_BYTES * 3 ** np.arange(5) % 256) >> 8).astype(np.uint8)
 _FOUR_CODES = (_BYTES >> 2 * np.arange(4) & 3).astype(np.uint8).view(np.uint32)[:, 0]
 
 
+def unsupported(subject: str, name: str) -> BitStateError:
+    return BitStateError(
+        f"{subject} {name}, a ternary type that this version cannot run: use a model in {' or '.join(FORMATS)}."
+    )
+
+
 def format_named(name: str) -> Format:
+    if name.upper() in UNSUPPORTED.values():
+        raise unsupported("the type is", name.upper())
     if name.upper() not in FORMATS:
         raise BitStateError(f"unknown type {name!r}: choose from {', '.join(FORMATS)}.")
     return FORMATS[name.upper()]
