@@ -1,33 +1,52 @@
-"""owner/repo[:TYPE], against a stand-in for the hub on loopback."""
+"""owner/repo[:TYPE or :FILE][@REVISION], against a stand-in for the hub on loopback."""
 
 import hashlib
 import json
+import os
+import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from conftest import ROOT
 from samples import write_small, write_split
 
 from ggml_bitstate import BitStateError
+from ggml_bitstate.kernels import native
 from ggml_bitstate.models.hub import choose
+from ggml_bitstate.models.resolve import resolve
 from ggml_bitstate.reference.blocks import PTQ1_0
+
+BONSAI = "prism-ml/Ternary-Bonsai-2-4B-gguf"
+BONSAI_FILES = [f"Ternary-Bonsai-2-4B-{tag}.gguf" for tag in ("PQ2_0-MTP-Q8_0", "PQ2_0", "PTQ1_0", "Q2_0")]
+COMMITS = {"main": "a" * 40, "v1": "b" * 40}
 
 
 @pytest.fixture
 def hub(tmp_path):
+    """Yields the environment that points at it. Revision v1 holds a PTQ1_0 model under every name."""
     files = {path.name.replace("model", "m-PQ2_0"): path.read_bytes() for path in write_split(tmp_path / "made")}
     files["m-PTQ1_0.gguf"] = write_small(tmp_path / "made" / "p.gguf", PTQ1_0).read_bytes()
+    bonsai = dict.fromkeys(BONSAI_FILES, b"") | {BONSAI_FILES[1]: resolve("shape:bonsai2-tiny").path.read_bytes()}
+    repositories = {"open/model": files, BONSAI: bonsai}
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            path = self.path.partition("?")[0]
-            listing = [{"type": "file", "path": name, "size": len(data), "oid": "0"} for name, data in files.items()]
-            body = json.dumps(listing).encode() if "/tree/" in path else files.get(path.rpartition("/")[2], b"{}")
-            status, body = (200, body) if "/open/model" in path else (403, b"{}")
+            path = self.path.partition("?")[0].removeprefix("/api/models")
+            owner, name, verb, revision, file = [*path.strip("/").split("/", 4), "", "", ""][:5]
+            commit, held = COMMITS.get(revision or "main", revision), repositories.get(f"{owner}/{name}", {})
+            held = dict.fromkeys(held, files["m-PTQ1_0.gguf"]) if commit == COMMITS["v1"] else held
+            listing = [{"type": "file", "path": name, "size": len(data), "oid": "0"} for name, data in held.items()]
+            facts = {"id": name, "sha": commit, "siblings": [{"rfilename": name} for name in held]}
+            body = (
+                held.get(file, b"") if verb == "resolve" else json.dumps(listing if verb == "tree" else facts).encode()
+            )
+            status = 403 if not held else 200 if commit in COMMITS.values() else 404
             self.send_response(status)
             self.send_header("Content-Length", str(len(body)))
             self.send_header("ETag", hashlib.sha256(body).hexdigest())
-            self.send_header("X-Repo-Commit", "a" * 40)
+            self.send_header("X-Repo-Commit", commit)
             self.end_headers()
             self.wfile.write(body if self.command == "GET" else b"")
 
@@ -44,6 +63,40 @@ def hub(tmp_path):
             "HF_HUB_CACHE": tmp_path / "hf",
         }
         server.shutdown()
+
+
+def test_the_front_door_times_the_published_4b_repository(built, hub, tmp_path):
+    command = [sys.executable, ROOT / "harness/tg128.py", BONSAI, "-n", "2", "-r", "1", "-o", "json"]
+    env = os.environ | {name: str(value) for name, value in hub.items()}
+    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    row = json.loads(done.stdout)[1]
+    assert (row["model"], row["kernel"], row["kernel_share"]) == (BONSAI_FILES[1], "bitstate", 1)
+    assert row["isa"] == native.best_isa()
+
+
+def test_a_file_and_a_revision_can_be_named(bitstate, hub):
+    assert bitstate.json("inspect", "open/model:m-PQ2_0-00002-of-00003.gguf", env=hub)["shards"] == 3
+    for name in (f"{BONSAI}@v1", f"{BONSAI}:PQ2_0@v1", f"{BONSAI}@{COMMITS['v1']}:{BONSAI_FILES[1]}"):
+        for offline in (0, 1):
+            assert "PTQ1_0" in bitstate.json("inspect", name, env=hub | {"HF_HUB_OFFLINE": offline})["types"]
+    assert "could not get" in bitstate.refuses("inspect", BONSAI, env=hub | {"HF_HUB_OFFLINE": 1})
+    assert "@v2 from Hugging Face (HTTP 404)" in bitstate.refuses("inspect", f"{BONSAI}@v2", env=hub)
+    assert "has no file x.gguf" in bitstate.refuses("inspect", f"{BONSAI}:x.gguf", env=hub)
+    assert "unknown type 'F16'" in bitstate.refuses("inspect", f"{BONSAI}:F16", env=hub)
+
+
+def test_one_file_of_a_listed_repository_is_found_offline(bitstate, hub):
+    """Newer clients cache the listing, and then refuse a snapshot that lacks any file in it."""
+    script = f"import huggingface_hub as h; h.snapshot_download({BONSAI!r}, allow_patterns={BONSAI_FILES[1]!r})"
+    bitstate.ok("inspect", BONSAI, env=hub)
+    subprocess.run([sys.executable, "-c", script], env=os.environ | {k: str(v) for k, v in hub.items()}, check=True)
+    assert bitstate.json("inspect", BONSAI, env=hub | {"HF_HUB_OFFLINE": 1})["name"] == BONSAI_FILES[1]
+
+
+def test_a_tools_own_hub_flags_go_through_the_same_download(built, bitstate, hub):
+    for named in (["-hf", BONSAI], ["--hf-repo", "open/model", "-hff", "m-PTQ1_0.gguf"]):
+        assert "ran 100.0%" in bitstate.ok("run", "--", "llama-bench", *named, "-p", 0, "-n", 1, env=hub).stderr
 
 
 def test_a_repository_gives_the_chosen_type_with_all_its_shards(bitstate, hub):
@@ -65,3 +118,26 @@ def test_choosing_among_similar_names():
     assert choose("o/r", files, "Q2_0") == ["B-Q2_0_g64.gguf"]
     with pytest.raises(BitStateError, match="several"):
         choose("o/r", ["A-PQ2_0.gguf", "B-PQ2_0.gguf"], None)
+
+
+@pytest.mark.parametrize(
+    ("files", "wanted", "chosen"),
+    [
+        (BONSAI_FILES, None, 1),
+        (BONSAI_FILES, "pq2_0", 1),
+        (BONSAI_FILES, "PQ2_0-MTP-Q8_0", 0),
+        (BONSAI_FILES, "PTQ1_0", 2),
+        (BONSAI_FILES, "Q2_0", 3),
+        (["B-8B-F16.gguf", "B-8B-Q2_0.gguf", "B-8B-Q2_g64.gguf"], None, 2),
+        (["B-8B-Q2_0.gguf", "B-8B-Q2_0_g64.gguf"], "Q2_0_g64", 1),
+        (["B-8B-Q2_g64.gguf"], "Q2_0", 0),
+        (["mtp/B-PQ2_0.gguf", "B-PQ2_0.gguf"], None, 1),
+    ],
+)
+def test_every_published_tag(files, wanted, chosen):
+    assert choose("o/r", files, wanted) == [files[chosen]]
+
+
+def test_a_bitnet_repository_is_refused_by_its_type():
+    with pytest.raises(BitStateError, match="has I2_S, a ternary type"):
+        choose("o/r", ["ggml-model-i2_s.gguf"], None)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..kernels.names import OWN
 
-_MODEL = "a GGUF's path, demo (the default), shape:NAME, or owner/repo[:TYPE] on Hugging Face"
+_MODEL = "a GGUF's path, demo (the default), shape:NAME, or owner/repo[:TYPE or :FILE][@REVISION] on Hugging Face"
 _SOURCE = "another llama.cpp: DIR, GIT_URL[@REF], or prism for PrismML's fork (default: $BITSTATE_SOURCE)"
 
 

@@ -1,21 +1,25 @@
 """Models from Hugging Face."""
 
+import errno
 import re
+from collections import defaultdict
+from dataclasses import dataclass
 from pathlib import Path
 
 import huggingface_hub
 
 from ..errors import BitStateError, say
-from ..reference.blocks import FORMATS, format_named
+from ..reference.blocks import FORMATS, UNSUPPORTED, unsupported
 from .model import SHARD
 
+# What files of each type are tagged with, the best first. Beside the g64 tags, a plain Q2_0 is the legacy layout.
+TAGS = {name: (name,) for name in FORMATS} | {"Q2_0": ("Q2_0_g64", "Q2_g64", "Q2_0")}
 _STAND_INS = "To go on without it, use a stand-in: `demo` (trained) or `shape:bonsai2-2b` (random weights, for speed)."
 
 
 def _unreachable(repository: str, error: Exception) -> BitStateError:
-    status = getattr(
-        getattr(error, "response", None) or getattr(error.__cause__, "response", None), "status_code", None
-    )
+    responses = [getattr(source, "response", None) for source in (error, error.__cause__)]
+    status = next((response.status_code for response in responses if response is not None), None)
     cause = f"HTTP {status}" if status else str(error).split("\n")[0].split(". ")[0] or type(error).__name__
     return BitStateError(
         f"could not get {repository} from Hugging Face ({cause}): check the name, the network and `hf auth login`, "
@@ -23,48 +27,103 @@ def _unreachable(repository: str, error: Exception) -> BitStateError:
     )
 
 
-def download(repository: str, name: str) -> Path:
+def download(repository: str, name: str, revision: str | None = None) -> Path:
     try:
-        return Path(str(huggingface_hub.hf_hub_download(repository, name)))
+        return Path(str(huggingface_hub.hf_hub_download(repository, name, revision=revision)))
     except Exception as error:  # the HTTP client, and so the family of its errors, varies with the hub's version
-        if getattr(error, "errno", None) == 28:
+        if getattr(error, "errno", None) == errno.ENOSPC:
             raise
         raise _unreachable(repository, error) from None
 
 
-def _list_files(repository: str) -> list[str]:
-    try:
-        return huggingface_hub.list_repo_files(repository)
-    except Exception as error:
-        try:
-            folder = Path(str(huggingface_hub.snapshot_download(repository, local_files_only=True)))
-        except Exception:
-            raise _unreachable(repository, error) from None
-        say(f"Hugging Face cannot be reached: using the files of {repository} that were downloaded before")
-        return [path.relative_to(folder).as_posix() for path in folder.rglob("*.gguf")]
+def _downloaded_before(repository: str, revision: str | None) -> dict[str, Path]:
+    """The GGUFs in the hub's cache, by their names in the repository.
+
+    The folders are read directly, since snapshot_download refuses a snapshot that lacks any of the repository's files.
+    """
+    folder = Path(huggingface_hub.constants.HF_HUB_CACHE) / f"models--{repository.replace('/', '--')}"
+    ref = folder / "refs" / (revision or "main")
+    if ref.is_file():
+        snapshots = [folder / "snapshots" / ref.read_text().strip()]
+    else:
+        snapshots = list(folder.glob(f"snapshots/{revision}*")) if revision else []
+    if not revision:  # main may have moved on since the file was downloaded
+        named = {path.read_text().strip() for path in folder.glob("refs/**/*") if path.is_file()}
+        earlier = [path for path in folder.glob("snapshots/*") if path.name not in named] if snapshots else []
+        snapshots += sorted(earlier, key=lambda path: path.stat().st_mtime, reverse=True)
+    held = ({path.relative_to(s).as_posix(): path for path in s.rglob("*.gguf") if path.exists()} for s in snapshots)
+    return next(filter(None, held), {})
 
 
-def choose(repository: str, files: list[str], type: str | None) -> list[str]:
-    """One model's shards, of the type asked for or else the first of PQ2_0, PTQ1_0 and Q2_0 that is there."""
-    models = sorted(name for name in files if name.lower().endswith(".gguf") and "mmproj" not in name.lower())
-    for wanted in [format_named(type).name] if type else FORMATS:
-        found = [name for name in models if re.search(rf"(?<![a-z0-9]){wanted}(?![a-z0-9])", name, re.IGNORECASE)]
-        found = [name for name in found if "g64" in name] or found  # the other Q2_0 is the legacy layout
-        if len({shard[1] if (shard := SHARD.fullmatch(name)) else name for name in found}) > 1:
-            raise BitStateError(
-                f"{repository} has several {wanted} models ({', '.join(found)}): download one yourself."
-            )
-        if found:
-            return found
+def _stem(file: str) -> str:
+    """What the shards of one model have in common."""
+    return shard[1] if (shard := SHARD.fullmatch(file)) else file[: -len(".gguf")]
+
+
+def _has_tag(stem: str, tag: str) -> bool:
+    return bool(re.search(rf"(?<![a-z0-9]){re.escape(tag)}(?![a-z0-9])", stem, re.IGNORECASE))
+
+
+def _plainest(stems: list[str]) -> str | None:
+    """The one whose name the others only add words to, as X-PQ2_0-MTP-Q8_0 does to X-PQ2_0."""
+    words = {stem: set(re.split(r"[-_./]", stem.lower())) for stem in stems}
+    return next((a for a in stems if all(words[a] < words[b] for b in stems if b != a)), None)
+
+
+def choose(repository: str, files: list[str], wanted: str | None) -> list[str]:
+    """One model's shards. `wanted` is a file, a type or any other tag; the default is the first type that is there."""
+    models = defaultdict(list)
+    for file in sorted(file for file in files if file.lower().endswith(".gguf")):
+        models[_stem(file)].append(file)
+    listed = ", ".join(shards[0] for shards in models.values()) or "none"
+    if wanted and wanted.lower().endswith(".gguf"):
+        if wanted not in files:
+            raise BitStateError(f"{repository} has no file {wanted}: choose from its GGUFs ({listed}).")
+        return models[_stem(wanted)]
+    tags = TAGS.get(wanted.upper(), (wanted,)) if wanted else [tag for own in TAGS.values() for tag in own]
+    for tag in tags:
+        if found := [stem for stem in models if _has_tag(stem, tag) and "mmproj" not in stem.lower()]:
+            if not (plain := _plainest(found)):
+                several = ", ".join(models[stem][0] for stem in found)
+                raise BitStateError(f"{repository} has several {tag} models ({several}): write {repository}:FILE.gguf.")
+            return models[plain]
+    others = [name for name in UNSUPPORTED.values() if any(_has_tag(stem, name) for stem in models)]
+    if others and not wanted:
+        raise unsupported(f"{repository} has", others[0])
     raise BitStateError(
-        f"{repository} has no {type or 'PQ2_0, PTQ1_0 or Q2_0'} file (its GGUFs: {', '.join(models) or 'none'}): "
-        "choose another type or repository."
+        f"{repository} has no {wanted or ' or '.join(FORMATS)} file (its GGUFs: {listed}): "
+        f"choose another type, or write {repository}:FILE.gguf."
     )
 
 
-def fetch(repository: str, type: str | None) -> Path:
-    if type:
-        format_named(type)
-    names = choose(repository, _list_files(repository), type)
-    say(f"getting {', '.join(names)} from {repository}")
-    return [download(repository, name) for name in names][0]  # noqa: RUF015  (every shard is needed)
+def _require_ternary_tag(tag: str) -> None:
+    """Before gigabytes are downloaded only to be refused."""
+    if tag.upper() in UNSUPPORTED.values():
+        raise unsupported("the type is", tag.upper())
+    known = [known for own in TAGS.values() for known in own]
+    if not (tag.lower().endswith(".gguf") or any(_has_tag(tag, part) for part in (*known, "MTP"))):
+        raise BitStateError(f"unknown type {tag!r}: choose from {', '.join(known)}, or name a file.")
+
+
+@dataclass(frozen=True)
+class HubName:
+    repository: str
+    wanted: str | None = None  # see choose
+    revision: str | None = None
+
+    def fetch(self, ternary: bool = True) -> Path:
+        """The first shard, after getting them all."""
+        if self.wanted and ternary:
+            _require_ternary_tag(self.wanted)
+        title = f"{self.repository}@{self.revision}" if self.revision else self.repository
+        try:
+            files = huggingface_hub.list_repo_files(self.repository, revision=self.revision)
+        except Exception as error:
+            if not (cached := _downloaded_before(self.repository, self.revision)):
+                raise _unreachable(title, error) from None
+            say(f"Hugging Face cannot be reached: using the files of {title} that were downloaded before")
+            return cached[choose(self.repository, list(cached), self.wanted)[0]]
+        names = choose(self.repository, files, self.wanted)
+        say(f"getting {', '.join(names)} from {title}")
+        shards = [download(self.repository, name, self.revision) for name in names]
+        return shards[0]

@@ -147,7 +147,7 @@ def _shards(given: Header) -> list[Header]:
     return [given if path == given.path else read_header(path) for path in paths]
 
 
-def open_model(path: Path, name: str | None = None) -> Model:
+def open_model(path: Path, name: str | None = None, ternary: bool = True) -> Model:
     # A link is not followed: in the hub's cache, the shards' names belong to the links.
     headers = _shards(read_header(path.absolute()))
     model = Model(name or headers[0].path.name, headers)
@@ -155,7 +155,7 @@ def open_model(path: Path, name: str | None = None) -> Model:
         raise BitStateError(
             f"{path} is a vision projector (mmproj), not the language model: give the model's own GGUF."
         )
-    if not model.types:
+    if ternary and not model.types:
         if other := next((t for t in model.tensors.values() if t.type_id in UNSUPPORTED), None):
             raise unsupported(f"{path} holds", other.type_name)
         found = ", ".join(sorted({t.type_name for t in model.tensors.values()})) or "nothing"

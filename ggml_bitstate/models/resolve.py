@@ -8,17 +8,31 @@ from ..errors import BitStateError
 from .model import Model, open_model
 from .stand_ins import StandIn
 
+_REVISION = r"\w[\w./-]*"
+_HUB_NAME = re.compile(
+    rf"(?P<repository>\w[\w.-]*/\w[\w.-]*)(?:@(?P<before>{_REVISION}))?"
+    rf"(?::(?P<wanted>[^@]+))?(?:@(?P<after>{_REVISION}))?",
+    re.ASCII,
+)
 
-def resolve(text: str) -> Model:
+
+def from_hub(text: str, ternary: bool = True) -> Model:
+    """owner/repo[:TYPE or :FILE.gguf], with @REVISION after either part."""
+    name = _HUB_NAME.fullmatch(text)
+    if not name or name["repository"].lower().endswith(".gguf") or (name["before"] and name["after"]):
+        raise BitStateError(
+            f"{text} does not exist: give a GGUF's path, demo, shape:NAME, or owner/repo[:TYPE or :FILE][@REVISION]."
+        )
+    from .hub import HubName  # its imports are slow
+
+    path = HubName(name["repository"], name["wanted"], name["before"] or name["after"]).fetch(ternary)
+    return open_model(path, ternary=ternary)
+
+
+def resolve(text: str, ternary: bool = True) -> Model:
+    """Without `ternary`, a model of any type will do."""
     path = storage.user_path(text)
     if re.match(r"demo($|[:+])|shape:", text) and not path.is_file():
         stand_in = StandIn.parse(text)
         return open_model(stand_in.cached(), str(stand_in))
-    if os.path.lexists(path):
-        return open_model(path)
-    hub_name = re.fullmatch(r"(\w[\w.-]*/\w[\w.-]*)(?::(\w+))?", text, re.ASCII)
-    if hub_name and not text.lower().endswith(".gguf"):
-        from .hub import fetch  # its imports are slow
-
-        return open_model(fetch(hub_name[1], hub_name[2]))
-    raise BitStateError(f"{text} does not exist: give a GGUF's path, demo, shape:NAME, or owner/repo[:TYPE].")
+    return open_model(path, ternary=ternary) if os.path.lexists(path) else from_hub(text, ternary)
