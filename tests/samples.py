@@ -1,13 +1,16 @@
 """Weights, models and logits for the tests."""
 
 import json
+import os
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 from hypothesis import strategies as st
 
+from ggml_bitstate import storage
 from ggml_bitstate.engine.side import Setup, open_side
 from ggml_bitstate.kernels.names import Kernel
 from ggml_bitstate.models import shapes
@@ -56,6 +59,14 @@ def write_small(path, fmt=PQ2_0, edit=lambda tensor: tensor, metadata=None, head
     architecture, keys, tensors = shapes.plan(replace(shapes.SHAPES["qwen3-tiny"], **geometry), fmt, head)
     keys = {key: value for key, value in (keys | (metadata or {})).items() if value is not None}
     write_gguf(path, keys.pop("general.architecture", architecture), keys, [edit(t) for t in tensors])
+    return path
+
+
+def write_sparse(path, architecture, metadata, tensors):
+    """A model whose weights are a hole in the file."""
+    with mock.patch.object(storage, "require_space"):
+        write_gguf(path, architecture, metadata, [replace(t, chunks=list) for t in tensors])
+    os.truncate(path, path.stat().st_size + sum(t.size + -t.size % 32 for t in tensors))
     return path
 
 

@@ -23,7 +23,7 @@ def test_each_kernel_runs_every_matmul_rightly(built, tiny, kernel):
     with side(built, tiny, kernel, watch=True) as running:
         products = running.call("watch", TOKENS[:1])
         facts = kernel_facts(running.setup, running.call("tally"))
-    assert {name for name, _, _ in products} == {t.name for t in tiny.read_each_token if t.format}
+    assert {name for name, _, _ in products} == {t.name for t in tiny.decoded_with if t.format}
     assert max_matmul_error(tiny, products, Kernel.parse(kernel)) < 1e-4
     assert (facts["kernel_share"], facts["isa"]) == (1, native.best_isa())
 

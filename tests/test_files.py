@@ -1,6 +1,5 @@
 """Users' own files: those that must run, and those that must be refused clearly."""
 
-import os
 import resource
 import shutil
 import struct
@@ -8,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from samples import known_answers, logits, recoded, write_small, write_split
+from samples import known_answers, logits, recoded, write_small, write_sparse, write_split
 
 from ggml_bitstate import BitStateError, machine
 from ggml_bitstate.cli.main import main
@@ -140,9 +139,7 @@ def test_a_missing_shard_a_folder_and_a_missing_file(bitstate, tmp_path):
 
 def huge(path):
     """A sparse file with 2.7 GB of ternary weights."""
-    write_gguf(path, "llama", {}, [Planned("output.weight", (10_240, 1_000_000), PQ2_0.type_id, list)])
-    os.truncate(path, path.stat().st_size + PQ2_0.bytes_for(10_240_000_000))
-    return path
+    return write_sparse(path, "llama", {}, [Planned("output.weight", (10_240, 1_000_000), PQ2_0.type_id, list)])
 
 
 def test_limits_hold_under_a_memory_cap(small, bitstate, tmp_path):

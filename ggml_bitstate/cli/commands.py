@@ -11,12 +11,13 @@ from ..engine import matmuls
 from ..engine.build import Build, build, build_kernels
 from ..engine.side import Setup, check_fit, usable_heads
 from ..engine.tools import run_tool
+from ..environment import variables
 from ..errors import BitStateError, say, size_text
 from ..kernels import names, native
 from ..kernels.names import Kernel
 from ..measure import activations, contenders, microbench, parity, records, study, text, tg128
 from ..measure.records import Record
-from ..models import inspection
+from ..models import footprint, inspection
 from ..models.model import Model
 from ..models.resolve import resolve
 from ..models.stand_ins import StandIn
@@ -95,21 +96,24 @@ def _tg128(options: Namespace) -> None:
         raise BitStateError("-n and -p are both 0, so there is nothing to measure: give one a number of tokens.")
     model, kernels, heads = _sides(options)
     setups = tg128.setups_for(kernels, heads)
-    check_fit(model, setups, threads)
+    tests = [tg128.Test(t, p, n, d) for t in threads for d in options.n_depth for p, n in lengths]
+    context = max(test.context for test in tests)
+    footprint.require_sane_context(model, context, "-d and -n or -p")
+    check_fit(model, setups, threads, context)
     made, done = _ready(options), []
-    for test in (tg128.Test(t, p, n, d) for t in threads for d in options.n_depth for p, n in lengths):
+    for test in tests:
         done.append(tg128.tg128(made, model, setups, test, options.repetitions, options.isa))
         records.save(done[-1], options.results)
     _show(done, options.output)
 
 
 def _parity(options: Namespace) -> int:
-    prose = text.read_text(options.file or text.DEFAULT_TEXT, parity.CHARACTERS_PER_TOKEN * (options.n_tokens + 64))
+    prose = text.read_text(options.file or text.DEFAULT_TEXT, parity.characters_for(options.n_tokens))
     model, kernels, heads = _sides(options)
     model.require_tokenizer()
     setups = list(dict.fromkeys(Setup(kernel, head) for kernel in kernels for head in heads[1:] or heads))
     threads = options.threads or machine.usable_cores()
-    check_fit(model, parity.sides_for(setups), [threads])
+    check_fit(model, parity.sides_for(setups), [threads], parity.CONTEXT)
     record = parity.parity(_ready(options), model, setups, prose, options.n_tokens, threads, options.isa)
     records.save(record, options.results)
     _show([record], options.output)
@@ -122,7 +126,7 @@ def _microbench(options: Namespace) -> None:
     kernels = options.kernel and [str(Kernel.parse(name, tuple(contenders.TREE_DOTS))) for name in options.kernel]
     model, threads = _model(options), machine.usable_cores()
     model.require_tokenizer()
-    check_fit(model, [parity.BASELINE], [threads])
+    check_fit(model, [parity.BASELINE], [threads], parity.CONTEXT)
     made = _ready(options)
     tiles = activations.pooled(activations.capture(made, model, threads))
     rounds = options.repetitions or (3 if options.quick else 15)
@@ -141,7 +145,7 @@ def _write_report(folder: Path) -> None:
 def _study(options: Namespace) -> None:
     model, threads = _model(options), options.threads or machine.usable_cores()
     model.require_tokenizer()
-    check_fit(model, tg128.setups_for([Kernel("bitstate")], ["dense"]), [threads])
+    check_fit(model, tg128.setups_for([Kernel("bitstate")], ["dense"]), [threads], parity.CONTEXT)
     study.study(_ready(options), model, options.results, threads, options.quick, options.fresh, options.isa)
     _write_report(options.results)
 
@@ -158,7 +162,8 @@ def dispatch(options: Namespace) -> int:
     for name, value in vars(options).items():
         if isinstance(value, Path):
             setattr(options, name, storage.user_path(value))
-    return COMMANDS[options.command](options) or 0
+    with variables({footprint.NO_CHECK: "1"} if getattr(options, "no_memory_check", False) else {}):
+        return COMMANDS[options.command](options) or 0
 
 
 COMMANDS: dict[str, Callable[[Namespace], int | None]] = {

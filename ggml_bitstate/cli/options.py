@@ -41,6 +41,8 @@ def parser() -> argparse.ArgumentParser:
             sub.add_argument("--source", help=_SOURCE)
         if "isa" in shared:
             sub.add_argument("--isa", help="an instruction set for our kernels, such as avx2 (default: the best)")
+        if "memory" in shared:
+            sub.add_argument("--no-memory-check", action="store_true", help="try even what does not seem to fit")
         if "results" in shared:
             sub.add_argument("--results", type=Path, default=Path("results"), metavar="DIR", help="where records go")
         if "output" in shared:
@@ -54,7 +56,7 @@ def parser() -> argparse.ArgumentParser:
             sub.add_argument("--head", type=_words, default=[], metavar="H,...", help=heads)
         return sub
 
-    measuring = ("model", "source", "isa", "results")
+    measuring = ("model", "source", "isa", "memory", "results")
     command("build", "fetch, patch and build llama.cpp", "source")
 
     sub = command("inspect", "say what a model holds, and which kernels take it", "model", "output")
@@ -90,7 +92,7 @@ def parser() -> argparse.ArgumentParser:
     sub = command("report", "turn a folder of records into README.md, tables and plots", "results")
     sub.add_argument("folder", nargs="?", type=Path, metavar="DIR", help="default: results")
 
-    sub = command("run", "run one of llama.cpp's tools with a kernel", "source", "isa")
+    sub = command("run", "run one of llama.cpp's tools with a kernel", "source", "isa", "memory")
     sub.add_argument("-k", "--kernel", default="bitstate", help="default: bitstate")
     sub.add_argument("--head", default="dense", help="for a dense head: planes or planes:CAP")
     sub.add_argument("tool", nargs=argparse.REMAINDER, metavar="-- TOOL ARGS", help="such as llama-cli -m demo")

@@ -5,33 +5,23 @@ import importlib.util
 import os
 import sys
 import threading
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from ..environment import variables
 from ..errors import BitStateError
 from ..kernels import names, native
 from ..kernels.names import Kernel
 from ..machine import usable_cores
-from ..models.model import require_memory
+from ..models.footprint import Context, require_room
+from ..models.header import TYPES
+from ..models.model import Model
 from ..models.resolve import resolve
 from .build import Build, build
 from .side import Setup, usable_heads
 
-_loading = threading.Lock()
-
-
-@contextlib.contextmanager
-def _variables(values: dict[str, str]) -> Iterator[None]:
-    with _loading:
-        before = {name: os.environ[name] for name in values if name in os.environ}
-        os.environ.update(values)
-        try:
-            yield
-        finally:
-            for name in values:
-                del os.environ[name]
-            os.environ.update(before)
+_DEFAULT_CONTEXT = 512  # llama_cpp.Llama's
+_loading = threading.Lock()  # the kernel is named in the environment, which threads share
 
 
 def _import_llama_cpp() -> tuple[Any, Build]:
@@ -45,13 +35,18 @@ def _import_llama_cpp() -> tuple[Any, Build]:
     spec = importlib.util.spec_from_file_location("llama_cpp", made.home / "llama_cpp" / "__init__.py")
     assert spec and spec.loader
     module = sys.modules["llama_cpp"] = importlib.util.module_from_spec(spec)
-    with _variables({"LLAMA_CPP_LIB_PATH": str(made.bin)}):
+    with _loading, variables({"LLAMA_CPP_LIB_PATH": str(made.bin)}):
         spec.loader.exec_module(module)
     return module, made
 
 
 _llama_cpp, _build = _import_llama_cpp()
 _Base: Any = _llama_cpp.Llama
+
+
+def _context(model: Model, options: dict[str, Any]) -> Context:
+    key, value = (TYPES[options[name]][0] if options.get(name) in TYPES else "f16" for name in ("type_k", "type_v"))
+    return Context(options.get("n_ctx", _DEFAULT_CONTEXT) or model.setting("context_length"), key, value)
 
 
 class Llama(_Base):  # type: ignore[misc]
@@ -71,10 +66,11 @@ class Llama(_Base):  # type: ignore[misc]
         setup = Setup(wanted, usable_heads(model, [names.check_head(head)])[-1])
         if isa:
             native.configure("f32", isa)
-        require_memory(model.memory_needed(wanted), model.name)
+        if not options.get("vocab_only"):
+            require_room([model], wanted, _context(model, options), "n_ctx")
         self.kernel, self.head, self.isa, self._file = kernel, head, isa, model
         options = {"n_threads": usable_cores(), "n_threads_batch": usable_cores(), **options}
-        with _variables(names.environment(wanted, setup.head, isa)):
+        with _loading, variables(names.environment(wanted, setup.head, isa)):
             super().__init__(str(setup.model_for(model, _build).path), **options)
 
     def tokenize(self, *arguments: Any, **options: Any) -> Any:

@@ -17,7 +17,8 @@ from ..errors import BitStateError, say
 from ..kernels import names
 from ..kernels.names import Kernel
 from ..models import twins
-from ..models.model import DENSE_TYPES, RUNTIME_BYTES, Model, require_memory
+from ..models.footprint import Context, require_memory, weight_memory
+from ..models.model import DENSE_TYPES, Model
 from .build import Build
 
 _NO_NEWS = re.compile(r"^(\w+:)?[\s*]*$|n_ctx\w* \(\d+\) < n_ctx_train")  # banners, and that our contexts are short
@@ -62,11 +63,11 @@ def usable_heads(model: Model, heads: list[str]) -> list[str]:
     return list(dict.fromkeys(["dense", *heads]))
 
 
-def memory_for(model: Model, setups: list[Setup]) -> int:
+def memory_for(model: Model, setups: list[Setup], tokens: int) -> int:
     """Sides that map the same file share it; the others hold a copy each."""
     mapped = {s for s in setups if s.kernel.is_stock}
     copies = [s for s in setups if s not in mapped] + list({s.kernel: s for s in mapped}.values())
-    return sum(model.bytes_per_token(s.kernel) for s in copies) + RUNTIME_BYTES * len(setups)
+    return sum(weight_memory(model, s.kernel) for s in copies) + Context(tokens).memory(model) * len(setups)
 
 
 def warn_of_threads(threads: int) -> None:
@@ -74,9 +75,10 @@ def warn_of_threads(threads: int) -> None:
         say(f"warning: {threads} threads on {cores} usable cores can be many times slower; use -t {cores}")
 
 
-def check_fit(model: Model, setups: list[Setup], threads: list[int]) -> None:
-    remedy = "close other programs, name fewer kernels with -k, or use a smaller model"
-    require_memory(memory_for(model, setups), f"running {model.name} on {len(setups)} sides at once", remedy)
+def check_fit(model: Model, setups: list[Setup], threads: list[int], tokens: int) -> None:
+    what = f"running {model.name} on {len(setups)} sides at once, each with a context of {tokens} tokens,"
+    remedy = "close other programs, name fewer kernels with -k, ask for fewer tokens, or use a smaller model"
+    require_memory(memory_for(model, setups, tokens), what, remedy)
     warn_of_threads(max(threads))
 
 

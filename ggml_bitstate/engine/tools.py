@@ -9,7 +9,7 @@ from .. import machine
 from ..errors import BitStateError
 from ..kernels import names, native
 from ..kernels.names import Kernel
-from ..models.model import require_memory
+from ..models.footprint import Context, require_room
 from ..models.resolve import resolve
 from .build import build
 from .side import Setup, usable_heads, warn_of_threads
@@ -33,7 +33,7 @@ def run_tool(command: list[str], kernel: Kernel, head: str, isa: str | None, sou
         listed = tool == "llama-bench" and not os.path.lexists(arguments[i])
         models[i] = [resolve(text) for text in (arguments[i].split(",") if listed else [arguments[i]])]
         for model in models[i]:
-            require_memory(model.memory_needed(kernel), model.name)
+            require_room([model], kernel, Context(0), "-c")
             usable_heads(model, [head])
     threads = [int(n) for i in _values_of(arguments, "-t", "--threads") for n in re.findall(r"\d+", arguments[i])]
     if not threads and "LLAMA_ARG_THREADS" not in os.environ:

@@ -9,7 +9,8 @@ from ..engine.build import Build
 from ..errors import say
 from ..kernels import names, native
 from ..kernels.native import ffi
-from ..models.model import Model, require_memory
+from ..models.footprint import require_memory
+from ..models.model import Model
 from ..models.shapes import random_codes
 from ..reference import lns8, phases
 from ..reference.blocks import GROUP, Array

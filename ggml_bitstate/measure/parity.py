@@ -20,8 +20,13 @@ CONTEXT = 512  # tokens between clearings of the cache, which bounds memory
 STEP = 16  # tokens whose logits are held at once
 MIN_TOKENS = 16
 CHARACTERS_PER_TOKEN = 32  # at most, for deciding how much of a text to read
+MOST_CHARACTERS = 1 << 26
 ABSURD_PERPLEXITY = 300
 BASELINE, YARDSTICK = Setup(Kernel(STOCK)), Setup(Kernel("f32"))
+
+
+def characters_for(n_tokens: int) -> int:
+    return min(CHARACTERS_PER_TOKEN * (n_tokens + 64), MOST_CHARACTERS)
 
 
 def sides_for(setups: list[Setup]) -> list[Setup]:

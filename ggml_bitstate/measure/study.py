@@ -18,7 +18,7 @@ from .activations import activations, capture, pooled
 from .contenders import is_in
 from .head_bounds import head_bounds
 from .microbench import microbench
-from .parity import parity, sides_for
+from .parity import CONTEXT, parity, sides_for
 from .precision import precision
 from .records import Record
 from .text import DEFAULT_TEXT, read_text
@@ -44,7 +44,7 @@ def _batches(model: Model, setups: list[Setup], around: Callable[[list[Setup]], 
     """As few batches as fit in memory, each with the sides that `around` adds to it."""
     batches: list[list[Setup]] = [[]]
     for setup in setups:
-        if batches[-1] and memory_for(model, around([*batches[-1], setup])) > 0.8 * machine.free_memory():
+        if batches[-1] and memory_for(model, around([*batches[-1], setup]), CONTEXT) > 0.8 * machine.free_memory():
             batches.append([])
         batches[-1].append(setup)
     return batches
@@ -54,13 +54,13 @@ def _steps(build: Build, model: Model, threads: int, quick: bool, isa: str | Non
     def speed(name: str, on: Model, setups: list[Setup], test: Test, repetitions: int) -> Iterator[Step]:
         for batch in _batches(on, setups[1:], lambda some: [setups[0], *some]):
             sides = [setups[0], *batch]
-            check_fit(on, sides, [threads])
+            check_fit(on, sides, [threads], test.context)
             run = functools.partial(tg128, build, on, sides, test, repetitions, isa)
             yield Step(f"{name}: {', '.join(map(str, batch))}", on, run)
 
     def quality(name: str, on: Model, setups: list[Setup], tokens: int) -> Iterator[Step]:
         for batch in _batches(on, setups, sides_for):
-            check_fit(on, sides_for(batch), [threads])
+            check_fit(on, sides_for(batch), [threads], CONTEXT)
             run = functools.partial(parity, build, on, batch, read_text(DEFAULT_TEXT, 1 << 16), tokens, threads, isa)
             yield Step(f"{name}: {', '.join(map(str, batch))}", on, run)
 

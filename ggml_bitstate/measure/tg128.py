@@ -10,6 +10,7 @@ from ..engine.build import Build
 from ..engine.side import Setup, Side, kernel_facts, open_side
 from ..errors import say
 from ..kernels.names import MAINLINE, STOCK, Kernel
+from ..models.footprint import Context, bytes_per_token
 from ..models.model import Model
 from .bandwidth import Probe
 from .records import Record, Row, new_record
@@ -27,6 +28,10 @@ class Test:
     n_gen: int = 0
     n_depth: int = 0
 
+    @property
+    def context(self) -> int:
+        return self.n_depth + self.n_prompt + self.n_gen
+
     def __str__(self) -> str:
         name = f"pp{self.n_prompt}" if self.n_prompt else f"tg{self.n_gen}"
         return f"{name} @ d{self.n_depth}" if self.n_depth else name
@@ -40,7 +45,7 @@ def setups_for(kernels: list[Kernel], heads: list[str]) -> list[Setup]:
 def _cost_split(side: Side, test: Test) -> dict[str, Any]:
     """Milliseconds a token on thread 0, by op and by kernel stage, from a separate instrumented run."""
     tokens = min(test.n_gen, 16)
-    token_ms = sum(side.call("bench", 0, tokens, 0, 0, True)) / tokens / 1e6
+    token_ms = sum(side.call("bench", 0, tokens, test.n_depth, 0, True)) / tokens / 1e6
     tally = side.call("tally")
     scale = token_ms / sum(tally["op_ticks"].values())
     return {
@@ -61,7 +66,8 @@ def _row(side: Side, test: Test, steps: list[list[int]], bandwidth: float) -> Ro
         "samples_ns": totals,
         "load_seconds": side.load_seconds,
         "peak_rss_bytes": side.call("peak_rss"),
-        "bytes_per_token": side.model.bytes_per_token(side.setup.kernel, side.setup.runtime_head),
+        "bytes_per_token": bytes_per_token(side.model, side.setup.kernel, side.setup.runtime_head)
+        + Context(test.n_depth).cache_bytes(side.model),
         "read_bytes_per_s": bandwidth,
     }
     for p in (50, 95, 99):
@@ -84,10 +90,9 @@ def _add_speedups(rows: list[Row]) -> None:
 
 
 def tg128(build: Build, model: Model, setups: list[Setup], test: Test, repetitions: int, isa: str | None) -> Record:
-    context = test.n_prompt + test.n_gen + test.n_depth
     probe = Probe(test.n_threads)
     with ExitStack() as stack:
-        sides = [stack.enter_context(open_side(build, model, s, context, test.n_threads, isa)) for s in setups]
+        sides = [stack.enter_context(open_side(build, model, s, test.context, test.n_threads, isa)) for s in setups]
         for side in sides:
             side.call("bench", min(test.n_prompt, 64), min(test.n_gen, 4), 0, 0)
         steps: list[list[list[int]]] = [[] for _ in sides]

@@ -1,6 +1,7 @@
 """Reads one GGUF file's header, within stated limits. The gguf package cannot: it refuses the ternary type ids."""
 
 import math
+import re
 import struct
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,7 +16,7 @@ MAX_ENTRIES = 65_536  # tensors, and metadata keys
 MAX_ARRAY = 2_000_000
 MAX_STRING = 16 << 20
 MAX_HEADER = 256 << 20
-KEPT_ARRAY = 64  # longer arrays are skipped
+KEPT_ARRAY = 512  # llama.cpp's most layers; longer arrays are skipped
 
 TERNARY = {f.type_id: f for f in FORMATS.values()}
 TYPES = {int(t): (t.name, *sizes) for t, sizes in GGML_QUANT_SIZES.items()}
@@ -45,6 +46,15 @@ class Tensor:
     @property
     def rows(self) -> int:
         return math.prod(self.shape[1:])
+
+    @property
+    def is_matrix(self) -> bool:
+        """Our kernels leave stacks of matrices, such as experts, to stock."""
+        return math.prod(self.shape[2:]) == 1
+
+    @property
+    def layer(self) -> int | None:
+        return int(found[1]) if (found := re.match(r"blk\.([0-9]{1,9})\.", self.name)) else None
 
     @property
     def type_name(self) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 from .. import machine
 from ..kernels.names import Kernel
 from ..reference.blocks import unpack
+from .footprint import Context, bytes_per_token, weight_memory
 from .header import Tensor
 from .model import DENSE_TYPES, Model
 
@@ -25,7 +26,7 @@ def _takes(model: Model, name: str, detours: dict[Tensor, str | None]) -> str:
     kernel = Kernel.parse(name, ("stock",))
     left: Counter[str] = Counter()
     for tensor, detour in detours.items():
-        if not kernel.is_stock and tensor.rows != tensor.shape[1 % len(tensor.shape)]:
+        if not kernel.is_stock and not tensor.is_matrix:
             left["stock (not a plain matrix)"] += 1
         elif detour and name.startswith("bitstate"):
             left[f"int8 ({detour})"] += 1
@@ -59,9 +60,9 @@ def _scan(model: Model) -> dict[str, Any]:
 
 def inspect(model: Model, scan: bool) -> dict[str, Any]:
     bitstate, stock, head = Kernel("bitstate"), Kernel("stock"), model.head
-    detours = {t: model.detour(t, bitstate, scan) for t in model.read_each_token if t.format}
+    detours = {t: model.detour(t, bitstate, scan) for t in model.decoded_with if t.format}
     types = Counter(t.type_name for t in model.tensors.values())
-    described = model.describe()
+    described, trained = model.describe(), model.setting("context_length")
     facts = {
         **{key: described[key] for key in ("name", "title", "architecture", "stand_in", "file_bytes")},
         "shards": len(model.headers),
@@ -69,9 +70,12 @@ def inspect(model: Model, scan: bool) -> dict[str, Any]:
         "layout": "legacy group-128 under Q2_0's id" if any(h.legacy for h in model.headers) else "current",
         "rotation": _rotation(model),
         "ternary_weights": described["ternary_weights"],
-        "bytes_per_token": model.bytes_per_token(stock),
-        "bytes_per_token_repacked": model.bytes_per_token(bitstate),
-        "memory_needed_bytes": max(model.memory_needed(stock), model.memory_needed(bitstate)),
+        "bytes_per_token": bytes_per_token(model, stock),
+        "bytes_per_token_repacked": bytes_per_token(model, bitstate),
+        "memory_needed_bytes": max(weight_memory(model, stock), weight_memory(model, bitstate))
+        + Context(0).memory(model),
+        "trained_context": trained or None,
+        "memory_for_trained_context_bytes": Context(trained).cache_bytes(model),
         "memory_free_bytes": machine.free_memory(),
         "head": head
         and f"{head.type_name}, {head.rows} rows{', tied' if head.name != 'output.weight' else ''}; --head planes "

@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from .. import machine, storage
-from ..errors import BitStateError, size_text
+from .. import storage
+from ..errors import BitStateError
 from ..kernels.names import TAKES_ANY_TENSOR, Kernel
-from ..reference.blocks import GROUP, PQ2_0, PTQ1_0, UNSUPPORTED, Array, as_blocks, unsupported
+from ..reference.blocks import GROUP, PTQ1_0, UNSUPPORTED, Array, as_blocks, unsupported
 from .header import MAX_ENTRIES, Header, Tensor, read_header
 
 STAND_IN_KEY = "bitstate.stand_in"
 STAND_INS = {"random": "stand-in with random weights", "trained": "trained stand-in"}
 SHARD = re.compile(r"(.*)-(\d{5})-of-(\d{5})\.gguf")
 DENSE_TYPES = ("F16", "BF16", "F32")
-RUNTIME_BYTES = 300 << 20  # vocabulary, caches and compute buffers, roughly
+LOOKUP_TABLES = ("token_embd.weight", "per_layer_token_embd.weight", "position_embd.weight", "token_types.weight")
 
 
 @dataclass(frozen=True)
@@ -64,10 +64,24 @@ class Model:
     def head(self) -> Tensor | None:
         return self.tensors.get("output.weight") or self.tensors.get("token_embd.weight")
 
-    @property
-    def read_each_token(self) -> list[Tensor]:
-        """All but an embedding table that is only looked up."""
-        return [t for t in self.tensors.values() if t.name != "token_embd.weight" or t is self.head]
+    def setting(self, key: str, layer: int = 0) -> int:
+        """A whole number under the architecture's name, or 0. Some are given for each layer."""
+        value = self.metadata.get(f"{self.metadata.get('general.architecture')}.{key}")
+        value = value[layer] if isinstance(value, list) and layer < len(value) else value
+        return max(value, 0) if isinstance(value, int) else 0
+
+    @functools.cached_property
+    def decoded_with(self) -> list[Tensor]:
+        """What plain decoding computes with: no table that is only looked up, and no multi-token-prediction layer."""
+        layers, extra = self.setting("block_count"), self.setting("nextn_predict_layers")
+        predicting = {t.layer for t in self.tensors.values() if ".nextn." in t.name}
+
+        def used(t: Tensor) -> bool:
+            if t.layer is None:
+                return t is self.head or t.name not in LOOKUP_TABLES
+            return t.layer not in predicting and not (extra and t.layer >= layers - extra)
+
+        return list(filter(used, self.tensors.values()))
 
     @property
     def types(self) -> list[str]:
@@ -77,22 +91,13 @@ class Model:
     def file_bytes(self) -> int:
         return sum(header.path.stat().st_size for header in self.headers)
 
-    def bytes_per_token(self, kernel: Kernel, head: str = "dense") -> int:
-        """Weights read for one token. Our kernels hold every ternary type in PQ2_0's 34 bytes a group."""
-
-        def size(t: Tensor) -> int:
-            if t is self.head and head != "dense" and t.type_name in DENSE_TYPES:
-                return t.weights
-            return PQ2_0.bytes_for(t.weights) if t.format and not kernel.is_stock else t.size
-
-        return sum(map(size, self.read_each_token))
-
-    def memory_needed(self, kernel: Kernel) -> int:
-        return self.bytes_per_token(kernel) + RUNTIME_BYTES
+    @functools.cached_property
+    def _header_of(self) -> dict[str, Header]:
+        return {t.name: header for header in self.headers for t in header.tensors}
 
     def chunks(self, tensor: Tensor, weights: int = 1 << 24) -> Iterator[Array]:
         """The tensor's bytes as [row, byte], about `weights` weights at a time."""
-        header = next(h for h in self.headers if tensor in h.tensors)
+        header = self._header_of[tensor.name]
         step, row_bytes = max(1, weights // tensor.shape[0]), tensor.size // tensor.rows
         with header.path.open("rb") as file:
             file.seek(header.data_start + tensor.offset)
@@ -129,7 +134,7 @@ class Model:
             "legacy": any(header.legacy for header in self.headers),
             "stand_in": self.stand_in,
             "file_bytes": self.file_bytes,
-            "ternary_weights": sum(t.weights for t in self.read_each_token if t.format),
+            "ternary_weights": sum(t.weights for t in self.decoded_with if t.format),
         }
 
 
@@ -161,10 +166,3 @@ def open_model(path: Path, name: str | None = None, ternary: bool = True) -> Mod
         found = ", ".join(sorted({t.type_name for t in model.tensors.values()})) or "nothing"
         raise BitStateError(f"{path} has no ternary tensor (it holds {found}): use a PQ2_0, PTQ1_0 or Q2_0 model.")
     return model
-
-
-def require_memory(needed: int, what: str, remedy: str = "close other programs, or use a smaller model") -> None:
-    if needed > (free := machine.free_memory()):
-        raise BitStateError(
-            f"{what} needs about {size_text(needed)} of memory, and {size_text(free)} is free: {remedy}."
-        )

@@ -1,0 +1,103 @@
+"""The bytes that a token reads, and the memory that a model and its context need."""
+
+import os
+from dataclasses import dataclass
+
+from .. import machine
+from ..errors import BitStateError, say, size_text
+from ..kernels.names import Kernel
+from ..reference.blocks import GROUP, PQ2_0, Q2_0, as_blocks
+from .header import TYPES, Tensor
+from .model import DENSE_TYPES, Model
+
+RUNTIME_BYTES = 300 << 20  # the vocabulary and compute buffers, roughly
+NO_CHECK = "BITSTATE_NO_MEMORY_CHECK"
+ABSURD_CONTEXT = 8  # times the trained one
+_OVERRIDE = f"To try anyway, pass --no-memory-check or set {NO_CHECK}=1."
+_BYTES_A_VALUE = {name.lower(): size / weights for name, weights, size in TYPES.values()}
+
+
+def _loaded_size(model: Model, tensor: Tensor, kernel: Kernel) -> int:
+    """Our kernels hold a ternary matrix in PQ2_0's 34 bytes a group, or in Q2_0's 36 if its halves' scales differ."""
+    if kernel.is_stock or not tensor.format or not tensor.is_matrix:
+        return tensor.size
+    groups = -(-tensor.shape[0] // GROUP)
+    held = PQ2_0
+    if tensor.format is Q2_0:  # judged by the first row
+        scales = as_blocks(next(model.chunks(tensor, 1)), Q2_0)[:, :2]
+        held = PQ2_0 if (scales[:-1:2] == scales[1::2]).all() else Q2_0
+    return held.bytes_for(GROUP * groups * tensor.rows)
+
+
+def bytes_per_token(model: Model, kernel: Kernel, head: str = "dense") -> int:
+    """The weights that one token reads."""
+    experts, used = model.setting("expert_count"), model.setting("expert_used_count")
+
+    def read(tensor: Tensor) -> int:
+        if tensor is model.head and head != "dense" and tensor.type_name in DENSE_TYPES:
+            return tensor.weights  # planes 0-4 are one byte
+        size = _loaded_size(model, tensor, kernel)
+        return size * used // experts if "_exps." in tensor.name and 0 < used <= experts else size
+
+    return sum(map(read, model.decoded_with))
+
+
+def weight_memory(model: Model, kernel: Kernel) -> int:
+    """Every expert counts here. A table that is only looked up stays in the file."""
+    return sum(_loaded_size(model, tensor, kernel) for tensor in model.decoded_with)
+
+
+@dataclass(frozen=True)
+class Context:
+    tokens: int
+    key_type: str = "f16"
+    value_type: str = "f16"
+    sequences: int = 1
+
+    def cache_bytes(self, model: Model) -> int:
+        """The keys and values of every attention layer. A sliding window is counted as a whole context."""
+        key_bytes, value_bytes = (_BYTES_A_VALUE.get(name.lower(), 2) for name in (self.key_type, self.value_type))
+        total = 0.0
+        for layer in {t.layer or 0 for t in model.decoded_with if t.name.endswith(".attn_output.weight")}:
+            heads = model.setting("attention.head_count", layer)
+            size = model.setting("embedding_length") // max(heads, 1)
+            key, value = (model.setting(f"attention.{part}_length") or size for part in ("key", "value"))
+            total += (model.setting("attention.head_count_kv", layer) or heads) * (
+                key * key_bytes + value * value_bytes
+            )
+        return round(total * self.tokens)
+
+    def memory(self, model: Model) -> int:
+        """With each sequence's recurrent state, which does not grow."""
+        layers = sum(t.name.endswith(".ssm_conv1d.weight") for t in model.decoded_with)
+        state = 4 * model.setting("ssm.state_size") * model.setting("ssm.inner_size")
+        return self.cache_bytes(model) + self.sequences * layers * state + RUNTIME_BYTES
+
+
+def require_memory(needed: int, what: str, remedy: str = "close other programs, or use a smaller model") -> None:
+    if not os.environ.get(NO_CHECK) and needed > (free := machine.free_memory()):
+        raise BitStateError(
+            f"{what} needs about {size_text(needed)} of memory, and {size_text(free)} is free: {remedy}. {_OVERRIDE}"
+        )
+
+
+def require_room(models: list[Model], kernel: Kernel, context: Context, setting: str) -> None:
+    """For models that one process holds together. `setting` is how the user would shorten the context."""
+    weights = sum(weight_memory(model, kernel) for model in models)
+    what = " with ".join(model.name for model in models)
+    needed, cache = (sum(map(size, models)) for size in (context.memory, context.cache_bytes))
+    require_memory(weights + needed - cache, what)
+    room = machine.free_memory() - (weights + needed - cache)
+    fitting = int(0.9 * room / max(cache, 1) * context.tokens) // 256 * 256
+    what += f" at a context of {context.tokens} tokens"
+    require_memory(weights + needed, what, f"shorten it with {setting}; about {fitting} tokens would fit")
+
+
+def require_sane_context(model: Model, tokens: int, setting: str) -> None:
+    trained = model.setting("context_length")
+    if not trained or tokens <= trained:
+        return
+    problem = f"{setting} come to {tokens} tokens, and {model.name} was trained for {trained}"
+    if tokens > ABSURD_CONTEXT * trained and not os.environ.get(NO_CHECK):
+        raise BitStateError(f"{problem}: ask for fewer. {_OVERRIDE}")
+    say(f"warning: {problem}")

@@ -1,0 +1,113 @@
+"""The bytes that a token reads, and the memory check."""
+
+import json
+import os
+
+import numpy as np
+import pytest
+from samples import recoded, write_small, write_sparse
+
+from ggml_bitstate import machine
+from ggml_bitstate.cli.main import main
+from ggml_bitstate.engine.side import Side
+from ggml_bitstate.kernels.names import Kernel
+from ggml_bitstate.models import header, inspection, shapes
+from ggml_bitstate.models.footprint import Context, bytes_per_token, weight_memory
+from ggml_bitstate.models.model import open_model
+from ggml_bitstate.models.writer import Planned, f32
+from ggml_bitstate.reference.blocks import PQ2_0, PTQ1_0, Q2_0
+
+STOCK, INT8 = Kernel("stock"), Kernel("int8")
+
+
+@pytest.fixture
+def bonsai_27b(tmp_path):
+    return write_sparse(tmp_path / "27b.gguf", *shapes.plan(shapes.SHAPES["bonsai2-27b"], PQ2_0, None))
+
+
+def ternary(name, *shape, fmt=PQ2_0):
+    return Planned(name, shape, fmt.type_id, list)
+
+
+def test_the_27bs_own_context_takes_16_gib(bonsai_27b):
+    model = open_model(bonsai_27b)
+    assert Context(262_144).cache_bytes(model) == 16 << 30
+    assert Context(262_144, "q8_0", "f32").cache_bytes(model) == (8 << 30) * 34 // 64 + (16 << 30)
+    assert inspection.inspect(model, False)["memory_for_trained_context_bytes"] == 16 << 30
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["tg128", "-d", "100000"],
+        ["run", "--", "llama-server", "-m"],
+        ["run", "--", "llama-cli", "--ctx_size", "200000", "-m"],
+        ["run", "--", "llama-bench", "-d", "0-200000+100000", "-m"],
+    ],
+)
+def test_the_memory_check_counts_the_context_and_can_be_overridden(bonsai_27b, command, monkeypatch, capsys):
+    def go_on(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(machine, "free_memory", lambda: 17 * 10**9)
+    monkeypatch.setattr("ggml_bitstate.engine.build.prepare", go_on)
+    assert main([*command, str(bonsai_27b)]) == 2
+    error = capsys.readouterr().err
+    assert "a context of" in error and "17.0 GB is free" in error and "--no-memory-check" in error
+    assert main([command[0], "--no-memory-check", *command[1:], str(bonsai_27b)]) == 130
+    assert "BITSTATE_NO_MEMORY_CHECK" not in os.environ
+
+
+@pytest.mark.parametrize("flag", ["-n", "-p", "-d"])
+def test_absurd_lengths_are_refused_before_anything_is_built(bitstate, small, flag):
+    assert "trained for 4096" in bitstate.refuses("tg128", small.path, flag, 10**7, env={"CC": "no-compiler"})
+
+
+def test_a_token_reads_only_the_experts_that_it_uses(tmp_path):
+    tensors = [ternary("output.weight", 256, 100, fmt=PTQ1_0), ternary("token_embd.weight", 256, 100)]
+    tensors += [ternary("blk.0.ffn_up_exps.weight", 256, 64, 32, fmt=PTQ1_0)]
+    keys = {"moe.expert_count": 32, "moe.expert_used_count": 2}
+    model = open_model(write_sparse(tmp_path / "m.gguf", "moe", keys, tensors))
+    assert bytes_per_token(model, STOCK) == 200 * 28 + 2 * 128 * 28
+    assert bytes_per_token(model, INT8) == 200 * 34 + 2 * 128 * 28  # experts are not repacked
+    assert weight_memory(model, STOCK) == 200 * 28 + 32 * 128 * 28
+
+
+def test_a_token_does_not_read_the_prediction_layer(tmp_path):
+    tensors = [ternary(f"blk.{layer}.attn_output.weight", 128, 10) for layer in range(3)]
+    keys = {"a.block_count": 3, "a.nextn_predict_layers": 1, "a.embedding_length": 128, "a.attention.head_count": 4}
+    model = open_model(write_sparse(tmp_path / "m.gguf", "a", keys | {"a.attention.head_count_kv": [1, 2, 4]}, tensors))
+    assert bytes_per_token(model, STOCK) == 2 * 10 * 34
+    assert Context(1).cache_bytes(model) == (1 + 2) * 32 * 2 * 2
+
+
+def test_split_scales_are_read_twice(tmp_path):
+    def halves(tensor):
+        return recoded(tensor, lambda codes, scales: (codes, scales * (1 + np.arange(len(scales)) % 2)), Q2_0, Q2_0)
+
+    split, whole = (open_model(write_small(tmp_path / n, Q2_0, e)) for n, e in (("a", halves), ("b", lambda t: t)))
+    assert bytes_per_token(split, INT8) == bytes_per_token(whole, STOCK) > bytes_per_token(whole, INT8)
+
+
+def test_depth_counts_in_the_bytes_and_in_the_cost_split(built, small, tmp_path, monkeypatch, capsys):
+    profiled, real = [], Side.call
+
+    def call(side, method, *arguments):
+        if method == "bench" and arguments[4:] == (True,):
+            profiled.append(arguments[2])
+        return real(side, method, *arguments)
+
+    monkeypatch.setattr(Side, "call", call)
+    options = ["-n", "2", "-d", "0,300", "-r", "1", "-o", "json", "--results", str(tmp_path)]
+    assert main(["tg128", str(small.path), *options]) == 0
+    shallow, _, deep, _ = json.loads(capsys.readouterr().out)
+    assert profiled == [0, 0, 300, 300]
+    assert deep["bytes_per_token"] - shallow["bytes_per_token"] == 300 * 2 * (64 + 64) * 2
+
+
+def test_inspect_does_not_search_the_table_for_each_tensor(tmp_path, monkeypatch):
+    tensors = [ternary("output.weight", 128, 1), *(f32(f"blk.{i}.norm", np.ones(8)) for i in range(2000))]
+    model, compared = open_model(write_sparse(tmp_path / "m.gguf", "a", {}, tensors)), []
+    monkeypatch.setattr(header.Tensor, "__eq__", lambda a, b: compared.append(a) or a is b)
+    assert inspection.inspect(model, True)["types"] == "2000 F32, 1 PQ2_0"
+    assert len(compared) < len(tensors)
