@@ -13,6 +13,7 @@ import pytest
 from samples import write_small
 
 from ggml_bitstate import machine
+from ggml_bitstate.cli.options import parser
 from ggml_bitstate.measure import counters, records
 from ggml_bitstate.measure.statistics import paired_speedup
 
@@ -57,6 +58,14 @@ def test_threads_default_to_the_affinity_mask(bitstate, small):
 def test_threads_follow_a_cgroup_quota(monkeypatch):
     monkeypatch.setattr(machine, "_read", lambda path: "50000 100000" if path.endswith("cpu.max") else "")
     assert machine.usable_cores() == 1
+
+
+def test_tg128_takes_llama_benchs_ranges():
+    options = parser().parse_args(["tg128", "-t", "1-3", "-p", "8-64*2,8", "-d", "0-300+128"])
+    assert (options.threads, options.n_prompt, options.n_depth) == ([1, 2, 3], [8, 16, 32, 64], [0, 128, 256])
+    for bad in ("4-1", "0-8*2", "1-8+0", "1-999999999", "1-", "0-2"):
+        with pytest.raises(SystemExit):
+            parser().parse_args(["tg128", "-t", bad])
 
 
 def test_bad_options(bitstate, small, tmp_path):

@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Callable
 from pathlib import Path
 
+from ..engine import ranges
 from ..kernels.names import OWN
 
 _MODEL = "a GGUF's path, demo (the default), shape:NAME, or owner/repo[:TYPE or :FILE][@REVISION] on Hugging Face"
@@ -20,7 +21,13 @@ def _number(least: int, most: int = 1 << 30) -> Callable[[str], int]:
 
 
 def _numbers(least: int, most: int = 1 << 30) -> Callable[[str], list[int]]:
-    return lambda text: list(dict.fromkeys(_number(least, most)(part) for part in text.split(",")))
+    def parse(text: str) -> list[int]:
+        try:
+            return list(dict.fromkeys(_number(least, most)(str(value)) for value in ranges.expand(text)))
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return parse
 
 
 def _words(text: str) -> list[str]:
