@@ -2,6 +2,7 @@
 
 import json
 import os
+import struct
 from dataclasses import replace
 from pathlib import Path
 from unittest import mock
@@ -14,8 +15,9 @@ from ggml_bitstate import storage
 from ggml_bitstate.engine.side import Setup, open_side
 from ggml_bitstate.kernels.names import Kernel
 from ggml_bitstate.models import shapes
+from ggml_bitstate.models.header import read_header
 from ggml_bitstate.models.writer import write_gguf
-from ggml_bitstate.reference.blocks import FORMATS, PQ2_0, pack, unpack
+from ggml_bitstate.reference.blocks import FORMATS, PQ2_0, Q2_0, pack, unpack
 
 TOKENS = [5, 17, 200, 31, 64, 9]
 
@@ -76,6 +78,19 @@ def recoded(tensor, change, source=PQ2_0, target=PQ2_0):
         return tensor
     codes, scales = change(*unpack(np.concatenate(list(tensor.chunks())), source))
     return replace(tensor, type_id=target.type_id, chunks=lambda: [pack(codes, scales, target)])
+
+
+def patched(path, at, code, *values):
+    data = bytearray(path.read_bytes())
+    struct.pack_into(code, data, at, *values)
+    return bytes(data)
+
+
+def make_legacy(path):
+    for tensor in read_header(path).tensors:
+        if tensor.format:
+            path.write_bytes(patched(path, tensor.entry, "<I", Q2_0.type_id))
+    return path
 
 
 def write_split(folder, count=3):

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from samples import known_answers, logits, recoded, write_small, write_sparse, write_split
+from samples import known_answers, logits, make_legacy, patched, recoded, write_small, write_sparse, write_split
 
 from ggml_bitstate import BitStateError, machine
 from ggml_bitstate.cli.main import main
@@ -27,19 +27,6 @@ def own_cache(small, built, tmp_path, monkeypatch):
 @pytest.fixture(scope="module")
 def clean(built, small):
     return logits(built, small)
-
-
-def patched(path, at, code, *values):
-    data = bytearray(path.read_bytes())
-    struct.pack_into(code, data, at, *values)
-    return bytes(data)
-
-
-def make_legacy(path):
-    for tensor in read_header(path).tensors:
-        if tensor.format:
-            path.write_bytes(patched(path, tensor.entry, "<I", Q2_0.type_id))
-    return path
 
 
 def test_the_legacy_layout_runs_from_a_copy(built, clean, tmp_path, capsys):

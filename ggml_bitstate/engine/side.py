@@ -46,7 +46,7 @@ class Setup:
                 f"{model.name} is Hadamard-rotated, and {build.tree.name} ignores prism.hadamard, so it would write "
                 "nonsense: use the default tree or --source prism."
             )
-        convert = twins.as_q2_0 if self.kernel.name == names.MAINLINE else twins.loadable
+        convert = twins.as_q2_0 if self.kernel.name == names.MAINLINE and model.types else twins.loadable
         model = convert(model, build.formats)
         return twins.with_q8_0_head(model) if self.head == "q8_0" else model
 

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -138,23 +138,28 @@ class Model:
         }
 
 
-def _shards(given: Header) -> list[Header]:
+def _shards(given: Header, elsewhere: list[Header]) -> list[Header]:
     count = given.metadata.get("split.count", 1)
     if not isinstance(count, int) or count > MAX_ENTRIES:
         raise BitStateError(f"{given.path} is damaged: its split.count is no number of shards; download it again.")
     if count <= 1:
         return [given]
-    if not (match := SHARD.fullmatch(given.path.name)):
-        raise BitStateError(f"{given.path} is one of {count} shards: restore its name, NAME-0000N-of-{count:05}.gguf.")
-    paths = [given.path.with_name(f"{match[1]}-{i:05}-of-{count:05}.gguf") for i in range(1, count + 1)]
-    if missing := next((path for path in paths if not path.exists()), None):
-        raise BitStateError(f"the shard {missing} is missing: put all {count} shards in that folder.")
-    return [given if path == given.path else read_header(path) for path in paths]
+    known = {h.metadata["split.no"]: h for h in (given, *elsewhere) if isinstance(h.metadata.get("split.no"), int)}
+    if absent := [i for i in range(count) if i not in known]:
+        if not (match := SHARD.fullmatch(given.path.name)):
+            form = f"NAME-0000N-of-{count:05}.gguf"
+            raise BitStateError(f"{given.path} is one of {count} shards: restore its name, {form}.")
+        paths = {i: given.path.with_name(f"{match[1]}-{i + 1:05}-of-{count:05}.gguf") for i in absent}
+        if missing := next((path for path in paths.values() if not path.exists()), None):
+            raise BitStateError(f"the shard {missing} is missing: put all {count} shards in that folder.")
+        known |= {i: read_header(path) for i, path in paths.items()}
+    return [known[i] for i in range(count)]
 
 
-def open_model(path: Path, name: str | None = None, ternary: bool = True) -> Model:
+def open_model(path: Path, name: str | None = None, ternary: bool = True, more_shards: Sequence[Path] = ()) -> Model:
+    """Shards are looked for beside `path`, unless they are among `more_shards`."""
     # A link is not followed: in the hub's cache, the shards' names belong to the links.
-    headers = _shards(read_header(path.absolute()))
+    headers = _shards(read_header(path.absolute()), [read_header(shard.absolute()) for shard in more_shards])
     model = Model(name or headers[0].path.name, headers)
     if model.metadata.get("general.architecture") == "clip" or model.metadata.get("general.type") == "mmproj":
         raise BitStateError(

@@ -1,0 +1,61 @@
+"""The models that llama-server loads on demand, from --models-dir and --models-preset."""
+
+import io
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from .. import storage
+from ..errors import BitStateError, say
+from ..models.model import Model
+from .invocation import DRAFT, MODEL, THREADS, read_ini
+
+Prepare = Callable[[str], Model]  # checks a MODEL, and gives the file that the tool is to load
+
+
+def checked_folder(folder: Path, prepare: Prepare) -> Path:
+    """The folder itself, or one of links in which each model that needs a copy is that copy, and none is refused."""
+    files = sorted(path.absolute() for pattern in ("*.gguf", "*/*.gguf") for path in folder.glob(pattern))
+    targets: dict[Path, Path] = {}
+    for path in files:
+        if "mmproj" in path.name:
+            targets[path] = path
+        elif path not in targets:
+            try:
+                targets |= {path.with_name(header.path.name): header.path for header in prepare(str(path)).headers}
+            except BitStateError as error:
+                say(f"warning: the server will not offer {path.name}: {error}")
+    if targets == {path: path for path in files}:
+        return folder
+    links = storage.cache() / "router" / storage.digest(repr(targets))
+    with storage.locked(links):
+        links.mkdir(exist_ok=True)
+        for path, target in targets.items():
+            link = links / path.relative_to(folder.absolute())
+            link.parent.mkdir(exist_ok=True)
+            if not os.path.lexists(link):
+                link.symlink_to(target)
+    return links
+
+
+def sets_threads(presets: Path) -> bool:
+    return any(key in THREADS.keys for section in read_ini(presets).values() for key in section)
+
+
+def checked_presets(presets: Path, prepare: Prepare) -> Path:
+    """The file itself, or a copy that names the files to load."""
+    ini, changed = read_ini(presets), False
+    for section in ini.values():
+        for key in section.keys() & {*MODEL.keys, *DRAFT.keys}:
+            path = prepare(section[key]).path
+            changed |= path != Path(section[key]).absolute()
+            section[key] = str(path)
+    if not changed:
+        return presets
+    if not ini["default"].keys() - {"version"}:  # it would be offered as a model
+        ini.remove_section("default")
+    ini.write(text := io.StringIO())
+    copy = storage.cache() / "router" / f"{storage.digest(text.getvalue())}.ini"
+    with storage.locked(copy):
+        copy.write_text(text.getvalue(), encoding="utf-8")
+    return copy
