@@ -12,6 +12,9 @@ import psutil
 
 from .storage import digest
 
+_CPUS = "/sys/devices/system/cpu"
+_LITTLE_CORE = 0.65  # of the best core's capacity
+
 
 def _read(path: str) -> str:
     try:
@@ -20,11 +23,14 @@ def _read(path: str) -> str:
         return ""
 
 
+def _sysctl(name: str) -> str:
+    return subprocess.run(["sysctl", "-n", name], capture_output=True, text=True).stdout.strip()
+
+
 @functools.cache
 def _cpuinfo() -> dict[str, str]:
     if platform.system() == "Darwin":
-        brand = subprocess.run(["sysctl", "-n", "machdep.cpu.brand_string"], capture_output=True, text=True)
-        return {"model name": brand.stdout.strip()}
+        return {"model name": _sysctl("machdep.cpu.brand_string")}
     pairs = (line.partition(":") for line in _read("/proc/cpuinfo").split("\n\n")[0].splitlines())
     return {key.strip(): value.strip() for key, _, value in pairs}
 
@@ -44,27 +50,72 @@ def cpu_key() -> str:
     return digest(platform.system(), cpu_name(), _cpuinfo().get("flags", ""), _cpuinfo().get("Features", ""))
 
 
-def _cgroup_files(name: str) -> list[str]:
-    """The contents of a cgroup v2 file, from this process's group up to the root."""
-    own = next((line[3:] for line in _read("/proc/self/cgroup").splitlines() if line.startswith("0::")), "/")
-    return [_read(f"/sys/fs/cgroup{group}/{name}") for group in (Path(own), *Path(own).parents)]
+def _cgroup_folders(controller: str) -> list[str]:
+    """Every cgroup that may limit this process, from its own up to the root, in both v1 and v2."""
+    own = {"": "/", controller: "/"}  # by the name of the mount; v2's has none
+    for line in _read("/proc/self/cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        own |= {mount: group for mount in own if mount in controllers.split(",")}
+    return [
+        os.path.normpath(f"/sys/fs/cgroup/{mount}/{folder}")
+        for mount, group in own.items()
+        for folder in (Path(group), *Path(group).parents)
+    ]
+
+
+def _quotas() -> list[int]:
+    """In whole cores."""
+    found = []
+    for folder in _cgroup_folders("cpu"):
+        v1 = f"{_read(f'{folder}/cpu.cfs_quota_us')} {_read(f'{folder}/cpu.cfs_period_us')}"
+        quota = (_read(f"{folder}/cpu.max") or v1).split()
+        if len(quota) == 2 and quota[0].isdigit():
+            found.append(math.ceil(int(quota[0]) / int(quota[1])))
+    return found
+
+
+def _cpu_list(text: str) -> set[int]:
+    """From the kernel's form, such as 0-3,8."""
+    spans = (span.split("-") for span in text.strip().split(",") if span)
+    return {cpu for span in spans for cpu in range(int(span[0]), int(span[-1]) + 1)}
+
+
+def _without_efficiency_cores(cpus: set[int]) -> set[int]:
+    """Intel lists its performance cores. Arm rates every core, and its little ones are far below the best."""
+    cpus = cpus & _cpu_list(_read("/sys/devices/cpu_core/cpus")) or cpus
+    capacity = {cpu: int(_read(f"{_CPUS}/cpu{cpu}/cpu_capacity") or 1) for cpu in cpus}
+    return {cpu for cpu in cpus if capacity[cpu] >= _LITTLE_CORE * max(capacity.values())}
+
+
+def _cores(efficiency_too: bool) -> int:
+    physical = psutil.cpu_count(logical=False) or os.cpu_count() or 1
+    if platform.system() == "Darwin":
+        return physical if efficiency_too else int(_sysctl("hw.perflevel0.physicalcpu") or physical)
+    cpus = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(physical))
+    cpus = cpus if efficiency_too else _without_efficiency_cores(cpus)
+    siblings = {_read(f"{_CPUS}/cpu{cpu}/topology/thread_siblings_list") for cpu in cpus}
+    return min([len(siblings) if all(siblings) else min(physical, len(cpus)), *_quotas()])
 
 
 def usable_cores() -> int:
-    """Physical cores, within the affinity mask and the cgroup's quota."""
-    limits = [psutil.cpu_count(logical=False) or os.cpu_count() or 1]
-    if hasattr(os, "sched_getaffinity"):
-        limits.append(len(os.sched_getaffinity(0)))
-    old_style = _read("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") + _read("/sys/fs/cgroup/cpu/cpu.cfs_period_us")
-    for quota in (text.split() for text in (*_cgroup_files("cpu.max"), old_style)):
-        if len(quota) == 2 and quota[0].isdigit():
-            limits.append(math.ceil(int(quota[0]) / int(quota[1])))
-    return max(1, min(limits))
+    """Physical performance cores, within the affinity mask and every cgroup's quota: the default for threads.
+
+    ggml's threads wait for each other after every op, so a slow core holds back the rest.
+    """
+    return _cores(efficiency_too=False)
+
+
+def all_cores() -> int:
+    """The same, with efficiency cores."""
+    return _cores(efficiency_too=True)
 
 
 def free_memory() -> int:
-    limits = [int(psutil.virtual_memory().available)]
-    caps = (*_cgroup_files("memory.max"), _read("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
+    memory: Any = psutil.virtual_memory()
+    # macOS keeps few pages free, and gives up or compresses all but the wired ones on demand.
+    limits = [int(memory.total - memory.wired if platform.system() == "Darwin" else memory.available)]
+    names = ("memory.max", "memory.limit_in_bytes")
+    caps = (_read(f"{folder}/{name}") for folder in _cgroup_folders("memory") for name in names)
     limits += [int(text) for text in caps if text.strip().isdigit()]
     if hasattr(psutil, "RLIMIT_AS") and (cap := psutil.Process().rlimit(psutil.RLIMIT_AS)[0]) > 0:
         limits.append(cap)
@@ -73,7 +124,7 @@ def free_memory() -> int:
 
 def last_level_cache() -> int:
     """In bytes; 32 MiB where the system does not say."""
-    sizes = [_read(f"/sys/devices/system/cpu/cpu0/cache/index{i}/size").strip() for i in range(5)]
+    sizes = [_read(f"{_CPUS}/cpu0/cache/index{i}/size").strip() for i in range(5)]
     return max((int(size[:-1]) << 10 for size in sizes if size.endswith("K")), default=32 << 20)
 
 

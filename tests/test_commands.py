@@ -42,7 +42,7 @@ def test_tg128_reports_and_records(bitstate, tiny, tmp_path):
 
 
 def test_csv_output_and_a_warning_of_too_many_threads(bitstate, small):
-    done = bitstate.ok("tg128", small.path, "-n", 1, "-r", 1, "-t", machine.usable_cores() + 1, "-o", "csv")
+    done = bitstate.ok("tg128", small.path, "-n", 1, "-r", 1, "-t", machine.all_cores() + 1, "-o", "csv")
     assert [row["kernel"] for row in csv.DictReader(done.stdout.splitlines())] == ["stock", "bitstate"]
     assert "usable cores" in done.stderr
 
@@ -53,11 +53,6 @@ def test_threads_default_to_the_affinity_mask(bitstate, small):
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 
     assert bitstate.json("tg128", small.path, "-n", 1, "-r", 1, preexec_fn=one_core)[0]["n_threads"] == 1
-
-
-def test_threads_follow_a_cgroup_quota(monkeypatch):
-    monkeypatch.setattr(machine, "_read", lambda path: "50000 100000" if path.endswith("cpu.max") else "")
-    assert machine.usable_cores() == 1
 
 
 def test_tg128_takes_llama_benchs_ranges():

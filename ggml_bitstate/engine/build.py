@@ -95,7 +95,7 @@ def _make(what: str, source: Path, folder: Path, flags: tuple[str, ...], targets
             cached.unlink()  # the folder has moved
         run_logged(f"configuring {what}", configure, log, env)
         stamp.write_text(repr(configure))
-    jobs = max(1, min(machine.usable_cores(), machine.free_memory() >> 30))
+    jobs = max(1, min(machine.all_cores(), machine.free_memory() >> 30))
     run_logged(f"building {what}", [NINJA, "-C", folder, f"-j{jobs}", *targets], log, env)
 
 

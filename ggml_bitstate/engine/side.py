@@ -71,8 +71,9 @@ def memory_for(model: Model, setups: list[Setup], tokens: int) -> int:
 
 
 def warn_of_threads(threads: int) -> None:
-    if threads > (cores := machine.usable_cores()):
-        say(f"warning: {threads} threads on {cores} usable cores can be many times slower; use -t {cores}")
+    if threads > (cores := machine.all_cores()):
+        best = machine.usable_cores()
+        say(f"warning: {threads} threads on {cores} usable cores can be many times slower; use -t {best}")
 
 
 def check_fit(model: Model, setups: list[Setup], threads: list[int], tokens: int) -> None:

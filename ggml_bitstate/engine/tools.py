@@ -43,7 +43,7 @@ def _require_repacking(call: Invocation, setup: Setup) -> None:
 
 def _download_hub_models(call: Invocation) -> None:
     """Turns -hf into -m, and -hfd into -md. The tools are built without HTTPS, and could not convert a file."""
-    settings = {"HF_TOKEN": token for token in call.values(flag.HUB_TOKEN)}
+    settings = {"HF_TOKEN": tokens[-1]} if (tokens := call.values(flag.HUB_TOKEN)) else {}
     with variables(settings | ({"HF_HUB_OFFLINE": "1"} if call.positions(flag.OFFLINE) else {})):
         for repository, file, model in (
             (flag.REPOSITORY, flag.REPOSITORY_FILE, flag.MODEL),
