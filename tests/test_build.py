@@ -15,9 +15,11 @@ from conftest import ROOT
 from samples import logits, side
 
 from ggml_bitstate import BitStateError, machine, storage
+from ggml_bitstate.cli.main import main
 from ggml_bitstate.engine import build as builder
-from ggml_bitstate.engine import commands, sources, tree
+from ggml_bitstate.engine import commands, sources, tree, trial
 from ggml_bitstate.engine.matmuls import TOLERANCE
+from ggml_bitstate.engine.side import Side
 from ggml_bitstate.engine.sources import Source
 
 NEIGHBOUR = ("0.3.36", "832db0699007f1be95a7e41ef12e88926b02ba836461e36a36372db2760c1a2e")
@@ -145,6 +147,29 @@ def test_a_rotated_model_is_refused_without_the_hadamard_contract(built, tiny, t
         edit(path, "prism.hadamard", "other")
     with pytest.raises(BitStateError, match="Hadamard-rotated"):
         logits(replace(built, tree=prepared(theirs)), tiny)
+
+
+def test_another_tree_is_tried_out_once_and_refused_if_wrong(built, tmp_path, monkeypatch, capsys):
+    other = replace(built, home=tmp_path, bin=shutil.copytree(built.bin, tmp_path / "bin", symlinks=True))
+    monkeypatch.setattr(trial, "build", lambda *_: other)
+    real = Side.call
+
+    def wrong_in_batches(side, method, *arguments):
+        value = real(side, method, *arguments)
+        return -value if (method, side.setup.kernel.name, side.model.types) == ("prompt", "int8", ["Q2_0"]) else value
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Side, "call", wrong_in_batches)
+        assert main(["build"]) == 1
+    assert "failed on a tiny Q2_0 model: the logits of int8" in capsys.readouterr().err
+    for checks in (1, 0):
+        assert trial.trusted_build() == other and capsys.readouterr().err.count("checking our kernels") == checks
+
+
+def test_plug_in_builds_are_refused_and_gpu_builds_warned_of(bitstate):
+    assert "plug-in" in bitstate.refuses("build", env={"BITSTATE_CMAKE_FLAGS": "-DGGML_BACKEND_DL=ON"})
+    done = bitstate("build", env={"BITSTATE_CMAKE_FLAGS": "-DGGML_METAL=ON -DGGML_CUDA=OFF", "CC": "none"})
+    assert "layers that METAL takes" in done.stderr and "CUDA" not in done.stderr
 
 
 def test_source_names():

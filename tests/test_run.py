@@ -23,7 +23,7 @@ from ggml_bitstate.models.writer import f32, write_gguf
 @pytest.fixture
 def told(built, small, tmp_path, monkeypatch):
     """Gives the invocation for a command, without compiling its tool."""
-    monkeypatch.setattr(tools, "build", lambda *_: built)
+    monkeypatch.setattr(tools, "trusted_build", lambda *_: built)
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
     monkeypatch.setenv("BITSTATE_CACHE", str(tmp_path / "cache"))
     (tmp_path / "llama.cpp").mkdir()

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from .. import machine, storage
 from ..engine import matmuls
-from ..engine.build import Build, build, build_kernels
+from ..engine.build import Build, build_kernels
 from ..engine.side import Setup, check_fit, usable_heads
 from ..engine.tools import run_tool
+from ..engine.trial import trusted_build
 from ..environment import variables
 from ..errors import BitStateError, say, size_text
 from ..kernels import names, native
@@ -43,7 +44,7 @@ def _ready(options: Namespace) -> Build:
     records.check_folder(options.results)
     if options.isa or os.environ.get("GGML_BITSTATE_ISA"):
         native.configure("f32", options.isa)
-    return build(options.source)
+    return trusted_build(options.source)
 
 
 def _show(made: list[Record], output: str) -> None:
@@ -57,7 +58,7 @@ def _show(made: list[Record], output: str) -> None:
 
 
 def _build(options: Namespace) -> None:
-    made = build(options.source)
+    made = trusted_build(options.source)
     build_kernels()
     say(f"built {made.tree.name} ({made.tree.revision}) with patches {', '.join(p[:4] for p in made.tree.patches)}")
     print(made.bin)

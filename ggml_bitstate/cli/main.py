@@ -6,7 +6,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from ..errors import BitStateError, say
+from ..errors import BitStateError, CheckFailed, say
 from .options import parser
 
 
@@ -22,6 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return dispatch(options)
     except BitStateError as error:
         say(f"error: {error}")
+        return 1 if isinstance(error, CheckFailed) else 2
     except MemoryError:
         say("error: out of memory: close other programs, or use a smaller model.")
     except OSError as error:

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -14,6 +15,7 @@ import cmake
 import ninja
 
 from .. import machine, storage
+from ..errors import BitStateError, say
 from ..reference.blocks import FORMATS, PQ2_0, Q2_0, Format
 from .commands import compiler, run_logged
 from .sources import Source
@@ -37,6 +39,8 @@ FLAGS = (
     "-DBITSTATE_DRIVE=ON",
 )
 
+_ACCELERATORS = {"CANN", "CUDA", "HIP", "METAL", "MUSA", "OPENCL", "RPC", "SYCL", "VULKAN", "WEBGPU"}
+
 # RPATH, which the loader tries before LD_LIBRARY_PATH, in place of RUNPATH, which it tries after.
 _LINK_FLAGS = (
     ()
@@ -54,6 +58,10 @@ class Build:
     tree: Tree
     home: Path
     bin: Path
+
+    @property
+    def is_default(self) -> bool:
+        return self.home == Source().home
 
     @property
     def drive(self) -> Path:
@@ -104,8 +112,20 @@ def _key(*compilers: str) -> str:
     return storage.digest(machine.cpu_key(), *map(compiler, compilers), *flags, *_own_flags())
 
 
+def _require_cpu_build() -> None:
+    turned_on = re.findall(r"(?i)-D ?GGML_(\w+)(?::BOOL)?=(?:ON|1|TRUE|YES)\b", " ".join(_own_flags()))
+    if "BACKEND_DL" in turned_on:
+        raise BitStateError(
+            "GGML_BACKEND_DL makes the CPU backend a plug-in, and the harness must link to it: take that flag out of "
+            "BITSTATE_CMAKE_FLAGS. The kernels choose their instruction set at run time anyway."
+        )
+    for backend in sorted(set(turned_on) & _ACCELERATORS):
+        say(f"warning: our kernels run on the CPU alone, not in layers that {backend} takes: give tools -dev none")
+
+
 def build(source: str | None = None, tools: tuple[str, ...] = ()) -> Build:
     """Fetches, patches and compiles whatever is missing or stale."""
+    _require_cpu_build()
     origin = Source.parse(source or os.environ.get("BITSTATE_SOURCE"))
     folder = origin.home / f"build-{_key('CC', 'CXX')}"
     with storage.locked(origin.home / "llama.cpp"):

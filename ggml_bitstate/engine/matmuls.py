@@ -11,6 +11,7 @@ from .worker import Product
 
 LNS_ROWS = 64  # of each matrix, and for one token: the pure-LNS reference is slow
 TOLERANCE = 1e-4
+STOCK_TOLERANCE = 0.05  # of a tree's dot product, whose rounding is its own, against unrounded activations
 
 
 def checked_tokens(kernel: Kernel) -> int:

@@ -21,7 +21,8 @@ from ..models.footprint import Context, require_memory, weight_memory
 from ..models.model import DENSE_TYPES, Model
 from .build import Build
 
-_NO_NEWS = re.compile(r"^(\w+:)?[\s*]*$|n_ctx\w* \(\d+\) < n_ctx_train")  # banners, and that our contexts are short
+# Banners, that our contexts are short, and that a tree without patch 0010 has no name for a file's type.
+_NO_NEWS = re.compile(r"^(\w+:)?[\s*]*$|n_ctx\w* \(\d+\) < n_ctx_train|unknown type (pq2_0|ptq1_0)$")
 _MOST_WARNINGS = 12
 
 

@@ -16,9 +16,10 @@ from ..models.model import Model, open_model
 from ..models.resolve import from_hub, resolve
 from . import invocation as flag
 from . import router
-from .build import Build, build
+from .build import Build
 from .invocation import BENCH, Invocation, Option
 from .side import Setup, usable_heads, warn_of_threads
+from .trial import trusted_build
 
 TOOLS = (BENCH, "llama-cli", "llama-completion", "llama-perplexity", "llama-server")
 _BENCH_DEFAULTS = {flag.BENCH_PROMPT: 512, flag.BENCH_GENERATED: 128}
@@ -134,7 +135,7 @@ def prepare_tool(command: list[str], setup: Setup, isa: str | None, source: str 
     _download_hub_models(call)
     models = _check_models(call, setup)
     _choose_threads(call)
-    made = build(source, (call.tool,))
+    made = trusted_build(source, (call.tool,))
     _name_loadable_files(call, models, setup, made)
     call.env |= names.environment(setup.kernel, setup.head, isa) | {"GGML_BITSTATE_REPORT": "1"}
     return made.bin / call.tool, call

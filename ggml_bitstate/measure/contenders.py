@@ -8,7 +8,7 @@ import gguf
 import numpy as np
 
 from ..engine.build import Build
-from ..engine.matmuls import TOLERANCE
+from ..engine.matmuls import STOCK_TOLERANCE, TOLERANCE
 from ..errors import BitStateError
 from ..kernels import native
 from ..kernels.matrix import Matrix
@@ -25,7 +25,6 @@ TREE_DOTS = {  # each one's ggml type id
     MAINLINE: Q2_0.type_id,
     TQ2_0: int(gguf.GGMLQuantizationType.TQ2_0),
 }
-INT8_TOLERANCE = 0.05  # of a tree's dot product, whose rounding is its own, against unrounded activations
 CHECKED_ROWS = 256
 
 
@@ -80,7 +79,7 @@ class Contender:
         want = matvec(problem.raw(rows), PQ2_0, problem.x[:1], kernel.name, kernel.dial)[0]
         typical = np.linalg.norm(problem.x[0]) * problem.scales.mean()  # so that one small sum is not the yardstick
         error = relative_error(np.append(self._y[rows], typical), np.append(want, typical))
-        if not error <= (TOLERANCE if self.matrix else INT8_TOLERANCE):
+        if not error <= (TOLERANCE if self.matrix else STOCK_TOLERANCE):
             raise BitStateError(
                 f"{self.name} is off by {error:.2g} from its reference, so it is not timed: report this."
             )

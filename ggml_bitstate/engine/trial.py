@@ -1,0 +1,71 @@
+"""Another tree is trusted only once our kernels have agreed with its stock path on tiny models."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..errors import CheckFailed, say
+from ..kernels.names import STOCK, Kernel
+from ..models import twins
+from ..models.model import Model
+from ..models.resolve import resolve
+from ..reference.blocks import PTQ1_0, Q2_0, Array
+from ..reference.matvec import relative_error
+from .build import Build, build
+from .matmuls import STOCK_TOLERANCE, TOLERANCE, max_matmul_error
+from .side import Setup, kernel_facts, open_side
+
+KERNELS = (Kernel("bitstate"), Kernel("int8"))
+LOGITS_TOLERANCE = 0.25  # rounding gives a few percent on these models, and a misread layout about 1
+_PROMPT, _DECODED = list(range(1, 9)), [9, 10]
+
+
+def _models(made: Build) -> Iterator[Model]:
+    """One for each ternary type that the tree has, and one with Bonsai 2's graph if it has that."""
+    small = resolve("shape:qwen3-tiny")
+    yield small
+    if PTQ1_0.type_id in made.formats:
+        yield resolve("shape:qwen3-tiny:PTQ1_0")
+    if Q2_0.type_id in made.formats:
+        yield twins.as_q2_0(small, made.formats)
+    if made.tree.hadamard:
+        yield resolve("shape:bonsai2-tiny")
+
+
+def _require(holds: bool, problem: str, made: Build, model: Model) -> None:
+    if not holds:
+        raise CheckFailed(
+            f"the check of {made.tree.name} failed on a tiny {' and '.join(model.types)} model: {problem}. "
+            "Nothing is run on that tree: use the default one, and report this with the tree's revision."
+        )
+
+
+def _checked_logits(made: Build, model: Model, kernel: Kernel) -> Array:
+    """After a prompt, and after each of two more tokens, whose matmuls are compared with their references."""
+    with open_side(made, model, Setup(kernel), 64, 2, watch=True) as side:
+        logits = np.vstack([side.call("prompt", _PROMPT), side.call("logits", _DECODED)])
+        share = kernel_facts(side.setup, side.call("tally"))["kernel_share"]
+        error = max_matmul_error(side.model, side.call("watch", _DECODED), Kernel("f32") if kernel.is_stock else kernel)
+    _require(share == 1, f"{kernel} ran only {share:.0%} of the weights", made, model)
+    tolerance = STOCK_TOLERANCE if kernel.is_stock else TOLERANCE
+    _require(error <= tolerance, f"a matmul of {kernel} is {error:.2g} from its reference", made, model)
+    return logits
+
+
+def try_out(made: Build) -> None:
+    for model in _models(made):
+        stock = _checked_logits(made, model, Kernel(STOCK))
+        for kernel in KERNELS:
+            error = relative_error(_checked_logits(made, model, kernel), stock)
+            _require(error <= LOGITS_TOLERANCE, f"the logits of {kernel} are {error:.2g} from stock's", made, model)
+
+
+def trusted_build(source: str | None = None, tools: tuple[str, ...] = ()) -> Build:
+    """Builds, and tries out any tree but the default one, once for each change to the build."""
+    made = build(source, tools)
+    stamp = made.bin.with_name(f"tried-{made.describe()['id']}")
+    if not made.is_default and not stamp.exists():
+        say(f"checking our kernels against the stock path of {made.tree.name}")
+        try_out(made)
+        stamp.touch()
+    return made
