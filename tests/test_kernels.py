@@ -245,4 +245,7 @@ def test_the_comparator_can_fail():
     want = gaussian(10)
     assert relative_error(want, want) == 0
     assert relative_error(np.zeros(10), want) == 1
+    assert (
+        relative_error(np.array([4, 1]), np.array([4, 2])) == relative_error(np.array([4, 3]), np.array([4, 2])) == 0.25
+    )
     assert relative_error(want * np.nan, want) == relative_error(want, np.zeros(10)) == np.inf

@@ -48,7 +48,7 @@ def test_parity_fails_on_a_wrong_kernel(built, small, monkeypatch):
         names, "environment", lambda k, *rest: real(Kernel("int8") if k.name == "bitstate" else k, *rest)
     )
     record = parity.parity(built, small, [Setup(Kernel("bitstate"))], read_text(DEFAULT_TEXT, 999), 16, 2)
-    assert parity.failed_kernels(record["rows"]) == ["bitstate"]
+    assert [row["kernel"] for row in record["rows"] if row["check"] == "failed"] == ["bitstate"]
     assert record["rows"][0]["kernel_share"] == 0
 
 

@@ -3,11 +3,10 @@
 import json
 import os
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from .. import machine, storage
-from ..engine import matmuls
 from ..engine.build import Build, build_kernels
 from ..engine.side import Setup, check_fit, usable_heads
 from ..engine.tools import run_tool
@@ -16,7 +15,7 @@ from ..environment import variables
 from ..errors import BitStateError, say, size_text
 from ..kernels import names, native
 from ..kernels.names import Kernel
-from ..measure import activations, contenders, microbench, parity, records, study, text, tg128
+from ..measure import activations, checks, contenders, microbench, parity, records, study, text, tg128
 from ..measure.records import Record
 from ..models import footprint, inspection
 from ..models.model import Model
@@ -57,6 +56,29 @@ def _show(made: list[Record], output: str) -> None:
         print("\n\n".join(part for r in made for part in tables.KINDS[r["kind"]][1](records.strict(r))))
 
 
+def _exit_status(made: list[tuple[Record, Model]]) -> int:
+    """1, with what failed and why, if any check did."""
+    failed = {failure: model for record, model in made for failure in checks.failures(record)}
+    for failure in failed:
+        say(f"error: {failure}")
+    for model in {model.name: model for model in failed.values()}.values():
+        say(checks.likely_cause(model))
+    return int(bool(failed))
+
+
+def _deliver(measurements: Iterable[Record], model: Model, options: Namespace) -> int:
+    """Saves each record as it comes. Whatever goes wrong, what has been measured is printed."""
+    made: list[Record] = []
+    try:
+        for record in measurements:
+            made.append(record)
+            records.save(record, options.results)
+    finally:
+        if made:
+            _show(made, options.output)
+    return _exit_status([(record, model) for record in made])
+
+
 def _build(options: Namespace) -> None:
     made = trusted_build(options.source)
     build_kernels()
@@ -90,7 +112,7 @@ def _make_model(options: Namespace) -> None:
     print(options.out or stand_in.cached())
 
 
-def _tg128(options: Namespace) -> None:
+def _tg128(options: Namespace) -> int:
     threads = options.threads or [machine.usable_cores()]
     lengths = [(p, 0) for p in options.n_prompt if p] + [(0, n) for n in options.n_gen if n]
     if not lengths:
@@ -101,11 +123,9 @@ def _tg128(options: Namespace) -> None:
     context = max(test.context for test in tests)
     footprint.require_sane_context(model, context, "-d and -n or -p")
     check_fit(model, setups, threads, context)
-    made, done = _ready(options), []
-    for test in tests:
-        done.append(tg128.tg128(made, model, setups, test, options.repetitions, options.isa))
-        records.save(done[-1], options.results)
-    _show(done, options.output)
+    made = _ready(options)
+    measurements = (tg128.tg128(made, model, setups, test, options.repetitions, options.isa) for test in tests)
+    return _deliver(measurements, model, options)
 
 
 def _parity(options: Namespace) -> int:
@@ -116,14 +136,10 @@ def _parity(options: Namespace) -> int:
     threads = options.threads or machine.usable_cores()
     check_fit(model, parity.sides_for(setups), [threads], parity.CONTEXT)
     record = parity.parity(_ready(options), model, setups, prose, options.n_tokens, threads, options.isa)
-    records.save(record, options.results)
-    _show([record], options.output)
-    if failed := parity.failed_kernels(record["rows"]):
-        say(f"{', '.join(failed)} failed: a matmul differs from its reference by more than {matmuls.TOLERANCE}")
-    return int(bool(failed))
+    return _deliver([record], model, options)
 
 
-def _microbench(options: Namespace) -> None:
+def _microbench(options: Namespace) -> int:
     kernels = options.kernel and [str(Kernel.parse(name, tuple(contenders.TREE_DOTS))) for name in options.kernel]
     model, threads = _model(options), machine.usable_cores()
     model.require_tokenizer()
@@ -132,8 +148,7 @@ def _microbench(options: Namespace) -> None:
     tiles = activations.pooled(activations.capture(made, model, threads))
     rounds = options.repetitions or (3 if options.quick else 15)
     record = microbench.microbench(made, model, tiles, kernels, rounds, options.quick, options.isa)
-    records.save(record, options.results)
-    _show([record], options.output)
+    return _deliver([record], model, options)
 
 
 def _write_report(folder: Path) -> None:
@@ -143,12 +158,22 @@ def _write_report(folder: Path) -> None:
     say(f"the report is {folder / 'README.md'}")
 
 
-def _study(options: Namespace) -> None:
+def _study(options: Namespace) -> int:
     model, threads = _model(options), options.threads or machine.usable_cores()
     model.require_tokenizer()
     check_fit(model, tg128.setups_for([Kernel("bitstate")], ["dense"]), [threads], parity.CONTEXT)
-    study.study(_ready(options), model, options.results, threads, options.quick, options.fresh, options.isa)
+    steps = study.study(_ready(options), model, options.results, threads, options.quick, options.fresh, options.isa)
+    made = []
+    for record, measured, is_new in steps:
+        made.append((record, measured))
+        try:
+            if is_new:
+                records.save(record, options.results)
+        except (OSError, BitStateError):
+            _show([record], "md")
+            raise
     _write_report(options.results)
+    return _exit_status(made)
 
 
 def _run(options: Namespace) -> None:

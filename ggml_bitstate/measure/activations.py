@@ -7,10 +7,12 @@ import numpy as np
 
 from ..engine.build import Build
 from ..engine.side import Setup, open_side
+from ..errors import CheckFailed, say
 from ..kernels.names import STOCK, Kernel
 from ..models.model import Model
 from ..reference import lns8
 from ..reference.blocks import GROUP, Array
+from .checks import likely_cause
 from .records import Record, Row, new_record
 from .text import DEFAULT_TEXT, read_text
 
@@ -28,11 +30,18 @@ def watch_inputs(build: Build, model: Model, threads: int, taken: int = TAKEN) -
 def capture(build: Build, model: Model, threads: int) -> dict[str, Array]:
     """Distinct tiles of 128 activations, by layer."""
     tiles: dict[str, dict[bytes, Array]] = defaultdict(dict)
+    broken = False
     for name, x in watch_inputs(build, model, threads):
         if model.tensors[name].format:
             layer = found[1] if (found := re.match(r"blk\.(\d+)\.", name)) else "head"
-            tiles[layer] |= {tile.tobytes(): tile for tile in x[: len(x) // GROUP * GROUP].reshape(-1, GROUP)}
-    return {layer: np.stack(list(own.values())) for layer, own in tiles.items()}
+            whole = x[: len(x) // GROUP * GROUP].reshape(-1, GROUP)
+            tiles[layer] |= {tile.tobytes(): tile for tile in whole if np.isfinite(tile).all()}
+            broken |= not np.isfinite(x).all()
+    if not any(tiles.values()):
+        raise CheckFailed(f"{model.name} failed: it gives no finite activations; {likely_cause(model)}.")
+    if broken:
+        say(f"warning: activations that are not finite are left out; {likely_cause(model)}")
+    return {layer: np.stack(list(own.values())) for layer, own in tiles.items() if own}
 
 
 def pooled(layers: dict[str, Array]) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..engine.build import Build
 from ..engine.matmuls import STOCK_TOLERANCE, TOLERANCE
-from ..errors import BitStateError
+from ..errors import CheckFailed
 from ..kernels import native
 from ..kernels.matrix import Matrix
 from ..kernels.names import MAINLINE, STOCK, Kernel
@@ -80,8 +80,8 @@ class Contender:
         typical = np.linalg.norm(problem.x[0]) * problem.scales.mean()  # so that one small sum is not the yardstick
         error = relative_error(np.append(self._y[rows], typical), np.append(want, typical))
         if not error <= (TOLERANCE if self.matrix else STOCK_TOLERANCE):
-            raise BitStateError(
-                f"{self.name} is off by {error:.2g} from its reference, so it is not timed: report this."
+            raise CheckFailed(
+                f"{self.name} failed: it is off by {error:.2g} from its reference, so it is not timed: report this."
             )
         return error
 

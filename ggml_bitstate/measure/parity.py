@@ -8,12 +8,13 @@ import numpy as np
 
 from .. import storage
 from ..engine.build import Build
-from ..engine.matmuls import TOLERANCE, checked_tokens, max_matmul_error
+from ..engine.matmuls import checked_tokens, max_matmul_error
 from ..engine.side import Setup, Side, kernel_facts, open_side
 from ..errors import BitStateError, say
 from ..kernels.names import HEAD_TOP_K, STOCK, Kernel
 from ..models.model import Model
 from ..reference.blocks import Array
+from .checks import fault
 from .records import Record, Row, new_record
 
 CONTEXT = 512  # tokens between clearings of the cache, which bounds memory
@@ -100,11 +101,7 @@ def _row(side: Side, scores: dict[Setup, dict[str, list[float]]], tokens: list[i
         side.call("clear")
         products = side.call("watch", tokens[: checked_tokens(side.setup.kernel)])
         row["max_matmul_error"] = max_matmul_error(side.model, products, side.setup.kernel)
-    return row
-
-
-def failed_kernels(rows: list[Row]) -> list[str]:
-    return [row["kernel"] for row in rows if not (row["max_matmul_error"] or 0) <= TOLERANCE]
+    return row | {"check": "failed" if fault("parity", row) else "passed"}
 
 
 def parity(
@@ -126,7 +123,7 @@ def parity(
         rows = [_row(next(side for side in sides if side.setup == setup), scores, tokens) for setup in setups]
     if model.stand_in == "random":
         say("warning: on random weights KLD, same top and perplexity are not meaningful; only max_matmul_error is")
-    elif not rows[0]["quality_meaningful"]:
+    elif rows[0]["ppl_stock"] >= ABSURD_PERPLEXITY:
         say(
             f"warning: stock's perplexity of {rows[0]['ppl_stock']:.4g} is absurd, so the sides may agree on nonsense: "
             "check that the model is trained as ternary, that its rotation keys are intact, and that the text is prose"

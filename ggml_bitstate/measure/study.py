@@ -91,16 +91,21 @@ def _steps(build: Build, model: Model, threads: int, quick: bool, isa: str | Non
     yield from speed("head speed", resolve("shape:bitnet-2b"), heads, Test(threads, n_gen=128), 3)
 
 
-def study(build: Build, model: Model, folder: Path, threads: int, quick: bool, fresh: bool, isa: str | None) -> None:
+def study(
+    build: Build, model: Model, folder: Path, threads: int, quick: bool, fresh: bool, isa: str | None
+) -> Iterator[tuple[Record, Model, bool]]:
+    """Each step's record, with its model, and whether it is new and so yet to be saved."""
+
     def key(step: object, machine_id: str, build_id: str, model_id: str) -> str:
         return repr((step, machine_id, build_id, model_id))
 
     earlier = [] if fresh else records.load_all(folder)[0].values()
-    done = {key(r.get("study"), r["machine"]["id"], r["build"]["id"], r["model"]["id"]) for r in earlier}
+    done = {key(r.get("study"), r["machine"]["id"], r["build"]["id"], r["model"]["id"]): r for r in earlier}
     for step in _steps(build, model, threads, quick, isa):
         mark = {"step": step.name, "quick": quick, "threads": threads, "isa": isa}
-        if key(mark, machine.describe()["id"], build.describe()["id"], step.model.describe()["id"]) in done:
+        if record := done.get(key(mark, machine.describe()["id"], build.describe()["id"], step.model.describe()["id"])):
             say(f"study: {step.name}: already recorded (--fresh measures again)")
-            continue
-        say(f"study: {step.name}")
-        records.save(step.run() | {"study": mark}, folder)
+            yield record, step.model, False
+        else:
+            say(f"study: {step.name}")
+            yield step.run() | {"study": mark}, step.model, True

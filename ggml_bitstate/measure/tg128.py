@@ -64,6 +64,7 @@ def _row(side: Side, test: Test, steps: list[list[int]], bandwidth: float) -> Ro
         "stddev_ts": float(rates.std(ddof=1)) if len(rates) > 1 else 0.0,
         "median_ts": float(np.median(rates)),
         "samples_ns": totals,
+        "logits_finite": bool(np.isfinite(side.call("prompt", [0])).all()),
         "load_seconds": side.load_seconds,
         "peak_rss_bytes": side.call("peak_rss"),
         "bytes_per_token": bytes_per_token(side.model, side.setup.kernel, side.setup.runtime_head)
@@ -92,7 +93,7 @@ def _add_speedups(rows: list[Row]) -> None:
 def tg128(build: Build, model: Model, setups: list[Setup], test: Test, repetitions: int, isa: str | None) -> Record:
     probe = Probe(test.n_threads)
     with ExitStack() as stack:
-        sides = [stack.enter_context(open_side(build, model, s, test.context, test.n_threads, isa)) for s in setups]
+        sides = [stack.enter_context(open_side(build, model, s, test.context + 1, test.n_threads, isa)) for s in setups]
         for side in sides:
             side.call("bench", min(test.n_prompt, 64), min(test.n_gen, 4), 0, 0)
         steps: list[list[list[int]]] = [[] for _ in sides]

@@ -1,12 +1,13 @@
 """The records of one machine and one build, and which of them speaks for each question.
 
 Nothing is pooled: every figure comes from one record. Where several could answer, a full study's wins over a single
-command's, which wins over a quick one's; then the newest.
+command's, which wins over a quick one's; then the newest. A record with a failed check answers nothing.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from ..measure.checks import failures
 from ..measure.records import Record, Row
 
 
@@ -26,16 +27,20 @@ def row_of(record: Record | None, kernel: str, **where: object) -> Row | None:
 class Evidence:
     records: dict[str, Record]  # by file name
 
+    @property
+    def failures(self) -> list[str]:
+        return list(dict.fromkeys(failure for record in self.records.values() for failure in failures(record)))
+
     def best(self, kind: str, fits: Callable[[Record], object] = bool) -> Record | None:
         return max((r for r in self.records.values() if r["kind"] == kind and fits(r)), key=standing, default=None)
 
     def decode(self, kernel: str = "bitstate") -> Record | None:
-        return self.best("tg128", lambda r: r["settings"]["n_gen"] and row_of(r, kernel))
+        return self.best("tg128", lambda r: r["settings"]["n_gen"] and row_of(r, kernel) and not failures(r))
 
     def quality(self, kernel: str = "bitstate") -> Record | None:
         """The longest text wins here, since short ones are for the slow kernels."""
         fitting = [r for r in self.records.values() if r["kind"] == "parity" and row_of(r, kernel)]
-        meaningful = (r for r in fitting if r["rows"][0]["quality_meaningful"])
+        meaningful = (r for r in fitting if r["rows"][0]["quality_meaningful"] and not failures(r))
         return max(meaningful, key=lambda r: (r["settings"]["n_tokens"], standing(r)), default=None)
 
     @property

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from ..kernels.names import head_notice
+from ..measure.checks import failures, fault
 from ..measure.microbench import STAGES
 from ..measure.records import Record, Row
 from ..models.model import STAND_INS
@@ -60,6 +61,14 @@ def stock_note(record: Record) -> str:
     return plain(f"Tree: {tree['name']}. Stock is {path}.")
 
 
+def _check(kind: str, passed: str) -> Column:
+    return "check", lambda row: "failed" if fault(kind, row) else passed
+
+
+def failure_notes(record: Record) -> list[str]:
+    return [f"**{plain(failure)}.**" for failure in failures(record)]
+
+
 def _head_notes(rows: list[Row]) -> list[str]:
     heads = dict.fromkeys(row["head"] for row in rows if row["head"].startswith("planes"))
     return [plain(f"Note: {head_notice(head)}") for head in heads]
@@ -79,6 +88,7 @@ def tg128(record: Record) -> list[str]:
         ("load s", field("load_seconds", ".1f")),
         ("RSS MB", field("peak_rss_bytes", ".0f", 1e-6)),
         ("share", field("kernel_share", ".3g")),
+        _check("tg128", passed=""),
     ]
     title = (
         f"{rows[0]['test']} on {model_label(record)}, {settings['n_threads']} threads, "
@@ -86,7 +96,7 @@ def tg128(record: Record) -> list[str]:
     )
     if 0 < settings["n_gen"] < 128:
         title += " Fewer tokens than TG128."
-    return [f"{plain(title)} {stock_note(record)}", of(rows, columns), *_head_notes(rows)]
+    return [f"{plain(title)} {stock_note(record)}", of(rows, columns), *failure_notes(record), *_head_notes(rows)]
 
 
 def token_split(row: Row) -> dict[str, float]:
@@ -134,8 +144,8 @@ def parity(record: Record) -> list[str]:
         title += f"from f32, whose perplexity is {field('ppl_f32', '.2f')(first)}."
         title += "" if first["quality_meaningful"] else " Warning: that is absurd, so these figures are not meaningful."
     checks = [("max matmul error", field("max_matmul_error", ".1e")), ("share", field("kernel_share", ".3g"))]
-    columns = [("kernel", label), ("isa", field("isa")), *quality, *checks]
-    return [f"{plain(title)} {stock_note(record)}", of(rows, columns), *_head_notes(rows)]
+    columns = [("kernel", label), ("isa", field("isa")), *quality, *checks, _check("parity", "passed")]
+    return [f"{plain(title)} {stock_note(record)}", of(rows, columns), *failure_notes(record), *_head_notes(rows)]
 
 
 def _sweep(rows: list[Row], sweep: str, regime: str, by: str, title: str) -> list[str]:

@@ -208,6 +208,8 @@ def answer(e: Evidence) -> str:
         "Pure fractional LNS": _lns_line(e),
         "Quality": _quality_line(e),
     }
-    return "\n".join(
+    numbered = (
         f"{i}. **{topic}:** {plain(text or 'not measured.')}" for i, (topic, text) in enumerate(lines.items(), 1)
     )
+    alarms = [f"**A check failed, so trust no figure here: {plain(failure)}.**" for failure in e.failures]
+    return "\n\n".join([*alarms, "\n".join(numbered)])

@@ -1,0 +1,73 @@
+"""A wrong result fails the command, and is called failed wherever it is shown. So is a result that cannot be kept."""
+
+import errno
+import json
+
+import numpy as np
+import pytest
+from samples import recoded, write_small
+
+from ggml_bitstate.cli.main import main
+from ggml_bitstate.engine.side import Side
+from ggml_bitstate.measure import records
+
+pytestmark = pytest.mark.usefixtures("built")
+
+
+def with_nan_scale(path, name):
+    def spoil(codes, scales):
+        return codes, np.where(np.arange(len(scales)) == 7, np.nan, scales)
+
+    return write_small(path, edit=lambda t: recoded(t, spoil) if t.name == name else t, tied=False)
+
+
+@pytest.mark.parametrize(
+    ("product", "row", "error", "status"),
+    [(0, 0, 2e-4, 1), (20, 5, -2e-4, 1), (-1, -1, -2e-4, 1), (-1, -1, np.nan, 1), (-1, -1, 4e-5, 0)],
+    ids=["first token, too high", "second token, too low", "third token, last row", "NaN", "within 1e-4"],
+)
+def test_one_wrong_output_fails_parity(small, tmp_path, monkeypatch, capsys, product, row, error, status):
+    real = Side.call
+
+    def call(side, method, *arguments):
+        value = real(side, method, *arguments)
+        if method == "watch":
+            assert len(value) == 3 * 15
+            output = value[product][2]
+            output[row] += error * np.abs(output).max()
+        return value
+
+    monkeypatch.setattr(Side, "call", call)
+    assert main(["parity", str(small.path), "-n", "16", "--results", str(tmp_path)]) == status
+    out, said = capsys.readouterr()
+    assert ("| failed" in out, "| passed" in out, "bitstate failed" in said) == (status, not status, status)
+
+
+@pytest.mark.parametrize("command", [["parity", "-n", 16], ["parity", "-n", 16, "-k", "mainline"], ["tg128", "-n", 1]])
+def test_a_nan_scale_fails_and_is_named(bitstate, tmp_path, command):
+    done = bitstate(*command, with_nan_scale(tmp_path / "m.gguf", "blk.1.ffn_up.weight"))
+    assert done.returncode == 1 and "| failed" in done.stdout
+    assert "blk.1.ffn_up.weight of m.gguf holds a NaN" in done.stderr
+
+
+def test_a_study_with_a_failed_check_fails_also_when_resumed(bitstate, tmp_path):
+    path = with_nan_scale(tmp_path / "m.gguf", "blk.1.ffn_down.weight")
+    for _ in range(2):
+        done = bitstate("study", path, "--quick")
+        assert done.returncode == 1 and "bitstate, bitstate-fine, int8 failed" in done.stdout, done.stderr
+    assert "already recorded" in done.stderr
+    report = (tmp_path / "results" / "README.md").read_text()
+    assert report.index("A check failed") < report.index("1. **In llama.cpp:** not measured") and "| failed" in report
+
+
+def test_figures_are_printed_when_their_record_cannot_be_saved(small, tmp_path, monkeypatch, capsys):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(records, "save", full)
+    for command, expected in (("tg128", ["stock", "bitstate"]), ("parity", ["bitstate"])):
+        assert main([command, str(small.path), "-n", "16", "-o", "json", "--results", str(tmp_path)]) == 2
+        out, said = capsys.readouterr()
+        assert [row["kernel"] for row in json.loads(out)] == expected and "the disk is full" in said
+    assert main(["study", str(small.path), "--quick", "--results", str(tmp_path)]) == 2
+    assert "underflow" in capsys.readouterr().out
