@@ -1,11 +1,13 @@
 """Where things are kept, and how they are written without loss."""
 
+import fcntl
 import hashlib
 import os
+import re
 import shutil
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import filelock
@@ -17,6 +19,7 @@ PACKAGE = Path(__file__).resolve().parent
 C_SOURCES = PACKAGE / "csrc"
 IN_CHECKOUT = not (PACKAGE / "patches").is_dir()
 PATCHES = (PACKAGE.parent if IN_CHECKOUT else PACKAGE) / "patches"
+_PART = re.compile(r"\..+\.[0-9a-f]{8}([0-9a-f]{4})?\.part")
 
 
 def user_path(text: str | os.PathLike[str]) -> Path:
@@ -81,15 +84,37 @@ def locked(path: Path) -> Iterator[None]:
         lock.release()
 
 
+def remove_abandoned_parts(folder: Path, pattern: str = ".*.part") -> None:
+    """Removes the scratch files of processes that were killed. A live writer holds a lock on its own."""
+    for path in folder.glob(pattern):
+        if _PART.fullmatch(path.name):
+            with suppress(OSError), path.open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                path.unlink()
+
+
+@contextmanager
+def scratch_for(path: Path) -> Iterator[Path]:
+    """A file beside `path` that is gone afterwards, unless it has been renamed."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    remove_abandoned_parts(path.parent)
+    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.part")
+    with scratch.open("xb") as held:
+        try:
+            with suppress(OSError):  # some network file systems have no locks
+                fcntl.flock(held, fcntl.LOCK_SH)
+            yield scratch
+        finally:
+            scratch.unlink(missing_ok=True)
+
+
 @contextmanager
 def new_file(path: Path) -> Iterator[Path]:
     """Yields a scratch path, which becomes `path` whole or not at all, and never replaces a file."""
     exists = BitStateError(f"{path} exists already: remove it or choose another name.")
     if os.path.lexists(path):
         raise exists
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.part")
-    try:
+    with scratch_for(path) as scratch:
         yield scratch
         try:
             os.link(scratch, path)
@@ -97,5 +122,22 @@ def new_file(path: Path) -> Iterator[Path]:
             if os.path.lexists(path):
                 raise exists from None
             scratch.rename(path)
-    finally:
-        scratch.unlink(missing_ok=True)
+
+
+def cached_file(path: Path, write: Callable[[Path], None]) -> Path:
+    """A file in the cache, which is made again if its size or date has changed since it was written."""
+
+    def state() -> str:
+        return f"{path.stat().st_size} {path.stat().st_mtime_ns}"
+
+    stamp = path.with_name(f".{path.name}.written")
+    remove_abandoned_parts(cache() / "models", "**/.*.part")
+    with locked(path):
+        if path.exists() and stamp.exists() and stamp.read_text(errors="replace") == state():
+            return path
+        if os.path.lexists(path):
+            say(f"{path} is not known to be as it was written, so it is made again")
+            path.unlink()
+        write(path)
+        stamp.write_text(state())
+    return path

@@ -55,7 +55,4 @@ class StandIn:
 
     def cached(self) -> Path:
         path = storage.cache() / "models" / f"{str(self).replace(':', '-')}.r{RECIPE}.gguf"
-        with storage.locked(path):
-            if not path.exists():
-                self.write(path)
-        return path
+        return storage.cached_file(path, self.write)

@@ -1,8 +1,10 @@
 """Cached copies of a model with some tensors stored another way. The user's file is only read."""
 
+import functools
 import struct
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from pathlib import Path
 
 import gguf
 import numpy as np
@@ -52,20 +54,25 @@ def _rewritten(header: Header, retype: Retype) -> tuple[bytearray, int]:
     return raw, offset
 
 
+def _write_copy(model: Model, header: Header, purpose: str, retype: Retype, path: Path) -> None:
+    say(f"copying {header.path.name} to {path.parent} {purpose}")
+    raw, size = _rewritten(header, retype)
+    with storage.new_file(path) as scratch, scratch.open("wb") as file:
+        storage.require_space(path.parent, len(raw) + size, f"a copy of {model.name} {purpose}")
+        file.write(raw)
+        for tensor in header.tensors:
+            append_tensor(file, _converted(model, tensor, retype(tensor)), header.alignment)
+
+
 def _twin(model: Model, purpose: str, retype: Retype) -> Model:
     stats = [(header.path.resolve(), header.path.stat()) for header in model.headers]
     key = storage.digest(purpose, *(f"{path} {stat.st_size} {stat.st_mtime_ns}" for path, stat in stats))
     folder = storage.cache() / "models" / f"twin-{key}"
-    with storage.locked(folder):
-        for header in (h for h in model.headers if not (folder / h.path.name).exists()):
-            say(f"copying {header.path.name} to {folder} {purpose}")
-            raw, size = _rewritten(header, retype)
-            with storage.new_file(folder / header.path.name) as scratch, scratch.open("wb") as file:
-                storage.require_space(folder, len(raw) + size, f"a copy of {model.name} {purpose}")
-                file.write(raw)
-                for tensor in header.tensors:
-                    append_tensor(file, _converted(model, tensor, retype(tensor)), header.alignment)
-    return Model(model.name, [read_header(folder / header.path.name) for header in model.headers])
+    copies = (
+        storage.cached_file(folder / header.path.name, functools.partial(_write_copy, model, header, purpose, retype))
+        for header in model.headers
+    )
+    return Model(model.name, list(map(read_header, copies)))
 
 
 def loadable(model: Model, formats: dict[int, Format]) -> Model:

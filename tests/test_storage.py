@@ -1,0 +1,42 @@
+"""Nothing is left behind, and nothing damaged is kept."""
+
+import subprocess
+import sys
+
+import pytest
+
+from ggml_bitstate import storage
+from ggml_bitstate.models import twins
+from ggml_bitstate.models.resolve import resolve
+from ggml_bitstate.reference.blocks import Q2_0
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("BITSTATE_CACHE", str(tmp_path))
+    return tmp_path
+
+
+def test_a_killed_writers_part_is_removed_and_a_live_ones_is_not(cache):
+    script = "import os, sys, pathlib; from ggml_bitstate.storage import new_file\n"
+    script += "with new_file(pathlib.Path(sys.argv[1])): os.kill(os.getpid(), 9)"
+    subprocess.run([sys.executable, "-c", script, cache / "models/twin-0/m.gguf"])
+    (abandoned,) = cache.rglob("*.part")
+    (users := cache / "models" / ".notes.part").touch()
+    with storage.new_file(cache / "models" / "live") as live:
+        resolve("shape:qwen3-tiny")
+        assert (abandoned.exists(), live.exists(), users.exists()) == (False, True, True)
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[:-9], lambda data: data[:-9] + bytes(9)], ids=["cut", "zeroed"])
+def test_a_damaged_stand_in_or_copy_is_made_again(cache, damage, capsys):
+    def stand_in():
+        return resolve("shape:qwen3-tiny")
+
+    for make in (stand_in, lambda: twins.as_q2_0(stand_in(), {Q2_0.type_id: Q2_0})):
+        good = make().path.read_bytes()
+        capsys.readouterr()
+        path = make().path
+        assert not capsys.readouterr().err
+        path.write_bytes(damage(good))
+        assert make().path.read_bytes() == good and "made again" in capsys.readouterr().err
