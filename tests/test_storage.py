@@ -2,7 +2,9 @@
 
 import subprocess
 import sys
+import time
 
+import psutil
 import pytest
 
 from ggml_bitstate import storage
@@ -40,3 +42,40 @@ def test_a_damaged_stand_in_or_copy_is_made_again(cache, damage, capsys):
         assert not capsys.readouterr().err
         path.write_bytes(damage(good))
         assert make().path.read_bytes() == good and "made again" in capsys.readouterr().err
+
+
+def assert_all_end(processes):
+    deadline = time.monotonic() + 20
+    while time.monotonic() < deadline:
+        try:
+            processes = [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
+        except psutil.NoSuchProcess:
+            continue
+        if not processes:
+            return
+        time.sleep(0.1)
+    for process in processes:
+        process.kill()
+    pytest.fail(f"{processes} outlived their parent")
+
+
+def test_a_busy_worker_ends_with_a_killed_parent(built, bitstate, tiny, tmp_path):
+    command = bitstate.line("tg128", tiny.path, "-n", 100_000, "-t", 1)
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stderr if "repetition" in line)
+        time.sleep(0.5)
+        children = psutil.Process(process.pid).children()
+        process.kill()
+    assert len(children) == 2
+    assert_all_end(children)
+
+
+def test_a_build_step_ends_with_a_killed_parent(tmp_path):
+    script = "import pathlib; from ggml_bitstate.engine.commands import run_logged\n"
+    script += "run_logged('waiting', ['sh', '-c', 'sleep 99 & wait'], pathlib.Path('log'))"
+    with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path, stderr=subprocess.PIPE) as process:
+        process.stderr.readline()
+        children = psutil.Process(process.pid).children(recursive=True)
+        process.kill()
+    assert len(children) == 3  # the step, what it started, and the guard
+    assert_all_end(children)

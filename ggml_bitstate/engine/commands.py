@@ -1,11 +1,9 @@
 """Running the compiler, CMake and git, with their failures put in words."""
 
-import contextlib
 import os
 import re
 import shlex
 import shutil
-import signal
 import subprocess
 import time
 from pathlib import Path
@@ -49,11 +47,15 @@ def failure(what: str, log: Path) -> BitStateError:
 
 
 def run_logged(what: str, command: list[str | Path], log: Path, env: dict[str, str] | None = None) -> None:
-    """Runs a build step, showing ninja's count now and then. An interruption ends all that the step started."""
+    """Runs a build step, showing ninja's count now and then. All that it started ends when this process does."""
     with log.open("wb") as out:
         step = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=out, stderr=subprocess.STDOUT, env=env, start_new_session=True
         )
+    # Its input closes however we end, even by SIGKILL.
+    guard = subprocess.Popen(
+        ["/bin/sh", "-c", f"read -r finished || kill -TERM -{step.pid}"], stdin=subprocess.PIPE, start_new_session=True
+    )
     try:
         shown = time.monotonic() - 12
         while step.poll() is None:
@@ -63,9 +65,7 @@ def run_logged(what: str, command: list[str | Path], log: Path, env: dict[str, s
                 counts = re.findall(r"^\[(\d+/\d+)\]", log.read_text(errors="replace"), re.MULTILINE)
                 say(what + (f" [{counts[-1]}]" if counts else ""))
     finally:
-        if step.poll() is None:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(step.pid, signal.SIGTERM)
-            step.wait()
+        guard.communicate(b"" if step.poll() is None else b"finished\n")
+        step.wait()
     if step.returncode:
         raise failure(what, log)

@@ -149,7 +149,8 @@ def open_side(
     model = setup.model_for(model, build)
     env = os.environ | names.environment(setup.kernel, setup.runtime_head, isa)
     env |= {"OPENBLAS_NUM_THREADS": "1", "GGML_NO_BACKTRACE": "1"}  # a backtrace would bury the assertion's text
-    start = f"import sys; sys.path[0] = {str(storage.PACKAGE.parent)!r}; import {__package__}.worker as w; w.serve()"
+    start = f"import sys; sys.path[0] = {str(storage.PACKAGE.parent)!r}; import {__package__}.worker as w"
+    start += f"; w.serve({os.getpid()})"
     with tempfile.TemporaryFile() as log:
         pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
         process = subprocess.Popen([sys.executable, "-c", start], env=env, **pipes)
