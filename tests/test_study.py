@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 from conftest import ROOT, Command
@@ -107,6 +108,59 @@ def test_a_readme_of_the_users_is_kept(folder):
     with pytest.raises(BitStateError, match="is kept"):
         write_report(folder)
     assert (folder / "README.md").read_text() == "mine"
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("name", ["tables/tg128.csv", "plots/1-roofline.png"])
+@pytest.mark.parametrize("reported", [True, False], ids=["edited", "never reported"])
+def test_a_table_or_plot_of_the_users_is_kept(folder, name, reported):
+    if not reported:
+        (folder / "README.md").unlink()
+    (folder / name).write_text("mine")
+    before = contents(folder)
+    with pytest.raises(BitStateError, match=f"{name}.*is kept"):
+        write_report(folder)
+    assert contents(folder) == before
+
+
+@pytest.mark.parametrize("name", ["README.md", "tables/parity.csv", "plots"])
+def test_a_study_refuses_a_folder_before_it_measures(bitstate, small, tmp_path, name):
+    (tmp_path / "results" / name).parent.mkdir(parents=True)
+    (tmp_path / "results" / name).write_text("mine")
+    assert "is kept" in bitstate.refuses("study", small.path, env={"CC": "no-compiler"})
+
+
+def test_the_old_report_stays_until_the_new_one_is_whole(folder, monkeypatch):
+    next(folder.glob("microbench-*.json")).unlink()
+    before, real = contents(folder), Path.write_bytes
+
+    def fill_the_disk(path, content):
+        if "README" in path.name:
+            raise OSError("full")
+        return real(path, content)
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="full"):
+        patch.setattr(Path, "write_bytes", fill_the_disk)
+        write_report(folder)
+    assert contents(folder) == before
+    write_report(folder)
+    assert not (folder / "tables/microbench.csv").exists() and (folder / "tables/tg128.csv").exists()
+
+
+def test_no_missing_field_stops_the_report(tmp_path, folder, monkeypatch):
+    monkeypatch.setattr(plots, "PLOTS", {})
+    good, mixed = record_of(folder, "tg128"), tmp_path / "mixed"
+    mixed.mkdir()
+    for part in ("machine", "build", "model", "settings"):
+        for key in good[part]:
+            lacking = good | {part: {name: value for name, value in good[part].items() if name != key}}
+            (mixed / f"{part}-{key}.json").write_text(json.dumps(lacking))
+    write_report(mixed)
+    report = (mixed / "README.md").read_text()
+    assert "### [model-title.json]" in report and "- machine-cpu.json" in report
 
 
 def test_the_verdict_follows_the_records(folder):

@@ -162,6 +162,9 @@ def _study(options: Namespace) -> int:
     model, threads = _model(options), options.threads or machine.usable_cores()
     model.require_tokenizer()
     check_fit(model, tg128.setups_for([Kernel("bitstate")], ["dense"]), [threads], parity.CONTEXT)
+    from ..report.document import require_place_for_report
+
+    require_place_for_report(options.results)
     steps = study.study(_ready(options), model, options.results, threads, options.quick, options.fresh, options.isa)
     made = []
     for record, measured, is_new in steps:

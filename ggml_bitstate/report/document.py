@@ -1,7 +1,7 @@
 """Writes README.md, tables/ and plots/ from a folder of records."""
 
+import io
 import json
-import re
 from collections import defaultdict
 from pathlib import Path
 from urllib.parse import quote
@@ -9,15 +9,14 @@ from urllib.parse import quote
 import matplotlib as mpl
 import pandas as pd
 
-from .. import storage
 from ..errors import BitStateError, say
 from ..measure import records
-from ..measure.records import Record
+from ..measure.records import Record, Row
 from . import plots, tables, verdict
 from .evidence import Evidence, standing
+from .folder import README, publish, require_free
 from .markup import csv_cell, plain
 
-MARK = "<!-- Written by `bitstate report` from the records in this folder. Edits are lost when it runs again. -->"
 _MALFORMED = (KeyError, TypeError, ValueError, IndexError, AttributeError, ArithmeticError)
 
 
@@ -35,12 +34,25 @@ def _section(record: Record) -> list[str]:
     return parts + (tables.cost_split(record) if record["kind"] == "tg128" and record["settings"]["n_gen"] else [])
 
 
+def _csv_rows(name: str, record: Record) -> list[Row]:
+    model = record["model"]
+    shared = {
+        "record": name,
+        "machine": record["machine"]["id"],
+        "build": record["build"]["id"],
+        "model": model["name"],
+    }
+    shared |= {"model_title": model.get("title", ""), "stand_in": model["stand_in"]}
+    return [shared | {k: v for k, v in row.items() if not isinstance(v, list | dict)} for row in record["rows"]]
+
+
 def _sound(name: str, record: Record) -> bool:
     """Tries everything that the report will ask of this record alone."""
     try:
         _section(record)
         _setting(record)
         standing(record)
+        _csv_rows(name, record)
         alone = Evidence({name: record})
         verdict.answer(alone)
         verdict.findings(alone)
@@ -69,45 +81,34 @@ def _groups(folder: Path) -> tuple[list[Evidence], dict[str, str]]:
     return [Evidence(group) for group in sorted(groups.values(), key=rank, reverse=True)], damaged
 
 
-def _write_tables(groups: list[Evidence], folder: Path) -> list[str]:
-    links = []
+def _tables(groups: list[Evidence]) -> dict[str, bytes]:
+    files = {}
     for kind in tables.KINDS:
-        rows = [
-            {"record": name, "machine": r["machine"]["id"], "build": r["build"]["id"], "model": r["model"]["name"]}
-            | {"model_title": r["model"]["title"], "stand_in": r["model"]["stand_in"]}
-            | {key: value for key, value in row.items() if not isinstance(value, list | dict)}
-            for group in groups
-            for name, r in group.records.items()
-            for row in (r["rows"] if r["kind"] == kind else [])
-        ]
-        if rows:
-            (folder / "tables").mkdir(exist_ok=True)
+        own = [(name, r) for group in groups for name, r in group.records.items() if r["kind"] == kind]
+        if rows := [row for name, record in own for row in _csv_rows(name, record)]:
             frame = pd.DataFrame(rows).map(csv_cell).rename(columns=csv_cell)
-            frame.to_csv(folder / "tables" / f"{kind}.csv", index=False, float_format="%.10g")
-            links.append(f"[{kind}](tables/{kind}.csv)")
-    return links
+            files[f"tables/{kind}.csv"] = frame.to_csv(index=False, float_format="%.10g").encode()
+    return files
 
 
-def _write_plots(group: Evidence, folder: Path, number: int) -> list[str]:
-    links = []
+def _plots(group: Evidence, number: int) -> dict[str, bytes]:
+    files = {}
     with mpl.rc_context(plots.STYLE):
         for name, plot in plots.PLOTS.items():
             try:
-                figure = plot(group)
+                if figure := plot(group):
+                    figure.savefig(image := io.BytesIO(), format="png", dpi=100)
+                    files[f"plots/{number}-{name}.png"] = image.getvalue()
             except _MALFORMED as error:
                 say(f"the {name} plot is left out: its record lacks something ({error!r})")
-                continue
-            if figure:
-                (folder / "plots").mkdir(exist_ok=True)
-                figure.savefig(folder / "plots" / f"{number}-{name}.png", dpi=100)
-                links.append(f"![{name}](plots/{number}-{name}.png)")
-    return links
+    return files
 
 
-def _group_parts(group: Evidence, folder: Path, number: int) -> list[str]:
+def _group_parts(group: Evidence, plotted: list[str]) -> list[str]:
     parts = [verdict.answer(group), f"Measured on: {_setting(next(iter(group.records.values())))}"]
     parts += ["## The falsification criteria", verdict.criteria_table(group)]
-    parts += ["## Plots", *links] if (links := _write_plots(group, folder, number)) else []
+    links = [f"![{Path(name).stem.partition('-')[2]}]({name})" for name in plotted]
+    parts += ["## Plots", *links] if links else []
     for kind, (title, _) in tables.KINDS.items():
         own = {name: record for name, record in group.records.items() if record["kind"] == kind}
         parts += [f"## {title}"] if own else []
@@ -116,34 +117,34 @@ def _group_parts(group: Evidence, folder: Path, number: int) -> list[str]:
     return parts
 
 
+def require_place_for_report(folder: Path) -> None:
+    """Before a study measures anything. Its records may start one more group."""
+    numbers = range(1, len(_groups(folder)[0]) + 2)
+    names = [f"plots/{number}-{name}.png" for number in numbers for name in plots.PLOTS]
+    require_free(folder, [*names, *(f"tables/{kind}.csv" for kind in tables.KINDS)])
+
+
 def write_report(folder: Path) -> str:
     """Returns the answer in five lines."""
-    readme = folder / "README.md"
     if not folder.is_dir():
         raise BitStateError(
             f"{folder} is not a folder: give one that holds records, or make some with `bitstate study`."
         )
-    before = readme.read_text(encoding="utf-8", errors="replace") if readme.exists() else MARK
-    if MARK not in before:
-        raise BitStateError(
-            f"{readme} was not written by `bitstate report`, so it is kept: move it, or use another folder."
-        )
+    require_free(folder, [README])
     groups, damaged = _groups(folder)
     for name, problem in damaged.items():
         say(f"skipping the damaged record {name}: {problem}")
     if not groups:
         raise BitStateError(f"{folder} holds no usable record: make some with `bitstate study`.")
-    for old in re.findall(r"\]\((plots/[\w-]+\.png|tables/[\w-]+\.csv)\)", before):
-        (folder / old).unlink(missing_ok=True)
-
-    parts = []
+    parts, files = [], _tables(groups)
+    links = ", ".join(f"[{Path(name).stem}]({name})" for name in files)
     for number, group in enumerate(groups, 1):
+        files |= (plotted := _plots(group, number))
         parts += ["# Does state-domain reduction compete?" if number == 1 else f"# Machine and build {number}"]
-        parts += _group_parts(group, folder, number)
+        parts += _group_parts(group, list(plotted))
     if damaged:
         parts += ["# Damaged records, left out", "\n".join(f"- {plain(n)}: {plain(p)}" for n, p in damaged.items())]
-    parts += [f"Every row as CSV: {', '.join(_write_tables(groups, folder))}.", MARK]
-    scratch = folder / f".README.{storage.digest(*parts)}.part"
-    scratch.write_text("\n\n".join(parts) + "\n", encoding="utf-8")
-    scratch.replace(readme)
+    publish(folder, "\n\n".join([*parts, f"Every row as CSV: {links}."]), files)
+    for failure in (failure for group in groups[1:] for failure in group.failures):
+        say(f"warning: on another machine or build, {failure}")
     return verdict.answer(groups[0])

@@ -42,7 +42,7 @@ def label(row: Row) -> str:
 
 def model_label(record: Record) -> str:
     model = record["model"]
-    return f"{model['name']} ({STAND_INS.get(model['stand_in']) or model['title'] or model['architecture']})"
+    return f"{model['name']} ({STAND_INS.get(model['stand_in']) or model.get('title') or model['architecture']})"
 
 
 def of(rows: Sequence[Row], columns: Sequence[Column]) -> str:
