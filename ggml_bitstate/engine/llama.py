@@ -8,6 +8,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
+from ..arguments import whole_number
 from ..environment import variables
 from ..errors import BitStateError
 from ..kernels import names, native
@@ -37,6 +38,11 @@ def _import_llama_cpp() -> tuple[Any, Build]:
     module = sys.modules["llama_cpp"] = importlib.util.module_from_spec(spec)
     with _loading, variables({"LLAMA_CPP_LIB_PATH": str(made.bin)}):
         spec.loader.exec_module(module)
+    if not hasattr(module.llama_cpp._lib, "ggml_bitstate_tally"):
+        raise BitStateError(
+            "another libggml is loaded in this process, and has no BitState kernels: import Llama before the "
+            "package that brings it, or unset DYLD_LIBRARY_PATH."
+        )
     return module, made
 
 
@@ -46,7 +52,9 @@ _Base: Any = _llama_cpp.Llama
 
 def _context(model: Model, options: dict[str, Any]) -> Context:
     key, value = (TYPES[options[name]][0] if options.get(name) in TYPES else "f16" for name in ("type_k", "type_v"))
-    return Context(options.get("n_ctx", _DEFAULT_CONTEXT) or model.setting("context_length"), key, value)
+    return Context(
+        whole_number("n_ctx", options.get("n_ctx", _DEFAULT_CONTEXT)) or model.setting("context_length"), key, value
+    )
 
 
 class Llama(_Base):  # type: ignore[misc]
@@ -62,7 +70,9 @@ class Llama(_Base):  # type: ignore[misc]
         **options: Any,
     ) -> None:
         self._stack = contextlib.ExitStack()  # the base class closes this on deletion, even after a refusal below
-        wanted, model = Kernel.parse(kernel, (names.STOCK, names.MAINLINE)), resolve(os.fspath(model_path))
+        if not isinstance(model_path, str | bytes | os.PathLike):
+            raise BitStateError(f"model_path is {model_path!r}: pass a path or a model's name.")
+        wanted, model = Kernel.parse(kernel, (names.STOCK, names.MAINLINE)), resolve(os.fsdecode(model_path))
         setup = Setup(wanted, usable_heads(model, [names.check_head(head)])[-1])
         if isa:
             native.configure("f32", isa)

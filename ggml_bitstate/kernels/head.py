@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ..arguments import real_array, whole_number
 from ..errors import BitStateError
 from ..reference.blocks import Array
 from . import native
@@ -22,12 +23,12 @@ class PlanesHead:
     """`weights` is (rows, width). Both methods round h to 16 bits of its largest magnitude."""
 
     def __init__(self, weights: ArrayLike, isa: str | None = None) -> None:
-        dense = np.asarray(weights)
+        dense = real_array("the weights", weights)
         if dense.ndim != 2 or not dense.size:
             raise BitStateError(f"the weights have shape {dense.shape}: pass (rows, width), neither of them 0.")
         lib = native.library()
         half = dense.dtype == np.float16
-        dense = np.ascontiguousarray(dense, np.float16 if half else np.float32)
+        dense = np.ascontiguousarray(dense)
         self.rows, self.cols = dense.shape
         self._packed = native.aligned_bytes(lib.bs_head_bytes(self.rows, self.cols))
         self._c = ffi.new("bs_head *")
@@ -53,12 +54,18 @@ class PlanesHead:
         values = native.activations(h, self.cols)
         if values.ndim != 1 or not np.isfinite(values).all():
             raise BitStateError(f"h cannot be ranked: pass one finite vector of {self.cols}.")
-        if not 1 <= k <= self.rows:
+        if not 1 <= (k := whole_number("k", k)) <= self.rows:
             raise BitStateError(f"k is {k}: use 1 to {self.rows}.")
-        if max_candidates is not None and max_candidates < k:
+        if max_candidates is not None and whole_number("max_candidates", max_candidates) < k:
             raise BitStateError(f"max_candidates is {max_candidates}: use at least k, which is {k}.")
         y, work = np.empty(self.rows, np.float32), self._work(1)
-        arguments = (pointer(values, "float"), pointer(y, "float"), k, max_candidates or 0, pointer(work))
+        arguments = (
+            pointer(values, "float"),
+            pointer(y, "float"),
+            k,
+            min(max_candidates or 0, self.rows),
+            pointer(work),
+        )
         found = native.as_team(threads, lambda team: native.library().bs_head_top_k(self._c, *arguments, team))[0]
         rescored = np.flatnonzero(np.frombuffer(ffi.buffer(found.exact, self.rows), np.uint8))
         ids = rescored[np.argsort(-y[rescored], kind="stable")[:k]]

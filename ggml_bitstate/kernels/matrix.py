@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ..arguments import whole_number
 from ..errors import BitStateError
 from ..reference.blocks import Buffer, as_blocks, format_named
 from . import native
@@ -21,7 +22,7 @@ class Matrix:
 
     def __init__(self, raw: Buffer, type: str, cols: int, kernel: str = "bitstate", isa: str | None = None) -> None:
         fmt, wanted = format_named(type), Kernel.parse(kernel)
-        blocks = as_blocks(raw, fmt)
+        blocks, cols = as_blocks(raw, fmt), whole_number("cols", cols)
         if cols <= 0 or cols % fmt.weights:
             raise BitStateError(f"cols is {cols}: {fmt.name} needs a positive multiple of {fmt.weights}.")
         self.cols = cols
@@ -44,7 +45,7 @@ class Matrix:
         lib, values = native.library(), native.activations(x, self.cols)
         tokens = values.size // self.cols
         y = np.empty((*values.shape[:-1], self.rows), np.float32)
-        work = native.aligned_bytes(lib.bs_work_bytes(self._c, tokens, max(threads, 1)))
+        work = native.aligned_bytes(lib.bs_work_bytes(self._c, tokens, native.team_size(threads)))
         arguments = (pointer(values, "float"), self.cols, pointer(y, "float"), self.rows, tokens, pointer(work))
         native.as_team(threads, lambda team: lib.bs_matmul(self._c, *arguments, team, ffi.NULL))
         return y

@@ -22,13 +22,13 @@ class Kernel:
 
     @classmethod
     def parse(cls, text: str, also: tuple[str, ...] = ()) -> "Kernel":
-        name, colon, dial = text.partition(":")
+        name, colon, dial = str(text).partition(":")
         if name not in (*also, *OWN):
             raise BitStateError(f"unknown kernel {text!r}: choose from {', '.join((*also, *OWN))}.")
         default, largest = DIALS.get(name, (0, 0))
         if colon and not largest:
             raise BitStateError(f"kernel {text!r} takes no setting: write {name}.")
-        if colon and not (dial.isascii() and dial.isdigit() and int(dial) <= largest):
+        if colon and not (dial.isascii() and dial.isdigit() and len(dial) < 9 and int(dial) <= largest):
             raise BitStateError(f"bad setting in kernel {text!r}: use a whole number from 0 to {largest}.")
         return cls(name, int(dial) if colon else default)
 
@@ -41,7 +41,7 @@ class Kernel:
 
 
 def check_head(head: str) -> str:
-    if not re.fullmatch(r"dense|planes(:[1-9][0-9]{0,8})?", head):
+    if not re.fullmatch(r"dense|planes(:[1-9][0-9]{0,8})?", str(head)):
         raise BitStateError(f"unknown head {head!r}: use dense, planes, or planes:CAP with a cap of 1 or more.")
     return head
 

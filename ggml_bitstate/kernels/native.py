@@ -10,12 +10,14 @@ from typing import Any, TypeVar
 import cffi
 import numpy as np
 
+from ..arguments import real_array, whole_number
 from ..engine.build import build_kernels
 from ..errors import BitStateError
 from ..reference.blocks import Array
 from ..storage import C_SOURCES
 
 T = TypeVar("T")
+MOST_THREADS = 4096
 
 ffi: Any = cffi.FFI()
 for _header in ("kernels/bitstate.h", "reference/phase_a.h", "bench/bench.h", "drive/drive.h"):
@@ -42,7 +44,7 @@ def best_isa() -> str:
 def configure(kernel: str, isa: str | None) -> Any:
     config, error = ffi.new("bs_config *"), ffi.new("char[512]")
     isa = isa or os.environ.get("GGML_BITSTATE_ISA", "")
-    if library().bs_configure(config, kernel.encode(), isa.encode(), error, len(error)):
+    if library().bs_configure(config, kernel.encode(), str(isa).encode(errors="replace"), error, len(error)):
         raise BitStateError(ffi.string(error).decode(errors="replace") + ".")
     return config
 
@@ -56,11 +58,15 @@ def pointer(array: Array, ctype: str = "char") -> Any:
     return ffi.from_buffer(f"{ctype}[]", array)
 
 
+def team_size(threads: int) -> int:
+    if not 1 <= (size := whole_number("threads", threads)) <= MOST_THREADS:
+        raise BitStateError(f"threads is {size}: use 1 to {MOST_THREADS}.")
+    return size
+
+
 def as_team(threads: int, work: Callable[[Any], T]) -> list[T]:
     """Calls `work` with a bs_team on each of `threads` threads."""
-    if threads < 1:
-        raise BitStateError(f"threads is {threads}: use 1 or more.")
-    if threads == 1:
+    if (threads := team_size(threads)) == 1:
         return [work(ffi.new("bs_team *", {"nth": 1}))]
     barrier = threading.Barrier(threads)
 
@@ -75,7 +81,7 @@ def as_team(threads: int, work: Callable[[Any], T]) -> list[T]:
 
 def activations(x: Any, cols: int) -> Array:
     """`x` as contiguous float32, checked to be [cols] or [token, cols]."""
-    values = np.asarray(x, np.float32)
+    values = real_array("the input", x, np.float32)
     if values.ndim not in (1, 2) or values.shape[-1] != cols:
         raise BitStateError(f"the input has shape {values.shape}: pass ({cols},) or (tokens, {cols}).")
     return np.ascontiguousarray(values)

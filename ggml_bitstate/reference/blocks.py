@@ -45,15 +45,20 @@ def unsupported(subject: str, name: str) -> BitStateError:
 
 
 def format_named(name: str) -> Format:
-    if name.upper() in UNSUPPORTED.values():
-        raise unsupported("the type is", name.upper())
-    if name.upper() not in FORMATS:
+    if (upper := str(name).upper()) in UNSUPPORTED.values():
+        raise unsupported("the type is", upper)
+    if upper not in FORMATS:
         raise BitStateError(f"unknown type {name!r}: choose from {', '.join(FORMATS)}.")
-    return FORMATS[name.upper()]
+    return FORMATS[upper]
 
 
 def as_blocks(raw: Buffer, fmt: Format) -> Array:
-    data = np.frombuffer(np.ascontiguousarray(raw) if isinstance(raw, np.ndarray) else raw, np.uint8)
+    try:
+        data = np.frombuffer(np.ascontiguousarray(raw) if isinstance(raw, np.ndarray | memoryview) else raw, np.uint8)
+    except (TypeError, ValueError):
+        raise BitStateError(f"raw is a {type(raw).__name__}: pass the blocks as bytes or a uint8 array.") from None
+    if isinstance(raw, np.ndarray) and raw.dtype.hasobject:
+        raise BitStateError("raw holds Python objects: pass the blocks as bytes or a uint8 array.")
     if data.size % fmt.size:
         raise BitStateError(
             f"{data.size} bytes is not a whole number of {fmt.size}-byte {fmt.name} blocks: check the type and length."
