@@ -192,15 +192,7 @@ def test_no_compiler_and_no_network(bitstate, tmp_path):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         index = f"http://127.0.0.1:{closed.getsockname()[1]}"
-        assert "check the network" in bitstate.refuses("build", env=env | {"PIP_INDEX_URL": index})
-
-
-def test_a_wrong_download_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setenv("BITSTATE_CACHE", str(tmp_path))
-    monkeypatch.setattr(sources.urllib.request, "urlopen", lambda *_, **__: (tmp_path / "reply").open("rb"))
-    (tmp_path / "reply").write_text('<a href="llama_cpp_python-1.tar.gz#sha256=0">')
-    with pytest.raises(BitStateError, match="wrong SHA-256"):
-        sources.download_package("1", "0")
+        assert "check the network" in bitstate.refuses("build", env=env | {"PIP_INDEX_URL": index, "PIP_RETRIES": 0})
 
 
 @pytest.mark.parametrize(

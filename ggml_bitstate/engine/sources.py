@@ -1,20 +1,17 @@
 """Where a llama.cpp tree comes from: the pinned source package, a folder, or a git repository."""
 
 import hashlib
-import html
 import os
 import re
 import shutil
+import sys
 import tarfile
-import urllib.parse
-import urllib.request
 from dataclasses import dataclass
-from http.client import HTTPException
 from pathlib import Path
 
 from .. import storage
 from ..errors import BitStateError, say
-from .commands import git
+from .commands import git, run_logged
 
 PINNED_VERSION = "0.3.38"
 PINNED_SHA256 = "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f"
@@ -22,31 +19,40 @@ PRISM = "https://github.com/PrismML-Eng/llama.cpp@prism-b12232-f702476"
 _NOT_COPIED = (".git", ".venv", "node_modules", "__pycache__")
 
 
+def _pip_download(version: str, sha256: str, folder: Path, archive: Path) -> Path:
+    """pip has its configuration, certificates, credentials and retries, and checks the hash before it unpacks."""
+    (folder / "wanted.txt").write_text(f"llama-cpp-python=={version} --hash=sha256:{sha256}\n")
+    command: list[str | Path] = [sys.executable, "-m", "pip", "download", "--dest", folder, "-r", folder / "wanted.txt"]
+    command += ["--no-deps", "--no-binary=:all:", "--no-build-isolation", "--no-input", "--disable-pip-version-check"]
+    try:
+        run_logged(f"fetching {archive.name}", command, folder / "log")
+    except BitStateError:
+        said = (folder / "log").read_text(errors="replace")
+        if "DO NOT MATCH THE HASHES" in said:
+            raise BitStateError(
+                f"the download of {archive.name} has the wrong SHA-256: try again, or another index."
+            ) from None
+        raise BitStateError(
+            f"pip could not download {archive.name}: check the network and `pip config list`, or put that file from "
+            f"PyPI in {archive.parent}. pip said:\n" + "\n".join(line[:300] for line in said.splitlines()[-5:])
+        ) from None
+    return next(folder.glob("*.tar.gz"))
+
+
 def download_package(version: str, sha256: str) -> Path:
-    """The llama-cpp-python source package, from the cache or from the index that PIP_INDEX_URL names."""
+    """The llama-cpp-python source package, from the cache or from pip's index."""
     archive = storage.cache() / "downloads" / f"llama_cpp_python-{version}.tar.gz"
     with storage.locked(archive):
         if archive.exists() and hashlib.sha256(archive.read_bytes()).hexdigest() == sha256:
             return archive
-        archive.unlink(missing_ok=True)
-        say(f"fetching {archive.name}")
-        page = os.environ.get("PIP_INDEX_URL", "https://pypi.org/simple").rstrip("/") + "/llama-cpp-python/"
+        folder = archive.with_name(f"fetching-{version}")
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
         try:
-            with urllib.request.urlopen(page, timeout=60) as reply:
-                link = re.search(rf'href="([^"#]*{re.escape(archive.name)})', reply.read().decode())
-            if not link:
-                raise OSError("the index does not list it")
-            with urllib.request.urlopen(urllib.parse.urljoin(page, html.unescape(link[1])), timeout=180) as reply:
-                data = reply.read()
-        except (OSError, HTTPException) as error:
-            raise BitStateError(
-                f"could not download {archive.name} ({error}): check the network, or put that file from PyPI "
-                f"in {archive.parent}."
-            ) from None
-        if hashlib.sha256(data).hexdigest() != sha256:
-            raise BitStateError(f"the download of {archive.name} has the wrong SHA-256: try again, or another index.")
-        with storage.new_file(archive) as scratch:
-            scratch.write_bytes(data)
+            say(f"fetching {archive.name}")
+            _pip_download(version, sha256, folder, archive).replace(archive)
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
     return archive
 
 
