@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from .environment import require_unix
 from .errors import BitStateError
 
 if TYPE_CHECKING:
@@ -25,4 +26,6 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name != "dequantize":  # which needs only numpy
+        require_unix()
     return getattr(import_module(_HOMES[name], __name__), name)

@@ -2,7 +2,10 @@
 
 import contextlib
 import os
+import sys
 from collections.abc import Iterator
+
+from .errors import BitStateError
 
 
 @contextlib.contextmanager
@@ -16,3 +19,10 @@ def variables(values: dict[str, str]) -> Iterator[None]:
         for name in values:
             del os.environ[name]
         os.environ.update(before)
+
+
+def require_unix() -> None:
+    if sys.platform in ("win32", "cygwin"):
+        raise BitStateError(
+            "BitState builds and runs on Linux and macOS. On Windows, run `wsl --install` and use it inside WSL."
+        )

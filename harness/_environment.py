@@ -21,6 +21,9 @@ def enter(tests: bool = False) -> None:
     """Returns in an environment that can import this checkout's package, and with `tests`, pytest too."""
     if sys.version_info < (3, 10):  # noqa: UP036  (this runs before anything is installed)
         sys.exit("bitstate: error: this Python is too old: use 3.10 or later.")
+    if sys.platform in ("win32", "cygwin"):
+        print("bitstate: error: on Windows, run `wsl --install` and use BitState inside WSL.", file=sys.stderr)
+        sys.exit(2)
     if _installed("ggml-bitstate", *(("pytest", "hypothesis", "build") if tests else ())):
         sys.path[0] = str(ROOT)
         return

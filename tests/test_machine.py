@@ -2,10 +2,13 @@
 
 import os
 import platform
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import psutil
 import pytest
+from conftest import ROOT
 
 from ggml_bitstate import machine
 
@@ -56,3 +59,18 @@ def test_macos_counts_performance_cores_and_memory_that_it_can_give_up(monkeypat
     monkeypatch.setattr(machine, "_sysctl", {"hw.perflevel0.physicalcpu": "6"}.get)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=16_000, wired=2_000, available=900))
     assert (machine.usable_cores(), machine.free_memory()) == (6, 14_000)
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "from ggml_bitstate.cli.main import main; sys.exit(main(['inspect', 'demo']))",
+        f"sys.path.insert(0, {str(ROOT / 'harness')!r}); import tg128",
+        "import ggml_bitstate as g\ntry: g.Matrix\nexcept g.BitStateError as e: print(e, file=sys.stderr); sys.exit(2)",
+    ],
+    ids=["command", "front door", "API"],
+)
+def test_windows_is_pointed_to_wsl(start):
+    windows = "import importlib.metadata, shutil, subprocess, sys; sys.platform = 'win32'; sys.modules['fcntl'] = None"
+    done = subprocess.run([sys.executable, "-c", f"{windows}\n{start}"], capture_output=True, text=True)
+    assert done.returncode == 2 and "WSL" in done.stderr and "Traceback" not in done.stderr

@@ -6,6 +6,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
+from ..environment import require_unix
 from ..errors import BitStateError, CheckFailed, say
 from .options import parser
 
@@ -17,6 +18,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="replace")  # a result must not be lost to an ASCII terminal
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
+        require_unix()
         from .commands import dispatch
 
         return dispatch(options)
