@@ -43,6 +43,7 @@ def hub(tmp_path):
                 held.get(file, b"") if verb == "resolve" else json.dumps(listing if verb == "tree" else facts).encode()
             )
             status = 403 if not held else 200 if commit in COMMITS.values() else 404
+            body = body if status == 200 else b"{}"
             self.send_response(status)
             self.send_header("Content-Length", str(len(body)))
             self.send_header("ETag", hashlib.sha256(body).hexdigest())

@@ -93,7 +93,7 @@ class Source:
         text = PRISM if text == "prism" else str(storage.user_path(text)) if text.startswith("~") else text
         if Path(text).is_dir():
             return cls(str(Path(text).resolve()), is_git=text.rstrip("/").endswith(".git"))
-        match = re.fullmatch(r"(\w+://[^/]*/[^@]+|[\w.-]+@[\w.-]+:[^@]+|[^@]+(?=@))(?:@([^-].*))?", text)
+        match = re.fullmatch(r"(\w+://[^/]*/[^@]+|[\w.-]+@[\w.-]+:[^@]+|(?!\w+://)[^@]+(?=@))(?:@([^-].*))?", text)
         if match and Path(match[1]).is_dir():
             return cls(str(Path(match[1]).resolve()), match[2], is_git=True)
         if match and ":" in match[1]:
