@@ -133,6 +133,7 @@ def test_mlock_locks_the_repacked_weights_and_not_the_files_copy(built, tmp_path
     maps = re.findall(r"(?ms)^\S+ \S+ \S+ \S+ (\d+).*?^Locked:\s*(\d+)", Path("/proc/self/smaps").read_text())
     assert 1024 * sum(int(kb) for inode, kb in maps if inode == "0") > 0.85 * path.stat().st_size
     llama.close()
+    assert locked() - before < 0.1 * path.stat().st_size
 
 
 def test_ld_library_path_cannot_replace_our_libraries(bitstate, built, small, tmp_path):

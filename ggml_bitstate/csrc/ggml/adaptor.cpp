@@ -16,9 +16,7 @@
 #include <string>
 #include <thread>
 
-#if defined(__linux__)
 #include <sys/mman.h>
-#endif
 
 namespace bitstate {
 namespace {
@@ -209,6 +207,12 @@ void memset_tensor(ggml_backend_buffer_t, ggml_tensor * t, uint8_t value, size_t
     memset((char *) t->data + offset, value, size);
 }
 
+void free_buffer(ggml_backend_buffer_t buffer) {
+    munlock(storage_of(buffer).memory, buffer->size);   // llama.cpp never unlocks, and free may keep the pages
+    free(storage_of(buffer).memory);
+    delete &storage_of(buffer);
+}
+
 ggml_backend_buffer_t alloc_buffer(ggml_backend_buffer_type_t buft, size_t size) {
     constexpr size_t HUGE_PAGE = 2 << 20;
     void * memory = nullptr;
@@ -217,7 +221,7 @@ ggml_backend_buffer_t alloc_buffer(ggml_backend_buffer_type_t buft, size_t size)
     madvise(memory, size / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
 #endif
     ggml_backend_buffer_i iface = {};
-    iface.free_buffer = [](ggml_backend_buffer_t b) { free(storage_of(b).memory), delete &storage_of(b); };
+    iface.free_buffer = free_buffer;
     iface.get_base = [](ggml_backend_buffer_t b) { return storage_of(b).memory; };
     iface.clear = [](ggml_backend_buffer_t b, uint8_t value) { memset(storage_of(b).memory, value, b->size); };
     iface.init_tensor = init_tensor;
