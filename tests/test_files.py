@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 from samples import known_answers, logits, make_legacy, patched, recoded, write_small, write_sparse, write_split
 
-from ggml_bitstate import BitStateError, machine
+from ggml_bitstate import BitStateError, dequantize, machine
 from ggml_bitstate.cli.main import main
-from ggml_bitstate.models import inspection, shapes, twins
+from ggml_bitstate.models import demo, inspection, shapes, twins
 from ggml_bitstate.models.header import read_header
 from ggml_bitstate.models.model import open_model
 from ggml_bitstate.models.resolve import resolve
@@ -239,3 +239,10 @@ def test_a_tree_whose_q2_0_has_groups_of_128(small, tmp_path):
             twins.loadable(open_model(write_small(tmp_path / name, Q2_0, **options)), formats)
     with pytest.raises(BitStateError, match="no Q2_0"):
         twins.as_q2_0(small, {PQ2_0.type_id: PQ2_0})
+
+
+def test_demo_reads_its_bfloat16_checkpoint():
+    tensors = {t.name: t for t in demo.plan(PQ2_0, None)[2]}
+    matrix = tensors["blk.0.attn_k.weight"]
+    weights = dequantize(np.concatenate(matrix.chunks()), "PQ2_0")
+    assert weights.size == np.prod(matrix.shape) and 0.01 < weights.std() < 1
