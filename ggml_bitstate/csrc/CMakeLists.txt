@@ -8,16 +8,16 @@ option(BITSTATE_WERROR "Treat warnings as errors" OFF)
 set(warnings -Wall -Wextra -Wshadow $<$<BOOL:${BITSTATE_WERROR}>:-Werror>)
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
 
-add_library(bitstate-kernels STATIC kernels/catalog.c kernels/cpu.c kernels/matmul.c kernels/pack.c kernels/planes.c isa/portable.c)
+add_library(bitstate-kernels STATIC core/catalog.c core/cpu.c core/matmul.c core/pack.c head/planes.c simd/portable.c)
 set_target_properties(bitstate-kernels PROPERTIES C_STANDARD 11 POSITION_INDEPENDENT_CODE ON)
 # Without contraction, every instruction set rounds alike.
 target_compile_options(bitstate-kernels PRIVATE ${warnings} -ffp-contract=off -fno-trapping-math -fno-strict-aliasing)
 target_link_libraries(bitstate-kernels PUBLIC m)
 
 function(add_isa name)
-    target_sources(bitstate-kernels PRIVATE isa/${name}.c)
+    target_sources(bitstate-kernels PRIVATE simd/${name}.c)
     if (NOT BITSTATE_SIMDE)
-        set_source_files_properties(isa/${name}.c PROPERTIES COMPILE_OPTIONS "${ARGN}")
+        set_source_files_properties(simd/${name}.c PROPERTIES COMPILE_OPTIONS "${ARGN}")
     endif()
 endfunction()
 

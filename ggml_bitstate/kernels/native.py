@@ -20,7 +20,7 @@ T = TypeVar("T")
 MOST_THREADS = 4096
 
 ffi: Any = cffi.FFI()
-for _header in ("kernels/bitstate.h", "reference/phase_a.h", "bench/bench.h", "drive/drive.h"):
+for _header in ("include/bitstate.h", "reference/phase_a.h", "bench/bench.h", "drive/drive.h"):
     ffi.cdef((C_SOURCES / _header).read_text().split("// cffi: begin")[1].split("// cffi: end")[0])
 
 

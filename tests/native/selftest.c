@@ -1,8 +1,8 @@
 // Runs every kernel on every instruction set that is available, in buffers of exactly the stated size, and prints a hash
 // of the results. Instruction sets must agree with portable C here; test_native.py compares the hashes across builds.
-#include "kernels/bitstate.h"
+#include "include/bitstate.h"
 #include "reference/phase_a.h"
-#include "stock/blocks.h"
+#include "formats/blocks.h"
 #include "stock/stock.h"
 
 #include <pthread.h>

@@ -1,6 +1,6 @@
 #include "bench.h"
 
-#include "../kernels/internal.h"
+#include "../core/internal.h"
 
 #if defined(__linux__)
 #include <linux/perf_event.h>

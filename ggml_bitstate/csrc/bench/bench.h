@@ -1,7 +1,7 @@
 // Loops and counters for the microbenchmark.
 #pragma once
 
-#include "../kernels/bitstate.h"
+#include "../include/bitstate.h"
 
 // cffi: begin
 // Repetition i multiplies copy i % copies of a matrix by input i % inputs, for i from `first` on.

@@ -1,5 +1,5 @@
 #include "../ggml/adaptor.h"
-#include "../kernels/bitstate.h"
+#include "../include/bitstate.h"
 #include "ggml-cpu.h"
 #include "llama.h"
 

@@ -1,8 +1,8 @@
 // Counts what ran, so that no report has to trust the name it asked for.
 #pragma once
 
-#include "../kernels/bitstate.h"
-#include "../stock/blocks.h"
+#include "../include/bitstate.h"
+#include "../formats/blocks.h"
 #include "ggml.h"
 
 #include <cstring>

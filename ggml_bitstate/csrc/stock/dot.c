@@ -2,8 +2,8 @@
 // 4 i + 3 of each 32) and adds them up in the same order, so their results are bit-identical.
 #include "stock.h"
 
-#include "../kernels/internal.h"
-#include "blocks.h"
+#include "../core/internal.h"
+#include "../formats/blocks.h"
 
 typedef struct { uint16_t d; int8_t q[32]; } q8_0;
 

@@ -1,8 +1,8 @@
 // Row lookup for PQ2_0 and PTQ1_0.
 #include "stock.h"
 
-#include "../kernels/internal.h"
-#include "blocks.h"
+#include "../core/internal.h"
+#include "../formats/blocks.h"
 
 void bs_dequantize_pq2_0(const void * blocks, float * y, int64_t n) {
     for (const bs_pq2_0 * b = blocks; n > 0; n -= 128, b++, y += 128) {

@@ -1,7 +1,7 @@
 // The primitives of vector.h in AVX2, and with VNNI defined, in AVX-VNNI.
 #define VECTOR_BYTES 32
 #define REGISTERS 16
-#include "../kernels/vector.h"
+#include "vector.h"
 #include "plain_logic.h"
 #include "x86.h"
 
@@ -46,4 +46,4 @@ BS_INLINE uint64_t bit_mask(const uint8_t * bytes, int bit) {
     return low | (uint64_t) (uint32_t) _mm256_movemask_epi8(M(shift_up(load(bytes + 32), 7 - bit))) << 32;
 }
 
-#include "../kernels/tier.h"
+#include "../core/tier.h"

@@ -1,5 +1,5 @@
 // What the CPU can run.
-#include "bitstate.h"
+#include "../include/bitstate.h"
 
 #if defined(BS_SIMDE)
 

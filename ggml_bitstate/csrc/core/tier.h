@@ -1,21 +1,21 @@
 // Compiles every kernel for the instruction set whose primitives precede it, as the table TIER.
-#include "../isa/needs.h"
-#include "encode.h"
-#include "lanes.h"
-#include "state_sets.h"
+#include "../simd/needs.h"
+#include "../kernels/bitstate/encode.h"
+#include "../layouts/lanes.h"
+#include "../kernels/phase_b/state_sets.h"
 
-#include "sliced.h"
+#include "../kernels/bitstate/sliced.h"
 
-#include "decoded.h"
-#include "direct8.h"
-#include "histogram.h"
-#include "lns.h"
-#include "tile64.h"
+#include "../kernels/phase_b/decoded.h"
+#include "../kernels/phase_b/direct8.h"
+#include "../kernels/phase_b/histogram.h"
+#include "../kernels/phase_b/lns.h"
+#include "../kernels/phase_b/tile64.h"
 
-#include "int8.h"
-#include "int8_rivals.h"
-#include "planes_rows.h"
-#include "read.h"
+#include "../kernels/controls/int8.h"
+#include "../kernels/controls/int8_rivals.h"
+#include "../head/planes_rows.h"
+#include "../bench/read.h"
 
 // Each kernel is compiled twice. In run_* the instrumentation is constant and null, so none of it is left.
 #define BY_TOKEN(kernel) \

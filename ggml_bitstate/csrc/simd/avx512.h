@@ -1,7 +1,7 @@
 // The primitives of vector.h in AVX-512 (F, BW, DQ, VL), and with VNNI defined, with VNNI too.
 #define VECTOR_BYTES 64
 #define REGISTERS 32
-#include "../kernels/vector.h"
+#include "vector.h"
 #include "x86.h"
 
 #define M(v) ((__m512i) (v))
@@ -44,4 +44,4 @@ BS_INLINE vint ones_where(uint64_t bits) { return (vint) _mm512_maskz_mov_epi8(b
 BS_INLINE int32_t sum_lanes(vint v) { return _mm512_reduce_add_epi32(M(v)); }
 BS_INLINE uint64_t bit_mask(const uint8_t * bytes, int bit) { return _mm512_movepi8_mask(M(shift_up(load(bytes), 7 - bit))); }
 
-#include "../kernels/tier.h"
+#include "../core/tier.h"

@@ -1,7 +1,7 @@
 // From GGUF blocks to the layouts of internal.h.
-#include "bytes16.h"
+#include "../simd/bytes16.h"
 
-#include "../stock/blocks.h"
+#include "../formats/blocks.h"
 
 // 128 weights of one row, in PQ2_0's order, with a scale for each half.
 typedef struct {

@@ -4,7 +4,7 @@
 // trits fit the eight bits that four two-bit planes would take, so stage 1 reads half of an F16 head and misses only
 // low . h. Both stages use the same h, rounded to 16 bits, and integer sums, so the bound on that miss is exact: the
 // lesser of |low|_2 |h|_2 and 13 |h|_1.
-#include "internal.h"
+#include "../core/internal.h"
 
 #include <stdatomic.h>
 

@@ -1,7 +1,7 @@
 // What the kernels, the packer and the scheduler share: packed layouts and the table of functions.
 #pragma once
 
-#include "bitstate.h"
+#include "../include/bitstate.h"
 
 #include <math.h>
 #include <stdbool.h>

@@ -18,7 +18,7 @@
 //   bit_mask(bytes, bit)   that bit of each of 64 bytes
 #pragma once
 
-#include "internal.h"
+#include "../core/internal.h"
 
 #define LANES (VECTOR_BYTES / 4)
 #define VECTOR __attribute__((vector_size(VECTOR_BYTES), may_alias))

@@ -2,7 +2,7 @@
 // at run time equal to the flags in CMakeLists.txt.
 #pragma once
 
-#include "../kernels/bitstate.h"
+#include "../include/bitstate.h"
 
 enum {
     COMPILED_FOR = 0

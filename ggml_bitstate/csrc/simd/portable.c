@@ -2,8 +2,8 @@
 #define VECTOR_BYTES 16
 #define REGISTERS 16
 #define TIER bs_portable
-#include "../kernels/bytes16.h"
-#include "../kernels/vector.h"
+#include "bytes16.h"
+#include "vector.h"
 #include "plain_logic.h"
 
 BS_INLINE vint zip_low8(vint a, vint b) { return (vint) ZIP_LOW8(a, b); }
@@ -60,4 +60,4 @@ static inline uint64_t bit_mask(const uint8_t * bytes, int bit) {
 
 #include "plain_gather.h"
 
-#include "../kernels/tier.h"
+#include "../core/tier.h"

@@ -1,7 +1,7 @@
 // The primitives of vector.h in AArch64 NEON, and with DOTPROD defined, with SDOT too.
 #define VECTOR_BYTES 16
 #define REGISTERS 32
-#include "../kernels/vector.h"
+#include "vector.h"
 #include "plain_gather.h"
 
 #include <arm_neon.h>
@@ -60,4 +60,4 @@ BS_INLINE uint64_t bit_mask(const uint8_t * bytes, int bit) {
     return vgetq_lane_u64(vreinterpretq_u64_u8(vpaddq_u8(pairs, pairs)), 0);
 }
 
-#include "../kernels/tier.h"
+#include "../core/tier.h"
