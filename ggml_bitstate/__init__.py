@@ -7,16 +7,16 @@ from .environment import require_unix
 from .errors import BitStateError
 
 if TYPE_CHECKING:
-    from .engine.llama import Llama as Llama
     from .kernels.head import PlanesHead
     from .kernels.matrix import Matrix
     from .reference.blocks import dequantize
+    from .runtime.llama import Llama as Llama
 
 # Llama is left out, because merely naming it builds llama.cpp.
 __all__ = ["BitStateError", "Matrix", "PlanesHead", "dequantize"]
 
 _HOMES = {
-    "Llama": ".engine.llama",
+    "Llama": ".runtime.llama",
     "Matrix": ".kernels.matrix",
     "PlanesHead": ".kernels.head",
     "dequantize": ".reference.blocks",

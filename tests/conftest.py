@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from ggml_bitstate.engine.build import build
+from ggml_bitstate.build.builder import build
 from ggml_bitstate.models.resolve import resolve
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None,

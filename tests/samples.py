@@ -12,12 +12,12 @@ import pytest
 from hypothesis import strategies as st
 
 from ggml_bitstate import storage
-from ggml_bitstate.engine.side import Setup, open_side
 from ggml_bitstate.kernels.names import Kernel
 from ggml_bitstate.models import shapes
 from ggml_bitstate.models.header import read_header
 from ggml_bitstate.models.writer import write_gguf
 from ggml_bitstate.reference.blocks import FORMATS, PQ2_0, Q2_0, pack, unpack
+from ggml_bitstate.runtime.side import Setup, open_side
 
 TOKENS = [5, 17, 200, 31, 64, 9]
 

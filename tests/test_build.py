@@ -15,12 +15,12 @@ from conftest import ROOT
 from samples import logits, side
 
 from ggml_bitstate import BitStateError, machine, storage
+from ggml_bitstate.build import builder, sources, steps, tree
+from ggml_bitstate.build.sources import Source
 from ggml_bitstate.cli.main import main
-from ggml_bitstate.engine import build as builder
-from ggml_bitstate.engine import commands, sources, tree, trial
-from ggml_bitstate.engine.matmuls import TOLERANCE
-from ggml_bitstate.engine.side import Side
-from ggml_bitstate.engine.sources import Source
+from ggml_bitstate.runtime import trial
+from ggml_bitstate.runtime.matmuls import TOLERANCE
+from ggml_bitstate.runtime.side import Side
 
 NEIGHBOUR = ("0.3.36", "832db0699007f1be95a7e41ef12e88926b02ba836461e36a36372db2760c1a2e")
 
@@ -201,7 +201,7 @@ def test_no_compiler_and_no_network(bitstate, tmp_path):
 def test_a_failed_step_shows_the_relevant_end_of_its_log(tmp_path, output, message):
     script = f"print('fine\\n' * 99 + {output!r} + '\\nlater' * 99); exit(1)"
     with pytest.raises(BitStateError, match=message):
-        commands.run_logged("building", [sys.executable, "-c", script], tmp_path / "log")
+        steps.run_logged("building", [sys.executable, "-c", script], tmp_path / "log")
 
 
 def test_a_wheel_holds_the_sources_and_two_builds_at_once_share_its_cache(tmp_path):

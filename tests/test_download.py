@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from ggml_bitstate import BitStateError
-from ggml_bitstate.engine import sources
+from ggml_bitstate.build import sources
 
 NAME = "llama_cpp_python-1.tar.gz"
 PROJECT = b"""

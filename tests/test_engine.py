@@ -8,14 +8,14 @@ import pytest
 from samples import TOKENS, logits, recoded, side, write_small
 
 from ggml_bitstate import BitStateError
-from ggml_bitstate.engine.matmuls import max_matmul_error
-from ggml_bitstate.engine.side import kernel_facts
 from ggml_bitstate.kernels import names, native
 from ggml_bitstate.kernels.names import Kernel
 from ggml_bitstate.models.model import open_model
 from ggml_bitstate.models.resolve import resolve
 from ggml_bitstate.reference.blocks import FORMATS, Q2_0
 from ggml_bitstate.reference.matvec import matvec, relative_error
+from ggml_bitstate.runtime.matmuls import max_matmul_error
+from ggml_bitstate.runtime.side import kernel_facts
 
 
 @pytest.mark.parametrize("kernel", names.OWN)

@@ -9,13 +9,13 @@ from samples import recoded, write_small, write_sparse
 
 from ggml_bitstate import machine
 from ggml_bitstate.cli.main import main
-from ggml_bitstate.engine.side import Side
 from ggml_bitstate.kernels.names import Kernel
 from ggml_bitstate.models import header, inspection, shapes
 from ggml_bitstate.models.footprint import Context, bytes_per_token, weight_memory
 from ggml_bitstate.models.model import open_model
 from ggml_bitstate.models.writer import Planned, f32
 from ggml_bitstate.reference.blocks import PQ2_0, PTQ1_0, Q2_0
+from ggml_bitstate.runtime.side import Side
 
 STOCK, INT8 = Kernel("stock"), Kernel("int8")
 
@@ -50,7 +50,7 @@ def test_the_memory_check_counts_the_context_and_can_be_overridden(bonsai_27b, c
         raise KeyboardInterrupt
 
     monkeypatch.setattr(machine, "free_memory", lambda: 17 * 10**9)
-    monkeypatch.setattr("ggml_bitstate.engine.build.prepare", go_on)
+    monkeypatch.setattr("ggml_bitstate.build.builder.prepare", go_on)
     assert main([*command, str(bonsai_27b)]) == 2
     error = capsys.readouterr().err
     assert "a context of" in error and "17.0 GB is free" in error and "--no-memory-check" in error

@@ -8,8 +8,8 @@ import pytest
 from samples import recoded, write_small
 
 from ggml_bitstate.cli.main import main
-from ggml_bitstate.engine.side import Side
 from ggml_bitstate.measure import records
+from ggml_bitstate.runtime.side import Side
 
 pytestmark = pytest.mark.usefixtures("built")
 

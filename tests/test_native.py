@@ -6,7 +6,7 @@ import sys
 import pytest
 from conftest import ROOT
 
-from ggml_bitstate.engine.build import CMAKE, NINJA, build_kernels
+from ggml_bitstate.build.builder import CMAKE, NINJA, build_kernels
 from ggml_bitstate.kernels import native
 
 pytestmark = pytest.mark.native

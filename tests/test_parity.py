@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from samples import TOKENS, side
 
-from ggml_bitstate.engine.matmuls import max_matmul_error
-from ggml_bitstate.engine.side import Setup
+from ggml_bitstate.experiments import parity
 from ggml_bitstate.kernels import names
 from ggml_bitstate.kernels.names import Kernel
-from ggml_bitstate.measure import parity
 from ggml_bitstate.measure.text import DEFAULT_TEXT, read_text
 from ggml_bitstate.models.resolve import resolve
+from ggml_bitstate.runtime.matmuls import max_matmul_error
+from ggml_bitstate.runtime.side import Setup
 
 MAX_KLD = {"bitstate": 0.025, "bitstate-fine": 0.004, "int8": 0.003}
 SCORED = 192

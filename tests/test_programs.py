@@ -14,7 +14,7 @@ import pytest
 from samples import TOKENS, gaussian, logits, write_small
 
 import ggml_bitstate
-from ggml_bitstate.engine.build import build
+from ggml_bitstate.build.builder import build
 from ggml_bitstate.measure.text import DEFAULT_TEXT
 from ggml_bitstate.models.writer import f32, write_gguf
 from ggml_bitstate.reference.matvec import relative_error

@@ -12,12 +12,12 @@ from samples import make_legacy, write_small, write_split
 
 import ggml_bitstate
 from ggml_bitstate import BitStateError, machine
-from ggml_bitstate.engine import invocation, tools
-from ggml_bitstate.engine.build import SUFFIX, build
-from ggml_bitstate.engine.side import Setup
+from ggml_bitstate.build.builder import SUFFIX, build
 from ggml_bitstate.kernels.names import Kernel
 from ggml_bitstate.models.header import read_header
 from ggml_bitstate.models.writer import f32, write_gguf
+from ggml_bitstate.runtime import invocation, tools
+from ggml_bitstate.runtime.side import Setup
 
 
 @pytest.fixture

@@ -71,7 +71,7 @@ def test_a_busy_worker_ends_with_a_killed_parent(built, bitstate, tiny, tmp_path
 
 
 def test_a_build_step_ends_with_a_killed_parent(tmp_path):
-    script = "import pathlib; from ggml_bitstate.engine.commands import run_logged\n"
+    script = "import pathlib; from ggml_bitstate.build.steps import run_logged\n"
     script += "run_logged('waiting', ['sh', '-c', 'sleep 99 & wait'], pathlib.Path('log'))"
     with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path, stderr=subprocess.PIPE) as process:
         process.stderr.readline()

@@ -10,12 +10,13 @@ from conftest import ROOT, Command
 from samples import gaussian, write_small
 
 from ggml_bitstate import BitStateError
+from ggml_bitstate.experiments import microbench, verdict
 from ggml_bitstate.kernels import names
-from ggml_bitstate.measure import contenders, microbench, records
-from ggml_bitstate.report import plots, verdict
-from ggml_bitstate.report.crossover import crossover
+from ggml_bitstate.measure import contenders, records
+from ggml_bitstate.measure.crossover import crossover
+from ggml_bitstate.measure.evidence import Evidence
+from ggml_bitstate.report import plots
 from ggml_bitstate.report.document import write_report
-from ggml_bitstate.report.evidence import Evidence
 
 TITLE = "=cmd|' /C calc'!A0 <script>x</script> [a](http://b) $\\frac$\n# heading"
 

@@ -7,21 +7,23 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from .. import machine, storage
-from ..engine.build import Build, build_kernels
-from ..engine.side import Setup, check_fit, usable_heads
-from ..engine.tools import run_tool
-from ..engine.trial import trusted_build
+from ..build.builder import Build, build_kernels
+from ..display import markup
 from ..environment import variables
 from ..errors import BitStateError, say, size_text
+from ..experiments import activations, microbench, parity, study, tg128
 from ..kernels import names, native
 from ..kernels.names import Kernel
-from ..measure import activations, checks, contenders, microbench, parity, records, study, text, tg128
+from ..measure import checks, contenders, records, text
 from ..measure.records import Record
 from ..models import footprint, inspection
 from ..models.model import Model
 from ..models.resolve import resolve
 from ..models.stand_ins import StandIn
-from ..report import markup, tables
+from ..report import tables
+from ..runtime.side import Setup, check_fit, usable_heads
+from ..runtime.tools import run_tool
+from ..runtime.trial import trusted_build
 
 _BASELINES = (names.STOCK, names.MAINLINE)
 

@@ -4,8 +4,8 @@ import argparse
 from collections.abc import Callable
 from pathlib import Path
 
-from ..engine import ranges
 from ..kernels.names import OWN
+from ..runtime import ranges
 
 _MODEL = "a GGUF's path, demo (the default), shape:NAME, or owner/repo[:TYPE or :FILE][@REVISION] on Hugging Face"
 _SOURCE = "another llama.cpp: DIR, GIT_URL[@REF], or prism for PrismML's fork (default: $BITSTATE_SOURCE)"

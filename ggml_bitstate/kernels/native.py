@@ -11,7 +11,7 @@ import cffi
 import numpy as np
 
 from ..arguments import real_array, whole_number
-from ..engine.build import build_kernels
+from ..build.builder import build_kernels
 from ..errors import BitStateError
 from ..reference.blocks import Array
 from ..storage import C_SOURCES

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from ..engine.matmuls import TOLERANCE
 from ..kernels.names import MAINLINE, STOCK
 from ..models.model import Model
 from ..reference.blocks import unpack
+from ..runtime.matmuls import TOLERANCE
 from .records import Record, Row
 
 _NOT_FINITE = "its logits are not finite"

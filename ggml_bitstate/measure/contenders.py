@@ -7,8 +7,7 @@ from typing import Any
 import gguf
 import numpy as np
 
-from ..engine.build import Build
-from ..engine.matmuls import STOCK_TOLERANCE, TOLERANCE
+from ..build.builder import Build
 from ..errors import CheckFailed
 from ..kernels import native
 from ..kernels.matrix import Matrix
@@ -16,6 +15,7 @@ from ..kernels.names import MAINLINE, STOCK, Kernel
 from ..kernels.native import ffi, pointer
 from ..reference.blocks import PQ2_0, PTQ1_0, Q2_0, Array, pack
 from ..reference.matvec import matvec, relative_error
+from ..runtime.matmuls import STOCK_TOLERANCE, TOLERANCE
 from . import bandwidth
 
 TQ2_0 = "mainline-tq2_0"

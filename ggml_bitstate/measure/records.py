@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import machine, storage
-from ..engine.build import Build
+from ..build.builder import Build
 from ..errors import BitStateError, say
 from ..models.model import Model
 

@@ -9,13 +9,14 @@ from urllib.parse import quote
 import matplotlib as mpl
 import pandas as pd
 
+from ..display.markup import csv_cell, plain
 from ..errors import BitStateError, say
+from ..experiments import verdict
 from ..measure import records
+from ..measure.evidence import Evidence, standing
 from ..measure.records import Record, Row
-from . import plots, tables, verdict
-from .evidence import Evidence, standing
+from . import plots, tables
 from .folder import README, publish, require_free
-from .markup import csv_cell, plain
 
 _MALFORMED = (KeyError, TypeError, ValueError, IndexError, AttributeError, ArithmeticError)
 

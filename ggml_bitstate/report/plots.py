@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from ..experiments.microbench import STAGES
+from ..experiments.verdict import STAGE_NAMES
 from ..kernels.names import DIALS, OWN
-from ..measure.microbench import STAGES
+from ..measure.evidence import Evidence, row_of
 from ..measure.records import Record
-from .evidence import Evidence, row_of
 from .tables import label, model_label, token_split
-from .verdict import STAGE_NAMES
 
 _COLOURS = {
     "bitstate": "#0072b2",

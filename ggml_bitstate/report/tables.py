@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 
+from ..display.markup import plain, table
+from ..experiments.microbench import STAGES
 from ..kernels.names import head_notice
 from ..measure.checks import failures, fault
-from ..measure.microbench import STAGES
+from ..measure.crossover import crossovers
 from ..measure.records import Record, Row
 from ..models.model import STAND_INS
-from .crossover import crossovers
-from .markup import plain, table
 
 _PATCHED = "this project's patch 0001, not PrismML's kernel"
 Column = tuple[str, Callable[[Row], object]]

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from .. import machine, storage
+from ..build.builder import Build
 from ..environment import variables
 from ..errors import BitStateError, say
 from ..kernels import names, native
@@ -16,7 +17,6 @@ from ..models.model import Model, open_model
 from ..models.resolve import from_hub, resolve
 from . import invocation as flag
 from . import router
-from .build import Build
 from .invocation import BENCH, Invocation, Option
 from .side import Setup, usable_heads, warn_of_threads
 from .trial import trusted_build

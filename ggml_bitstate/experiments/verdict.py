@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..measure.microbench import STAGES
+from ..display.markup import plain, table
+from ..measure.crossover import crossover
+from ..measure.evidence import Evidence, row_of
 from ..measure.records import Row
-from .crossover import crossover
-from .evidence import Evidence, row_of
-from .markup import plain, table
-from .tables import model_label, ratio
+from ..report.tables import model_label, ratio
+from .microbench import STAGES
 
 STAGE_NAMES = {
     "encode": "encoding",

@@ -5,16 +5,16 @@ from collections import defaultdict
 
 import numpy as np
 
-from ..engine.build import Build
-from ..engine.side import Setup, open_side
+from ..build.builder import Build
 from ..errors import CheckFailed, say
 from ..kernels.names import STOCK, Kernel
+from ..measure.checks import likely_cause
+from ..measure.records import Record, Row, new_record
+from ..measure.text import DEFAULT_TEXT, read_text
 from ..models.model import Model
 from ..reference import lns8
 from ..reference.blocks import GROUP, Array
-from .checks import likely_cause
-from .records import Record, Row, new_record
-from .text import DEFAULT_TEXT, read_text
+from ..runtime.side import Setup, open_side
 
 SKIPPED, TAKEN = 32, 8  # tokens; the first of a text are not typical
 

@@ -7,8 +7,8 @@ command's, which wins over a quick one's; then the newest. A record with a faile
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..measure.checks import failures
-from ..measure.records import Record, Row
+from .checks import failures
+from .records import Record, Row
 
 
 def standing(record: Record) -> tuple[int, str]:

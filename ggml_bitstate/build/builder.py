@@ -17,8 +17,8 @@ import ninja
 from .. import machine, storage
 from ..errors import BitStateError, say
 from ..reference.blocks import FORMATS, PQ2_0, Q2_0, Format
-from .commands import compiler, run_logged
 from .sources import Source
+from .steps import compiler, run_logged
 from .tree import Tree, mirror, prepare
 
 CMAKE = Path(cmake.CMAKE_BIN_DIR) / "cmake"

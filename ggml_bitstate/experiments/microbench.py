@@ -5,22 +5,22 @@ from dataclasses import asdict, dataclass
 import numpy as np
 
 from .. import machine
-from ..engine.build import Build
+from ..build.builder import Build
 from ..errors import say
 from ..kernels import names, native
 from ..kernels.native import ffi
+from ..measure import counters
+from ..measure.bandwidth import PATTERNS
+from ..measure.contenders import TQ2_0, TREE_DOTS, Contender, Problem, Reader, is_in
+from ..measure.records import Record, Row, new_record
+from ..measure.statistics import paired_speedup, rotated
 from ..models.footprint import require_memory
 from ..models.model import Model
 from ..models.shapes import random_codes
 from ..reference import lns8, phases
 from ..reference.blocks import GROUP, Array
-from . import counters
 from .activations import unique_states
-from .bandwidth import PATTERNS
-from .contenders import TQ2_0, TREE_DOTS, Contender, Problem, Reader, is_in
 from .precision import BITS
-from .records import Record, Row, new_record
-from .statistics import paired_speedup, rotated
 
 STAGES = ("encode", "build", "route", "reduce", "materialise")
 EVERY_KERNEL = (*TREE_DOTS, *names.OWN)

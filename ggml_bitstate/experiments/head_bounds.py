@@ -5,12 +5,12 @@ from collections import defaultdict
 import gguf
 import numpy as np
 
-from ..engine.build import Build
+from ..build.builder import Build
 from ..kernels.names import HEAD_TOP_K
+from ..measure.records import Record, new_record
 from ..models.model import Model
 from ..reference import planes
 from .activations import watch_inputs
-from .records import Record, new_record
 
 TOKENS = 32
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ..build.builder import Build, build
 from ..errors import CheckFailed, say
 from ..kernels.names import STOCK, Kernel
 from ..models import twins
@@ -11,7 +12,6 @@ from ..models.model import Model
 from ..models.resolve import resolve
 from ..reference.blocks import PTQ1_0, Q2_0, Array
 from ..reference.matvec import relative_error
-from .build import Build, build
 from .matmuls import STOCK_TOLERANCE, TOLERANCE, max_matmul_error
 from .side import Setup, kernel_facts, open_side
 

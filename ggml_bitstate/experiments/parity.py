@@ -7,15 +7,15 @@ from contextlib import ExitStack
 import numpy as np
 
 from .. import storage
-from ..engine.build import Build
-from ..engine.matmuls import checked_tokens, max_matmul_error
-from ..engine.side import Setup, Side, kernel_facts, open_side
+from ..build.builder import Build
 from ..errors import BitStateError, say
 from ..kernels.names import HEAD_TOP_K, STOCK, Kernel
+from ..measure.checks import fault
+from ..measure.records import Record, Row, new_record
 from ..models.model import Model
 from ..reference.blocks import Array
-from .checks import fault
-from .records import Record, Row, new_record
+from ..runtime.matmuls import checked_tokens, max_matmul_error
+from ..runtime.side import Setup, Side, kernel_facts, open_side
 
 CONTEXT = 512  # tokens between clearings of the cache, which bounds memory
 STEP = 16  # tokens whose logits are held at once

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from ..engine.build import Build
+from ..build.builder import Build
+from ..measure.records import Record, new_record
 from ..models.model import Model
 from ..models.shapes import random_codes
 from ..reference import fractional, lns8, phases
 from ..reference.blocks import Array
-from .records import Record, new_record
 
 BITS = (0, 2, 4, 6, 8, 10, 12)
 TILES, ROWS = 48, 256

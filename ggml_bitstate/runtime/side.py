@@ -13,13 +13,13 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 from .. import machine, storage
+from ..build.builder import Build
 from ..errors import BitStateError, say
 from ..kernels import names
 from ..kernels.names import Kernel
 from ..models import twins
 from ..models.footprint import Context, require_memory, weight_memory
 from ..models.model import DENSE_TYPES, Model
-from .build import Build
 
 # Banners, that our contexts are short, and that a tree without patch 0010 has no name for a file's type.
 _NO_NEWS = re.compile(r"^(\w+:)?[\s*]*$|n_ctx\w* \(\d+\) < n_ctx_train|unknown type (pq2_0|ptq1_0)$")

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from .. import storage
 from ..errors import BitStateError, say
-from .commands import git, run_logged
+from .steps import git, run_logged
 
 PINNED_VERSION = "0.3.38"
 PINNED_SHA256 = "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f"

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from .. import storage
 from ..errors import BitStateError, say
-from .commands import git
+from .steps import git
 
 REQUIRED = ("0001", "0002")
 ADD_THE_TYPES = ("0001", "0010", "0011")  # left out of a tree that has PQ2_0 already

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.build import Build
-from ..engine.side import Setup, Side, kernel_facts, open_side
+from ..build.builder import Build
 from ..errors import say
 from ..kernels.names import MAINLINE, STOCK, Kernel
+from ..measure.bandwidth import Probe
+from ..measure.records import Record, Row, new_record
+from ..measure.statistics import paired_speedup, rotated
 from ..models.footprint import Context, bytes_per_token
 from ..models.model import Model
-from .bandwidth import Probe
-from .records import Record, Row, new_record
-from .statistics import paired_speedup, rotated
+from ..runtime.side import Setup, Side, kernel_facts, open_side
 
 HIGH_SPREAD = 0.10
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..arguments import whole_number
+from ..build.builder import Build, build
 from ..environment import variables
 from ..errors import BitStateError
 from ..kernels import names, native
@@ -18,7 +19,6 @@ from ..models.footprint import Context, require_room
 from ..models.header import TYPES
 from ..models.model import Model
 from ..models.resolve import resolve
-from .build import Build, build
 from .side import Setup, usable_heads
 
 _DEFAULT_CONTEXT = 512  # llama_cpp.Llama's

@@ -6,22 +6,22 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .. import machine
-from ..engine.build import Build
-from ..engine.side import Setup, check_fit, memory_for
+from ..build.builder import Build
 from ..errors import say
 from ..kernels import names
 from ..kernels.names import Kernel
+from ..measure import records
+from ..measure.contenders import is_in
+from ..measure.records import Record
+from ..measure.text import DEFAULT_TEXT, read_text
 from ..models.model import Model
 from ..models.resolve import resolve
-from . import records
+from ..runtime.side import Setup, check_fit, memory_for
 from .activations import activations, capture, pooled
-from .contenders import is_in
 from .head_bounds import head_bounds
 from .microbench import microbench
 from .parity import CONTEXT, parity, sides_for
 from .precision import precision
-from .records import Record
-from .text import DEFAULT_TEXT, read_text
 from .tg128 import Test, setups_for, tg128
 
 FAST = ("bitstate", "int8", names.MAINLINE, "bitstate-fine")

@@ -2,7 +2,7 @@
 
 import math
 
-from ..measure.records import Row
+from .records import Row
 
 _BASELINES = {"mainline": "speedup_mainline", "stock": "speedup", "int8": "speedup_int8"}
 

@@ -1,0 +1,1 @@
+"""Fetching, patching and compiling. Nothing here runs a kernel."""

@@ -1,0 +1,1 @@
+"""Tables and figures, knowing nothing of what is in them."""

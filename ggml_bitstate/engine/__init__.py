@@ -1,1 +1,0 @@
-"""Building llama.cpp, and driving it."""
