@@ -1,8 +1,8 @@
 // Runs every kernel on every instruction set that is available, in buffers of exactly the stated size, and prints a hash
 // of the results. Instruction sets must agree with portable C here; test_native.py compares the hashes across builds.
-#include "include/bitstate.h"
+#include "core/catalog.h"
 #include "reference/phase_a.h"
-#include "formats/blocks.h"
+#include "stock/blocks.h"
 #include "stock/stock.h"
 
 #include <pthread.h>
@@ -14,7 +14,8 @@
 
 enum { TOKENS = 6, THREADS = 3 };
 static char subject[100];
-static uint64_t seed = 1, hash = 14695981039346656037u;
+static uint64_t seed = 1;                       // of a linear congruential generator
+static uint64_t hash = 14695981039346656037u;   // FNV-1a
 
 static uint32_t draw(void) { return (uint32_t) ((seed = seed * 6364136223846793005u + 1442695040888963407u) >> 33); }
 
@@ -37,17 +38,27 @@ static float * inputs(size_t n) {
     return x;
 }
 
-static uint8_t * weights(int type, int rows, int cols, int awkward) {
-    const size_t size = type == BS_Q2_0 ? 18 : type == BS_PQ2_0 ? 34 : 28, blocks = (size_t) rows * cols / (type == BS_Q2_0 ? 64 : 128);
+static const bs_format * format_of(int type) {
+    int index = 0;
+    while (bs_format_at(index)->type_id != type) index++;
+    return bs_format_at(index);
+}
+
+// Random blocks. `awkward` ones may have +2 codes and a scale for each half of a group, which only some kernels take.
+static uint8_t * weights(int type, int rows, int cols, bool awkward) {
+    enum { SMALL_SCALE_BITS = 0xa3ff };   // a sign, a mantissa, and one exponent bit, so that it is finite
+    const bs_format * f = format_of(type);
+    const size_t size = (size_t) f->bytes, blocks = (size_t) rows * cols / f->weights;
     uint8_t * raw = exactly(blocks * size);
     uint16_t scale = 0;
     for (size_t b = 0; b < blocks; b++) {
         for (size_t i = 0; i < size; i++) {
             const uint8_t byte = (uint8_t) draw();
-            raw[b * size + i] = awkward || type == BS_PTQ1_0 ? byte : byte & ~(byte >> 1 & 0x55);
+            const uint8_t without_code_3 = byte & ~(byte >> 1 & EVEN_BITS);
+            raw[b * size + i] = awkward || f->largest_code < 3 ? byte : without_code_3;
         }
-        if (awkward || type != BS_Q2_0 || b % 2 == 0) scale = (uint16_t) (draw() & 0xa3ff);
-        memcpy(raw + b * size + (type == BS_PTQ1_0 ? 26 : 0), &scale, 2);
+        if (awkward || b * f->weights % BS_GROUP == 0) scale = (uint16_t) (draw() & SMALL_SCALE_BITS);
+        memcpy(raw + b * size + f->scale_at, &scale, sizeof scale);
     }
     return raw;
 }
@@ -89,7 +100,7 @@ static bs_matrix packed(int kernel, int isa, int type, const void * raw, int row
     return m;
 }
 
-static void check_products(int kernel, int type, int rows, int cols, int awkward) {
+static void check_products(int kernel, int type, int rows, int cols, bool awkward) {
     uint8_t * raw = weights(type, rows, cols, awkward);
     float * x = inputs((size_t) TOKENS * cols), * expected = NULL;
     const size_t row_bytes = (size_t) rows * sizeof(float);
@@ -99,19 +110,30 @@ static void check_products(int kernel, int type, int rows, int cols, int awkward
         if (!expected) absorb(expected = multiply(&m, x, TOKENS, 1), TOKENS * row_bytes);
         float * batch = multiply(&m, x, TOKENS, THREADS), * one = multiply(&m, x, 1, THREADS);
         CHECK(!memcmp(batch, expected, TOKENS * row_bytes) && !memcmp(one, expected, row_bytes));
-        free(batch), free(one), free(m.data);
+        free(batch);
+free(one);
+free(m.data);
     }
-    free(raw), free(x), free(expected);
+    free(raw);
+free(x);
+free(expected);
+}
+
+// All the largest; the smallest beside the most negative; all zero; then random ones.
+static uint8_t code_for(int round, int j) {
+    if (round == 0) return 127;
+    if (round == 1) return j ? 255 : 1;
+    return round == 2 ? 0 : (uint8_t) draw();
 }
 
 // The eight integers for extreme codes, against the scalar reference.
 static void check_integers(int kernel, int terms) {
     enum { ROWS = 64 };
-    bs_pq2_0 * raw = (bs_pq2_0 *) weights(BS_PQ2_0, ROWS, 128, 0);
-    memset(raw[0].codes, 0xaa, 32);
+    bs_pq2_0 * raw = (bs_pq2_0 *) weights(BS_PQ2_0, ROWS, 128, false);
+    memset(raw[0].codes, 0xaa, sizeof raw[0].codes);   // a row of +1, which drives the integers to their limits
     for (int round = 0; round < 6; round++) {
         bs_codes codes = { .gain = 1 };
-        for (int j = 0; j < terms; j++) codes.code[j] = round == 0 ? 127 : round == 1 ? (j ? 255 : 1) : round == 2 ? 0 : (uint8_t) draw();
+        for (int j = 0; j < terms; j++) codes.code[j] = code_for(round, j);
         for (int isa = 0; bs_isa_name(isa); isa++) {
             if (!bs_isa_available(isa)) continue;
             const bs_matrix m = packed(kernel, isa, BS_PQ2_0, raw, ROWS, 128);
@@ -121,14 +143,16 @@ static void check_integers(int kernel, int terms) {
             for (int row = 0; row < ROWS; row++) {
                 int8_t t[256];
                 int64_t a[8], tiled[8], counted[8], population[128];
-                for (int j = 0; j < terms; j++) t[j] = (int8_t) ((raw[row].codes[j % 128 / 4] >> j % 4 * 2 & 3) - 1);
+                for (int j = 0; j < terms; j++) t[j] = (int8_t) (two_bit_code(raw[row].codes, j % BS_GROUP) - 1);
                 ref_phases_direct(t, codes.code, terms, a);
                 ref_phases_tile64(t, codes.code, terms, tiled);
                 ref_histogram(t, codes.code, terms, population);
                 ref_phases_from_histogram(population, counted);
                 for (int p = 0; p < 8; p++) CHECK(got[p * m.tile_rows + row] == a[p] && tiled[p] == a[p] && counted[p] == a[p]);
             }
-            free(got), free(work), free(m.data);
+            free(got);
+free(work);
+free(m.data);
         }
     }
     free(raw);
@@ -150,14 +174,16 @@ static void check_head(void) {
         CHECK(bs_head_top_k(&head, h, y[1], 5, 0, work, &alone).rescored < ROWS);
         if (!isa) absorb(memcpy(expected, y, sizeof y), sizeof y);
         CHECK(!memcmp(expected, y, sizeof y));
-        free(memory), free(work);
+        free(memory);
+free(work);
     }
-    free(w), free(h);
+    free(w);
+free(h);
 }
 
 static void check_stock(int cols) {
-    uint8_t * two_bit = weights(BS_PQ2_0, 1, cols, 1), * base_3 = weights(BS_PTQ1_0, 1, cols, 1);
-    uint8_t * q8_0 = weights(BS_PQ2_0, 1, 4 * cols, 1);   // 34 bytes with a scale first, as Q8_0 is
+    uint8_t * two_bit = weights(BS_PQ2_0, 1, cols, true), * base_3 = weights(BS_PTQ1_0, 1, cols, true);
+    uint8_t * q8_0 = weights(BS_PQ2_0, 1, 4 * cols, true);   // 34 bytes with a scale first, as Q8_0 is
     float * x = inputs((size_t) cols), dots[2];
     bs_q8_128 * q = exactly((size_t) cols / 128 * sizeof *q);
     bs_quantize_q8_128(x, q, cols);
@@ -168,18 +194,40 @@ static void check_stock(int cols) {
     absorb(x, (size_t) cols * sizeof *x);
     bs_dequantize_ptq1_0(base_3, x, cols);
     absorb(x, (size_t) cols * sizeof *x);
-    free(two_bit), free(base_3), free(q8_0), free(x), free(q);
+    free(two_bit);
+free(base_3);
+free(q8_0);
+free(x);
+free(q);
 }
 
-int main(void) {
-    for (int kernel = 0; bs_kernel_name(kernel); kernel++) {
-        const char * name = bs_kernel_name(kernel);
-        check_products(kernel, BS_PQ2_0, 515, 640, 0);
-        check_products(kernel, BS_PTQ1_0, 3, 128, 0);
-        check_products(kernel, BS_Q2_0, 65, 256, 0);
-        check_products(kernel, BS_Q2_0, 65, 192, 1);
-        if (strstr("bitstate-fine direct8 tile64 histogram-local", name)) check_integers(kernel, strstr(name, "fine") ? 256 : 128);
+static void check_kernel(int kernel) {
+    check_products(kernel, BS_PQ2_0, MAX_TILE_ROWS + 3, 5 * BS_GROUP, false);
+    for (int i = 0; bs_format_at(i); i++) {
+        const bs_format * f = bs_format_at(i);
+        check_products(kernel, f->type_id, 3, 2 * f->weights, false);
+        check_products(kernel, f->type_id, TILE_ROWS + 1, 3 * f->weights, true);
     }
+    if (bs_kernels[kernel].sum == BS_PHASE_INTEGERS) {
+        check_integers(kernel, bs_kernels[kernel].input == BS_LNS8_TWO_TERMS ? 2 * BS_GROUP : BS_GROUP);
+    }
+}
+
+// Hands a kernel a matrix that was packed for one with another layout, which a build without NDEBUG must stop at.
+static void break_contract(int kernel) {
+    const int other = bs_kernels[kernel].layout == BS_LANES ? BS_KERNEL_histogram : BS_KERNEL_int8;
+    bs_matrix m = packed(other, 0, BS_PQ2_0, weights(BS_PQ2_0, 1, BS_GROUP, false), 1, BS_GROUP);
+    m.config = packed(kernel, 0, BS_PQ2_0, weights(BS_PQ2_0, 1, BS_GROUP, false), 1, BS_GROUP).config;
+    multiply(&m, inputs(BS_GROUP), 1, 1);
+}
+
+// With a kernel's number as its argument, it breaks that kernel's contract instead.
+int main(int argc, char ** argv) {
+    if (argc > 1) {
+        break_contract(atoi(argv[1]));
+        return 0;
+    }
+    for (int kernel = 0; kernel < BS_KERNELS; kernel++) check_kernel(kernel);
     check_head();
     for (int cols = 128; cols <= 2048; cols += 128) check_stock(cols);
     printf("%016llx", (unsigned long long) hash);

@@ -1,6 +1,6 @@
 #include "bench.h"
 
-#include "../core/internal.h"
+#include "../core/catalog.h"
 
 #if defined(__linux__)
 #include <linux/perf_event.h>
@@ -9,7 +9,7 @@
 #endif
 
 void bs_repeat(const bs_matrix * m, const bs_workload * load, bs_probe * probe) {
-    const bs_team alone = { 0, 1, NULL, NULL };
+    const bs_team alone = { .ith = 0, .nth = 1 };
     bs_matrix copy = *m;
     for (int64_t i = load->first; i < load->first + load->repetitions; i++) {
         copy.data = load->weights + (size_t) (i % load->copies) * load->stride;
@@ -37,7 +37,8 @@ int bs_counter_open(uint32_t type, uint64_t config) {
     struct perf_event_attr attr = { .type = type, .size = sizeof attr, .config = config, .exclude_kernel = 1, .exclude_hv = 1 };
     return (int) syscall(SYS_perf_event_open, &attr, 0, -1, -1, 0);
 #else
-    (void) type, (void) config;
+    (void) type;
+(void) config;
     return -1;
 #endif
 }

@@ -1,5 +1,17 @@
-// What the CPU can run.
+// What the CPU can run, and its clock.
 #include "../include/bitstate.h"
+
+#include <time.h>
+
+uint64_t bs_ticks(void) {
+#if defined(__x86_64__)
+    return __builtin_ia32_rdtsc();
+#else
+    struct timespec t;
+    clock_gettime(CLOCK_MONOTONIC, &t);
+    return (uint64_t) t.tv_sec * 1000000000 + (uint64_t) t.tv_nsec;
+#endif
+}
 
 #if defined(BS_SIMDE)
 

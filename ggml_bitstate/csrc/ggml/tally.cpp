@@ -13,11 +13,20 @@ namespace bitstate {
 
 namespace {
 
-constexpr int STOCK = 31;   // past every kernel
+// The tree's own path is counted after every kernel.
+constexpr int STOCK = 0
+#define BS_KERNEL(...) +1
+#include "../kernels.def"
+#undef BS_KERNEL
+    ;
 
 const char * stock_isa() {
-    return ggml_cpu_has_avx512_vnni() ? "avx512vnni" : ggml_cpu_has_avx512() ? "avx512" : ggml_cpu_has_avx_vnni() ? "avxvnni"
-         : ggml_cpu_has_avx2() ? "avx2" : ggml_cpu_has_dotprod() ? "neon-dotprod" : ggml_cpu_has_neon() ? "neon" : "portable";
+    if (ggml_cpu_has_avx512_vnni()) return "avx512vnni";
+    if (ggml_cpu_has_avx512()) return "avx512";
+    if (ggml_cpu_has_avx_vnni()) return "avxvnni";
+    if (ggml_cpu_has_avx2()) return "avx2";
+    if (ggml_cpu_has_dotprod()) return "neon-dotprod";
+    return ggml_cpu_has_neon() ? "neon" : "portable";
 }
 
 struct tally {

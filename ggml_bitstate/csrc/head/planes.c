@@ -4,11 +4,20 @@
 // trits fit the eight bits that four two-bit planes would take, so stage 1 reads half of an F16 head and misses only
 // low . h. Both stages use the same h, rounded to 16 bits, and integer sums, so the bound on that miss is exact: the
 // lesser of |low|_2 |h|_2 and 13 |h|_1.
-#include "../core/internal.h"
+#include "../core/catalog.h"
+#include "../core/floats.h"
 
 #include <stdatomic.h>
 
-enum { CHUNK = 64 };   // rows in a job
+enum {
+    CHUNK = 64,                  // rows in a job
+    HIGH_UNIT = 27,              // what 1 in `high` is worth in `low`
+    SCALE_UNITS = 2187,          // 3^7: what the scale is worth in `low`
+    LARGEST_LOW = 13,
+    HALF_PRECISION = 11,         // bits of an fp16
+    HALF_LEAST_EXPONENT = -24,
+    ROUNDS_PAST_HALF = 65520,    // the least magnitude that is infinite as an fp16
+};
 
 typedef struct { double unit, norm, reach; } input;   // of one rounded h: its step, |h|_2 and 13 |h|_1
 typedef struct { float score; int32_t row; } candidate;
@@ -29,21 +38,15 @@ typedef struct {
     size_t bytes;
 } workspace;
 
-static void * take(void * base, size_t * used, size_t bytes) {
-    void * at = base ? (char *) base + *used : NULL;
-    *used += BS_PAD(bytes);
-    return at;
-}
-
 static workspace workspace_of(const bs_head * head, int64_t tokens, void * work) {
     const size_t rows = (size_t) head->rows;
     workspace w = { .bytes = 0 };
-    w.shared = take(work, &w.bytes, sizeof(shared));
-    w.inputs = take(work, &w.bytes, (size_t) tokens * sizeof(input));
-    w.h = take(work, &w.bytes, (size_t) (tokens * head->stride) * sizeof(int16_t));
-    w.high = take(work, &w.bytes, rows * sizeof(int64_t));
-    w.heap = take(work, &w.bytes, rows * sizeof(candidate));
-    w.exact = take(work, &w.bytes, rows);
+    w.shared = bs_take(work, &w.bytes, sizeof(shared));
+    w.inputs = bs_take(work, &w.bytes, (size_t) tokens * sizeof(input));
+    w.h = bs_take(work, &w.bytes, (size_t) (tokens * head->stride) * sizeof(int16_t));
+    w.high = bs_take(work, &w.bytes, rows * sizeof(int64_t));
+    w.heap = bs_take(work, &w.bytes, rows * sizeof(candidate));
+    w.exact = bs_take(work, &w.bytes, rows);
     return w;
 }
 
@@ -51,11 +54,11 @@ size_t bs_head_work_bytes(const bs_head * head, int64_t tokens) { return workspa
 
 static size_t lay_out(bs_head * head, int64_t rows, int64_t cols, void * packed) {
     size_t used = 0;
-    *head = (bs_head) { .rows = rows, .cols = cols, .stride = BS_CEIL(cols, 64) * 64 };
-    head->high = take(packed, &used, (size_t) (rows * head->stride));
-    head->low = take(packed, &used, (size_t) (rows * head->stride));
-    head->scale = take(packed, &used, (size_t) rows * sizeof(float));
-    head->low_norm = take(packed, &used, (size_t) rows * sizeof(float));
+    *head = (bs_head) { .rows = rows, .cols = cols, .stride = BS_CEIL(cols, CACHE_LINE) * CACHE_LINE };
+    head->high = bs_take(packed, &used, (size_t) (rows * head->stride));
+    head->low = bs_take(packed, &used, (size_t) (rows * head->stride));
+    head->scale = bs_take(packed, &used, (size_t) rows * sizeof(float));
+    head->low_norm = bs_take(packed, &used, (size_t) rows * sizeof(float));
     return used;
 }
 
@@ -75,7 +78,7 @@ static void read_dense(int type, const void * raw, int64_t at, int64_t n, float 
 static float round_to_half(float x) {
     int exponent;
     frexpf(x, &exponent);
-    const float step = ldexpf(1, BS_MAX(exponent - 11, -24));
+    const float step = ldexpf(1, BS_MAX(exponent - HALF_PRECISION, HALF_LEAST_EXPONENT));
     return nearbyintf(x / step) * step;
 }
 
@@ -89,7 +92,7 @@ int64_t bs_head_pack(bs_head * head, int isa, int type, const void * raw, int64_
         for (int64_t j = 0; j < cols; j += RUN) {
             read_dense(type, raw, row * cols + j, BS_MIN(RUN, cols - j), w);
             const float part = peak_of(w, BS_MIN(RUN, cols - j));
-            if (!(part < 65520)) return row;
+            if (!(part < ROUNDS_PAST_HALF)) return row;
             peak = BS_MAX(peak, part);
         }
         int8_t * high = head->high + row * head->stride, * low = head->low + row * head->stride;
@@ -115,11 +118,11 @@ static input round_input(const bs_head * head, const float * h, int16_t * out) {
     int64_t squares = 0, sum = 0;
     memset(out, 0, (size_t) head->stride * sizeof *out);
     for (int64_t j = 0; j < head->cols && peak > 0; j++) {
-        out[j] = (int16_t) bits_of(h[j] / peak * 32767 + 0x1.8p23f);   // the sum rounds to an integer
+        out[j] = (int16_t) bits_of(h[j] / peak * INT16_MAX + ROUND_INTO_LOW_BITS);
         squares += out[j] * out[j];
         sum += out[j] < 0 ? -out[j] : out[j];
     }
-    return (input) { (double) peak / (32767.0 * 2187), sqrt((double) squares), 13 * (double) sum };
+    return (input) { (double) peak / ((double) INT16_MAX * SCALE_UNITS), sqrt((double) squares), LARGEST_LOW * (double) sum };
 }
 
 // Never decreasing in `sum`, so a bound on the sum is a bound on the score.
@@ -135,7 +138,11 @@ static void begin(const bs_head * head, const workspace * w, const float * h, si
     for (int64_t t = team->ith; t < tokens; t += team->nth) {
         w->inputs[t] = round_input(head, h + (size_t) t * h_stride, w->h + t * head->stride);
     }
-    if (team->ith == 0) w->shared->next = w->shared->rescored = w->shared->cut = 0;
+    if (team->ith == 0) {
+        w->shared->next = 0;
+        w->shared->rescored = 0;
+        w->shared->cut = 0;
+    }
     bs_barrier(team);
 }
 
@@ -159,7 +166,7 @@ void bs_head_scores(const bs_head * head, const float * h, size_t h_stride, floa
                 dots(head, head->high, row, n, w.h + t * head->stride, high);
                 dots(head, head->low, row, n, w.h + t * head->stride, low);
                 float * out = y + (size_t) t * y_stride + row;
-                for (int64_t i = 0; i < n; i++) out[i] = score_of(head, w.inputs + t, row + i, 27 * high[i] + low[i]);
+                for (int64_t i = 0; i < n; i++) out[i] = score_of(head, w.inputs + t, row + i, HIGH_UNIT * high[i] + low[i]);
             }
         }
     }
@@ -168,7 +175,7 @@ void bs_head_scores(const bs_head * head, const float * h, size_t h_stride, floa
 static void rescore(const bs_head * head, const workspace * w, int64_t row, float * y) {
     int64_t low;
     dots(head, head->low, row, 1, w->h, &low);
-    y[row] = score_of(head, w->inputs, row, 27 * w->high[row] + low);
+    y[row] = score_of(head, w->inputs, row, HIGH_UNIT * w->high[row] + low);
     w->exact[row] = 1;
 }
 
@@ -210,13 +217,14 @@ static float seed(const bs_head * head, const workspace * w, float * y, int64_t 
 
 bs_head_result bs_head_top_k(const bs_head * head, const float * h, float * y, int64_t k, int64_t cap, void * work,
                              const bs_team * team) {
+    assert(k >= 1 && k <= head->rows && (cap == 0 || cap >= k));
     const workspace w = workspace_of(head, 1, work);
     const input * in = w.inputs;
     begin(head, &w, h, 0, 1, team);
     for (int64_t row, end; (row = claim(head, &w, team, &end)) < head->rows;) {
         dots(head, head->high, row, end - row, w.h, w.high + row);
         memset(w.exact + row, 0, (size_t) (end - row));
-        for (; row < end; row++) y[row] = score_of(head, in, row, 27 * w.high[row]);
+        for (; row < end; row++) y[row] = score_of(head, in, row, HIGH_UNIT * w.high[row]);
     }
     bs_barrier(team);
     if (team->ith == 0) {
@@ -229,7 +237,7 @@ bs_head_result bs_head_top_k(const bs_head * head, const float * h, float * y, i
     const float threshold = w.shared->threshold;
     for (int64_t row = head->rows * team->ith / team->nth; row < head->rows * (team->ith + 1) / team->nth; row++) {
         const int64_t miss = (int64_t) BS_MIN(head->low_norm[row] * in->norm, in->reach);
-        if (w.exact[row] || !(score_of(head, in, row, 27 * w.high[row] + miss) >= threshold)) continue;
+        if (w.exact[row] || !(score_of(head, in, row, HIGH_UNIT * w.high[row] + miss) >= threshold)) continue;
         if (!cap) rescore(head, &w, row, y);
         passed++;
     }

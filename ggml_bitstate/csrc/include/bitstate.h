@@ -11,11 +11,20 @@
 extern "C" {
 #endif
 
+// ggml's type ids: BS_PQ2_0 and the like.
+enum bs_type {
+#define BS_TYPE_ID(id) id
+#define BS_FORMAT(symbol, id, ...) BS_##symbol = id,
+#include "../formats.def"
+#undef BS_FORMAT
+};
+
 // cffi: begin
 #define BS_GROUP 128   // weights that share a scale, and activations that share a gain
 #define BS_ALIGN 128   // of packed matrices and work buffers
 
-enum bs_type { BS_Q2_0 = 42, BS_PQ2_0 = 142, BS_PTQ1_0 = 143 };
+// The bs_type that a tree means by ggml's type `id`, given the size of its block there; -1 if it is none of ours.
+int bs_type_of(int id, int64_t weights, size_t bytes);
 
 enum bs_cpu_feature {
     BS_CPU_AVX2 = 0x1, BS_CPU_FMA = 0x2, BS_CPU_F16C = 0x4, BS_CPU_POPCNT = 0x8, BS_CPU_BMI = 0x10, BS_CPU_BMI2 = 0x20,
@@ -27,8 +36,8 @@ uint32_t bs_cpu_features(void);   // those that this CPU and its operating syste
 
 typedef struct bs_config {
     int kernel, isa;
-    int dial;              // bitstate-fine: bands of second terms; lns: fractional bits
-    const void * tables;   // lns: shared, and never freed
+    int dial;              // see kernels.def
+    const void * tables;   // the kernel's own, for that dial: shared, and never freed
 } bs_config;
 
 // `kernel` is NAME or NAME:DIAL; a null or empty `isa` picks the best. Returns 0, or 1 with a message in `error`.
@@ -93,7 +102,7 @@ void bs_encode(const bs_config * config, const float * x, bs_codes * codes);
 // caller. int8 kernels fill phase 0. `work` holds bs_work_bytes(m, 1, 1). Returns 0 if the kernel forms no integers.
 int bs_integers(const bs_matrix * m, int64_t tile, int group, const bs_codes * codes, int32_t * integers, void * work);
 
-// A dense output head as eight trit planes: see planes.c.
+// A dense output head as eight trit planes: see head/planes.c.
 enum bs_dense { BS_DENSE_F32 = 0, BS_DENSE_F16 = 1, BS_DENSE_BF16 = 30 };
 
 typedef struct bs_head {

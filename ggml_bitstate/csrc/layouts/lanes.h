@@ -1,21 +1,64 @@
-// What the kernels that keep one row in each lane share.
+// BS_LANES gives each row a 32-bit lane, which holds the codes of a chunk of 16 columns. A cache line has one chunk of
+// 16 rows. The lines are dealt to four arrays, with the scales in a fifth: one core reads several streams faster than one.
 #pragma once
 
-enum { ROW_VECTORS = TILE_ROWS / LANES };
+#include "../core/fetch.h"
+#include "layouts.h"
 
-// Fetches `lines` cache lines that this thread will reach FETCH_AHEAD bytes after `from`.
-BS_INLINE void fetch_ahead(const void * from, int lines) {
-    BS_UNROLL for (int l = 0; l < lines; l++) __builtin_prefetch((const char *) from + FETCH_AHEAD + 64 * l, 0, 2);
+enum {
+    CHUNK_COLUMNS = 16,
+    CHUNKS = BS_GROUP / CHUNK_COLUMNS,
+    LINE_ROWS = CACHE_LINE / sizeof(uint32_t),
+    STREAMS = 4,
+    CHUNKS_PER_STREAM = CHUNKS / STREAMS,
+    PIECE_BYTES = TILE_ROWS * GROUP_CODE_BYTES / STREAMS,   // what one stream has of one block
+    SCALES_PER_LINE = CACHE_LINE / sizeof(uint16_t),
+};
+
+typedef struct {
+    char * piece;       // of the first stream
+    size_t stream_bytes;
+    uint16_t * scale;   // [span][row]
+} bs_lanes_block;
+
+BS_INLINE bool bs_is_lanes(const bs_matrix * m) { return m->layout == BS_LANES || m->layout == BS_LANES_HALVES; }
+
+// A span is a run of a group's columns with one scale.
+BS_INLINE int bs_spans(const bs_matrix * m) { return m->layout == BS_LANES_HALVES ? 2 : 1; }
+
+BS_INLINE bs_lanes_block bs_lanes_at(const bs_matrix * m, int64_t block) {
+    assert(bs_is_lanes(m));
+    const size_t stream_bytes = (size_t) (m->tiles * m->groups) * PIECE_BYTES;
+    uint16_t * scales = (uint16_t *) (m->data + STREAMS * stream_bytes);
+    return (bs_lanes_block) {
+        .piece = m->data + block * PIECE_BYTES,
+        .stream_bytes = stream_bytes,
+        .scale = scales + block * bs_spans(m) * TILE_ROWS,
+    };
 }
 
-// The same for a bs_lanes_block: the `line`th of the 8 lines in one stream's piece.
+// A line of one stream, counted from the start of the block's piece.
+BS_INLINE char * bs_lanes_line(const bs_lanes_block * block, size_t stream, size_t line) {
+    return block->piece + stream * block->stream_bytes + CACHE_LINE * line;
+}
+
+// From row 0's lane of any chunk to this row's.
+BS_INLINE size_t bs_lanes_row(unsigned row) { return row / LINE_ROWS * CHUNKS_PER_STREAM * CACHE_LINE + row % LINE_ROWS * sizeof(uint32_t); }
+
+// A row's lane. Bits 2 s and 2 s + 1 of its byte b hold weight + 1 for column 16 chunk + 4 s + b.
+BS_INLINE char * bs_lanes_codes(const bs_lanes_block * block, unsigned chunk, unsigned row) {
+    return bs_lanes_line(block, chunk % STREAMS, chunk / STREAMS) + bs_lanes_row(row);
+}
+
+// Fetches what one stream will have at this line of its piece when the thread has read FETCH_AHEAD more bytes.
 BS_INLINE void fetch_codes(const bs_lanes_block * block, unsigned stream, unsigned line) {
-    __builtin_prefetch(block->piece + stream * block->stream_bytes + 64 * line + FETCH_AHEAD / STREAMS, 0, 2);
+    fetch_to_l2(bs_lanes_line(block, stream, line) + FETCH_AHEAD / STREAMS);
 }
 
 BS_INLINE void fetch_scales(const bs_lanes_block * block, int spans) {
-    const uint16_t * ahead = block->scale + FETCH_AHEAD / STREAMS / PIECE_BYTES * spans * TILE_ROWS;
-    for (int line = 0; line < 2 * spans; line++) __builtin_prefetch(ahead + 32 * line, 0, 2);
+    enum { BLOCKS_AHEAD = FETCH_AHEAD / STREAMS / PIECE_BYTES };
+    const uint16_t * ahead = block->scale + BLOCKS_AHEAD * spans * TILE_ROWS;
+    for (int line = 0; line < spans * TILE_ROWS / SCALES_PER_LINE; line++) fetch_to_l2(ahead + SCALES_PER_LINE * line);
 }
 
 // An eighth of a block, for the kernels that memory does not bound.
@@ -24,29 +67,10 @@ BS_INLINE void fetch_eighth(const bs_lanes_block * block, int eighth, int spans)
     if (!eighth) fetch_scales(block, spans);
 }
 
-// weight + 1 of column 16 c + j, for LANES rows. `codes` is where row 0 has those of c.
-BS_INLINE vint column_codes(const char * codes, unsigned j, unsigned row) {
-    return shift_down(load(codes + bs_lanes_row(row)), (int) (j % 4 * 8 + j / 4 * 2)) & 3;
+// Fetches the line of codes that is read `line` lines after the start of a block, and the scales at the same pace.
+BS_INLINE void fetch_lanes_line(const bs_matrix * m, int64_t index, size_t line) {
+    enum { CODE_LINES_PER_SCALE_LINE = GROUP_CODE_BYTES / sizeof(uint16_t) };
+    const bs_lanes_block block = bs_lanes_at(m, index);
+    if (line % CODE_LINES_PER_SCALE_LINE == 0) fetch_to_l2(block.scale + line / CODE_LINES_PER_SCALE_LINE * SCALES_PER_LINE);
+    fetch_to_l2(bs_lanes_line(&block, line % STREAMS, line / STREAMS));
 }
-
-BS_INLINE void add_scaled(float * y, vfloat sum, const uint16_t * scale, float unit) {
-    *(vfloat *) y += sum * (load_halves(scale) * unit);
-}
-
-BS_INLINE void add_integers(int32_t * integers, int row, vint sum) {
-    if (integers) store(integers + row, load(integers + row) + sum);
-}
-
-// The brief's S = 2^-9 * sum of A[p] * F[p], times the gain and each row's scale.
-BS_INLINE void materialise_phases(int32_t a[8][TILE_ROWS], const uint16_t * scale, float gain, float * y, int32_t * integers) {
-    for (int row = 0; row < TILE_ROWS; row += LANES) {
-        vfloat sum = { 0 };
-        for (int p = 0; p < 8; p++) {
-            sum += to_float(load(a[p] + row)) * F_FLOAT[p];
-            add_integers(integers, p * TILE_ROWS + row, load(a[p] + row));
-        }
-        add_scaled(y + row, sum, scale + row, gain / 512);
-    }
-}
-
-BS_INLINE int32_t payload_of(uint8_t code) { return code & 127 ? (code & 128 ? -1 : 1) * (1 << (code >> 3 & 15)) : 0; }

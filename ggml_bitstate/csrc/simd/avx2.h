@@ -1,4 +1,8 @@
-// The primitives of vector.h in AVX2, and with VNNI defined, in AVX-VNNI.
+// The primitives of simd.h in AVX2, and with BS_SIMD_DOT, in AVX-VNNI.
+#pragma once
+
+#if defined(__x86_64__)
+
 #define VECTOR_BYTES 32
 #define REGISTERS 16
 #include "vector.h"
@@ -12,7 +16,7 @@ BS_INLINE vint zip_high8(vint a, vint b) { return (vint) _mm256_unpackhi_epi8(M(
 BS_INLINE vint zip_low16(vint a, vint b) { return (vint) _mm256_unpacklo_epi16(M(a), M(b)); }
 BS_INLINE vint zip_high16(vint a, vint b) { return (vint) _mm256_unpackhi_epi16(M(a), M(b)); }
 
-#if defined(VNNI)
+#if defined(BS_SIMD_DOT)
 BS_INLINE vint madd16(vint sum, vint a, vint b) { return (vint) _mm256_dpwssd_epi32(M(sum), M(a), M(b)); }
 BS_INLINE vint dot4(vint sum, vint codes, vint x) { return (vint) _mm256_dpbusd_epi32(M(sum), M(codes), M(x)); }
 BS_INLINE vint dot4_total(vint sum) { return sum; }
@@ -32,7 +36,7 @@ BS_INLINE vint gather(const void * table, vint i) { return (vint) _mm256_i32gath
 BS_INLINE vint ones_where(uint64_t bits) {
     const __m256i spread = _mm256_setr_epi64x(0, 0x0101010101010101, 0x0202020202020202, 0x0303030303030303);
     const __m256i own = _mm256_shuffle_epi8(_mm256_set1_epi32((int32_t) bits), spread);
-    return (vint) _mm256_min_epu8(_mm256_and_si256(own, _mm256_set1_epi64x((int64_t) 0x8040201008040201)), _mm256_set1_epi8(1));
+    return (vint) _mm256_min_epu8(_mm256_and_si256(own, _mm256_set1_epi64x((int64_t) BIT_J_OF_BYTE_J)), _mm256_set1_epi8(1));
 }
 
 BS_INLINE int32_t sum_lanes(vint v) {
@@ -46,4 +50,4 @@ BS_INLINE uint64_t bit_mask(const uint8_t * bytes, int bit) {
     return low | (uint64_t) (uint32_t) _mm256_movemask_epi8(M(shift_up(load(bytes + 32), 7 - bit))) << 32;
 }
 
-#include "../core/tier.h"
+#endif

@@ -1,4 +1,8 @@
-// The primitives of vector.h in AVX-512 (F, BW, DQ, VL), and with VNNI defined, with VNNI too.
+// The primitives of simd.h in AVX-512 (F, BW, DQ, VL), and with BS_SIMD_DOT, with VNNI too.
+#pragma once
+
+#if defined(__x86_64__)
+
 #define VECTOR_BYTES 64
 #define REGISTERS 32
 #include "vector.h"
@@ -6,14 +10,17 @@
 
 #define M(v) ((__m512i) (v))
 
+// Truth tables of three inputs, for vpternlog.
+enum { XOR_OF_ALL = 0x96, MAJORITY = 0xe8, THIRD_CHOOSES_FIRST = 0xe4 };
+
 // Each overwrites an operand that its caller no longer needs, which saves a copy.
-BS_INLINE vint xor3(vint a, vint b, vint c) { return (vint) _mm512_ternarylogic_epi32(M(c), M(a), M(b), 0x96); }
-BS_INLINE vint majority(vint a, vint b, vint c) { return (vint) _mm512_ternarylogic_epi32(M(a), M(b), M(c), 0xe8); }
+BS_INLINE vint xor3(vint a, vint b, vint c) { return (vint) _mm512_ternarylogic_epi32(M(c), M(a), M(b), XOR_OF_ALL); }
+BS_INLINE vint majority(vint a, vint b, vint c) { return (vint) _mm512_ternarylogic_epi32(M(a), M(b), M(c), MAJORITY); }
 
 BS_INLINE void swap_bits(vint * a, vint * b, int shift, uint8_t mask) {
     const __m512i up = M(shift_up(*b, shift)), down = M(shift_down(*a, shift)), m = M(splat_bytes(mask));
-    *a = (vint) _mm512_ternarylogic_epi32(M(*a), up, m, 0xe4);   // m ? first : second
-    *b = (vint) _mm512_ternarylogic_epi32(down, M(*b), m, 0xe4);
+    *a = (vint) _mm512_ternarylogic_epi32(M(*a), up, m, THIRD_CHOOSES_FIRST);
+    *b = (vint) _mm512_ternarylogic_epi32(down, M(*b), m, THIRD_CHOOSES_FIRST);
 }
 
 BS_INLINE vint zip_low8(vint a, vint b) { return (vint) _mm512_unpacklo_epi8(M(a), M(b)); }
@@ -21,7 +28,7 @@ BS_INLINE vint zip_high8(vint a, vint b) { return (vint) _mm512_unpackhi_epi8(M(
 BS_INLINE vint zip_low16(vint a, vint b) { return (vint) _mm512_unpacklo_epi16(M(a), M(b)); }
 BS_INLINE vint zip_high16(vint a, vint b) { return (vint) _mm512_unpackhi_epi16(M(a), M(b)); }
 
-#if defined(VNNI)
+#if defined(BS_SIMD_DOT)
 BS_INLINE vint madd16(vint sum, vint a, vint b) { return (vint) _mm512_dpwssd_epi32(M(sum), M(a), M(b)); }
 BS_INLINE vint dot4(vint sum, vint codes, vint x) { return (vint) _mm512_dpbusd_epi32(M(sum), M(codes), M(x)); }
 BS_INLINE vint dot4_total(vint sum) { return sum; }
@@ -44,4 +51,4 @@ BS_INLINE vint ones_where(uint64_t bits) { return (vint) _mm512_maskz_mov_epi8(b
 BS_INLINE int32_t sum_lanes(vint v) { return _mm512_reduce_add_epi32(M(v)); }
 BS_INLINE uint64_t bit_mask(const uint8_t * bytes, int bit) { return _mm512_movepi8_mask(M(shift_up(load(bytes), 7 - bit))); }
 
-#include "../core/tier.h"
+#endif

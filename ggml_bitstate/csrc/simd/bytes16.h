@@ -1,7 +1,7 @@
 // Sixteen-byte vectors that GCC and Clang compile for any CPU.
 #pragma once
 
-#include "../core/internal.h"
+#include "../core/common.h"
 
 typedef uint8_t bytes16 __attribute__((vector_size(16)));
 typedef uint16_t words8 __attribute__((vector_size(16)));

@@ -1,4 +1,4 @@
-// The CPU features that the compiler was allowed to use in this file. Taking them from its own macros keeps the check
+// The CPU features that the compiler was allowed to use in this translation unit. Taking them from its own macros keeps the check
 // at run time equal to the flags in CMakeLists.txt.
 #pragma once
 

@@ -1,4 +1,8 @@
-// The primitives of vector.h in AArch64 NEON, and with DOTPROD defined, with SDOT too.
+// The primitives of simd.h in AArch64 NEON, and with BS_SIMD_DOT, with SDOT too.
+#pragma once
+
+#if defined(__aarch64__)
+
 #define VECTOR_BYTES 16
 #define REGISTERS 32
 #include "vector.h"
@@ -29,7 +33,7 @@ BS_INLINE vint madd16(vint sum, vint a, vint b) {
     return sum + (vint) vpaddq_s32(vmull_s16(vget_low_s16(S16(a)), vget_low_s16(S16(b))), vmull_high_s16(S16(a), S16(b)));
 }
 
-#if defined(DOTPROD)
+#if defined(BS_SIMD_DOT)
 BS_INLINE vint dot4(vint sum, vint codes, vint x) { return (vint) vdotq_s32(S32(sum), S8(codes), S8(x)); }
 BS_INLINE vint dot4_total(vint sum) { return sum; }
 #else
@@ -46,7 +50,7 @@ BS_INLINE vfloat load_halves(const uint16_t * p) { return (vfloat) vcvt_f32_f16(
 BS_INLINE vlong load_shorts(const int16_t * p) { return (vlong) { p[0], p[1] }; }
 BS_INLINE int32_t sum_lanes(vint v) { return vaddvq_s32(S32(v)); }
 
-BS_INLINE uint8x16_t bit_of_byte(void) { return vreinterpretq_u8_u64(vdupq_n_u64(0x8040201008040201)); }
+BS_INLINE uint8x16_t bit_of_byte(void) { return vreinterpretq_u8_u64(vdupq_n_u64(BIT_J_OF_BYTE_J)); }
 
 BS_INLINE vint ones_where(uint64_t bits) {
     const uint8x16_t own = vcombine_u8(vdup_n_u8((uint8_t) bits), vdup_n_u8((uint8_t) (bits >> 8)));
@@ -60,4 +64,4 @@ BS_INLINE uint64_t bit_mask(const uint8_t * bytes, int bit) {
     return vgetq_lane_u64(vreinterpretq_u64_u8(vpaddq_u8(pairs, pairs)), 0);
 }
 
-#include "../core/tier.h"
+#endif

@@ -1,5 +1,7 @@
-// vector.h's gather for instruction sets that have none.
+// simd.h's gather for instruction sets that have none.
 #pragma once
+
+#include "vector.h"
 
 BS_INLINE vint gather(const void * table, vint index) {
     int32_t out[LANES];

@@ -1,5 +1,7 @@
-// The logic primitives of vector.h for instruction sets that have two-input logic alone.
+// The logic primitives of simd.h for instruction sets that have two-input logic alone.
 #pragma once
+
+#include "vector.h"
 
 BS_INLINE vint xor3(vint a, vint b, vint c) { return (a ^ b) ^ c; }
 BS_INLINE vint majority(vint a, vint b, vint c) { return (a & b) | ((a ^ b) & c); }

@@ -3,6 +3,6 @@
 
 #if defined(BS_SIMDE)
 #include "simde_x86.h"   // in tests/native
-#else
+#elif defined(__x86_64__)
 #include <immintrin.h>
 #endif

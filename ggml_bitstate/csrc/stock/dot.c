@@ -2,8 +2,8 @@
 // 4 i + 3 of each 32) and adds them up in the same order, so their results are bit-identical.
 #include "stock.h"
 
-#include "../core/internal.h"
-#include "../formats/blocks.h"
+#include "../core/floats.h"
+#include "blocks.h"
 
 typedef struct { uint16_t d; int8_t q[32]; } q8_0;
 
@@ -34,7 +34,10 @@ void bs_quantize_q8_128(const float * restrict x, void * restrict blocks, int64_
         int8_t q[128] = { 0 };
         int32_t sum = 0;
         if (peak > 0) {
-            for (int j = 0; j < 128; j++) sum += q[j] = (int8_t) bits_of(fmaf(x[j] / peak, 127, 0x1.8p23f));   // rounds to an integer
+            for (int j = 0; j < 128; j++) {
+ q[j] = (int8_t) bits_of(fmaf(x[j] / peak, 127, ROUND_INTO_LOW_BITS));
+ sum += q[j];
+}
         }
         for (int i = 0; i < 32; i++) {
             BS_UNROLL for (int s = 0; s < 4; s++) b->q[32 * s + i] = q[4 * i + s];
@@ -45,7 +48,10 @@ void bs_quantize_q8_128(const float * restrict x, void * restrict blocks, int64_
 }
 
 void bs_dot_pq2_0_q8_128(int n, float * s, size_t bs, const void * vw, size_t bw, const void * vx, size_t bx, int nrc) {
-    (void) bs, (void) bw, (void) bx, (void) nrc;
+    (void) bs;
+(void) bw;
+(void) bx;
+(void) nrc;
     const bs_pq2_0 * w = vw;
     const bs_q8_128 * x = vx;
     lanes sum[2] = { no_lanes(), no_lanes() };
@@ -62,7 +68,10 @@ void bs_dot_pq2_0_q8_128(int n, float * s, size_t bs, const void * vw, size_t bw
 }
 
 void bs_dot_ptq1_0_q8_0(int n, float * s, size_t bs, const void * vw, size_t bw, const void * vx, size_t bx, int nrc) {
-    (void) bs, (void) bw, (void) bx, (void) nrc;
+    (void) bs;
+(void) bw;
+(void) bx;
+(void) nrc;
     const q8_0 * x = vx;
     lanes sum[2] = { no_lanes(), no_lanes() };
     for (const bs_ptq1_0 * w = vw; n > 0; n -= 128, w++, x += 4) {

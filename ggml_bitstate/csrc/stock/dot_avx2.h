@@ -1,4 +1,11 @@
 // dot.c's primitives in AVX2, with VNNI where the compiler's flags allow it.
+#pragma once
+
+#if defined(__x86_64__)
+
+#include "../core/floats.h"
+#include "blocks.h"
+
 #include <immintrin.h>
 
 typedef __m256 lanes;
@@ -57,3 +64,5 @@ BS_INLINE void ptq1_0_codes(const bs_ptq1_0 * block, codes32 codes[4]) {
     codes[3] = leading_digits(_mm256_blend_epi32(narrow, _mm256_set1_epi16(two), 0xc0),
                               _mm256_setr_epi16(9, 9, 9, 9, 27, 27, 27, 27, 81, 81, 81, 81, 1, 3, 9, 27));
 }
+
+#endif

@@ -1,4 +1,11 @@
 // dot.c's primitives in AArch64 NEON, with SDOT where the compiler's flags allow it.
+#pragma once
+
+#if defined(__aarch64__)
+
+#include "../core/floats.h"
+#include "blocks.h"
+
 #include <arm_neon.h>
 
 typedef float32x4x2_t lanes;
@@ -53,3 +60,5 @@ BS_INLINE void ptq1_0_codes(const bs_ptq1_0 * block, codes32 codes[4]) {
     codes[3].val[0] = leading_digits(vcombine_u8(eight, eight), vcombine_u8(vdup_n_u8(9), vdup_n_u8(27)));
     codes[3].val[1] = leading_digits(vcombine_u8(eight, vreinterpret_u8_u16(vdup_n_u16(two))), vld1q_u8(LAST));
 }
+
+#endif

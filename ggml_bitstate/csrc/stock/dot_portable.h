@@ -1,4 +1,9 @@
 // dot.c's primitives in plain C.
+#pragma once
+
+#include "../core/floats.h"
+#include "blocks.h"
+
 typedef struct { float lane[8]; } lanes;
 typedef struct { uint8_t code[32]; } codes32;
 

@@ -1,20 +1,33 @@
-// `int8`, the control: ordinary multiply-add of int8 activations. Reads bs_lanes_block, with one scale or two.
+// `int8`, the control: ordinary multiply-add of int8 activations.
 //
 // Codes are weight + 1, so +2 costs nothing, and the activations' sum takes the 1 out again. One token is bound by
 // memory, or without VNNI by a mask, a multiply and an add for each vector. A batch unpacks each block once, and is
 // bound by dot4.
+//
+// Contract: it reads BS_LANES or BS_LANES_HALVES, with any codes. Its sums are exact for any int8, -128 too.
 #pragma once
 
+#include "../rows.h"
+
+enum {
+    STEP_COLUMNS = 4,                       // that one dot4 takes
+    CHUNK_STEPS = CHUNK_COLUMNS / STEP_COLUMNS,
+    GROUP_STEPS = BS_GROUP / STEP_COLUMNS,
+    BATCH_VECTORS = REGISTERS >= 32 ? 4 : 2,
+    BATCH_TOKENS = 4,
+};
+
 typedef struct {
-    int8_t x[BS_GROUP];
-    int32_t sum[2];   // of each 64
+    _Alignas(16) int8_t x[BS_GROUP];
+    int32_t sum[2];   // of each half
     float gain;
-    int32_t unused;
 } int8_state;
 
-typedef struct { vint codes[32][ROW_VECTORS]; vfloat scale[2][ROW_VECTORS]; } int8_scratch;
-
-enum { BATCH_VECTORS = REGISTERS >= 32 ? 4 : 2, BATCH_TOKENS = 4 };
+// A block, unpacked for a batch.
+typedef struct {
+    vint codes[GROUP_STEPS][ROW_VECTORS];
+    vfloat scale[2][ROW_VECTORS];
+} int8_scratch;
 
 static void build_int8(const bs_codes * codes, void * state) {
     int8_state * s = state;
@@ -22,15 +35,20 @@ static void build_int8(const bs_codes * codes, void * state) {
     s->gain = codes->gain;
     for (int half = 0; half < 2; half++) {
         int32_t sum = 0;
-        for (int j = 0; j < 64; j++) sum += s->x[64 * half + j];
+        for (int j = 0; j < HALF_GROUP; j++) sum += s->x[HALF_GROUP * half + j];
         s->sum[half] = sum;
     }
 }
 
-// A block is `spans` runs of columns with a scale each.
 BS_INLINE int32_t span_sum(const int8_state * s, int span, int spans) { return spans == 2 ? s->sum[span] : s->sum[0] + s->sum[1]; }
 
-BS_INLINE vint four_codes(vint packed, int step) { return shift_down(packed, 2 * step) & splat_bytes(3); }
+// Adds one chunk of LANES rows. To save two shifts, the codes at bit 2 of each nibble are left there, and count four times.
+BS_INLINE void dot_chunk(vint packed, const int8_t * x, vint * ones, vint * fours) {
+    const vint low = packed, high = shift_down(packed, 4);
+    const vint at_bit_0 = splat_bytes(3), at_bit_2 = splat_bytes(3 << 2);
+    *ones = dot4(dot4(*ones, low & at_bit_0, splat_from(x)), high & at_bit_0, splat_from(x + 2 * STEP_COLUMNS));
+    *fours = dot4(dot4(*fours, low & at_bit_2, splat_from(x + STEP_COLUMNS)), high & at_bit_2, splat_from(x + 3 * STEP_COLUMNS));
+}
 
 BS_INLINE void int8_token(const bs_lanes_block * block, const int8_state * s, int spans, float * y, int32_t * integers) {
     enum { VECTORS = BATCH_VECTORS, PASSES = ROW_VECTORS / VECTORS };
@@ -40,18 +58,15 @@ BS_INLINE void int8_token(const bs_lanes_block * block, const int8_state * s, in
     for (int span = 0; span < spans; span++) {
         const vint offset = splat(span_sum(s, span, spans));
         for (int pass = 0; pass < PASSES; pass++) {
-            vint ones[VECTORS] = { { 0 } }, fours_total[VECTORS] = { { 0 } };   // codes left at bit 2 count four times
+            vint ones[VECTORS] = { { 0 } }, fours_total[VECTORS] = { { 0 } };
             BS_UNROLL for (int half = 0; half < halves; half++) {
-                vint fours[VECTORS] = { { 0 } };
-                BS_UNROLL for (int i = 0; i < 4; i++) {
-                    const unsigned c = (unsigned) (4 * (span + half) + i);
+                vint fours[VECTORS] = { { 0 } };   // half a group is as much as dot4 can hold of these
+                BS_UNROLL for (int i = 0; i < CHUNKS / 2; i++) {
+                    const unsigned chunk = (unsigned) (CHUNKS / 2 * (span + half) + i);
                     BS_UNROLL for (int v = 0; v < VECTORS; v++) {
                         const unsigned row = (unsigned) (pass * VECTORS + v) * LANES;
-                        if (v * LANES % 16 == 0) fetch_codes(block, c % STREAMS, row / 16 * 2 + c / STREAMS);
-                        const vint low = load(bs_lanes_codes(block, c, row)), high = shift_down(low, 4);
-                        const int8_t * x = s->x + 16 * c;
-                        ones[v] = dot4(dot4(ones[v], low & splat_bytes(3), splat_from(x)), high & splat_bytes(3), splat_from(x + 8));
-                        fours[v] = dot4(dot4(fours[v], low & splat_bytes(12), splat_from(x + 4)), high & splat_bytes(12), splat_from(x + 12));
+                        if (v * LANES % LINE_ROWS == 0) fetch_codes(block, chunk % STREAMS, row / LINE_ROWS * CHUNKS_PER_STREAM + chunk / STREAMS);
+                        dot_chunk(load(bs_lanes_codes(block, chunk, row)), s->x + CHUNK_COLUMNS * chunk, ones + v, fours + v);
                     }
                 }
                 BS_UNROLL for (int v = 0; v < VECTORS; v++) fours_total[v] += dot4_total(fours[v]);
@@ -66,15 +81,30 @@ BS_INLINE void int8_token(const bs_lanes_block * block, const int8_state * s, in
     }
 }
 
+BS_INLINE void unpack_block(const bs_lanes_block * block, int spans, int8_scratch * w) {
+    for (int chunk = 0; chunk < CHUNKS; chunk++) {
+        fetch_eighth(block, chunk, spans);
+        for (int v = 0; v < ROW_VECTORS; v++) {
+            BS_UNROLL for (int step = 0; step < CHUNK_STEPS; step++) {
+                const vint packed = load(bs_lanes_codes(block, chunk, v * LANES));
+                w->codes[CHUNK_STEPS * chunk + step][v] = shift_down(packed, 2 * step) & splat_bytes(3);
+            }
+            if (chunk < spans) w->scale[chunk][v] = load_halves(block->scale + chunk * TILE_ROWS + v * LANES);
+        }
+    }
+}
+
+// One span of an unpacked block, for BATCH_TOKENS tokens.
 BS_INLINE void int8_tokens(const int8_scratch * w, const int8_state * s, int span, int spans, float * y) {
+    const int first_step = span * GROUP_STEPS / 2;
     for (int first = 0; first < ROW_VECTORS; first += BATCH_VECTORS) {
         vint sum[BATCH_TOKENS][BATCH_VECTORS];
         BS_UNROLL for (int t = 0; t < BATCH_TOKENS; t++) {
             BS_UNROLL for (int v = 0; v < BATCH_VECTORS; v++) sum[t][v] = splat(0);
         }
-        for (int step = span * 16; step < span * 16 + 32 / spans; step++) {
+        for (int step = first_step; step < first_step + GROUP_STEPS / spans; step++) {
             BS_UNROLL for (int t = 0; t < BATCH_TOKENS; t++) {
-                const vint x = splat_from(s[t].x + 4 * step);
+                const vint x = splat_from(s[t].x + STEP_COLUMNS * step);
                 BS_UNROLL for (int v = 0; v < BATCH_VECTORS; v++) sum[t][v] = dot4(sum[t][v], w->codes[step][first + v], x);
             }
         }
@@ -92,24 +122,35 @@ BS_INLINE void int8_spans(const bs_call * call, int spans, int32_t * integers) {
     const int8_state * s = (const int8_state *) call->states;
     int token = 0;
     if (call->tokens >= BATCH_TOKENS) {
-        int8_scratch * w = call->scratch;
-        for (int c = 0; c < 8; c++) {
-            fetch_eighth(&block, c, spans);
-            for (int v = 0; v < ROW_VECTORS; v++) {
-                BS_UNROLL for (int step = 0; step < 4; step++) w->codes[4 * c + step][v] = four_codes(load(bs_lanes_codes(&block, c, v * LANES)), step);
-                if (c < spans) w->scale[c][v] = load_halves(block.scale + c * TILE_ROWS + v * LANES);
-            }
-        }
+        unpack_block(&block, spans, call->scratch);
         for (; token + BATCH_TOKENS <= call->tokens; token += BATCH_TOKENS) {
-            for (int span = 0; span < spans; span++) int8_tokens(w, s + token, span, spans, call->y + token * TILE_ROWS);
+            for (int span = 0; span < spans; span++) int8_tokens(call->scratch, s + token, span, spans, sums_of(call, token));
         }
     }
-    for (; token < call->tokens; token++) int8_token(&block, s + token, spans, call->y + token * TILE_ROWS, integers);
+    for (; token < call->tokens; token++) int8_token(&block, s + token, spans, sums_of(call, token), integers);
 }
 
-BS_INLINE void int8_block(const bs_call * call, int32_t * integers, bs_probe * probe) {
+// The number of spans is made a constant, so that each case is compiled apart.
+BS_INLINE void int8_block(const bs_call * call, int32_t * integers) {
+    assert_call(call);
+    assert(!integers || call->tokens == 1);
     if (bs_spans(call->m) == 2) int8_spans(call, 2, integers);
     else int8_spans(call, 1, integers);
-    if (probe) probe->depth += 32;
-    bs_lap(probe, BS_ROUTE);
 }
+
+static void run_int8(const bs_call * call) { int8_block(call, NULL); }
+
+static void inspect_int8(const bs_call * call) {
+    int8_block(call, call->integers);
+    call->probe->depth += GROUP_STEPS;
+    bs_lap(call->probe, BS_ROUTE);
+    call->probe->blocks += (uint64_t) call->tokens;
+}
+
+static const bs_functions int8_kernel = {
+    .state_bytes = sizeof(int8_state),
+    .scratch_bytes = sizeof(int8_scratch),
+    .build = build_int8,
+    .run = run_int8,
+    .inspect = inspect_int8,
+};

@@ -1,9 +1,11 @@
-// The primitives of vector.h in C with no intrinsics: the definition that every other instruction set must match.
+// The primitives of simd.h in C with no intrinsics: the definition that every other instruction set must match.
+#pragma once
+
 #define VECTOR_BYTES 16
 #define REGISTERS 16
-#define TIER bs_portable
 #include "bytes16.h"
 #include "vector.h"
+#include "plain_gather.h"
 #include "plain_logic.h"
 
 BS_INLINE vint zip_low8(vint a, vint b) { return (vint) ZIP_LOW8(a, b); }
@@ -57,7 +59,3 @@ static inline uint64_t bit_mask(const uint8_t * bytes, int bit) {
     for (int i = 0; i < 64; i++) mask |= (uint64_t) (bytes[i] >> bit & 1) << i;
     return mask;
 }
-
-#include "plain_gather.h"
-
-#include "../core/tier.h"

@@ -1,0 +1,59 @@
+// The kernels of kernels.def, and the tiers that hold their code for each instruction set.
+#pragma once
+
+#include "kernel.h"
+
+// Where a kernel stands in the study.
+enum bs_role {
+    BS_YARDSTICK,
+    BS_TUNED,     // fast enough to decode with, so it is in every comparison
+    BS_PHASE_B,   // one of the brief's variants
+    BS_RIVAL,     // another way to the control's sums
+};
+
+// How activations are rounded. This chooses the encoder here, and the reference in Python.
+enum bs_input { BS_FLOATS, BS_LNS8, BS_LNS8_TWO_TERMS, BS_INT8, BS_INPUTS };
+
+// What the products of one group of one row are summed in. The integers are exact, and bs_integers shows them.
+enum bs_sum { BS_FLOAT_SUM, BS_ONE_INTEGER, BS_PHASE_INTEGERS, BS_LOG_SUM };
+
+typedef struct {
+    const char * name;
+    const char * source;    // under kernels/
+    const char * summary;   // for --help
+    enum bs_role role;
+    enum bs_layout layout;
+    enum bs_input input;
+    enum bs_sum sum;
+    bool takes_any;         // +2 codes, a scale for each half of a group, and a last half group; else those go to int8
+    int dial, max_dial;     // the default and the largest N in NAME:N
+} bs_kernel_descriptor;
+
+enum bs_kernel {
+#define BS_KERNEL(id, ...) BS_KERNEL_##id,
+#include "../kernels.def"
+#undef BS_KERNEL
+    BS_KERNELS
+};
+
+extern const bs_kernel_descriptor bs_kernels[BS_KERNELS];
+
+typedef void (*bs_encoder)(const float * x, int dial, bs_codes * codes);
+
+// All the code that is compiled for one instruction set.
+typedef struct {
+    uint32_t needs;   // bs_cpu_feature bits
+    const bs_functions * kernel[BS_KERNELS];
+    bs_encoder encoder[BS_INPUTS];
+    int sliced_rows;
+    void (*encode_planes)(const float * w, int64_t cols, float scale, int8_t * high, int8_t * low);
+    void (*digit_dots)(const int8_t * digits, int64_t cols, int64_t rows, const int16_t * h, int64_t * dots);
+    uint64_t (*read)(const char * memory, size_t bytes, int streams, size_t ahead);
+} bs_tier;
+
+const bs_tier * bs_tier_of(int isa);   // null if this CPU cannot run it
+
+BS_INLINE const bs_functions * bs_functions_of(const bs_config * config) { return bs_tier_of(config->isa)->kernel[config->kernel]; }
+
+// Null if the kernel takes floats as they are.
+BS_INLINE bs_encoder bs_encoder_of(const bs_config * config) { return bs_tier_of(config->isa)->encoder[bs_kernels[config->kernel].input]; }

@@ -1,0 +1,22 @@
+// Prefetching.
+#pragma once
+
+#include "common.h"
+
+enum { FETCH_AHEAD = 8192 };   // bytes between a prefetch into L2 and its use
+
+BS_INLINE void fetch_to_l1(const void * line) { __builtin_prefetch(line, 0, 3); }
+BS_INLINE void fetch_to_l2(const void * line) { __builtin_prefetch(line, 0, 2); }
+
+BS_INLINE void fetch_lines(const void * from, int lines) {
+    BS_UNROLL for (int l = 0; l < lines; l++) fetch_to_l2((const char *) from + CACHE_LINE * l);
+}
+
+// Fetches the lines that this thread will reach FETCH_AHEAD bytes after `from`.
+BS_INLINE void fetch_ahead(const void * from, int lines) { fetch_lines((const char *) from + FETCH_AHEAD, lines); }
+
+// The same for one of `parts` equal parts of a block, so that a loop of that many steps fetches it all.
+BS_INLINE void fetch_part_ahead(const void * block, size_t block_bytes, int part, int parts) {
+    const size_t bytes = block_bytes / (size_t) parts;
+    fetch_ahead((const char *) block + bytes * (size_t) part, (int) BS_CEIL(bytes, CACHE_LINE));
+}

@@ -1,0 +1,61 @@
+// From a group of activations to a kernel's state.
+//
+// Kernels multiply a group's gain by small constants and by fp16 scales before it meets their sums, and the float kernels
+// sum before they scale. Near either end of float's range that would underflow or overflow. So such a group is shifted to
+// the middle by a power of two, and its products are shifted back.
+#include "floats.h"
+#include "plan.h"
+
+#define FAINT_PEAK 0x1p-73f
+#define HUGE_PEAK 0x1p100f
+enum { SHIFT = 80 };
+
+static int shift_for(float peak) {
+    if (peak > 0 && peak < FAINT_PEAK) return SHIFT;
+    return peak > HUGE_PEAK ? -SHIFT : 0;
+}
+
+// Every encoder's gain is about a hundredth of the peak, so it can vouch for the peak without another pass over x.
+static bool is_ordinary(float gain) { return gain > FAINT_PEAK && gain < HUGE_PEAK / 1024; }
+
+void bs_prepare(const bs_plan * p, const float * x, int group, size_t item, bs_probe * probe) {
+    const int dial = p->m->config.dial;
+    char * state = p->states + item * p->f->state_bytes;
+    float copy[BS_GROUP];
+    x += group * BS_GROUP;
+    if (BS_GROUP * (group + 1) > p->m->cols) {
+        memset(copy, 0, sizeof copy);
+        x = memcpy(copy, x, HALF_GROUP * sizeof(float));
+    }
+    bs_codes codes;
+    if (p->encode) p->encode(x, dial, &codes);
+    const int shift = p->encode && is_ordinary(codes.gain) ? 0 : shift_for(peak_of(x, BS_GROUP));
+    p->shifts[item] = (int8_t) shift;
+    if (shift) {
+        for (int j = 0; j < BS_GROUP; j++) copy[j] = ldexpf(x[j], shift);
+        x = copy;
+        if (p->encode) p->encode(x, dial, &codes);
+    }
+    if (!p->encode) {
+        memcpy(state, x, sizeof copy);
+        return;
+    }
+    bs_lap(probe, BS_ENCODE);
+    p->f->build(&codes, state);
+    bs_lap(probe, BS_BUILD);
+}
+
+void bs_run_shifted(const bs_plan * p, bs_call call, size_t item) {
+    _Alignas(BS_ALIGN) float shifted[MAX_TILE_ROWS];
+    const int tokens = call.tokens, rows = p->m->tile_rows;
+    float * y = call.y;
+    call.tokens = 1;
+    for (int t = 0; t < tokens; t++) {
+        const int shift = p->shifts[item + (size_t) t];
+        call.y = shift ? memset(shifted, 0, sizeof shifted) : y;
+        bs_run(p, &call);
+        for (int row = 0; shift && row < rows; row++) y[row] += ldexpf(shifted[row], -shift);
+        y += rows;
+        call.states += p->f->state_bytes;
+    }
+}

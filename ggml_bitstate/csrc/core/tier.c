@@ -1,0 +1,23 @@
+// Every kernel, compiled for one instruction set, as the table TIER. CMake compiles this once for each tier.
+#include "../bench/read.h"
+#include "../head/planes_rows.h"
+#include "../kernels/bitstate/encode.h"
+#include "../kernels/controls/encode_int8.h"
+#include "../layouts/sliced.h"
+#include "../simd/needs.h"
+#include "all_kernels.h"   // written by CMake from kernels.def
+#include "catalog.h"
+
+const bs_tier TIER = {
+    .needs = COMPILED_FOR,
+    .kernel = {
+#define BS_KERNEL(id, ...) [BS_KERNEL_##id] = &id##_kernel,
+#include "../kernels.def"
+#undef BS_KERNEL
+    },
+    .encoder = { [BS_LNS8] = encode_lns8, [BS_LNS8_TWO_TERMS] = encode_two_terms, [BS_INT8] = encode_int8 },
+    .sliced_rows = SLICED_ROWS,
+    .encode_planes = encode_planes,
+    .digit_dots = digit_dots,
+    .read = read_streams,
+};

@@ -1,0 +1,51 @@
+// `bitstate` and `bitstate-fine`: the eight phase integers A[p] of 256 or 512 rows at once, by bit-sliced addition.
+//
+// A column of the block is one signed digit for each row. Its activation's state, 8 * band + phase, names the place where
+// that digit counts: A[phase], at weight 2^band. A negative activation swaps the digit's two planes. The stages are
+// encode.h and wiring.h, once for all rows, and then route.h, reduce.h and materialise.h for each block.
+//
+// Contract: it reads BS_SLICED at this instruction set's height, so weights are -1, 0 or +1 with one scale a group. Its
+// integers are exact for any 256 codes. The encoder's codes nearly always fit one window, and others take up to three.
+#pragma once
+
+#include "../../core/kernel.h"
+#include "materialise.h"
+#include "reduce.h"
+#include "route.h"
+
+BS_INLINE void bitstate(const bs_call * call, int token, int32_t * integers, bs_probe * probe) {
+    const wiring * w = (const wiring *) call->states + token;
+    const sliced_block * block = sliced_at(call->m, call->index);
+    sliced_scratch * s = call->scratch;
+    const char * next = (const char *) (block + 1);
+    assert(w->windows >= 1 && w->windows <= MAX_WINDOWS && w->adders <= MAX_ADDERS);
+    assert(BS_IS_ALIGNED(block, sizeof(digit)));
+    if (probe) probe->adders += w->adders;
+    if (probe && probe->trace_adders) {
+        probe->depth += (uint64_t) adder_depth(w) + SUM_BITS;
+        probe->mark = bs_ticks();
+    }
+    route(w, block, s, &next);
+    bs_lap(probe, BS_ROUTE);
+    float unit = w->unit;
+    for (int window = 0; window < w->windows; window++) {
+        reduce(window, s, &next);
+        bs_lap(probe, BS_REDUCE);
+        materialise(s, block->scale, unit, call->y + token * SLICED_ROWS, integers, w->low_band + window * WINDOW, &next);
+        bs_lap(probe, BS_MATERIALISE);
+        unit *= 1 << WINDOW;
+    }
+}
+
+BS_COMPILE_BY_TOKEN(bitstate)
+
+static const bs_functions bitstate_kernel = {
+    .state_bytes = sizeof(wiring),
+    .scratch_bytes = sizeof(sliced_scratch),
+    .build = build_wiring,
+    .run = run_bitstate,
+    .inspect = inspect_bitstate,
+};
+
+// A second term is one more digit for the same adders, so only the encoder differs.
+#define fine_kernel bitstate_kernel

@@ -1,0 +1,22 @@
+#include "lanes.h"
+
+// Exchanges the bits under `mask` with those `distance` above them.
+static uint32_t swap_within(uint32_t x, uint32_t mask, int distance) {
+    const uint32_t differ = (x ^ x >> distance) & mask;
+    return x ^ differ ^ differ << distance;
+}
+
+// Four bytes of four codes: first within each 2 x 2 square, then the squares themselves.
+static uint32_t transpose_codes(uint32_t x) { return swap_within(swap_within(x, 0x00cc00cc, 6), 0x0000f0f0, 12); }
+
+void bs_pack_lanes(const bs_matrix * m, int64_t block, const bs_group * rows) {
+    const bs_lanes_block out = bs_lanes_at(m, block);
+    const int spans = bs_spans(m);
+    for (unsigned row = 0; row < TILE_ROWS; row++) {
+        uint32_t lanes[CHUNKS];
+        memcpy(lanes, rows[row].codes, sizeof lanes);
+        for (unsigned chunk = 0; chunk < CHUNKS; chunk++) lanes[chunk] = transpose_codes(lanes[chunk]);
+        for (unsigned chunk = 0; chunk < CHUNKS; chunk++) memcpy(bs_lanes_codes(&out, chunk, row), lanes + chunk, sizeof *lanes);
+        for (int span = 0; span < spans; span++) out.scale[span * TILE_ROWS + row] = rows[row].scale[span];
+    }
+}

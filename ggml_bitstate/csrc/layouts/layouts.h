@@ -1,0 +1,26 @@
+// How kernels want weights. A packed matrix is one block for each tile of rows and group of columns, numbered in that
+// order. Rows past the end of the matrix hold zeros.
+#pragma once
+
+#include "../formats/format.h"
+
+enum bs_layout {
+    BS_SLICED,         // sliced.h
+    BS_LANES,          // lanes.h
+    BS_LANES_HALVES,   // the same, with a scale for each 64 columns
+    BS_MASKS,          // masks.h
+    BS_BYTES,          // bytes.h
+};
+
+enum {
+    TILE_ROWS = 64,        // of every layout but BS_SLICED, whose height depends on the instruction set
+    MAX_TILE_ROWS = 512,
+};
+
+BS_INLINE char * bs_block_at(const bs_matrix * m, int64_t block) { return m->data + (size_t) block * m->block_bytes; }
+
+// Each writes one block from one group of each of its tile's rows.
+void bs_pack_sliced(const bs_matrix * m, int64_t block, const bs_group * rows);
+void bs_pack_lanes(const bs_matrix * m, int64_t block, const bs_group * rows);
+void bs_pack_masks(const bs_matrix * m, int64_t block, const bs_group * rows);
+void bs_pack_bytes(const bs_matrix * m, int64_t block, const bs_group * rows);

@@ -1,0 +1,29 @@
+// BS_SLICED stores each column of a tile as one signed digit for each row, in two bit planes.
+#pragma once
+
+#include "../simd/simd.h"
+#include "layouts.h"
+
+enum {
+    PLANE_BYTES = BS_MAX(32, VECTOR_BYTES),   // no wider than need be, so that a block and its sums fit L1 together
+    SLICED_ROWS = 8 * PLANE_BYTES,
+    PARTS = PLANE_BYTES / VECTOR_BYTES,       // vectors in a plane
+};
+
+// digit = plus - minus. The alignment makes each plane's address the other's XOR PLANE_BYTES.
+typedef struct {
+    _Alignas(2 * PLANE_BYTES) uint8_t plus[PLANE_BYTES];
+    uint8_t minus[PLANE_BYTES];
+} digit;
+
+// Bit i of a plane's byte 16 l + 4 k + e belongs to row i PLANE_BYTES + k PLANE_BYTES / 4 + 4 l + e. That is the order
+// in which the kernel's transposes and interleaves emit rows, so its output needs no shuffle.
+typedef struct {
+    digit column[BS_GROUP];
+    uint16_t scale[SLICED_ROWS];
+} sliced_block;
+
+BS_INLINE const sliced_block * sliced_at(const bs_matrix * m, int64_t block) {
+    assert(m->layout == BS_SLICED && m->tile_rows == SLICED_ROWS && m->block_bytes == sizeof(sliced_block));
+    return (const sliced_block *) bs_block_at(m, block);
+}

@@ -1,2 +1,0 @@
-#define TIER bs_avx2
-#include "avx2.h"

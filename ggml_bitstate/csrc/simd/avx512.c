@@ -1,2 +1,0 @@
-#define TIER bs_avx512
-#include "avx512.h"

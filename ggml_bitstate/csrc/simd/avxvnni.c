@@ -1,3 +1,0 @@
-#define TIER bs_avxvnni
-#define VNNI
-#include "avx2.h"

@@ -1,2 +1,0 @@
-#define TIER bs_neon
-#include "neon.h"

@@ -1,3 +1,0 @@
-#define TIER bs_neon_dotprod
-#define DOTPROD
-#include "neon.h"

@@ -1,0 +1,29 @@
+// The vector primitives of the instruction set that is being compiled for. Kernels include this, and no file beside it.
+// portable.h is the definition that the others must match.
+//
+//   xor3(a, b, c)          a ^ b ^ c
+//   majority(a, b, c)      of each bit
+//   swap_bits(a, b, s, m)  exchanges the bits m << s of *a with the bits m of *b, in every byte
+//   zip_low8, zip_high8, zip_low16, zip_high16     interleave, within each 16 bytes
+//   lookup16(table, i)     table[i] for each byte i, which is under 16
+//   madd16(sum, a, b)      sum + the products of each lane's two int16 pairs
+//   dot4(sum, codes, x)    sum + the products of each lane's four codes and int8s, in a form of its own that
+//   dot4_total(sum)        ... this turns into int32, if the steps times the largest code is at most 96
+//   load_widened(p)        2 LANES int8 values as int16
+//   load_shorts(p)         LANES / 2 int16 values as int64
+//   load_halves(p)         LANES fp16 values as floats
+//   gather(table, i)       the 32 bits at table[i], for each lane
+//   ones_where(bits)       1 in byte j where bit j is set, else 0
+//   sum_lanes(v)           the sum of the lanes
+//   bit_mask(bytes, bit)   that bit of each of 64 bytes
+#pragma once
+
+#if defined(BS_SIMD_AVX512)
+#include "avx512.h"
+#elif defined(BS_SIMD_AVX2)
+#include "avx2.h"
+#elif defined(BS_SIMD_NEON)
+#include "neon.h"
+#else
+#include "portable.h"
+#endif
