@@ -1,5 +1,6 @@
-// Runs every kernel on every instruction set that is available, in buffers of exactly the stated size, and prints a hash
-// of the results. Instruction sets must agree with portable C here; test_native.py compares the hashes across builds.
+// Runs every kernel on every instruction set that is available, in buffers of exactly the stated size, and prints a
+// hash of the results. Instruction sets must agree with portable C here; test_native.py compares the hashes across
+// builds.
 #include "core/catalog.h"
 #include "reference/phase_a.h"
 #include "stock/blocks.h"
@@ -10,17 +11,25 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define CHECK(condition) do { if (!(condition)) { printf("FAILED line %d: %s (%s)\n", __LINE__, #condition, subject); exit(1); } } while (0)
+#define CHECK(condition)                                                                                               \
+    do {                                                                                                               \
+        if (!(condition)) {                                                                                            \
+            printf("FAILED line %d: %s (%s)\n", __LINE__, #condition, subject);                                        \
+            exit(1);                                                                                                   \
+        }                                                                                                              \
+    } while (0)
 
 enum { TOKENS = 6, THREADS = 3 };
 static char subject[100];
-static uint64_t seed = 1;                       // of a linear congruential generator
-static uint64_t hash = 14695981039346656037u;   // FNV-1a
+static uint64_t seed = 1;                      // of a linear congruential generator
+static uint64_t hash = 14695981039346656037u;  // FNV-1a
 
 static uint32_t draw(void) { return (uint32_t) ((seed = seed * 6364136223846793005u + 1442695040888963407u) >> 33); }
 
 static void absorb(const void * data, size_t size) {
-    for (size_t i = 0; i < size; i++) hash = (hash ^ ((const uint8_t *) data)[i]) * 1099511628211u;
+    for (size_t i = 0; i < size; i++) {
+        hash = (hash ^ ((const uint8_t *) data)[i]) * 1099511628211u;
+    }
 }
 
 static void * exactly(size_t size) {
@@ -40,13 +49,15 @@ static float * inputs(size_t n) {
 
 static const bs_format * format_of(int type) {
     int index = 0;
-    while (bs_format_at(index)->type_id != type) index++;
+    while (bs_format_at(index)->type_id != type) {
+        index++;
+    }
     return bs_format_at(index);
 }
 
 // Random blocks. `awkward` ones may have +2 codes and a scale for each half of a group, which only some kernels take.
 static uint8_t * weights(int type, int rows, int cols, bool awkward) {
-    enum { SMALL_SCALE_BITS = 0xa3ff };   // a sign, a mantissa, and one exponent bit, so that it is finite
+    enum { SMALL_SCALE_BITS = 0xa3ff };  // a sign, a mantissa, and one exponent bit, so that it is finite
     const bs_format * f = format_of(type);
     const size_t size = (size_t) f->bytes, blocks = (size_t) rows * cols / f->weights;
     uint8_t * raw = exactly(blocks * size);
@@ -57,13 +68,22 @@ static uint8_t * weights(int type, int rows, int cols, bool awkward) {
             const uint8_t without_code_3 = byte & ~(byte >> 1 & EVEN_BITS);
             raw[b * size + i] = awkward || f->largest_code < 3 ? byte : without_code_3;
         }
-        if (awkward || b * f->weights % BS_GROUP == 0) scale = (uint16_t) (draw() & SMALL_SCALE_BITS);
+        if (awkward || b * f->weights % BS_GROUP == 0) {
+            scale = (uint16_t) (draw() & SMALL_SCALE_BITS);
+        }
         memcpy(raw + b * size + f->scale_at, &scale, sizeof scale);
     }
     return raw;
 }
 
-typedef struct { const bs_matrix * m; const float * x; float * y; int tokens; void * work; bs_team team; } share;
+typedef struct {
+    const bs_matrix * m;
+    const float * x;
+    float * y;
+    int tokens;
+    void * work;
+    bs_team team;
+} share;
 
 static void meet(void * barrier) { pthread_barrier_wait(barrier); }
 
@@ -81,10 +101,12 @@ static float * multiply(const bs_matrix * m, const float * x, int tokens, int th
     share shares[THREADS];
     pthread_barrier_init(&barrier, NULL, (unsigned) threads);
     for (int i = 0; i < threads; i++) {
-        shares[i] = (share) { m, x, y, tokens, work, { i, threads, meet, &barrier } };
+        shares[i] = (share){ m, x, y, tokens, work, { i, threads, meet, &barrier } };
         CHECK(!pthread_create(thread + i, NULL, run_share, shares + i));
     }
-    for (int i = 0; i < threads; i++) pthread_join(thread[i], NULL);
+    for (int i = 0; i < threads; i++) {
+        pthread_join(thread[i], NULL);
+    }
     pthread_barrier_destroy(&barrier);
     free(work);
     return y;
@@ -94,7 +116,8 @@ static bs_matrix packed(int kernel, int isa, int type, const void * raw, int row
     bs_config config;
     bs_matrix m;
     char error[300];
-    snprintf(subject, sizeof subject, "%s, %s, type %d, %d x %d", bs_kernel_name(kernel), bs_isa_name(isa), type, rows, cols);
+    snprintf(subject, sizeof subject, "%s, %s, type %d, %d x %d", bs_kernel_name(kernel), bs_isa_name(isa), type, rows,
+             cols);
     CHECK(!bs_configure(&config, bs_kernel_name(kernel), bs_isa_name(isa), error, sizeof error));
     bs_pack(&m, &config, type, raw, rows, cols, exactly(bs_packed_bytes(&config, type, rows, cols)));
     return m;
@@ -102,27 +125,35 @@ static bs_matrix packed(int kernel, int isa, int type, const void * raw, int row
 
 static void check_products(int kernel, int type, int rows, int cols, bool awkward) {
     uint8_t * raw = weights(type, rows, cols, awkward);
-    float * x = inputs((size_t) TOKENS * cols), * expected = NULL;
+    float *x = inputs((size_t) TOKENS * cols), *expected = NULL;
     const size_t row_bytes = (size_t) rows * sizeof(float);
     for (int isa = 0; bs_isa_name(isa); isa++) {
-        if (!bs_isa_available(isa)) continue;
+        if (!bs_isa_available(isa)) {
+            continue;
+        }
         const bs_matrix m = packed(kernel, isa, type, raw, rows, cols);
-        if (!expected) absorb(expected = multiply(&m, x, TOKENS, 1), TOKENS * row_bytes);
-        float * batch = multiply(&m, x, TOKENS, THREADS), * one = multiply(&m, x, 1, THREADS);
+        if (!expected) {
+            absorb(expected = multiply(&m, x, TOKENS, 1), TOKENS * row_bytes);
+        }
+        float *batch = multiply(&m, x, TOKENS, THREADS), *one = multiply(&m, x, 1, THREADS);
         CHECK(!memcmp(batch, expected, TOKENS * row_bytes) && !memcmp(one, expected, row_bytes));
         free(batch);
-free(one);
-free(m.data);
+        free(one);
+        free(m.data);
     }
     free(raw);
-free(x);
-free(expected);
+    free(x);
+    free(expected);
 }
 
 // All the largest; the smallest beside the most negative; all zero; then random ones.
 static uint8_t code_for(int round, int j) {
-    if (round == 0) return 127;
-    if (round == 1) return j ? 255 : 1;
+    if (round == 0) {
+        return 127;
+    }
+    if (round == 1) {
+        return j ? 255 : 1;
+    }
     return round == 2 ? 0 : (uint8_t) draw();
 }
 
@@ -130,12 +161,16 @@ static uint8_t code_for(int round, int j) {
 static void check_integers(int kernel, int terms) {
     enum { ROWS = 64 };
     bs_pq2_0 * raw = (bs_pq2_0 *) weights(BS_PQ2_0, ROWS, 128, false);
-    memset(raw[0].codes, 0xaa, sizeof raw[0].codes);   // a row of +1, which drives the integers to their limits
+    memset(raw[0].codes, 0xaa, sizeof raw[0].codes);  // a row of +1, which drives the integers to their limits
     for (int round = 0; round < 6; round++) {
         bs_codes codes = { .gain = 1 };
-        for (int j = 0; j < terms; j++) codes.code[j] = code_for(round, j);
+        for (int j = 0; j < terms; j++) {
+            codes.code[j] = code_for(round, j);
+        }
         for (int isa = 0; bs_isa_name(isa); isa++) {
-            if (!bs_isa_available(isa)) continue;
+            if (!bs_isa_available(isa)) {
+                continue;
+            }
             const bs_matrix m = packed(kernel, isa, BS_PQ2_0, raw, ROWS, 128);
             int32_t * got = calloc(8 * (size_t) m.tile_rows, sizeof *got);
             void * work = exactly(bs_work_bytes(&m, 1, 1));
@@ -143,16 +178,20 @@ static void check_integers(int kernel, int terms) {
             for (int row = 0; row < ROWS; row++) {
                 int8_t t[256];
                 int64_t a[8], tiled[8], counted[8], population[128];
-                for (int j = 0; j < terms; j++) t[j] = (int8_t) (two_bit_code(raw[row].codes, j % BS_GROUP) - 1);
+                for (int j = 0; j < terms; j++) {
+                    t[j] = (int8_t) (two_bit_code(raw[row].codes, j % BS_GROUP) - 1);
+                }
                 ref_phases_direct(t, codes.code, terms, a);
                 ref_phases_tile64(t, codes.code, terms, tiled);
                 ref_histogram(t, codes.code, terms, population);
                 ref_phases_from_histogram(population, counted);
-                for (int p = 0; p < 8; p++) CHECK(got[p * m.tile_rows + row] == a[p] && tiled[p] == a[p] && counted[p] == a[p]);
+                for (int p = 0; p < 8; p++) {
+                    CHECK(got[p * m.tile_rows + row] == a[p] && tiled[p] == a[p] && counted[p] == a[p]);
+                }
             }
             free(got);
-free(work);
-free(m.data);
+            free(work);
+            free(m.data);
         }
     }
     free(raw);
@@ -160,10 +199,12 @@ free(m.data);
 
 static void check_head(void) {
     enum { ROWS = 131, COLS = 600 };
-    float * w = inputs(ROWS * COLS), * h = inputs(COLS), expected[2][ROWS], y[2][ROWS];
+    float *w = inputs(ROWS * COLS), *h = inputs(COLS), expected[2][ROWS], y[2][ROWS];
     const bs_team alone = { 0, 1, NULL, NULL };
     for (int isa = 0; bs_isa_name(isa); isa++) {
-        if (!bs_isa_available(isa)) continue;
+        if (!bs_isa_available(isa)) {
+            continue;
+        }
         snprintf(subject, sizeof subject, "head, %s", bs_isa_name(isa));
         bs_head head;
         void * memory = exactly(bs_head_bytes(ROWS, COLS));
@@ -172,19 +213,21 @@ static void check_head(void) {
         bs_head_scores(&head, h, 0, y[0], 0, 1, work, &alone);
         CHECK(bs_head_top_k(&head, h, y[1], 5, 999, work, &alone).rescored == ROWS);
         CHECK(bs_head_top_k(&head, h, y[1], 5, 0, work, &alone).rescored < ROWS);
-        if (!isa) absorb(memcpy(expected, y, sizeof y), sizeof y);
+        if (!isa) {
+            absorb(memcpy(expected, y, sizeof y), sizeof y);
+        }
         CHECK(!memcmp(expected, y, sizeof y));
         free(memory);
-free(work);
+        free(work);
     }
     free(w);
-free(h);
+    free(h);
 }
 
 static void check_stock(int cols) {
-    uint8_t * two_bit = weights(BS_PQ2_0, 1, cols, true), * base_3 = weights(BS_PTQ1_0, 1, cols, true);
-    uint8_t * q8_0 = weights(BS_PQ2_0, 1, 4 * cols, true);   // 34 bytes with a scale first, as Q8_0 is
-    float * x = inputs((size_t) cols), dots[2];
+    uint8_t *two_bit = weights(BS_PQ2_0, 1, cols, true), *base_3 = weights(BS_PTQ1_0, 1, cols, true);
+    uint8_t * q8_0 = weights(BS_PQ2_0, 1, 4 * cols, true);  // 34 bytes with a scale first, as Q8_0 is
+    float *x = inputs((size_t) cols), dots[2];
     bs_q8_128 * q = exactly((size_t) cols / 128 * sizeof *q);
     bs_quantize_q8_128(x, q, cols);
     bs_dot_pq2_0_q8_128(cols, dots, 0, two_bit, 0, q, 0, 1);
@@ -195,10 +238,10 @@ static void check_stock(int cols) {
     bs_dequantize_ptq1_0(base_3, x, cols);
     absorb(x, (size_t) cols * sizeof *x);
     free(two_bit);
-free(base_3);
-free(q8_0);
-free(x);
-free(q);
+    free(base_3);
+    free(q8_0);
+    free(x);
+    free(q);
 }
 
 static void check_kernel(int kernel) {
@@ -227,12 +270,18 @@ int main(int argc, char ** argv) {
         break_contract(atoi(argv[1]));
         return 0;
     }
-    for (int kernel = 0; kernel < BS_KERNELS; kernel++) check_kernel(kernel);
+    for (int kernel = 0; kernel < BS_KERNELS; kernel++) {
+        check_kernel(kernel);
+    }
     check_head();
-    for (int cols = 128; cols <= 2048; cols += 128) check_stock(cols);
+    for (int cols = 128; cols <= 2048; cols += 128) {
+        check_stock(cols);
+    }
     printf("%016llx", (unsigned long long) hash);
     for (int isa = 0; bs_isa_name(isa); isa++) {
-        if (bs_isa_available(isa)) printf(" %s", bs_isa_name(isa));
+        if (bs_isa_available(isa)) {
+            printf(" %s", bs_isa_name(isa));
+        }
     }
     puts("");
 }

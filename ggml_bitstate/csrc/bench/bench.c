@@ -24,7 +24,8 @@ uint64_t bs_read(int isa, const char * memory, size_t bytes, int streams, size_t
 uint64_t bs_add_chain(uint64_t adds) {
     uint64_t sum = 1;
     for (uint64_t i = 0; i < adds; i += 16) {
-        BS_UNROLL for (int k = 0; k < 16; k++) {
+        BS_UNROLL
+        for (int k = 0; k < 16; k++) {
             sum += adds;
             __asm__ volatile("" : "+r"(sum));
         }
@@ -34,11 +35,13 @@ uint64_t bs_add_chain(uint64_t adds) {
 
 int bs_counter_open(uint32_t type, uint64_t config) {
 #if defined(__linux__)
-    struct perf_event_attr attr = { .type = type, .size = sizeof attr, .config = config, .exclude_kernel = 1, .exclude_hv = 1 };
+    struct perf_event_attr attr = {
+        .type = type, .size = sizeof attr, .config = config, .exclude_kernel = 1, .exclude_hv = 1
+    };
     return (int) syscall(SYS_perf_event_open, &attr, 0, -1, -1, 0);
 #else
     (void) type;
-(void) config;
+    (void) config;
     return -1;
 #endif
 }

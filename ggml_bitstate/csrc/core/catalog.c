@@ -26,7 +26,8 @@ static const struct {
 #undef BS_ISA
 };
 
-extern const bs_tier bs_portable, bs_avx2, bs_avxvnni, bs_avx512, bs_avx512vnni, bs_avx512vpopcnt, bs_neon, bs_neon_dotprod;
+extern const bs_tier bs_portable, bs_avx2, bs_avxvnni, bs_avx512, bs_avx512vnni, bs_avx512vpopcnt, bs_neon,
+    bs_neon_dotprod;
 
 // Where an instruction set is compiled twice, the better compilation comes first.
 static const struct {
@@ -39,9 +40,7 @@ static const struct {
 #if defined(BS_HAS_AVXVNNI)
     { AVXVNNI, &bs_avxvnni },
 #endif
-    { AVX512, &bs_avx512 },
-    { AVX512VNNI, &bs_avx512vpopcnt },
-    { AVX512VNNI, &bs_avx512vnni },
+    { AVX512, &bs_avx512 },     { AVX512VNNI, &bs_avx512vpopcnt }, { AVX512VNNI, &bs_avx512vnni },
 #elif defined(__aarch64__)
     { NEON, &bs_neon },
     { NEON_DOTPROD, &bs_neon_dotprod },
@@ -50,7 +49,9 @@ static const struct {
 
 static const bs_tier * tier_for(int isa, uint32_t features) {
     for (size_t i = 0; i < BS_COUNT(TIERS); i++) {
-        if (TIERS[i].isa == isa && !(TIERS[i].tier->needs & ~features)) return TIERS[i].tier;
+        if (TIERS[i].isa == isa && !(TIERS[i].tier->needs & ~features)) {
+            return TIERS[i].tier;
+        }
     }
     return NULL;
 }
@@ -59,7 +60,9 @@ int bs_isa_runs_on(int isa, uint32_t features) { return tier_for(isa, features) 
 
 const bs_tier * bs_tier_of(int isa) {
     static _Atomic(const bs_tier *) found[ISA_COUNT];
-    if (!found[isa]) found[isa] = tier_for(isa, bs_cpu_features());
+    if (!found[isa]) {
+        found[isa] = tier_for(isa, bs_cpu_features());
+    }
     return found[isa];
 }
 
@@ -76,16 +79,21 @@ static void append(char * text, size_t size, const char * word) {
 static int choose_kernel(bs_config * config, const char * text, char * error, size_t size) {
     const size_t length = strcspn(text, ":");
     for (int k = 0; k < BS_KERNELS; k++) {
-        if (strlen(bs_kernels[k].name) != length || strncmp(bs_kernels[k].name, text, length)) continue;
+        if (strlen(bs_kernels[k].name) != length || strncmp(bs_kernels[k].name, text, length)) {
+            continue;
+        }
         config->kernel = k;
         config->dial = bs_kernels[k].dial;
-        if (!text[length]) return 0;
+        if (!text[length]) {
+            return 0;
+        }
         char * end;
         const long dial = strtol(text + length + 1, &end, 10);
         if (!bs_kernels[k].max_dial) {
             snprintf(error, size, "kernel '%s' takes no setting: write %s", text, bs_kernels[k].name);
         } else if (*end || end == text + length + 1 || dial < 0 || dial > bs_kernels[k].max_dial) {
-            snprintf(error, size, "bad setting in kernel '%s': use a whole number from 0 to %d", text, bs_kernels[k].max_dial);
+            snprintf(error, size, "bad setting in kernel '%s': use a whole number from 0 to %d", text,
+                     bs_kernels[k].max_dial);
         } else {
             config->dial = (int) dial;
             return 0;
@@ -93,7 +101,9 @@ static int choose_kernel(bs_config * config, const char * text, char * error, si
         return 1;
     }
     snprintf(error, size, "unknown kernel '%s': choose from", text);
-    for (int k = 0; k < BS_KERNELS; k++) append(error, size, bs_kernels[k].name);
+    for (int k = 0; k < BS_KERNELS; k++) {
+        append(error, size, bs_kernels[k].name);
+    }
     return 1;
 }
 
@@ -106,14 +116,18 @@ static int choose_isa(bs_config * config, const char * name, char * error, size_
     }
     snprintf(error, size, "instruction set '%s' is not available on this CPU: choose from", name);
     for (int isa = 0; isa < ISA_COUNT; isa++) {
-        if (bs_isa_available(isa)) append(error, size, ISAS[isa].name);
+        if (bs_isa_available(isa)) {
+            append(error, size, ISAS[isa].name);
+        }
     }
     return 1;
 }
 
 int bs_configure(bs_config * config, const char * kernel, const char * isa, char * error, size_t error_size) {
-    *config = (bs_config) { 0 };
-    if (choose_kernel(config, kernel, error, error_size) || choose_isa(config, isa, error, error_size)) return 1;
+    *config = (bs_config){ 0 };
+    if (choose_kernel(config, kernel, error, error_size) || choose_isa(config, isa, error, error_size)) {
+        return 1;
+    }
     const bs_functions * functions = bs_functions_of(config);
     if (functions->tables && !(config->tables = functions->tables(config->dial))) {
         snprintf(error, error_size, "out of memory for the tables of '%s': use a lower setting", kernel);

@@ -6,9 +6,9 @@
 // Where a kernel stands in the study.
 enum bs_role {
     BS_YARDSTICK,
-    BS_TUNED,     // fast enough to decode with, so it is in every comparison
-    BS_PHASE_B,   // one of the brief's variants
-    BS_RIVAL,     // another way to the control's sums
+    BS_TUNED,    // fast enough to decode with, so it is in every comparison
+    BS_PHASE_B,  // one of the brief's variants
+    BS_RIVAL,    // another way to the control's sums
 };
 
 // How activations are rounded. This chooses the encoder here, and the reference in Python.
@@ -19,14 +19,14 @@ enum bs_sum { BS_FLOAT_SUM, BS_ONE_INTEGER, BS_PHASE_INTEGERS, BS_LOG_SUM };
 
 typedef struct {
     const char * name;
-    const char * source;    // under kernels/
-    const char * summary;   // for --help
+    const char * source;   // under kernels/
+    const char * summary;  // for --help
     enum bs_role role;
     enum bs_layout layout;
     enum bs_input input;
     enum bs_sum sum;
-    bool takes_any;         // +2 codes, a scale for each half of a group, and a last half group; else those go to int8
-    int dial, max_dial;     // the default and the largest N in NAME:N
+    bool takes_any;      // +2 codes, a scale for each half of a group, and a last half group; else those go to int8
+    int dial, max_dial;  // the default and the largest N in NAME:N
 } bs_kernel_descriptor;
 
 enum bs_kernel {
@@ -42,7 +42,7 @@ typedef void (*bs_encoder)(const float * x, int dial, bs_codes * codes);
 
 // All the code that is compiled for one instruction set.
 typedef struct {
-    uint32_t needs;   // bs_cpu_feature bits
+    uint32_t needs;  // bs_cpu_feature bits
     const bs_functions * kernel[BS_KERNELS];
     bs_encoder encoder[BS_INPUTS];
     int sliced_rows;
@@ -51,9 +51,13 @@ typedef struct {
     uint64_t (*read)(const char * memory, size_t bytes, int streams, size_t ahead);
 } bs_tier;
 
-const bs_tier * bs_tier_of(int isa);   // null if this CPU cannot run it
+const bs_tier * bs_tier_of(int isa);  // null if this CPU cannot run it
 
-BS_INLINE const bs_functions * bs_functions_of(const bs_config * config) { return bs_tier_of(config->isa)->kernel[config->kernel]; }
+BS_INLINE const bs_functions * bs_functions_of(const bs_config * config) {
+    return bs_tier_of(config->isa)->kernel[config->kernel];
+}
 
 // Null if the kernel takes floats as they are.
-BS_INLINE bs_encoder bs_encoder_of(const bs_config * config) { return bs_tier_of(config->isa)->encoder[bs_kernels[config->kernel].input]; }
+BS_INLINE bs_encoder bs_encoder_of(const bs_config * config) {
+    return bs_tier_of(config->isa)->encoder[bs_kernels[config->kernel].input];
+}

@@ -9,7 +9,7 @@
 
 #define BS_INLINE static inline __attribute__((always_inline))
 #if defined(__clang__)
-#define BS_UNROLL _Pragma("clang loop unroll(full)")   // given a count, Clang unrolls before it knows the bounds
+#define BS_UNROLL _Pragma("clang loop unroll(full)")  // given a count, Clang unrolls before it knows the bounds
 #else
 #define BS_UNROLL _Pragma("GCC unroll 16")
 #endif
@@ -24,7 +24,7 @@
 
 enum {
     CACHE_LINE = 64,
-    HALF_GROUP = BS_GROUP / 2,   // the brief's Tile64
+    HALF_GROUP = BS_GROUP / 2,  // the brief's Tile64
 };
 
 // The masks of a bit transpose, within a byte.
@@ -40,7 +40,9 @@ BS_INLINE void * bs_take(void * base, size_t * used, size_t bytes) {
 }
 
 BS_INLINE void bs_barrier(const bs_team * team) {
-    if (team->nth > 1) team->barrier(team->context);
+    if (team->nth > 1) {
+        team->barrier(team->context);
+    }
 }
 
 // Charges the time since the last lap to `stage`.

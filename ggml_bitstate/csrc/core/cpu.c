@@ -25,19 +25,45 @@ uint32_t bs_cpu_features(void) {
     enum { F16C_IN_ECX = 1 << 29, AVXVNNI_IN_EAX = 1 << 4 };
     uint32_t features = 0;
     unsigned eax, ebx, ecx, edx;
-    if (__get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & F16C_IN_ECX)) features |= BS_CPU_F16C;
-    if (__get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax & AVXVNNI_IN_EAX)) features |= BS_CPU_AVXVNNI;
-    if (__builtin_cpu_supports("avx2")) features |= BS_CPU_AVX2;
-    if (__builtin_cpu_supports("fma")) features |= BS_CPU_FMA;
-    if (__builtin_cpu_supports("popcnt")) features |= BS_CPU_POPCNT;
-    if (__builtin_cpu_supports("bmi")) features |= BS_CPU_BMI;
-    if (__builtin_cpu_supports("bmi2")) features |= BS_CPU_BMI2;
-    if (__builtin_cpu_supports("avx512f")) features |= BS_CPU_AVX512F;
-    if (__builtin_cpu_supports("avx512bw")) features |= BS_CPU_AVX512BW;
-    if (__builtin_cpu_supports("avx512dq")) features |= BS_CPU_AVX512DQ;
-    if (__builtin_cpu_supports("avx512vl")) features |= BS_CPU_AVX512VL;
-    if (__builtin_cpu_supports("avx512vnni")) features |= BS_CPU_AVX512VNNI;
-    if (__builtin_cpu_supports("avx512vpopcntdq")) features |= BS_CPU_AVX512VPOPCNTDQ;
+    if (__get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & F16C_IN_ECX)) {
+        features |= BS_CPU_F16C;
+    }
+    if (__get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax & AVXVNNI_IN_EAX)) {
+        features |= BS_CPU_AVXVNNI;
+    }
+    if (__builtin_cpu_supports("avx2")) {
+        features |= BS_CPU_AVX2;
+    }
+    if (__builtin_cpu_supports("fma")) {
+        features |= BS_CPU_FMA;
+    }
+    if (__builtin_cpu_supports("popcnt")) {
+        features |= BS_CPU_POPCNT;
+    }
+    if (__builtin_cpu_supports("bmi")) {
+        features |= BS_CPU_BMI;
+    }
+    if (__builtin_cpu_supports("bmi2")) {
+        features |= BS_CPU_BMI2;
+    }
+    if (__builtin_cpu_supports("avx512f")) {
+        features |= BS_CPU_AVX512F;
+    }
+    if (__builtin_cpu_supports("avx512bw")) {
+        features |= BS_CPU_AVX512BW;
+    }
+    if (__builtin_cpu_supports("avx512dq")) {
+        features |= BS_CPU_AVX512DQ;
+    }
+    if (__builtin_cpu_supports("avx512vl")) {
+        features |= BS_CPU_AVX512VL;
+    }
+    if (__builtin_cpu_supports("avx512vnni")) {
+        features |= BS_CPU_AVX512VNNI;
+    }
+    if (__builtin_cpu_supports("avx512vpopcntdq")) {
+        features |= BS_CPU_AVX512VPOPCNTDQ;
+    }
     return features;
 }
 

@@ -16,14 +16,24 @@ enum {
 // Adding this to a float under 2^22 rounds it to an integer, and leaves that in the low bits of the sum.
 #define ROUND_INTO_LOW_BITS 0x1.8p23f
 
-BS_INLINE uint32_t bits_of(float f) { uint32_t u; memcpy(&u, &f, sizeof u); return u; }
-BS_INLINE float float_of(uint32_t u) { float f; memcpy(&f, &u, sizeof f); return f; }
+BS_INLINE uint32_t bits_of(float f) {
+    uint32_t u;
+    memcpy(&u, &f, sizeof u);
+    return u;
+}
+BS_INLINE float float_of(uint32_t u) {
+    float f;
+    memcpy(&f, &u, sizeof f);
+    return f;
+}
 
-// Moves the exponent and the mantissa into a float's places, and multiplies to change the bias, which suits subnormals too.
+// Moves the exponent and the mantissa into a float's places, and multiplies to change the bias, which suits subnormals
+// too.
 BS_INLINE float bs_half_to_float(uint16_t h) {
     enum { SIGN = 0x8000, MAGNITUDE = 0x7fff, EXPONENT = 0x7c00, MANTISSA_BITS = 10 };
-    const float rebias = 0x1p112f;   // 2^(127 - 15)
-    const uint32_t magnitude = bits_of(float_of((uint32_t) (h & MAGNITUDE) << (FLOAT_MANTISSA_BITS - MANTISSA_BITS)) * rebias);
+    const float rebias = 0x1p112f;  // 2^(127 - 15)
+    const uint32_t magnitude =
+        bits_of(float_of((uint32_t) (h & MAGNITUDE) << (FLOAT_MANTISSA_BITS - MANTISSA_BITS)) * rebias);
     const uint32_t not_finite = (h & EXPONENT) == EXPONENT ? FLOAT_INFINITY : 0;
     return float_of(magnitude | not_finite | (uint32_t) (h & SIGN) << 16);
 }

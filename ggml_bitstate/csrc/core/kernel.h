@@ -13,25 +13,22 @@
 
 typedef struct {
     const bs_matrix * m;
-    int64_t index;         // of the block
-    const char * states;   // [token]
+    int64_t index;        // of the block
+    const char * states;  // [token]
     int tokens;
     float * y;
     void * scratch;
-    int32_t * integers;    // see bs_integers; may be null
-    bs_probe * probe;      // not null in `inspect`
+    int32_t * integers;  // see bs_integers; may be null
+    bs_probe * probe;    // not null in `inspect`
 } bs_call;
 
 typedef struct {
     size_t state_bytes, scratch_bytes;
-    void (*build)(const bs_codes * codes, void * state);   // null if the state is the 128 floats themselves
+    void (*build)(const bs_codes * codes, void * state);  // null if the state is the 128 floats themselves
     void (*run)(const bs_call * call);
-    void (*inspect)(const bs_call * call);                 // the same as `run`, with the probe and the integers
-    const void * (*tables)(int dial);                      // makes bs_config.tables, or null if memory is short; optional
+    void (*inspect)(const bs_call * call);  // the same as `run`, with the probe and the integers
+    const void * (*tables)(int dial);       // makes bs_config.tables, or null if memory is short; optional
 } bs_functions;
-
-// Where the block lies, in the layouts that keep it in one piece.
-BS_INLINE const void * block_of(const bs_call * call) { return bs_block_at(call->m, call->index); }
 
 BS_INLINE void assert_call(const bs_call * call) {
     (void) call;
@@ -44,13 +41,15 @@ BS_INLINE void assert_call(const bs_call * call) {
 
 // Makes run_NAME and inspect_NAME from NAME(call, token, integers, probe). The function is inlined into both, and in
 // run_NAME the last two arguments are constant nulls, so no instrumentation is left in the code that is timed.
-#define BS_COMPILE_BY_TOKEN(name) \
-    static void run_##name(const bs_call * call) { \
-        assert_call(call); \
-        for (int token = 0; token < call->tokens; token++) name(call, token, NULL, NULL); \
-    } \
-    static void inspect_##name(const bs_call * call) { \
-        assert_call(call); \
-        for (int token = 0; token < call->tokens; token++) name(call, token, call->integers, call->probe); \
-        call->probe->blocks += (uint64_t) call->tokens; \
+#define BS_COMPILE_BY_TOKEN(name)                                                                                      \
+    static void run_##name(const bs_call * call) {                                                                     \
+        assert_call(call);                                                                                             \
+        for (int token = 0; token < call->tokens; token++)                                                             \
+            name(call, token, NULL, NULL);                                                                             \
+    }                                                                                                                  \
+    static void inspect_##name(const bs_call * call) {                                                                 \
+        assert_call(call);                                                                                             \
+        for (int token = 0; token < call->tokens; token++)                                                             \
+            name(call, token, call->integers, call->probe);                                                            \
+        call->probe->blocks += (uint64_t) call->tokens;                                                                \
     }

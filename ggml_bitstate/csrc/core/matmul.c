@@ -35,14 +35,21 @@ static void run_slice(const round_of_tokens * r, bs_call call, int64_t tile, int
         call.index = tile * p->m->groups + g;
         call.states = p->states + item * p->f->state_bytes;
         int8_t any_shift = 0;
-        for (int t = 0; t < call.tokens; t++) any_shift |= p->shifts[item + (size_t) t];
-        if (any_shift) bs_run_shifted(p, call, item);
-        else bs_run(p, &call);
+        for (int t = 0; t < call.tokens; t++) {
+            any_shift |= p->shifts[item + (size_t) t];
+        }
+        if (any_shift) {
+            bs_run_shifted(p, call, item);
+        } else {
+            bs_run(p, &call);
+        }
     }
 }
 
 static void add(float * restrict sum, const float * restrict term, int n) {
-    for (int i = 0; i < n; i++) sum[i] += term[i];
+    for (int i = 0; i < n; i++) {
+        sum[i] += term[i];
+    }
 }
 
 static void store_tile(const bs_matrix * m, int64_t tile, const float * sum, float * y) {
@@ -57,10 +64,14 @@ static void slice_job(const round_of_tokens * r, bs_call call, int64_t job) {
     float * sum = call.y;
     call.y = p->partial + job * m->tile_rows;
     run_slice(r, call, tile, (int) (job % m->slices), 0);
-    if (atomic_fetch_add_explicit(&p->finished[tile].value, 1, memory_order_acq_rel) + 1 < m->slices) return;
+    if (atomic_fetch_add_explicit(&p->finished[tile].value, 1, memory_order_acq_rel) + 1 < m->slices) {
+        return;
+    }
     const float * partial = p->partial + tile * m->slices * m->tile_rows;
     memcpy(sum, partial, (size_t) m->tile_rows * sizeof(float));
-    for (int slice = 1; slice < m->slices; slice++) add(sum, partial + slice * m->tile_rows, m->tile_rows);
+    for (int slice = 1; slice < m->slices; slice++) {
+        add(sum, partial + slice * m->tile_rows, m->tile_rows);
+    }
     store_tile(m, tile, sum, r->y);
 }
 
@@ -73,10 +84,14 @@ static void tile_job(const round_of_tokens * r, bs_call call, int64_t job) {
     call.tokens = BS_MIN(p->job_tokens, r->tokens - token);
     for (int slice = 0; slice < m->slices; slice++) {
         run_slice(r, call, tile, slice, token);
-        if (slice) add(sum, call.y, call.tokens * m->tile_rows);
-        call.y = sum + p->job_tokens * m->tile_rows;   // later slices go to the second set of sums
+        if (slice) {
+            add(sum, call.y, call.tokens * m->tile_rows);
+        }
+        call.y = sum + p->job_tokens * m->tile_rows;  // later slices go to the second set of sums
     }
-    for (int t = 0; t < call.tokens; t++) store_tile(m, tile, sum + t * m->tile_rows, r->y + (size_t) (token + t) * r->y_stride);
+    for (int t = 0; t < call.tokens; t++) {
+        store_tile(m, tile, sum + t * m->tile_rows, r->y + (size_t) (token + t) * r->y_stride);
+    }
 }
 
 static int64_t first_block(const round_of_tokens * r, int64_t job) {
@@ -86,13 +101,16 @@ static int64_t first_block(const round_of_tokens * r, int64_t job) {
 
 // Fetches the line that is read `line` lines after the start of `block`.
 BS_INLINE void fetch_line(const bs_matrix * m, int64_t block, size_t line) {
-    if (bs_is_lanes(m)) fetch_lanes_line(m, block, line);
-    else fetch_to_l2(bs_block_at(m, block) + line * CACHE_LINE);
+    if (bs_is_lanes(m)) {
+        fetch_lanes_line(m, block, line);
+    } else {
+        fetch_to_l2(bs_block_at(m, block) + line * CACHE_LINE);
+    }
 }
 
 // Prepares this thread's share of the activations, while the start of its first job is on its way from memory.
 static void prepare_share(const round_of_tokens * r, const bs_team * team, bs_probe * probe) {
-    enum { ASK_AGAIN_AFTER = FETCH_AHEAD / 2 / CACHE_LINE };   // lines; a busy core drops prefetches
+    enum { ASK_AGAIN_AFTER = FETCH_AHEAD / 2 / CACHE_LINE };  // lines; a busy core drops prefetches
     const bs_matrix * m = r->plan->m;
     const int64_t block = first_block(r, share_start(r->jobs, team->ith, team->nth));
     const int begin = (int) share_start(m->groups * r->tokens, team->ith, team->nth);
@@ -103,7 +121,9 @@ static void prepare_share(const round_of_tokens * r, const bs_team * team, bs_pr
     for (int item = begin; item < end; item++) {
         for (const size_t until = BS_MIN(line + lines_per_item, lines); line < until; line++) {
             fetch_line(m, block, line);
-            if (line >= ASK_AGAIN_AFTER) fetch_line(m, block, line - ASK_AGAIN_AFTER);
+            if (line >= ASK_AGAIN_AFTER) {
+                fetch_line(m, block, line - ASK_AGAIN_AFTER);
+            }
         }
         bs_prepare(r->plan, r->x + (size_t) (item % r->tokens) * r->x_stride, item / r->tokens, (size_t) item, probe);
     }
@@ -120,7 +140,9 @@ static void reset_counters(const round_of_tokens * r, const bs_team * team) {
 
 // Brings in a block that was never prefetched, in the order that the hardware can follow.
 static void read_in_order(const char * block, size_t bytes) {
-    for (size_t at = 0; at < bytes; at += CACHE_LINE) (void) *(const volatile char *) (block + at);
+    for (size_t at = 0; at < bytes; at += CACHE_LINE) {
+        (void) *(const volatile char *) (block + at);
+    }
 }
 
 // Each thread starts on its own run of jobs, which is contiguous in memory, and then helps the others.
@@ -136,8 +158,12 @@ static int64_t run_jobs(const round_of_tokens * r, const bs_team * team, bs_prob
         _Atomic int64_t * next = &r->plan->next[owner].value;
         while (atomic_load_explicit(next, memory_order_relaxed) + (helped ? left_to_owner : 0) < end) {
             const int64_t job = atomic_fetch_add_explicit(next, 1, memory_order_relaxed);
-            if (job >= end) break;
-            if (helped && m->layout == BS_SLICED) read_in_order(bs_block_at(m, first_block(r, job)), m->block_bytes);
+            if (job >= end) {
+                break;
+            }
+            if (helped && m->layout == BS_SLICED) {
+                read_in_order(bs_block_at(m, first_block(r, job)), m->block_bytes);
+            }
             (r->by_slice ? slice_job : tile_job)(r, call, job);
             done++;
         }
@@ -166,12 +192,18 @@ int64_t bs_matmul(const bs_matrix * m, const float * x, size_t x_stride, float *
         r.jobs_per_tile = r.by_slice ? m->slices : BS_CEIL(r.tokens, plan.job_tokens);
         r.jobs = m->tiles * r.jobs_per_tile;
 
-        if (token) bs_barrier(team);
-        if (probe) probe->mark = bs_ticks();
+        if (token) {
+            bs_barrier(team);
+        }
+        if (probe) {
+            probe->mark = bs_ticks();
+        }
         prepare_share(&r, team, probe);
         reset_counters(&r, team);
         bs_barrier(team);
-        if (probe) probe->mark = bs_ticks();
+        if (probe) {
+            probe->mark = bs_ticks();
+        }
         done += run_jobs(&r, team, probe);
     }
     return done;

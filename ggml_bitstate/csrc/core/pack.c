@@ -1,8 +1,8 @@
 // From the blocks of a format to the blocks of a layout.
-#include "all_codings.h"   // written by CMake from formats.def
+#include "all_codings.h"  // written by CMake from formats.def
 #include "catalog.h"
 
-enum { FOUR_ZERO_WEIGHTS = 0x55 };   // as a byte of codes
+enum { FOUR_ZERO_WEIGHTS = 0x55 };  // as a byte of codes
 #define LOW_BIT_OF_EACH_CODE 0x5555555555555555
 
 #define BS_FORMAT(symbol, id, ...) static const bs_format symbol = { .type_id = id, __VA_ARGS__ };
@@ -15,18 +15,24 @@ static const bs_format * const FORMATS[] = {
 #undef BS_FORMAT
 };
 
-const bs_format * bs_format_at(int index) { return index >= 0 && (size_t) index < BS_COUNT(FORMATS) ? FORMATS[index] : NULL; }
+const bs_format * bs_format_at(int index) {
+    return index >= 0 && (size_t) index < BS_COUNT(FORMATS) ? FORMATS[index] : NULL;
+}
 
 static const bs_format * format_of(int type) {
     for (size_t i = 0; i < BS_COUNT(FORMATS); i++) {
-        if (FORMATS[i]->type_id == type) return FORMATS[i];
+        if (FORMATS[i]->type_id == type) {
+            return FORMATS[i];
+        }
     }
     return NULL;
 }
 
 int bs_type_of(int id, int64_t weights, size_t bytes) {
     for (size_t i = 0; format_of(id) && i < BS_COUNT(FORMATS); i++) {
-        if (FORMATS[i]->weights == weights && (size_t) FORMATS[i]->bytes == bytes) return FORMATS[i]->type_id;
+        if (FORMATS[i]->weights == weights && (size_t) FORMATS[i]->bytes == bytes) {
+            return FORMATS[i]->type_id;
+        }
     }
     return -1;
 }
@@ -39,23 +45,35 @@ typedef struct {
 
 BS_INLINE void read_group_as(const bs_format * f, const source * s, int64_t row, int64_t g, bs_group * out) {
     const int count = BS_MIN(f->weights, BS_GROUP);
-    BS_UNROLL for (int done = 0; done < BS_GROUP; done += count) {
-        if (done && BS_GROUP * g + done >= s->cols) break;
+    BS_UNROLL
+    for (int done = 0; done < BS_GROUP; done += count) {
+        if (done && BS_GROUP * g + done >= s->cols) {
+            break;
+        }
         const uint64_t weight = (uint64_t) (row * s->cols + BS_GROUP * g + done);
         const uint8_t * block = s->raw + weight / (uint64_t) f->weights * (uint64_t) f->bytes;
-        f->coding(block + f->codes_at, (int) (weight % (uint64_t) f->weights), count, out->codes + done / CODES_PER_BYTE);
+        f->coding(block + f->codes_at, (int) (weight % (uint64_t) f->weights), count,
+                  out->codes + done / CODES_PER_BYTE);
         memcpy(&out->scale[1], block + f->scale_at, sizeof(uint16_t));
-        if (!done) out->scale[0] = out->scale[1];
+        if (!done) {
+            out->scale[0] = out->scale[1];
+        }
     }
 }
 
-// Past the matrix's last row or column the weights are zero. There is a case for each format so that its fields are constants.
+// Past the matrix's last row or column the weights are zero. There is a case for each format so that its fields are
+// constants.
 static bs_group read_group(const source * s, int64_t row, int64_t g) {
     bs_group out = { .scale = { 0, 0 } };
     memset(out.codes, FOUR_ZERO_WEIGHTS, sizeof out.codes);
-    if (row >= s->rows) return out;
+    if (row >= s->rows) {
+        return out;
+    }
     switch (s->type) {
-#define BS_FORMAT(symbol, id, ...) case id: read_group_as(&symbol, s, row, g, &out); break;
+#define BS_FORMAT(symbol, id, ...)                                                                                     \
+    case id:                                                                                                           \
+        read_group_as(&symbol, s, row, g, &out);                                                                       \
+        break;
 #include "../formats.def"
 #undef BS_FORMAT
     }
@@ -65,18 +83,24 @@ static bs_group read_group(const source * s, int64_t row, int64_t g) {
 static bool can_split_scales(int type) { return format_of(type)->weights < BS_GROUP; }
 
 // What a tensor has that most kernels cannot represent.
-typedef struct { bool plus_two, split_scales; } oddities;
+typedef struct {
+    bool plus_two, split_scales;
+} oddities;
 
 static oddities scan(const source * s) {
     oddities found = { .plus_two = false };
-    if (format_of(s->type)->largest_code < 3 && !can_split_scales(s->type)) return found;
+    if (format_of(s->type)->largest_code < 3 && !can_split_scales(s->type)) {
+        return found;
+    }
     uint64_t both_bits = 0;
     for (int64_t row = 0; row < s->rows; row++) {
         for (int64_t g = 0; g < BS_CEIL(s->cols, BS_GROUP); g++) {
             const bs_group in = read_group(s, row, g);
             uint64_t words[GROUP_CODE_BYTES / sizeof(uint64_t)];
             memcpy(words, in.codes, sizeof words);
-            for (size_t i = 0; i < BS_COUNT(words); i++) both_bits |= words[i] & words[i] >> 1;
+            for (size_t i = 0; i < BS_COUNT(words); i++) {
+                both_bits |= words[i] & words[i] >> 1;
+            }
             found.split_scales |= in.scale[0] != in.scale[1];
         }
     }
@@ -85,19 +109,21 @@ static oddities scan(const source * s) {
 }
 
 static const char * detour_for(int64_t cols, oddities found) {
-    if (cols % BS_GROUP) return "its width is an odd multiple of 64";
-    if (found.split_scales) return "the halves of a group have different scales";
+    if (cols % BS_GROUP) {
+        return "its width is an odd multiple of 64";
+    }
+    if (found.split_scales) {
+        return "the halves of a group have different scales";
+    }
     return found.plus_two ? "it has +2 codes" : NULL;
 }
 
 static const struct {
-    int scales;   // for each group of a row
+    int scales;  // for each group of a row
     void (*pack)(const bs_matrix * m, int64_t block, const bs_group * rows);
 } LAYOUTS[] = {
-    [BS_SLICED] = { .scales = 1, .pack = bs_pack_sliced },
-    [BS_LANES] = { .scales = 1, .pack = bs_pack_lanes },
-    [BS_LANES_HALVES] = { .scales = 2, .pack = bs_pack_lanes },
-    [BS_MASKS] = { .scales = 1, .pack = bs_pack_masks },
+    [BS_SLICED] = { .scales = 1, .pack = bs_pack_sliced },      [BS_LANES] = { .scales = 1, .pack = bs_pack_lanes },
+    [BS_LANES_HALVES] = { .scales = 2, .pack = bs_pack_lanes }, [BS_MASKS] = { .scales = 1, .pack = bs_pack_masks },
     [BS_BYTES] = { .scales = 1, .pack = bs_pack_bytes },
 };
 
@@ -121,14 +147,16 @@ static size_t bytes_of(bs_matrix m) { return (size_t) m.tiles * (size_t) m.group
 
 size_t bs_packed_bytes(const bs_config * config, int type, int64_t rows, int64_t cols) {
     const size_t wanted = bytes_of(shape_of(config->isa, bs_kernels[config->kernel].layout, rows, cols));
-    const size_t detour = bytes_of(shape_of(config->isa, can_split_scales(type) ? BS_LANES_HALVES : BS_LANES, rows, cols));
+    const size_t detour =
+        bytes_of(shape_of(config->isa, can_split_scales(type) ? BS_LANES_HALVES : BS_LANES, rows, cols));
     return BS_MAX(wanted, detour);
 }
 
-void bs_lay_out(bs_matrix * m, const bs_config * config, int type, const void * raw, int64_t rows, int64_t cols, void * packed) {
+void bs_lay_out(bs_matrix * m, const bs_config * config, int type, const void * raw, int64_t rows, int64_t cols,
+                void * packed) {
     assert(format_of(type) && rows > 0 && cols > 0 && cols % format_of(type)->weights == 0);
     assert(BS_IS_ALIGNED(packed, BS_ALIGN));
-    const oddities found = scan(&(source) { .type = type, .raw = raw, .rows = rows, .cols = cols });
+    const oddities found = scan(&(source){ .type = type, .raw = raw, .rows = rows, .cols = cols });
     const char * detour = bs_kernels[config->kernel].takes_any ? NULL : detour_for(cols, found);
     const int kernel = detour ? BS_KERNEL_int8 : config->kernel;
     *m = shape_of(config->isa, found.split_scales ? BS_LANES_HALVES : bs_kernels[kernel].layout, rows, cols);
@@ -145,13 +173,16 @@ void bs_fill(const bs_matrix * m, int type, const void * raw, int share, int sha
     for (int64_t tile = m->tiles * share / shares; tile < end; tile++) {
         for (int g = 0; g < m->groups; g++) {
             bs_group rows[MAX_TILE_ROWS];
-            for (int row = 0; row < m->tile_rows; row++) rows[row] = read_group(&s, tile * m->tile_rows + row, g);
+            for (int row = 0; row < m->tile_rows; row++) {
+                rows[row] = read_group(&s, tile * m->tile_rows + row, g);
+            }
             LAYOUTS[m->layout].pack(m, tile * m->groups + g, rows);
         }
     }
 }
 
-void bs_pack(bs_matrix * m, const bs_config * config, int type, const void * raw, int64_t rows, int64_t cols, void * packed) {
+void bs_pack(bs_matrix * m, const bs_config * config, int type, const void * raw, int64_t rows, int64_t cols,
+             void * packed) {
     bs_lay_out(m, config, type, raw, rows, cols, packed);
     bs_fill(m, type, raw, 0, 1);
 }

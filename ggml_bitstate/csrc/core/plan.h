@@ -6,11 +6,13 @@
 #include <stdatomic.h>
 
 enum {
-    ROUND_TOKENS = 64,        // prepared at a time, which bounds the work buffer
-    SLICED_JOB_TOKENS = 16,   // in one job on the tall sliced tiles, so that their sums stay in cache
+    ROUND_TOKENS = 64,       // prepared at a time, which bounds the work buffer
+    SLICED_JOB_TOKENS = 16,  // in one job on the tall sliced tiles, so that their sums stay in cache
 };
 
-typedef struct { _Alignas(BS_ALIGN) _Atomic int64_t value; } bs_counter;   // alone in its cache line
+typedef struct {
+    _Alignas(BS_ALIGN) _Atomic int64_t value;
+} bs_counter;  // alone in its cache line
 
 typedef struct {
     const bs_matrix * m;
@@ -18,12 +20,12 @@ typedef struct {
     bs_encoder encode;
     int job_tokens;
     size_t thread_bytes, bytes;
-    bs_counter * next;       // [thread]: the next job of its run
-    bs_counter * finished;   // [tile]: how many of its slices are done
-    float * partial;         // [tile][slice][row]
-    char * states;           // [group][token]
-    int8_t * shifts;         // [group][token]: see prepare.c
-    char * threads;          // [thread]: the kernel's scratch, then two sets of sums for one job
+    bs_counter * next;      // [thread]: the next job of its run
+    bs_counter * finished;  // [tile]: how many of its slices are done
+    float * partial;        // [tile][slice][row]
+    char * states;          // [group][token]
+    int8_t * shifts;        // [group][token]: see prepare.c
+    char * threads;         // [thread]: the kernel's scratch, then two sets of sums for one job
 } bs_plan;
 
 // With no `work`, only the sizes are filled in.
@@ -32,7 +34,9 @@ bs_plan bs_plan_of(const bs_matrix * m, int64_t tokens, int nth, void * work);
 // A call for one token with that thread's scratch and sums. The caller adds the block and the states.
 BS_INLINE bs_call bs_call_for(const bs_plan * p, int ith, bs_probe * probe) {
     char * own = p->threads + (size_t) ith * p->thread_bytes;
-    return (bs_call) { .m = p->m, .tokens = 1, .y = (float *) (own + BS_PAD(p->f->scratch_bytes)), .scratch = own, .probe = probe };
+    return (bs_call) {
+        .m = p->m, .tokens = 1, .y = (float *) (own + BS_PAD(p->f->scratch_bytes)), .scratch = own, .probe = probe
+    };
 }
 
 BS_INLINE void bs_run(const bs_plan * p, const bs_call * call) { (call->probe ? p->f->inspect : p->f->run)(call); }

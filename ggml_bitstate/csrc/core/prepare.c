@@ -1,8 +1,8 @@
 // From a group of activations to a kernel's state.
 //
-// Kernels multiply a group's gain by small constants and by fp16 scales before it meets their sums, and the float kernels
-// sum before they scale. Near either end of float's range that would underflow or overflow. So such a group is shifted to
-// the middle by a power of two, and its products are shifted back.
+// Kernels multiply a group's gain by small constants and by fp16 scales before it meets their sums, and the float
+// kernels sum before they scale. Near either end of float's range that would underflow or overflow. So such a group is
+// shifted to the middle by a power of two, and its products are shifted back.
 #include "floats.h"
 #include "plan.h"
 
@@ -11,7 +11,9 @@
 enum { SHIFT = 80 };
 
 static int shift_for(float peak) {
-    if (peak > 0 && peak < FAINT_PEAK) return SHIFT;
+    if (peak > 0 && peak < FAINT_PEAK) {
+        return SHIFT;
+    }
     return peak > HUGE_PEAK ? -SHIFT : 0;
 }
 
@@ -28,13 +30,19 @@ void bs_prepare(const bs_plan * p, const float * x, int group, size_t item, bs_p
         x = memcpy(copy, x, HALF_GROUP * sizeof(float));
     }
     bs_codes codes;
-    if (p->encode) p->encode(x, dial, &codes);
+    if (p->encode) {
+        p->encode(x, dial, &codes);
+    }
     const int shift = p->encode && is_ordinary(codes.gain) ? 0 : shift_for(peak_of(x, BS_GROUP));
     p->shifts[item] = (int8_t) shift;
     if (shift) {
-        for (int j = 0; j < BS_GROUP; j++) copy[j] = ldexpf(x[j], shift);
+        for (int j = 0; j < BS_GROUP; j++) {
+            copy[j] = ldexpf(x[j], shift);
+        }
         x = copy;
-        if (p->encode) p->encode(x, dial, &codes);
+        if (p->encode) {
+            p->encode(x, dial, &codes);
+        }
     }
     if (!p->encode) {
         memcpy(state, x, sizeof copy);
@@ -54,7 +62,9 @@ void bs_run_shifted(const bs_plan * p, bs_call call, size_t item) {
         const int shift = p->shifts[item + (size_t) t];
         call.y = shift ? memset(shifted, 0, sizeof shifted) : y;
         bs_run(p, &call);
-        for (int row = 0; shift && row < rows; row++) y[row] += ldexpf(shifted[row], -shift);
+        for (int row = 0; shift && row < rows; row++) {
+            y[row] += ldexpf(shifted[row], -shift);
+        }
         y += rows;
         call.states += p->f->state_bytes;
     }

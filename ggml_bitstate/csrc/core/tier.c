@@ -5,7 +5,7 @@
 #include "../kernels/controls/encode_int8.h"
 #include "../layouts/sliced.h"
 #include "../simd/needs.h"
-#include "all_kernels.h"   // written by CMake from kernels.def
+#include "all_kernels.h"  // written by CMake from kernels.def
 #include "catalog.h"
 
 const bs_tier TIER = {

@@ -6,7 +6,9 @@
 int main(void) {
     for (int id = 0; id < GGML_TYPE_COUNT; id++) {
         const enum ggml_type type = (enum ggml_type) id;
-        if (ggml_blck_size(type)) printf("%d %d %zu\n", id, (int) ggml_blck_size(type), ggml_type_size(type));
+        if (ggml_blck_size(type)) {
+            printf("%d %d %zu\n", id, (int) ggml_blck_size(type), ggml_type_size(type));
+        }
     }
     return 0;
 }

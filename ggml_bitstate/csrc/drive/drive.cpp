@@ -25,19 +25,24 @@ struct drive {
 static bool on_node(ggml_tensor * t, bool ask, void * data) {
     const drive * d = (const drive *) data;
     const ggml_tensor * w = t->src[0];
-    if (ask) return d->watcher && t->op == GGML_OP_MUL_MAT && ggml_nelements(t) && (bitstate::is_ternary(w) || bitstate::is_head(w));
+    if (ask) {
+        return d->watcher && t->op == GGML_OP_MUL_MAT && ggml_nelements(t) &&
+               (bitstate::is_ternary(w) || bitstate::is_head(w));
+    }
     d->watcher(w->name, (const float *) t->src[1]->data, w->ne[0], (const float *) t->data, w->ne[1]);
     return true;
 }
 
 static void log_problems(ggml_log_level level, const char * text, void *) {
-    if (level == GGML_LOG_LEVEL_WARN || level == GGML_LOG_LEVEL_ERROR) fputs(text, stderr);
+    if (level == GGML_LOG_LEVEL_WARN || level == GGML_LOG_LEVEL_ERROR) {
+        fputs(text, stderr);
+    }
 }
 
 drive * drive_open(const char * path, int context, int threads, int watchable) {
     llama_log_set(log_problems, nullptr);
     llama_backend_init();
-    drive * d = new drive {};
+    drive * d = new drive{};
     llama_model_params model = llama_model_default_params();
     model.n_gpu_layers = 0;
     llama_context_params params = llama_context_default_params();
@@ -45,7 +50,9 @@ drive * drive_open(const char * path, int context, int threads, int watchable) {
     params.n_threads = params.n_threads_batch = threads;
     params.cb_eval = watchable ? on_node : nullptr;
     params.cb_eval_user_data = d;
-    if ((d->model = llama_model_load_from_file(path, model))) d->context = llama_init_from_model(d->model, params);
+    if ((d->model = llama_model_load_from_file(path, model))) {
+        d->context = llama_init_from_model(d->model, params);
+    }
     if (!d->context) {
         drive_close(d);
         return nullptr;
@@ -80,7 +87,9 @@ void drive_clear(drive * d) { llama_memory_clear(llama_get_memory(d->context), f
 const float * drive_decode(drive * d, int32_t * tokens, int count) {
     const int batch = int(llama_n_batch(d->context));
     for (int done = 0; done < count; done += batch) {
-        if (llama_decode(d->context, llama_batch_get_one(tokens + done, std::min(batch, count - done)))) return nullptr;
+        if (llama_decode(d->context, llama_batch_get_one(tokens + done, std::min(batch, count - done)))) {
+            return nullptr;
+        }
     }
     return llama_get_logits_ith(d->context, -1);
 }

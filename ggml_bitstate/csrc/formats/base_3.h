@@ -30,7 +30,7 @@ static inline void base_3(const uint8_t * stored, int first, int count, uint8_t 
     uint32_t four[GROUP_CODE_BYTES];
     base_3_digits(stored, digits);
     memcpy(four, digits, sizeof four);
-    for (int i = 0; i < GROUP_CODE_BYTES; i++) {   // the code at bit 8 k goes to bit 2 k
+    for (int i = 0; i < GROUP_CODE_BYTES; i++) {  // the code at bit 8 k goes to bit 2 k
         codes[i] = (uint8_t) (four[i] | four[i] >> 6 | four[i] >> 12 | four[i] >> 18);
     }
 }

@@ -4,24 +4,24 @@
 #include "../core/common.h"
 
 typedef struct {
-    int type_id;           // ggml's
-    int file_type;         // general.file_type
-    int weights, bytes;    // of a block; `weights` is 64, or a multiple of 128
-    int scale_at;          // bytes into the block
+    int type_id;         // ggml's
+    int file_type;       // general.file_type
+    int weights, bytes;  // of a block; `weights` is 64, or a multiple of 128
+    int scale_at;        // bytes into the block
     int codes_at;
-    int largest_code;      // 3, which is +2, or 2
-    const char * tags;     // in published file names, the best first
+    int largest_code;   // 3, which is +2, or 2
+    const char * tags;  // in published file names, the best first
 
     // Writes 128 codes of a block, or all if it has fewer, from weight `first` on, in the order of two_bits.h.
     void (*coding)(const uint8_t * stored, int first, int count, uint8_t * codes);
 } bs_format;
 
-const bs_format * bs_format_at(int index);   // in the order of formats.def; null past the last
+const bs_format * bs_format_at(int index);  // in the order of formats.def; null past the last
 
 enum { CODES_PER_BYTE = 4, GROUP_CODE_BYTES = BS_GROUP / CODES_PER_BYTE };
 
 // 128 weights of one row, as every format is read and every layout is written.
 typedef struct {
-    uint8_t codes[GROUP_CODE_BYTES];   // in the order of two_bits.h
-    uint16_t scale[2];                 // of each half
+    uint8_t codes[GROUP_CODE_BYTES];  // in the order of two_bits.h
+    uint16_t scale[2];                // of each half
 } bs_group;

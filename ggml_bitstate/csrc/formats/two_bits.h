@@ -3,7 +3,9 @@
 
 #include "format.h"
 
-BS_INLINE int two_bit_code(const uint8_t * codes, int j) { return codes[j / CODES_PER_BYTE] >> j % CODES_PER_BYTE * 2 & 3; }
+BS_INLINE int two_bit_code(const uint8_t * codes, int j) {
+    return codes[j / CODES_PER_BYTE] >> j % CODES_PER_BYTE * 2 & 3;
+}
 
 static inline void two_bits(const uint8_t * stored, int first, int count, uint8_t * codes) {
     memcpy(codes, stored + first / CODES_PER_BYTE, (size_t) count / CODES_PER_BYTE);

@@ -21,7 +21,7 @@
 namespace bitstate {
 namespace {
 
-constexpr int64_t HEAD_TOP_K = 40;   // the planes head is exact for top-k sampling up to llama.cpp's default k
+constexpr int64_t HEAD_TOP_K = 40;  // the planes head is exact for top-k sampling up to llama.cpp's default k
 
 struct settings {
     bs_config config;
@@ -30,7 +30,8 @@ struct settings {
 
     // Throws, so that a bad name fails the model's load with its message.
     settings() {
-        const std::string name = variable("GGML_BITSTATE_KERNEL", "stock"), head = variable("GGML_BITSTATE_HEAD", "dense");
+        const std::string name = variable("GGML_BITSTATE_KERNEL", "stock"),
+                          head = variable("GGML_BITSTATE_HEAD", "dense");
         kernel = name != "stock";
         planes = head != "dense";
         char error[512];
@@ -39,8 +40,12 @@ struct settings {
         }
         if (planes && head != "planes") {
             char * end = nullptr;
-            if (head.rfind("planes:", 0) == 0) cap = strtoll(head.c_str() + 7, &end, 10);
-            if (cap < 1 || *end) throw std::runtime_error("bitstate: unknown head '" + head + "': use dense, planes or planes:CAP");
+            if (head.rfind("planes:", 0) == 0) {
+                cap = strtoll(head.c_str() + 7, &end, 10);
+            }
+            if (cap < 1 || *end) {
+                throw std::runtime_error("bitstate: unknown head '" + head + "': use dense, planes or planes:CAP");
+            }
         }
     }
 
@@ -50,15 +55,22 @@ struct settings {
     }
 
     bool takes(const ggml_tensor * t) const {
-        if (t->ne[2] != 1 || t->ne[3] != 1 || t->view_src) return false;
-        if (is_ternary(t)) return kernel;
-        return planes && is_head(t) && (t->type == GGML_TYPE_F16 || t->type == GGML_TYPE_BF16 || t->type == GGML_TYPE_F32);
+        if (t->ne[2] != 1 || t->ne[3] != 1 || t->view_src) {
+            return false;
+        }
+        if (is_ternary(t)) {
+            return kernel;
+        }
+        return planes && is_head(t) &&
+               (t->type == GGML_TYPE_F16 || t->type == GGML_TYPE_BF16 || t->type == GGML_TYPE_F32);
     }
 };
 
 char * aligned(void * p) { return (char *) GGML_PAD((uintptr_t) p, BS_ALIGN); }
 
-bool evenly_spaced(const ggml_tensor * t) { return t->nb[2] == t->nb[1] * size_t(t->ne[1]) && t->nb[3] == t->nb[2] * size_t(t->ne[2]); }
+bool evenly_spaced(const ggml_tensor * t) {
+    return t->nb[2] == t->nb[1] * size_t(t->ne[1]) && t->nb[3] == t->nb[2] * size_t(t->ne[2]);
+}
 
 // A tensor that was repacked. Its buffer owns this and the packed memory.
 struct repacked : ggml::cpu::tensor_traits {
@@ -72,23 +84,35 @@ struct repacked : ggml::cpu::tensor_traits {
             bs_lay_out(&matrix, &wanted.config, format_of(t), raw, t->ne[1], t->ne[0], packed);
             fill(format_of(t), raw);
             if (matrix.detour) {
-                GGML_LOG_WARN("bitstate: %s runs on int8, not %s: %s\n", t->name, bs_kernel_name(wanted.config.kernel), matrix.detour);
+                GGML_LOG_WARN("bitstate: %s runs on int8, not %s: %s\n", t->name, bs_kernel_name(wanted.config.kernel),
+                              matrix.detour);
             }
-            if (wanted.planes && is_head(t)) GGML_LOG_WARN("bitstate: the head is ternary already, so planes would gain nothing; left alone\n");
+            if (wanted.planes && is_head(t)) {
+                GGML_LOG_WARN("bitstate: the head is ternary already, so planes would gain nothing; left alone\n");
+            }
             return;
         }
         const int64_t bad = bs_head_pack(&head, wanted.config.isa, t->type, raw, t->ne[1], t->ne[0], packed);
-        if (bad >= 0) throw std::runtime_error("bitstate: row " + std::to_string(bad) + " of the head is not finite in fp16: use the dense head");
-        GGML_LOG_WARN("bitstate: planes head: when decoding, logits outside the top %d are stage-1 estimates\n", int(top_k()));
+        if (bad >= 0) {
+            throw std::runtime_error("bitstate: row " + std::to_string(bad) +
+                                     " of the head is not finite in fp16: use the dense head");
+        }
+        GGML_LOG_WARN("bitstate: planes head: when decoding, logits outside the top %d are stage-1 estimates\n",
+                      int(top_k()));
     }
 
     // ggml has no threads yet while a model loads. Half of this time is page faults, which threads share too.
     void fill(int type, const void * raw) {
-        const int shares = int(std::clamp<int64_t>(std::thread::hardware_concurrency(), 1, std::min<int64_t>(matrix.tiles, 8)));
+        const int shares =
+            int(std::clamp<int64_t>(std::thread::hardware_concurrency(), 1, std::min<int64_t>(matrix.tiles, 8)));
         std::deque<std::future<void>> others;
-        for (int i = 1; i < shares; i++) others.push_back(std::async(std::launch::async, bs_fill, &matrix, type, raw, i, shares));
+        for (int i = 1; i < shares; i++) {
+            others.push_back(std::async(std::launch::async, bs_fill, &matrix, type, raw, i, shares));
+        }
         bs_fill(&matrix, type, raw, 0, shares);
-        for (auto & other : others) other.get();
+        for (auto & other : others) {
+            other.get();
+        }
     }
 
     int64_t top_k() const { return std::min({ HEAD_TOP_K, head.rows, wanted.cap ? wanted.cap : HEAD_TOP_K }); }
@@ -101,25 +125,36 @@ struct repacked : ggml::cpu::tensor_traits {
 
     bool compute_forward(ggml_compute_params * params, ggml_tensor * op) override {
         const ggml_tensor * x = op->src[1];
-        const bs_team team = { params->ith, params->nth, [](void * pool) { ggml_barrier((ggml_threadpool *) pool); }, params->threadpool };
-        if (team.ith == 0) tally_op(op, &matrix.config);
+        const bs_team team = { params->ith, params->nth, [](void * pool) { ggml_barrier((ggml_threadpool *) pool); },
+                               params->threadpool };
+        if (team.ith == 0) {
+            tally_op(op, &matrix.config);
+        }
         const int64_t tokens = evenly_spaced(x) && evenly_spaced(op) ? ggml_nrows(x) : x->ne[1];
         for (int64_t i = 0; i * tokens < ggml_nrows(x); i++) {
-            if (i) ggml_barrier(params->threadpool);
-            const auto at = [&](const ggml_tensor * t) { return (float *) ((char *) t->data + i % t->ne[2] * t->nb[2] + i / t->ne[2] * t->nb[3]); };
-            multiply(at(x), x->nb[1] / sizeof(float), at(op), op->nb[1] / sizeof(float), tokens, aligned(params->wdata), team);
+            if (i) {
+                ggml_barrier(params->threadpool);
+            }
+            const auto at = [&](const ggml_tensor * t) {
+                return (float *) ((char *) t->data + i % t->ne[2] * t->nb[2] + i / t->ne[2] * t->nb[3]);
+            };
+            multiply(at(x), x->nb[1] / sizeof(float), at(op), op->nb[1] / sizeof(float), tokens, aligned(params->wdata),
+                     team);
         }
         return true;
     }
 
-    void multiply(const float * x, size_t x_stride, float * y, size_t y_stride, int64_t tokens, void * work, const bs_team & team) {
+    void multiply(const float * x, size_t x_stride, float * y, size_t y_stride, int64_t tokens, void * work,
+                  const bs_team & team) {
         if (!head.rows) {
             bs_matmul(&matrix, x, x_stride, y, y_stride, tokens, work, &team, team.ith == 0 ? tally_probe() : nullptr);
         } else if (tokens > 1) {
             bs_head_scores(&head, x, x_stride, y, y_stride, tokens, work, &team);
         } else {
             const bs_head_result result = bs_head_top_k(&head, x, y, top_k(), wanted.cap, work, &team);
-            if (team.ith == 0) tally_head(result.rescored, result.cut);
+            if (team.ith == 0) {
+                tally_head(result.rescored, result.cut);
+            }
         }
     }
 };
@@ -129,8 +164,11 @@ void warn_once_if_a_kernel_was_asked_for(const ggml_tensor * weights) {
     static std::once_flag once;
     std::call_once(once, [&] {
         const std::string asked = settings::variable("GGML_BITSTATE_KERNEL", "stock");
-        if (asked == "stock") return;
-        fprintf(stderr, "bitstate: warning: a %s matrix runs on stock, not %s: repacking is off, or a buffer was forced\n",
+        if (asked == "stock") {
+            return;
+        }
+        fprintf(stderr,
+                "bitstate: warning: a %s matrix runs on stock, not %s: repacking is off, or a buffer was forced\n",
                 ggml_type_name(weights->type), asked.c_str());
     });
 }
@@ -140,39 +178,59 @@ struct bystander : ggml::cpu::tensor_traits {
     bool work_size(int, const ggml_tensor *, size_t &) override { return false; }
 
     bool compute_forward(ggml_compute_params * params, ggml_tensor * op) override {
-        if (params->ith != 0) return false;
+        if (params->ith != 0) {
+            return false;
+        }
         tally_op(op, nullptr);
-        if (op->op == GGML_OP_MUL_MAT && is_ternary(op->src[0])) warn_once_if_a_kernel_was_asked_for(op->src[0]);
+        if (op->op == GGML_OP_MUL_MAT && is_ternary(op->src[0])) {
+            warn_once_if_a_kernel_was_asked_for(op->src[0]);
+        }
         return false;
     }
 };
 
-bool is_ours(const ggml_tensor * t) { return t && t->buffer && t->buffer->buft == ggml_backend_cpu_bitstate_buffer_type(); }
+bool is_ours(const ggml_tensor * t) {
+    return t && t->buffer && t->buffer->buft == ggml_backend_cpu_bitstate_buffer_type();
+}
 
 struct extra_buffer_type : ggml::cpu::extra_buffer_type {
     bystander other;
 
     bool supports_op(ggml_backend_dev_t, const ggml_tensor * op) override {
         for (const ggml_tensor * src : op->src) {
-            if (!is_ours(src) || (src->data && !src->extra)) continue;   // a plain tensor here is as good as anywhere
+            if (!is_ours(src) || (src->data && !src->extra)) {
+                continue;  // a plain tensor here is as good as anywhere
+            }
             const ggml_tensor * x = op->src[1];
-            if (op->op != GGML_OP_MUL_MAT || src != op->src[0] || x->type != GGML_TYPE_F32 || x->nb[0] != sizeof(float)) return false;
-            if (x->buffer && !ggml_backend_buft_is_host(x->buffer->buft)) return false;
-            if (!src->data && !settings().takes(src)) return false;
+            if (op->op != GGML_OP_MUL_MAT || src != op->src[0] || x->type != GGML_TYPE_F32 ||
+                x->nb[0] != sizeof(float)) {
+                return false;
+            }
+            if (x->buffer && !ggml_backend_buft_is_host(x->buffer->buft)) {
+                return false;
+            }
+            if (!src->data && !settings().takes(src)) {
+                return false;
+            }
         }
         return true;
     }
 
     ggml::cpu::tensor_traits * get_tensor_traits(const ggml_tensor * op) override {
-        if (op->op == GGML_OP_MUL_MAT && is_ours(op->src[0]) && op->src[0]->extra) return (repacked *) op->src[0]->extra;
+        if (op->op == GGML_OP_MUL_MAT && is_ours(op->src[0]) && op->src[0]->extra) {
+            return (repacked *) op->src[0]->extra;
+        }
         return &other;
     }
 };
 
 size_t get_alloc_size(ggml_backend_buffer_type_t, const ggml_tensor * t) {
     const settings wanted;
-    if (!wanted.takes(t)) return ggml_nbytes(t);
-    const size_t packed = is_ternary(t) ? bs_packed_bytes(&wanted.config, format_of(t), t->ne[1], t->ne[0]) : bs_head_bytes(t->ne[1], t->ne[0]);
+    if (!wanted.takes(t)) {
+        return ggml_nbytes(t);
+    }
+    const size_t packed = is_ternary(t) ? bs_packed_bytes(&wanted.config, format_of(t), t->ne[1], t->ne[0])
+                                        : bs_head_bytes(t->ne[1], t->ne[0]);
     return std::max(BS_ALIGN + packed, ggml_nbytes(t));
 }
 
@@ -208,7 +266,7 @@ void memset_tensor(ggml_backend_buffer_t, ggml_tensor * t, uint8_t value, size_t
 }
 
 void free_buffer(ggml_backend_buffer_t buffer) {
-    munlock(storage_of(buffer).memory, buffer->size);   // llama.cpp never unlocks, and free may keep the pages
+    munlock(storage_of(buffer).memory, buffer->size);  // llama.cpp never unlocks, and free may keep the pages
     free(storage_of(buffer).memory);
     delete &storage_of(buffer);
 }
@@ -216,7 +274,9 @@ void free_buffer(ggml_backend_buffer_t buffer) {
 ggml_backend_buffer_t alloc_buffer(ggml_backend_buffer_type_t buft, size_t size) {
     constexpr size_t HUGE_PAGE = 2 << 20;
     void * memory = nullptr;
-    if (posix_memalign(&memory, HUGE_PAGE, size)) return nullptr;
+    if (posix_memalign(&memory, HUGE_PAGE, size)) {
+        return nullptr;
+    }
 #if defined(MADV_HUGEPAGE)
     madvise(memory, size / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
 #endif
@@ -228,15 +288,15 @@ ggml_backend_buffer_t alloc_buffer(ggml_backend_buffer_type_t buft, size_t size)
     iface.set_tensor = set_tensor;
     iface.get_tensor = get_tensor;
     iface.memset_tensor = memset_tensor;
-    return ggml_backend_buffer_init(buft, iface, new storage { memory, {} }, size);
+    return ggml_backend_buffer_init(buft, iface, new storage{ memory, {} }, size);
 }
 
-}
-}
+}  // namespace
+}  // namespace bitstate
 
 ggml_backend_buffer_type_t ggml_backend_cpu_bitstate_buffer_type(void) {
     static ggml_backend_buffer_type type = [] {
-        ggml_backend_buffer_type t = {};   // by name: the struct's length differs between trees
+        ggml_backend_buffer_type t = {};  // by name: the struct's length differs between trees
         t.iface.get_name = [](ggml_backend_buffer_type_t) { return "CPU_BITSTATE"; };
         t.iface.alloc_buffer = bitstate::alloc_buffer;
         t.iface.get_alignment = [](ggml_backend_buffer_type_t) { return size_t(TENSOR_ALIGNMENT); };

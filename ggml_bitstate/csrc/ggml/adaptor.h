@@ -15,5 +15,4 @@ ggml_backend_buffer_type_t ggml_backend_cpu_bitstate_buffer_type(void);
 // thread 0; only one graph may run at a time while that is on.
 GGML_BACKEND_API const char * ggml_bitstate_tally(void);
 GGML_BACKEND_API void ggml_bitstate_reset(bool profile);
-
 }

@@ -21,11 +21,21 @@ constexpr int STOCK = 0
     ;
 
 const char * stock_isa() {
-    if (ggml_cpu_has_avx512_vnni()) return "avx512vnni";
-    if (ggml_cpu_has_avx512()) return "avx512";
-    if (ggml_cpu_has_avx_vnni()) return "avxvnni";
-    if (ggml_cpu_has_avx2()) return "avx2";
-    if (ggml_cpu_has_dotprod()) return "neon-dotprod";
+    if (ggml_cpu_has_avx512_vnni()) {
+        return "avx512vnni";
+    }
+    if (ggml_cpu_has_avx512()) {
+        return "avx512";
+    }
+    if (ggml_cpu_has_avx_vnni()) {
+        return "avxvnni";
+    }
+    if (ggml_cpu_has_avx2()) {
+        return "avx2";
+    }
+    if (ggml_cpu_has_dotprod()) {
+        return "neon-dotprod";
+    }
     return ggml_cpu_has_neon() ? "neon" : "portable";
 }
 
@@ -36,17 +46,24 @@ struct tally {
     bool profile;
     bs_probe probe;
     std::map<std::string, uint64_t> op_ticks;
-    uint64_t * running, since;
+    uint64_t *running, since;
 
     const char * name(int k) const { return k == STOCK ? "stock" : bs_kernel_name(k); }
     const char * isa_name(int k) const { return k == STOCK ? stock_isa() : bs_isa_name(isa[k]); }
 
     ~tally() {
-        if (!getenv("GGML_BITSTATE_REPORT")) return;
+        if (!getenv("GGML_BITSTATE_REPORT")) {
+            return;
+        }
         double all = 0;
-        for (auto & w : weights) all += double(w);
+        for (auto & w : weights) {
+            all += double(w);
+        }
         for (int k = 0; k <= STOCK; k++) {
-            if (weights[k]) fprintf(stderr, "bitstate: %s (%s) ran %.1f%% of the ternary weights\n", name(k), isa_name(k), 100 * double(weights[k]) / all);
+            if (weights[k]) {
+                fprintf(stderr, "bitstate: %s (%s) ran %.1f%% of the ternary weights\n", name(k), isa_name(k),
+                        100 * double(weights[k]) / all);
+            }
         }
         if (head_tokens) {
             fprintf(stderr, "bitstate: the planes head decoded %llu tokens in two stages; the cap cut %llu of them\n",
@@ -59,18 +76,24 @@ std::string field(const std::string & name, const std::string & value) { return 
 std::string field(const std::string & name, uint64_t value) { return field(name, std::to_string(value)); }
 std::string object(const std::string & fields) { return "{" + fields.substr(0, fields.size() - 1) + "}"; }
 
-}
+}  // namespace
 
 void tally_op(const ggml_tensor * op, const bs_config * ran) {
     const bool product = op->op == GGML_OP_MUL_MAT || op->op == GGML_OP_MUL_MAT_ID;
     const bool ternary = product && is_ternary(op->src[0]);
     if (ternary) {
         counts.weights[ran ? ran->kernel : STOCK] += uint64_t(op->src[0]->ne[0] * ggml_nelements(op));
-        if (ran) counts.isa[ran->kernel] = ran->isa;
+        if (ran) {
+            counts.isa[ran->kernel] = ran->isa;
+        }
     }
-    if (counts.profile) {   // an op lasts until the next begins, so it includes the wait for other threads
-        if (counts.running) *counts.running += bs_ticks() - counts.since;
-        counts.running = &counts.op_ticks[ternary ? "ternary" : product && is_head(op->src[0]) ? "head" : ggml_op_desc(op)];
+    if (counts.profile) {  // an op lasts until the next begins, so it includes the wait for other threads
+        if (counts.running) {
+            *counts.running += bs_ticks() - counts.since;
+        }
+        counts.running = &counts.op_ticks[ternary                          ? "ternary"
+                                          : product && is_head(op->src[0]) ? "head"
+                                                                           : ggml_op_desc(op)];
         counts.since = bs_ticks();
     }
 }
@@ -83,22 +106,30 @@ void tally_head(int64_t rescored, bool cut) {
 
 bs_probe * tally_probe() { return counts.profile ? &counts.probe : nullptr; }
 
-}
+}  // namespace bitstate
 
 using namespace bitstate;
 
 const char * ggml_bitstate_tally(void) {
-    if (counts.running) *counts.running += bs_ticks() - counts.since;
+    if (counts.running) {
+        *counts.running += bs_ticks() - counts.since;
+    }
     counts.running = nullptr;
     std::string weights, isa, stages, ops;
     for (int k = 0; k <= STOCK; k++) {
-        if (!counts.weights[k]) continue;
+        if (!counts.weights[k]) {
+            continue;
+        }
         weights += field(counts.name(k), counts.weights[k]);
         isa += field(counts.name(k), std::string("\"") + counts.isa_name(k) + "\"");
     }
     const char * const names[BS_STAGES] = { "encode", "build", "route", "reduce", "materialise" };
-    for (int s = 0; s < BS_STAGES; s++) stages += field(names[s], counts.probe.ticks[s]);
-    for (const auto & op : counts.op_ticks) ops += field(op.first, op.second);
+    for (int s = 0; s < BS_STAGES; s++) {
+        stages += field(names[s], counts.probe.ticks[s]);
+    }
+    for (const auto & op : counts.op_ticks) {
+        ops += field(op.first, op.second);
+    }
     static std::string json;
     json = object(field("weights", object(weights)) + field("isa", object(isa)) + field("stage_ticks", object(stages)) +
                   field("op_ticks", object(ops)) + field("head_tokens", counts.head_tokens) +
@@ -107,7 +138,9 @@ const char * ggml_bitstate_tally(void) {
 }
 
 void ggml_bitstate_reset(bool profile) {
-    for (auto & w : counts.weights) w = 0;
+    for (auto & w : counts.weights) {
+        w = 0;
+    }
     counts.head_tokens = counts.head_rescored = counts.head_cut = 0;
     counts.profile = profile;
     counts.probe = {};

@@ -10,15 +10,19 @@ namespace bitstate {
 
 // The bs_type of a tensor's blocks, or -1. The tree is asked for their size, because type 42 has groups of 128 in
 // PrismML's fork before August 2026, and of 64 everywhere else.
-inline int format_of(const ggml_tensor * t) { return bs_type_of(t->type, ggml_blck_size(t->type), ggml_type_size(t->type)); }
+inline int format_of(const ggml_tensor * t) {
+    return bs_type_of(t->type, ggml_blck_size(t->type), ggml_type_size(t->type));
+}
 
 inline bool is_ternary(const ggml_tensor * t) { return format_of(t) >= 0; }
 
-inline bool is_head(const ggml_tensor * t) { return !strcmp(t->name, "output.weight") || !strcmp(t->name, "token_embd.weight"); }
+inline bool is_head(const ggml_tensor * t) {
+    return !strcmp(t->name, "output.weight") || !strcmp(t->name, "token_embd.weight");
+}
 
 // Thread 0 calls these. `ran` is null for the tree's own path.
 void tally_op(const ggml_tensor * op, const bs_config * ran);
 void tally_head(int64_t rescored, bool cut);
 bs_probe * tally_probe();
 
-}
+}  // namespace bitstate

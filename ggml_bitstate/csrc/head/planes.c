@@ -1,26 +1,31 @@
 // A dense output head as eight balanced-ternary planes, with exact two-stage top-k.
 //
-// A weight is scale * (27 high + low) / 2187, where the byte `high` spells planes 0-4 and the byte `low` planes 5-7. Five
-// trits fit the eight bits that four two-bit planes would take, so stage 1 reads half of an F16 head and misses only
-// low . h. Both stages use the same h, rounded to 16 bits, and integer sums, so the bound on that miss is exact: the
-// lesser of |low|_2 |h|_2 and 13 |h|_1.
+// A weight is scale * (27 high + low) / 2187, where the byte `high` spells planes 0-4 and the byte `low` planes 5-7.
+// Five trits fit the eight bits that four two-bit planes would take, so stage 1 reads half of an F16 head and misses
+// only low . h. Both stages use the same h, rounded to 16 bits, and integer sums, so the bound on that miss is exact:
+// the lesser of |low|_2 |h|_2 and 13 |h|_1.
 #include "../core/catalog.h"
 #include "../core/floats.h"
 
 #include <stdatomic.h>
 
 enum {
-    CHUNK = 64,                  // rows in a job
-    HIGH_UNIT = 27,              // what 1 in `high` is worth in `low`
-    SCALE_UNITS = 2187,          // 3^7: what the scale is worth in `low`
+    CHUNK = 64,          // rows in a job
+    HIGH_UNIT = 27,      // what 1 in `high` is worth in `low`
+    SCALE_UNITS = 2187,  // 3^7: what the scale is worth in `low`
     LARGEST_LOW = 13,
-    HALF_PRECISION = 11,         // bits of an fp16
+    HALF_PRECISION = 11,  // bits of an fp16
     HALF_LEAST_EXPONENT = -24,
-    ROUNDS_PAST_HALF = 65520,    // the least magnitude that is infinite as an fp16
+    ROUNDS_PAST_HALF = 65520,  // the least magnitude that is infinite as an fp16
 };
 
-typedef struct { double unit, norm, reach; } input;   // of one rounded h: its step, |h|_2 and 13 |h|_1
-typedef struct { float score; int32_t row; } candidate;
+typedef struct {
+    double unit, norm, reach;
+} input;  // of one rounded h: its step, |h|_2 and 13 |h|_1
+typedef struct {
+    float score;
+    int32_t row;
+} candidate;
 
 typedef struct {
     _Atomic int64_t next, rescored;
@@ -54,7 +59,7 @@ size_t bs_head_work_bytes(const bs_head * head, int64_t tokens) { return workspa
 
 static size_t lay_out(bs_head * head, int64_t rows, int64_t cols, void * packed) {
     size_t used = 0;
-    *head = (bs_head) { .rows = rows, .cols = cols, .stride = BS_CEIL(cols, CACHE_LINE) * CACHE_LINE };
+    *head = (bs_head){ .rows = rows, .cols = cols, .stride = BS_CEIL(cols, CACHE_LINE) * CACHE_LINE };
     head->high = bs_take(packed, &used, (size_t) (rows * head->stride));
     head->low = bs_take(packed, &used, (size_t) (rows * head->stride));
     head->scale = bs_take(packed, &used, (size_t) rows * sizeof(float));
@@ -62,16 +67,20 @@ static size_t lay_out(bs_head * head, int64_t rows, int64_t cols, void * packed)
     return used;
 }
 
-size_t bs_head_bytes(int64_t rows, int64_t cols) { return lay_out(&(bs_head) { .isa = 0 }, rows, cols, NULL); }
+size_t bs_head_bytes(int64_t rows, int64_t cols) { return lay_out(&(bs_head){ .isa = 0 }, rows, cols, NULL); }
 
 static void read_dense(int type, const void * raw, int64_t at, int64_t n, float * restrict out) {
     const uint16_t * halves = (const uint16_t *) raw + at;
     if (type == BS_DENSE_F32) {
         memcpy(out, (const float *) raw + at, (size_t) n * sizeof(float));
     } else if (type == BS_DENSE_F16) {
-        for (int64_t j = 0; j < n; j++) out[j] = bs_half_to_float(halves[j]);
+        for (int64_t j = 0; j < n; j++) {
+            out[j] = bs_half_to_float(halves[j]);
+        }
     } else {
-        for (int64_t j = 0; j < n; j++) out[j] = float_of((uint32_t) halves[j] << 16);
+        for (int64_t j = 0; j < n; j++) {
+            out[j] = float_of((uint32_t) halves[j] << 16);
+        }
     }
 }
 
@@ -92,10 +101,12 @@ int64_t bs_head_pack(bs_head * head, int isa, int type, const void * raw, int64_
         for (int64_t j = 0; j < cols; j += RUN) {
             read_dense(type, raw, row * cols + j, BS_MIN(RUN, cols - j), w);
             const float part = peak_of(w, BS_MIN(RUN, cols - j));
-            if (!(part < ROUNDS_PAST_HALF)) return row;
+            if (!(part < ROUNDS_PAST_HALF)) {
+                return row;
+            }
             peak = BS_MAX(peak, part);
         }
-        int8_t * high = head->high + row * head->stride, * low = head->low + row * head->stride;
+        int8_t *high = head->high + row * head->stride, *low = head->low + row * head->stride;
         memset(high + cols, 0, (size_t) (head->stride - cols));
         memset(low + cols, 0, (size_t) (head->stride - cols));
         head->scale[row] = round_to_half(peak);
@@ -105,7 +116,9 @@ int64_t bs_head_pack(bs_head * head, int isa, int type, const void * raw, int64_
             read_dense(type, raw, row * cols + j, n, w);
             bs_tier_of(isa)->encode_planes(w, n, head->scale[row], high + j, low + j);
             int32_t part = 0;
-            for (int64_t i = j; i < j + n; i++) part += low[i] * low[i];
+            for (int64_t i = j; i < j + n; i++) {
+                part += low[i] * low[i];
+            }
             squares += part;
         }
         head->low_norm[row] = nextafterf((float) sqrt((double) squares), INFINITY);
@@ -122,7 +135,8 @@ static input round_input(const bs_head * head, const float * h, int16_t * out) {
         squares += out[j] * out[j];
         sum += out[j] < 0 ? -out[j] : out[j];
     }
-    return (input) { (double) peak / ((double) INT16_MAX * SCALE_UNITS), sqrt((double) squares), LARGEST_LOW * (double) sum };
+    return (input){ (double) peak / ((double) INT16_MAX * SCALE_UNITS), sqrt((double) squares),
+                    LARGEST_LOW * (double) sum };
 }
 
 // Never decreasing in `sum`, so a bound on the sum is a bound on the score.
@@ -130,11 +144,13 @@ static float score_of(const bs_head * head, const input * in, int64_t row, int64
     return (float) ((double) sum * ((double) head->scale[row] * in->unit));
 }
 
-static void dots(const bs_head * head, const int8_t * digits, int64_t row, int64_t rows, const int16_t * h, int64_t * out) {
+static void dots(const bs_head * head, const int8_t * digits, int64_t row, int64_t rows, const int16_t * h,
+                 int64_t * out) {
     bs_tier_of(head->isa)->digit_dots(digits + row * head->stride, head->stride, rows, h, out);
 }
 
-static void begin(const bs_head * head, const workspace * w, const float * h, size_t h_stride, int64_t tokens, const bs_team * team) {
+static void begin(const bs_head * head, const workspace * w, const float * h, size_t h_stride, int64_t tokens,
+                  const bs_team * team) {
     for (int64_t t = team->ith; t < tokens; t += team->nth) {
         w->inputs[t] = round_input(head, h + (size_t) t * h_stride, w->h + t * head->stride);
     }
@@ -166,7 +182,9 @@ void bs_head_scores(const bs_head * head, const float * h, size_t h_stride, floa
                 dots(head, head->high, row, n, w.h + t * head->stride, high);
                 dots(head, head->low, row, n, w.h + t * head->stride, low);
                 float * out = y + (size_t) t * y_stride + row;
-                for (int64_t i = 0; i < n; i++) out[i] = score_of(head, w.inputs + t, row + i, HIGH_UNIT * high[i] + low[i]);
+                for (int64_t i = 0; i < n; i++) {
+                    out[i] = score_of(head, w.inputs + t, row + i, HIGH_UNIT * high[i] + low[i]);
+                }
             }
         }
     }
@@ -183,24 +201,32 @@ static void sift_down(candidate * heap, int64_t size, int64_t i) {
     const candidate moved = heap[i];
     for (int64_t child; (child = 2 * i + 1) < size; i = child) {
         child += child + 1 < size && heap[child + 1].score < heap[child].score;
-        if (!(heap[child].score < moved.score)) break;
+        if (!(heap[child].score < moved.score)) {
+            break;
+        }
         heap[i] = heap[child];
     }
     heap[i] = moved;
 }
 
 static void heapify(candidate * heap, int64_t size) {
-    for (int64_t i = size / 2; i-- > 0;) sift_down(heap, size, i);
+    for (int64_t i = size / 2; i-- > 0;) {
+        sift_down(heap, size, i);
+    }
 }
 
 // Rescores the `count` best estimates. The k-th best of their scores is a floor under the true k-th best.
 static float seed(const bs_head * head, const workspace * w, float * y, int64_t count, int64_t k) {
     candidate * heap = w->heap;
-    for (int64_t row = 0; row < count; row++) heap[row] = (candidate) { y[row], (int32_t) row };
+    for (int64_t row = 0; row < count; row++) {
+        heap[row] = (candidate){ y[row], (int32_t) row };
+    }
     heapify(heap, count);
     for (int64_t row = count; row < head->rows; row++) {
-        if (!(y[row] > heap[0].score)) continue;
-        heap[0] = (candidate) { y[row], (int32_t) row };
+        if (!(y[row] > heap[0].score)) {
+            continue;
+        }
+        heap[0] = (candidate){ y[row], (int32_t) row };
         sift_down(heap, count, 0);
     }
     for (int64_t i = 0; i < count; i++) {
@@ -224,7 +250,9 @@ bs_head_result bs_head_top_k(const bs_head * head, const float * h, float * y, i
     for (int64_t row, end; (row = claim(head, &w, team, &end)) < head->rows;) {
         dots(head, head->high, row, end - row, w.h, w.high + row);
         memset(w.exact + row, 0, (size_t) (end - row));
-        for (; row < end; row++) y[row] = score_of(head, in, row, HIGH_UNIT * w.high[row]);
+        for (; row < end; row++) {
+            y[row] = score_of(head, in, row, HIGH_UNIT * w.high[row]);
+        }
     }
     bs_barrier(team);
     if (team->ith == 0) {
@@ -237,12 +265,19 @@ bs_head_result bs_head_top_k(const bs_head * head, const float * h, float * y, i
     const float threshold = w.shared->threshold;
     for (int64_t row = head->rows * team->ith / team->nth; row < head->rows * (team->ith + 1) / team->nth; row++) {
         const int64_t miss = (int64_t) BS_MIN(head->low_norm[row] * in->norm, in->reach);
-        if (w.exact[row] || !(score_of(head, in, row, HIGH_UNIT * w.high[row] + miss) >= threshold)) continue;
-        if (!cap) rescore(head, &w, row, y);
+        if (w.exact[row] || !(score_of(head, in, row, HIGH_UNIT * w.high[row] + miss) >= threshold)) {
+            continue;
+        }
+        if (!cap) {
+            rescore(head, &w, row, y);
+        }
         passed++;
     }
-    if (cap) w.shared->cut |= passed > 0;
-    else w.shared->rescored += passed;
+    if (cap) {
+        w.shared->cut |= passed > 0;
+    } else {
+        w.shared->rescored += passed;
+    }
     bs_barrier(team);
-    return (bs_head_result) { w.shared->rescored, w.shared->cut, w.exact };
+    return (bs_head_result){ w.shared->rescored, w.shared->cut, w.exact };
 }

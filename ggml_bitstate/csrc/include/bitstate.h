@@ -20,49 +20,62 @@ enum bs_type {
 };
 
 // cffi: begin
-#define BS_GROUP 128   // weights that share a scale, and activations that share a gain
-#define BS_ALIGN 128   // of packed matrices and work buffers
+#define BS_GROUP 128  // weights that share a scale, and activations that share a gain
+#define BS_ALIGN 128  // of packed matrices and work buffers
 
 // The bs_type that a tree means by ggml's type `id`, given the size of its block there; -1 if it is none of ours.
 int bs_type_of(int id, int64_t weights, size_t bytes);
 
 enum bs_cpu_feature {
-    BS_CPU_AVX2 = 0x1, BS_CPU_FMA = 0x2, BS_CPU_F16C = 0x4, BS_CPU_POPCNT = 0x8, BS_CPU_BMI = 0x10, BS_CPU_BMI2 = 0x20,
-    BS_CPU_AVXVNNI = 0x40, BS_CPU_AVX512F = 0x80, BS_CPU_AVX512BW = 0x100, BS_CPU_AVX512DQ = 0x200,
-    BS_CPU_AVX512VL = 0x400, BS_CPU_AVX512VNNI = 0x800, BS_CPU_AVX512VPOPCNTDQ = 0x1000, BS_CPU_DOTPROD = 0x2000
+    BS_CPU_AVX2 = 0x1,
+    BS_CPU_FMA = 0x2,
+    BS_CPU_F16C = 0x4,
+    BS_CPU_POPCNT = 0x8,
+    BS_CPU_BMI = 0x10,
+    BS_CPU_BMI2 = 0x20,
+    BS_CPU_AVXVNNI = 0x40,
+    BS_CPU_AVX512F = 0x80,
+    BS_CPU_AVX512BW = 0x100,
+    BS_CPU_AVX512DQ = 0x200,
+    BS_CPU_AVX512VL = 0x400,
+    BS_CPU_AVX512VNNI = 0x800,
+    BS_CPU_AVX512VPOPCNTDQ = 0x1000,
+    BS_CPU_DOTPROD = 0x2000
 };
 
-uint32_t bs_cpu_features(void);   // those that this CPU and its operating system support
+uint32_t bs_cpu_features(void);  // those that this CPU and its operating system support
 
 typedef struct bs_config {
     int kernel, isa;
-    int dial;              // see kernels.def
-    const void * tables;   // the kernel's own, for that dial: shared, and never freed
+    int dial;             // see kernels.def
+    const void * tables;  // the kernel's own, for that dial: shared, and never freed
 } bs_config;
 
 // `kernel` is NAME or NAME:DIAL; a null or empty `isa` picks the best. Returns 0, or 1 with a message in `error`.
 int bs_configure(bs_config * config, const char * kernel, const char * isa, char * error, size_t error_size);
-const char * bs_kernel_name(int kernel);   // null past the last
-const char * bs_isa_name(int isa);         // null past the last
+const char * bs_kernel_name(int kernel);  // null past the last
+const char * bs_isa_name(int isa);        // null past the last
 int bs_isa_available(int isa);
 int bs_isa_runs_on(int isa, uint32_t features);
-int bs_kernel_takes_any(int kernel);       // 0 if the tensors that bs_pack names in `detour` go to int8
+int bs_kernel_takes_any(int kernel);  // 0 if the tensors that bs_pack names in `detour` go to int8
 
 typedef struct bs_matrix {
-    bs_config config;      // the kernel that runs; where that is not the one asked for, `detour` says why
+    bs_config config;  // the kernel that runs; where that is not the one asked for, `detour` says why
     const char * detour;
     int layout, tile_rows;
     int64_t rows, cols, tiles;
-    int groups, slices;    // a slice is a run of groups that one job sums
-    size_t block_bytes;    // one tile of one group
+    int groups, slices;  // a slice is a run of groups that one job sums
+    size_t block_bytes;  // one tile of one group
     char * data;
 } bs_matrix;
 
 size_t bs_packed_bytes(const bs_config * config, int type, int64_t rows, int64_t cols);
-void bs_pack(bs_matrix * m, const bs_config * config, int type, const void * raw, int64_t rows, int64_t cols, void * packed);
+void bs_pack(bs_matrix * m, const bs_config * config, int type, const void * raw, int64_t rows, int64_t cols,
+             void * packed);
 
 // bs_pack in two steps, for a caller with threads: lay the matrix out once, then fill each of `shares` parts.
-void bs_lay_out(bs_matrix * m, const bs_config * config, int type, const void * raw, int64_t rows, int64_t cols, void * packed);
+void bs_lay_out(bs_matrix * m, const bs_config * config, int type, const void * raw, int64_t rows, int64_t cols,
+                void * packed);
 void bs_fill(const bs_matrix * m, int type, const void * raw, int share, int shares);
 
 enum bs_stage { BS_ENCODE, BS_BUILD, BS_ROUTE, BS_REDUCE, BS_MATERIALISE, BS_STAGES };
@@ -71,8 +84,8 @@ enum bs_stage { BS_ENCODE, BS_BUILD, BS_ROUTE, BS_REDUCE, BS_MATERIALISE, BS_STA
 typedef struct bs_probe {
     uint64_t ticks[BS_STAGES];
     uint64_t mark;
-    int trace_adders;   // set it to have `depth` follow the chains of bitstate's adders, which is slow but not timed
-    uint64_t blocks, popcounts, lookups, adders, depth;   // each summed over the blocks that ran
+    int trace_adders;  // set it to have `depth` follow the chains of bitstate's adders, which is slow but not timed
+    uint64_t blocks, popcounts, lookups, adders, depth;  // each summed over the blocks that ran
 } bs_probe;
 
 typedef struct bs_team {
@@ -84,16 +97,16 @@ typedef struct bs_team {
 uint64_t bs_ticks(void);
 size_t bs_work_bytes(const bs_matrix * m, int64_t tokens, int nth);
 
-// y[token * y_stride + row] = sum over col of W[row][col] * x[token * x_stride + col]. Returns the jobs this thread ran.
-// The team must pass a barrier of its own before it reads y or reuses `work`.
+// y[token * y_stride + row] = sum over col of W[row][col] * x[token * x_stride + col]. Returns the jobs this thread
+// ran. The team must pass a barrier of its own before it reads y or reuses `work`.
 int64_t bs_matmul(const bs_matrix * m, const float * x, size_t x_stride, float * y, size_t y_stride, int64_t tokens,
                   void * work, const bs_team * team, bs_probe * probe);
 
 // One group of encoded activations.
 typedef struct bs_codes {
-    uint8_t code[256];   // LNS8 as S1|E4|L3: 128 first terms, then 128 second terms. int8 kernels: 128 int8 values.
-    float gain;          // activation = gain * decoded code; NaN if the group held a NaN or an infinity
-    int underflows;      // non-zero activations that became zero
+    uint8_t code[256];  // LNS8 as S1|E4|L3: 128 first terms, then 128 second terms. int8 kernels: 128 int8 values.
+    float gain;         // activation = gain * decoded code; NaN if the group held a NaN or an infinity
+    int underflows;     // non-zero activations that became zero
 } bs_codes;
 
 void bs_encode(const bs_config * config, const float * x, bs_codes * codes);
@@ -108,14 +121,14 @@ enum bs_dense { BS_DENSE_F32 = 0, BS_DENSE_F16 = 1, BS_DENSE_BF16 = 30 };
 typedef struct bs_head {
     int isa;
     int64_t rows, cols, stride;
-    int8_t * high, * low;
-    float * scale, * low_norm;
+    int8_t *high, *low;
+    float *scale, *low_norm;
 } bs_head;
 
 typedef struct bs_head_result {
-    int64_t rescored;        // rows that got all eight planes
-    int cut;                 // the cap kept out a row that the bound let through
-    const uint8_t * exact;   // by row, in the work buffer: 1 if rescored
+    int64_t rescored;       // rows that got all eight planes
+    int cut;                // the cap kept out a row that the bound let through
+    const uint8_t * exact;  // by row, in the work buffer: 1 if rescored
 } bs_head_result;
 
 size_t bs_head_bytes(int64_t rows, int64_t cols);

@@ -13,11 +13,12 @@ enum {
     CODE_SIGN = 1 << SIGN_BIT,
     TOP_STATE = CODE_SIGN - 1,
     STATE_OF_ONE = 74,
-    PAYLOAD_OF_ONE = 512,   // the brief's 2^9
+    PAYLOAD_OF_ONE = 512,  // the brief's 2^9
 };
 
 // F[p] = 2^((p - 2) / 8).
-static const float F_FLOAT[PHASES] = { 0.8408964153f, 0.9170040432f, 1.0f, 1.0905077327f, 1.1892071150f, 1.2968395547f, 1.4142135624f, 1.5422108254f };
+static const float F_FLOAT[PHASES] = { 0.8408964153f, 0.9170040432f, 1.0f,          1.0905077327f,
+                                       1.1892071150f, 1.2968395547f, 1.4142135624f, 1.5422108254f };
 
 // The same times F_ONE, the 16-bit factor that rounds all eight best (to 7e-6).
 enum { F_ONE = 20132 };
@@ -28,4 +29,6 @@ BS_INLINE int phase_of(uint8_t code) { return code & (PHASES - 1); }
 BS_INLINE int band_of(uint8_t code) { return state_of(code) >> PHASE_BITS; }
 
 // What the code adds to its phase's integer: sign * 2^band.
-BS_INLINE int32_t payload_of(uint8_t code) { return state_of(code) ? (code & CODE_SIGN ? -1 : 1) * (1 << band_of(code)) : 0; }
+BS_INLINE int32_t payload_of(uint8_t code) {
+    return state_of(code) ? (code & CODE_SIGN ? -1 : 1) * (1 << band_of(code)) : 0;
+}

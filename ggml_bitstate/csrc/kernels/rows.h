@@ -21,11 +21,14 @@ BS_INLINE void add_scaled(float * y, vfloat sum, const uint16_t * scale, float u
 }
 
 BS_INLINE void add_integers(int32_t * integers, int row, vint sum) {
-    if (integers) store(integers + row, load(integers + row) + sum);
+    if (integers) {
+        store(integers + row, load(integers + row) + sum);
+    }
 }
 
 // The brief's S = 2^-9 * sum of A[p] * F[p], times the gain and each row's scale.
-BS_INLINE void materialise_phases(int32_t a[PHASES][TILE_ROWS], const uint16_t * scale, float gain, float * y, int32_t * integers) {
+BS_INLINE void materialise_phases(int32_t a[PHASES][TILE_ROWS], const uint16_t * scale, float gain, float * y,
+                                  int32_t * integers) {
     for (int row = 0; row < TILE_ROWS; row += LANES) {
         vfloat sum = { 0 };
         for (int p = 0; p < PHASES; p++) {

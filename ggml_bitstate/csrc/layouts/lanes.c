@@ -15,8 +15,14 @@ void bs_pack_lanes(const bs_matrix * m, int64_t block, const bs_group * rows) {
     for (unsigned row = 0; row < TILE_ROWS; row++) {
         uint32_t lanes[CHUNKS];
         memcpy(lanes, rows[row].codes, sizeof lanes);
-        for (unsigned chunk = 0; chunk < CHUNKS; chunk++) lanes[chunk] = transpose_codes(lanes[chunk]);
-        for (unsigned chunk = 0; chunk < CHUNKS; chunk++) memcpy(bs_lanes_codes(&out, chunk, row), lanes + chunk, sizeof *lanes);
-        for (int span = 0; span < spans; span++) out.scale[span * TILE_ROWS + row] = rows[row].scale[span];
+        for (unsigned chunk = 0; chunk < CHUNKS; chunk++) {
+            lanes[chunk] = transpose_codes(lanes[chunk]);
+        }
+        for (unsigned chunk = 0; chunk < CHUNKS; chunk++) {
+            memcpy(bs_lanes_codes(&out, chunk, row), lanes + chunk, sizeof *lanes);
+        }
+        for (int span = 0; span < spans; span++) {
+            out.scale[span * TILE_ROWS + row] = rows[row].scale[span];
+        }
     }
 }

@@ -1,5 +1,6 @@
 // BS_LANES gives each row a 32-bit lane, which holds the codes of a chunk of 16 columns. A cache line has one chunk of
-// 16 rows. The lines are dealt to four arrays, with the scales in a fifth: one core reads several streams faster than one.
+// 16 rows. The lines are dealt to four arrays, with the scales in a fifth: one core reads several streams faster than
+// one.
 #pragma once
 
 #include "../core/fetch.h"
@@ -11,14 +12,14 @@ enum {
     LINE_ROWS = CACHE_LINE / sizeof(uint32_t),
     STREAMS = 4,
     CHUNKS_PER_STREAM = CHUNKS / STREAMS,
-    PIECE_BYTES = TILE_ROWS * GROUP_CODE_BYTES / STREAMS,   // what one stream has of one block
+    PIECE_BYTES = TILE_ROWS * GROUP_CODE_BYTES / STREAMS,  // what one stream has of one block
     SCALES_PER_LINE = CACHE_LINE / sizeof(uint16_t),
 };
 
 typedef struct {
-    char * piece;       // of the first stream
+    char * piece;  // of the first stream
     size_t stream_bytes;
-    uint16_t * scale;   // [span][row]
+    uint16_t * scale;  // [span][row]
 } bs_lanes_block;
 
 BS_INLINE bool bs_is_lanes(const bs_matrix * m) { return m->layout == BS_LANES || m->layout == BS_LANES_HALVES; }
@@ -43,7 +44,9 @@ BS_INLINE char * bs_lanes_line(const bs_lanes_block * block, size_t stream, size
 }
 
 // From row 0's lane of any chunk to this row's.
-BS_INLINE size_t bs_lanes_row(unsigned row) { return row / LINE_ROWS * CHUNKS_PER_STREAM * CACHE_LINE + row % LINE_ROWS * sizeof(uint32_t); }
+BS_INLINE size_t bs_lanes_row(unsigned row) {
+    return row / LINE_ROWS * CHUNKS_PER_STREAM * CACHE_LINE + row % LINE_ROWS * sizeof(uint32_t);
+}
 
 // A row's lane. Bits 2 s and 2 s + 1 of its byte b hold weight + 1 for column 16 chunk + 4 s + b.
 BS_INLINE char * bs_lanes_codes(const bs_lanes_block * block, unsigned chunk, unsigned row) {
@@ -58,19 +61,28 @@ BS_INLINE void fetch_codes(const bs_lanes_block * block, unsigned stream, unsign
 BS_INLINE void fetch_scales(const bs_lanes_block * block, int spans) {
     enum { BLOCKS_AHEAD = FETCH_AHEAD / STREAMS / PIECE_BYTES };
     const uint16_t * ahead = block->scale + BLOCKS_AHEAD * spans * TILE_ROWS;
-    for (int line = 0; line < spans * TILE_ROWS / SCALES_PER_LINE; line++) fetch_to_l2(ahead + SCALES_PER_LINE * line);
+    for (int line = 0; line < spans * TILE_ROWS / SCALES_PER_LINE; line++) {
+        fetch_to_l2(ahead + SCALES_PER_LINE * line);
+    }
 }
 
 // An eighth of a block, for the kernels that memory does not bound.
 BS_INLINE void fetch_eighth(const bs_lanes_block * block, int eighth, int spans) {
-    BS_UNROLL for (unsigned stream = 0; stream < STREAMS; stream++) fetch_codes(block, stream, (unsigned) eighth);
-    if (!eighth) fetch_scales(block, spans);
+    BS_UNROLL
+    for (unsigned stream = 0; stream < STREAMS; stream++) {
+        fetch_codes(block, stream, (unsigned) eighth);
+    }
+    if (!eighth) {
+        fetch_scales(block, spans);
+    }
 }
 
 // Fetches the line of codes that is read `line` lines after the start of a block, and the scales at the same pace.
 BS_INLINE void fetch_lanes_line(const bs_matrix * m, int64_t index, size_t line) {
     enum { CODE_LINES_PER_SCALE_LINE = GROUP_CODE_BYTES / sizeof(uint16_t) };
     const bs_lanes_block block = bs_lanes_at(m, index);
-    if (line % CODE_LINES_PER_SCALE_LINE == 0) fetch_to_l2(block.scale + line / CODE_LINES_PER_SCALE_LINE * SCALES_PER_LINE);
+    if (line % CODE_LINES_PER_SCALE_LINE == 0) {
+        fetch_to_l2(block.scale + line / CODE_LINES_PER_SCALE_LINE * SCALES_PER_LINE);
+    }
     fetch_to_l2(bs_lanes_line(&block, line % STREAMS, line / STREAMS));
 }

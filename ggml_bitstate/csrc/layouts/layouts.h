@@ -5,15 +5,15 @@
 #include "../formats/format.h"
 
 enum bs_layout {
-    BS_SLICED,         // sliced.h
-    BS_LANES,          // lanes.h
-    BS_LANES_HALVES,   // the same, with a scale for each 64 columns
-    BS_MASKS,          // masks.h
-    BS_BYTES,          // bytes.h
+    BS_SLICED,        // sliced.h
+    BS_LANES,         // lanes.h
+    BS_LANES_HALVES,  // the same, with a scale for each 64 columns
+    BS_MASKS,         // masks.h
+    BS_BYTES,         // bytes.h
 };
 
 enum {
-    TILE_ROWS = 64,        // of every layout but BS_SLICED, whose height depends on the instruction set
+    TILE_ROWS = 64,  // of every layout but BS_SLICED, whose height depends on the instruction set
     MAX_TILE_ROWS = 512,
 };
 

@@ -16,8 +16,8 @@ void bs_pack_masks(const bs_matrix * m, int64_t block, const bs_group * rows) {
         for (int half = 0; half < 2; half++) {
             uint64_t codes[2];
             memcpy(codes, rows[row].codes + sizeof codes * half, sizeof codes);
-            const uint64_t zero = even_bits(codes[0]) | even_bits(codes[1]) << 32;                 // code 1
-            const uint64_t positive = even_bits(codes[0] >> 1) | even_bits(codes[1] >> 1) << 32;   // code 2
+            const uint64_t zero = even_bits(codes[0]) | even_bits(codes[1]) << 32;                // code 1
+            const uint64_t positive = even_bits(codes[0] >> 1) | even_bits(codes[1] >> 1) << 32;  // code 2
             out->nonzero[half][row] = ~zero;
             out->negative[half][row] = ~(zero | positive);
         }

@@ -2,14 +2,18 @@
 #include "../simd/bytes16.h"
 #include "layouts.h"
 
-enum { PLANES_PER_BYTE = 2 * CODES_PER_BYTE };   // a code byte's columns, each with a plus and a minus plane
+enum { PLANES_PER_BYTE = 2 * CODES_PER_BYTE };  // a code byte's columns, each with a plus and a minus plane
 
 // In each of the 16 byte positions, bit j of x[i] becomes bit i of x[j].
 static void transpose_bits(bytes16 x[8]) {
-    BS_UNROLL for (int shift = 1; shift < 8; shift *= 2) {
+    BS_UNROLL
+    for (int shift = 1; shift < 8; shift *= 2) {
         const uint8_t mask = shift == 1 ? EVEN_BITS : shift == 2 ? EVEN_PAIRS : LOW_NIBBLE;
-        BS_UNROLL for (int i = 0; i < 8; i++) {
-            if (i & shift) continue;
+        BS_UNROLL
+        for (int i = 0; i < 8; i++) {
+            if (i & shift) {
+                continue;
+            }
             const bytes16 differ = ((bytes16) ((words8) x[i] >> shift) ^ x[i + shift]) & mask;
             x[i + shift] ^= differ;
             x[i] ^= (bytes16) ((words8) differ << shift);
@@ -19,9 +23,11 @@ static void transpose_bits(bytes16 x[8]) {
 
 // Byte j of x[i] becomes byte i of x[j].
 static void transpose_bytes(bytes16 x[16]) {
-    BS_UNROLL for (int pass = 0; pass < 4; pass++) {
+    BS_UNROLL
+    for (int pass = 0; pass < 4; pass++) {
         bytes16 y[16];
-        BS_UNROLL for (int i = 0; i < 8; i++) {
+        BS_UNROLL
+        for (int i = 0; i < 8; i++) {
             y[2 * i] = ZIP_LOW8(x[i], x[i + 8]);
             y[2 * i + 1] = ZIP_HIGH8(x[i], x[i + 8]);
         }
@@ -31,15 +37,17 @@ static void transpose_bytes(bytes16 x[16]) {
 
 // Bytes 16 lane to 16 lane + 15 of the planes of one half's 64 columns.
 static void pack_lane(const bs_group * rows, int plane_bytes, int half, int lane, char * out) {
-    bytes16 planes[PLANES_PER_BYTE][16];   // by byte of the lane, each across the half's 16 code bytes
+    bytes16 planes[PLANES_PER_BYTE][16];  // by byte of the lane, each across the half's 16 code bytes
     for (int byte = 0; byte < 16; byte++) {
-        const int first_row = plane_bytes / 4 * (byte / 4) + 4 * lane + byte % 4;   // see sliced_block
+        const int first_row = plane_bytes / 4 * (byte / 4) + 4 * lane + byte % 4;  // see sliced_block
         bytes16 x[8];
-        for (int bit = 0; bit < 8; bit++) memcpy(x + bit, rows[first_row + plane_bytes * bit].codes + sizeof *x * half, sizeof *x);
+        for (int bit = 0; bit < 8; bit++) {
+            memcpy(x + bit, rows[first_row + plane_bytes * bit].codes + sizeof *x * half, sizeof *x);
+        }
         transpose_bits(x);
         for (int c = 0; c < CODES_PER_BYTE; c++) {
-            planes[2 * c][byte] = x[2 * c + 1];                     // plus is code 2
-            planes[2 * c + 1][byte] = ~(x[2 * c] | x[2 * c + 1]);   // minus is code 0
+            planes[2 * c][byte] = x[2 * c + 1];                    // plus is code 2
+            planes[2 * c + 1][byte] = ~(x[2 * c] | x[2 * c + 1]);  // minus is code 0
         }
     }
     for (int p = 0; p < PLANES_PER_BYTE; p++) {
@@ -55,8 +63,12 @@ void bs_pack_sliced(const bs_matrix * m, int64_t block, const bs_group * rows) {
     const int plane_bytes = m->tile_rows / 8;
     char * out = bs_block_at(m, block);
     for (int half = 0; half < 2; half++) {
-        for (int lane = 0; lane < plane_bytes / (int) sizeof(bytes16); lane++) pack_lane(rows, plane_bytes, half, lane, out);
+        for (int lane = 0; lane < plane_bytes / (int) sizeof(bytes16); lane++) {
+            pack_lane(rows, plane_bytes, half, lane, out);
+        }
     }
     uint16_t * scale = (uint16_t *) (out + 2 * BS_GROUP * plane_bytes);
-    for (int row = 0; row < m->tile_rows; row++) scale[row] = rows[row].scale[0];
+    for (int row = 0; row < m->tile_rows; row++) {
+        scale[row] = rows[row].scale[0];
+    }
 }

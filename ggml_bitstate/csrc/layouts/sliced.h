@@ -5,9 +5,9 @@
 #include "layouts.h"
 
 enum {
-    PLANE_BYTES = BS_MAX(32, VECTOR_BYTES),   // no wider than need be, so that a block and its sums fit L1 together
+    PLANE_BYTES = BS_MAX(32, VECTOR_BYTES),  // no wider than need be, so that a block and its sums fit L1 together
     SLICED_ROWS = 8 * PLANE_BYTES,
-    PARTS = PLANE_BYTES / VECTOR_BYTES,       // vectors in a plane
+    PARTS = PLANE_BYTES / VECTOR_BYTES,  // vectors in a plane
 };
 
 // digit = plus - minus. The alignment makes each plane's address the other's XOR PLANE_BYTES.

@@ -22,21 +22,30 @@ BS_INLINE vint dot4(vint sum, vint codes, vint x) { return (vint) _mm256_dpbusd_
 BS_INLINE vint dot4_total(vint sum) { return sum; }
 #else
 BS_INLINE vint madd16(vint sum, vint a, vint b) { return sum + (vint) _mm256_madd_epi16(M(a), M(b)); }
-BS_INLINE vint dot4(vint sum, vint codes, vint x) { return in_order((vint) _mm256_add_epi16(M(sum), _mm256_maddubs_epi16(M(codes), M(x)))); }
+BS_INLINE vint dot4(vint sum, vint codes, vint x) {
+    return in_order((vint) _mm256_add_epi16(M(sum), _mm256_maddubs_epi16(M(codes), M(x))));
+}
 BS_INLINE vint dot4_total(vint sum) { return (vint) _mm256_madd_epi16(M(sum), _mm256_set1_epi16(1)); }
 #endif
 
 BS_INLINE __m128i load16(const void * p) { return _mm_loadu_si128((const __m128i *) p); }
-BS_INLINE vint lookup16(const uint8_t * table, vint i) { return (vint) _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load16(table)), M(i)); }
+BS_INLINE vint lookup16(const uint8_t * table, vint i) {
+    return (vint) _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load16(table)), M(i));
+}
 BS_INLINE vint load_widened(const int8_t * p) { return (vint) _mm256_cvtepi8_epi16(load16(p)); }
-BS_INLINE vlong load_shorts(const int16_t * p) { return (vlong) _mm256_cvtepi16_epi64(_mm_loadl_epi64((const __m128i *) p)); }
+BS_INLINE vlong load_shorts(const int16_t * p) {
+    return (vlong) _mm256_cvtepi16_epi64(_mm_loadl_epi64((const __m128i *) p));
+}
 BS_INLINE vfloat load_halves(const uint16_t * p) { return (vfloat) _mm256_cvtph_ps(load16(p)); }
-BS_INLINE vint gather(const void * table, vint i) { return (vint) _mm256_i32gather_epi32((const int *) table, M(i), 4); }
+BS_INLINE vint gather(const void * table, vint i) {
+    return (vint) _mm256_i32gather_epi32((const int *) table, M(i), 4);
+}
 
 BS_INLINE vint ones_where(uint64_t bits) {
     const __m256i spread = _mm256_setr_epi64x(0, 0x0101010101010101, 0x0202020202020202, 0x0303030303030303);
     const __m256i own = _mm256_shuffle_epi8(_mm256_set1_epi32((int32_t) bits), spread);
-    return (vint) _mm256_min_epu8(_mm256_and_si256(own, _mm256_set1_epi64x((int64_t) BIT_J_OF_BYTE_J)), _mm256_set1_epi8(1));
+    return (vint) _mm256_min_epu8(_mm256_and_si256(own, _mm256_set1_epi64x((int64_t) BIT_J_OF_BYTE_J)),
+                                  _mm256_set1_epi8(1));
 }
 
 BS_INLINE int32_t sum_lanes(vint v) {

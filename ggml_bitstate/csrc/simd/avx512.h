@@ -34,7 +34,9 @@ BS_INLINE vint dot4(vint sum, vint codes, vint x) { return (vint) _mm512_dpbusd_
 BS_INLINE vint dot4_total(vint sum) { return sum; }
 #else
 BS_INLINE vint madd16(vint sum, vint a, vint b) { return sum + (vint) _mm512_madd_epi16(M(a), M(b)); }
-BS_INLINE vint dot4(vint sum, vint codes, vint x) { return in_order((vint) _mm512_add_epi16(M(sum), _mm512_maddubs_epi16(M(codes), M(x)))); }
+BS_INLINE vint dot4(vint sum, vint codes, vint x) {
+    return in_order((vint) _mm512_add_epi16(M(sum), _mm512_maddubs_epi16(M(codes), M(x))));
+}
 BS_INLINE vint dot4_total(vint sum) { return (vint) _mm512_madd_epi16(M(sum), _mm512_set1_epi16(1)); }
 #endif
 
@@ -44,11 +46,15 @@ BS_INLINE vint lookup16(const uint8_t * table, vint i) {
 
 BS_INLINE __m256i load32(const void * p) { return _mm256_loadu_si256((const __m256i *) p); }
 BS_INLINE vint load_widened(const int8_t * p) { return (vint) _mm512_cvtepi8_epi16(load32(p)); }
-BS_INLINE vlong load_shorts(const int16_t * p) { return (vlong) _mm512_cvtepi16_epi64(_mm_loadu_si128((const __m128i *) p)); }
+BS_INLINE vlong load_shorts(const int16_t * p) {
+    return (vlong) _mm512_cvtepi16_epi64(_mm_loadu_si128((const __m128i *) p));
+}
 BS_INLINE vfloat load_halves(const uint16_t * p) { return (vfloat) _mm512_cvtph_ps(load32(p)); }
 BS_INLINE vint gather(const void * table, vint i) { return (vint) _mm512_i32gather_epi32(M(i), table, 4); }
 BS_INLINE vint ones_where(uint64_t bits) { return (vint) _mm512_maskz_mov_epi8(bits, _mm512_set1_epi8(1)); }
 BS_INLINE int32_t sum_lanes(vint v) { return _mm512_reduce_add_epi32(M(v)); }
-BS_INLINE uint64_t bit_mask(const uint8_t * bytes, int bit) { return _mm512_movepi8_mask(M(shift_up(load(bytes), 7 - bit))); }
+BS_INLINE uint64_t bit_mask(const uint8_t * bytes, int bit) {
+    return _mm512_movepi8_mask(M(shift_up(load(bytes), 7 - bit)));
+}
 
 #endif

@@ -30,7 +30,8 @@ BS_INLINE vint zip_low16(vint a, vint b) { return (vint) vzip1q_s16(S16(a), S16(
 BS_INLINE vint zip_high16(vint a, vint b) { return (vint) vzip2q_s16(S16(a), S16(b)); }
 
 BS_INLINE vint madd16(vint sum, vint a, vint b) {
-    return sum + (vint) vpaddq_s32(vmull_s16(vget_low_s16(S16(a)), vget_low_s16(S16(b))), vmull_high_s16(S16(a), S16(b)));
+    return sum +
+           (vint) vpaddq_s32(vmull_s16(vget_low_s16(S16(a)), vget_low_s16(S16(b))), vmull_high_s16(S16(a), S16(b)));
 }
 
 #if defined(BS_SIMD_DOT)
@@ -38,7 +39,8 @@ BS_INLINE vint dot4(vint sum, vint codes, vint x) { return (vint) vdotq_s32(S32(
 BS_INLINE vint dot4_total(vint sum) { return sum; }
 #else
 BS_INLINE vint dot4(vint sum, vint codes, vint x) {
-    const int16x8_t pairs = vpaddq_s16(vmull_s8(vget_low_s8(S8(codes)), vget_low_s8(S8(x))), vmull_high_s8(S8(codes), S8(x)));
+    const int16x8_t pairs =
+        vpaddq_s16(vmull_s8(vget_low_s8(S8(codes)), vget_low_s8(S8(x))), vmull_high_s8(S8(codes), S8(x)));
     return (vint) vaddq_s16(S16(sum), pairs);
 }
 BS_INLINE vint dot4_total(vint sum) { return (vint) vpaddlq_s16(S16(sum)); }
@@ -59,7 +61,9 @@ BS_INLINE vint ones_where(uint64_t bits) {
 
 BS_INLINE uint64_t bit_mask(const uint8_t * bytes, int bit) {
     uint8x16_t set[4];
-    for (int i = 0; i < 4; i++) set[i] = vandq_u8(vtstq_u8(vld1q_u8(bytes + 16 * i), vdupq_n_u8((uint8_t) (1 << bit))), bit_of_byte());
+    for (int i = 0; i < 4; i++) {
+        set[i] = vandq_u8(vtstq_u8(vld1q_u8(bytes + 16 * i), vdupq_n_u8((uint8_t) (1 << bit))), bit_of_byte());
+    }
     const uint8x16_t pairs = vpaddq_u8(vpaddq_u8(set[0], set[1]), vpaddq_u8(set[2], set[3]));
     return vgetq_lane_u64(vreinterpretq_u64_u8(vpaddq_u8(pairs, pairs)), 0);
 }

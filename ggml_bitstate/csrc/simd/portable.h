@@ -32,30 +32,40 @@ BS_INLINE int32_t sum_lanes(vint v) { return v[0] + v[1] + v[2] + v[3]; }
 
 static inline vint lookup16(const uint8_t * table, vint index) {
     vbyte out;
-    for (int i = 0; i < 16; i++) out[i] = table[((vbyte) index)[i]];
+    for (int i = 0; i < 16; i++) {
+        out[i] = table[((vbyte) index)[i]];
+    }
     return (vint) out;
 }
 
 static inline vint load_widened(const int8_t * p) {
     int16_t wide[8];
-    for (int i = 0; i < 8; i++) wide[i] = p[i];
+    for (int i = 0; i < 8; i++) {
+        wide[i] = p[i];
+    }
     return load(wide);
 }
 
 static inline vfloat load_halves(const uint16_t * p) {
     float wide[4];
-    for (int i = 0; i < 4; i++) wide[i] = bs_half_to_float(p[i]);
+    for (int i = 0; i < 4; i++) {
+        wide[i] = bs_half_to_float(p[i]);
+    }
     return (vfloat) load(wide);
 }
 
 static inline vint ones_where(uint64_t bits) {
     vbyte out;
-    for (int i = 0; i < 16; i++) out[i] = bits >> i & 1;
+    for (int i = 0; i < 16; i++) {
+        out[i] = bits >> i & 1;
+    }
     return (vint) out;
 }
 
 static inline uint64_t bit_mask(const uint8_t * bytes, int bit) {
     uint64_t mask = 0;
-    for (int i = 0; i < 64; i++) mask |= (uint64_t) (bytes[i] >> bit & 1) << i;
+    for (int i = 0; i < 64; i++) {
+        mask |= (uint64_t) (bytes[i] >> bit & 1) << i;
+    }
     return mask;
 }

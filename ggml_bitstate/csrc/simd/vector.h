@@ -1,4 +1,5 @@
-// Vector types, and what GCC's and Clang's vector extensions can do on any CPU. An instruction set defines VECTOR_BYTES first.
+// Vector types, and what GCC's and Clang's vector extensions can do on any CPU. An instruction set defines VECTOR_BYTES
+// first.
 #pragma once
 
 #include "../core/floats.h"
@@ -28,11 +29,19 @@ BS_INLINE vint in_order(vint v) {
     return v;
 }
 
-BS_INLINE vint load(const void * p) { vint v; memcpy(&v, p, sizeof v); return v; }
+BS_INLINE vint load(const void * p) {
+    vint v;
+    memcpy(&v, p, sizeof v);
+    return v;
+}
 BS_INLINE void store(void * p, vint v) { memcpy(p, &v, sizeof v); }
 BS_INLINE vint splat(int32_t x) { return x - (vint) { 0 }; }
 BS_INLINE vint splat_bytes(uint8_t x) { return splat((int32_t) (x * ONE_IN_EACH_BYTE)); }
-BS_INLINE vint splat_from(const void * p) { int32_t x; memcpy(&x, p, 4); return splat(x); }
+BS_INLINE vint splat_from(const void * p) {
+    int32_t x;
+    memcpy(&x, p, 4);
+    return splat(x);
+}
 BS_INLINE vint shift_down(vint v, int n) { return (vint) ((vuint) v >> n); }
 BS_INLINE vint shift_up(vint v, int n) { return (vint) ((vuint) v << n); }
 BS_INLINE vint choose(vint mask, vint yes, vint no) { return (mask & yes) | (~mask & no); }

@@ -2,7 +2,7 @@
 #pragma once
 
 #if defined(BS_SIMDE)
-#include "simde_x86.h"   // in tests/native
+#include "simde_x86.h"  // in tests/native
 #elif defined(__x86_64__)
 #include <immintrin.h>
 #endif

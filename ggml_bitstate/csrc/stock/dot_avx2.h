@@ -20,11 +20,14 @@ BS_INLINE lanes add_block(lanes sum, float scale, const uint8_t * codes, const i
     const __m256i packed = load32(codes);
     __m256i dot = _mm256_setzero_si256();
 #if (defined(__AVX512VNNI__) && defined(__AVX512VL__)) || defined(__AVXVNNI__)
-    BS_UNROLL for (int s = 0; s < 4; s++) {
-        dot = _mm256_dpbusd_epi32(dot, _mm256_and_si256(_mm256_srli_epi16(packed, 2 * s), _mm256_set1_epi8(3)), load32(x + 32 * s));
+    BS_UNROLL
+    for (int s = 0; s < 4; s++) {
+        dot = _mm256_dpbusd_epi32(dot, _mm256_and_si256(_mm256_srli_epi16(packed, 2 * s), _mm256_set1_epi8(3)),
+                                  load32(x + 32 * s));
     }
 #else
-    BS_UNROLL for (int s = 0; s < 4; s++) {
+    BS_UNROLL
+    for (int s = 0; s < 4; s++) {
         const __m256i code = _mm256_and_si256(_mm256_srli_epi16(packed, 2 * s), _mm256_set1_epi8(3));
         dot = _mm256_add_epi16(dot, _mm256_maddubs_epi16(code, load32(x + 32 * s)));
     }
@@ -35,15 +38,18 @@ BS_INLINE lanes add_block(lanes sum, float scale, const uint8_t * codes, const i
 
 BS_INLINE lanes add_product(lanes sum, float scale, codes32 codes, const int8_t * x) {
     const __m256i q = load32(x);
-    const __m256i dot = widen(_mm256_sub_epi16(_mm256_maddubs_epi16(codes, q), _mm256_maddubs_epi16(_mm256_set1_epi8(1), q)));
+    const __m256i dot =
+        widen(_mm256_sub_epi16(_mm256_maddubs_epi16(codes, q), _mm256_maddubs_epi16(_mm256_set1_epi8(1), q)));
     return _mm256_fmadd_ps(_mm256_set1_ps(scale), _mm256_cvtepi32_ps(dot), sum);
 }
 
 // The leading digit of each byte times its power of 3. Neighbouring bytes share a power, given for each 16 bits.
 BS_INLINE __m256i leading_digits(__m256i bytes, __m256i power) {
     const __m256i odd = _mm256_set1_epi16((int16_t) 0xff00);
-    const __m256i low = _mm256_mulhi_epu16(_mm256_mullo_epi16(bytes, _mm256_slli_epi16(power, 8)), _mm256_set1_epi16(3));
-    const __m256i high = _mm256_mulhi_epu16(_mm256_mullo_epi16(_mm256_and_si256(bytes, odd), power), _mm256_set1_epi16(3));
+    const __m256i low =
+        _mm256_mulhi_epu16(_mm256_mullo_epi16(bytes, _mm256_slli_epi16(power, 8)), _mm256_set1_epi16(3));
+    const __m256i high =
+        _mm256_mulhi_epu16(_mm256_mullo_epi16(_mm256_and_si256(bytes, odd), power), _mm256_set1_epi16(3));
     return _mm256_or_si256(low, _mm256_slli_epi16(high, 8));
 }
 

@@ -7,7 +7,9 @@
 void bs_dequantize_pq2_0(const void * blocks, float * y, int64_t n) {
     for (const bs_pq2_0 * b = blocks; n > 0; n -= 128, b++, y += 128) {
         const float d = bs_half_to_float(b->d);
-        for (int j = 0; j < 128; j++) y[j] = (float) (two_bit_code(b->codes, j) - 1) * d;
+        for (int j = 0; j < 128; j++) {
+            y[j] = (float) (two_bit_code(b->codes, j) - 1) * d;
+        }
     }
 }
 
@@ -16,6 +18,8 @@ void bs_dequantize_ptq1_0(const void * blocks, float * y, int64_t n) {
         const float d = bs_half_to_float(b->d);
         uint8_t codes[128];
         bs_ptq1_0_codes(b, codes);
-        for (int j = 0; j < 128; j++) y[j] = (float) (codes[j] - 1) * d;
+        for (int j = 0; j < 128; j++) {
+            y[j] = (float) (codes[j] - 1) * d;
+        }
     }
 }

@@ -12,7 +12,7 @@ extern "C" {
 // PQ2_0's activations: int8, permuted so that q[32 s + i] meets the code at bit 2 s of byte i.
 typedef struct {
     int8_t q[128];
-    float d, sum;   // the scale, and d times the sum of q
+    float d, sum;  // the scale, and d times the sum of q
 } bs_q8_128;
 
 void bs_dequantize_pq2_0(const void * blocks, float * y, int64_t n);

@@ -1,8 +1,8 @@
 // `bitstate` and `bitstate-fine`: the eight phase integers A[p] of 256 or 512 rows at once, by bit-sliced addition.
 //
-// A column of the block is one signed digit for each row. Its activation's state, 8 * band + phase, names the place where
-// that digit counts: A[phase], at weight 2^band. A negative activation swaps the digit's two planes. The stages are
-// encode.h and wiring.h, once for all rows, and then route.h, reduce.h and materialise.h for each block.
+// A column of the block is one signed digit for each row. Its activation's state, 8 * band + phase, names the place
+// where that digit counts: A[phase], at weight 2^band. A negative activation swaps the digit's two planes. The stages
+// are encode.h and wiring.h, once for all rows, and then route.h, reduce.h and materialise.h for each block.
 //
 // Contract: it reads BS_SLICED at this instruction set's height, so weights are -1, 0 or +1 with one scale a group. Its
 // integers are exact for any 256 codes. The encoder's codes nearly always fit one window, and others take up to three.
@@ -20,7 +20,9 @@ BS_INLINE void bitstate(const bs_call * call, int token, int32_t * integers, bs_
     const char * next = (const char *) (block + 1);
     assert(w->windows >= 1 && w->windows <= MAX_WINDOWS && w->adders <= MAX_ADDERS);
     assert(BS_IS_ALIGNED(block, sizeof(digit)));
-    if (probe) probe->adders += w->adders;
+    if (probe) {
+        probe->adders += w->adders;
+    }
     if (probe && probe->trace_adders) {
         probe->depth += (uint64_t) adder_depth(w) + SUM_BITS;
         probe->mark = bs_ticks();
@@ -31,7 +33,8 @@ BS_INLINE void bitstate(const bs_call * call, int token, int32_t * integers, bs_
     for (int window = 0; window < w->windows; window++) {
         reduce(window, s, &next);
         bs_lap(probe, BS_REDUCE);
-        materialise(s, block->scale, unit, call->y + token * SLICED_ROWS, integers, w->low_band + window * WINDOW, &next);
+        materialise(s, block->scale, unit, call->y + token * SLICED_ROWS, integers, w->low_band + window * WINDOW,
+                    &next);
         bs_lap(probe, BS_MATERIALISE);
         unit *= 1 << WINDOW;
     }

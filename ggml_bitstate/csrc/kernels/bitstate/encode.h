@@ -7,25 +7,29 @@
 #include "../lns8.h"
 
 enum {
-    FLOOR_STATE = 64,            // 1/245 of the peak; anything smaller becomes zero
-    ABOVE_ANY_ERROR_STATE = 96,  // a rounding error is at most 4.4% of the peak, which is state 91, in the band under this
+    FLOOR_STATE = 64,  // 1/245 of the peak; anything smaller becomes zero
+    ABOVE_ANY_ERROR_STATE =
+        96,  // a rounding error is at most 4.4% of the peak, which is state 91, in the band under this
 };
 
-#define GAIN_OF_PEAK 0x1.4bfdaep-7f   // 2^((STATE_OF_ONE - TOP_STATE) / 8)
+#define GAIN_OF_PEAK 0x1.4bfdaep-7f  // 2^((STATE_OF_ONE - TOP_STATE) / 8)
 
-// TOP_STATE + round(8 log2 |v|). The exponent gives whole bands, and the mantissa is compared with each boundary between
-// two phases. `rounded` gets the value of that state, with the sign of v.
+// TOP_STATE + round(8 log2 |v|). The exponent gives whole bands, and the mantissa is compared with each boundary
+// between two phases. `rounded` gets the value of that state, with the sign of v.
 BS_INLINE vint nearest_state(vfloat v, vfloat * rounded) {
     // The mantissas of 2^((p + 1/2) / 8), and of 2^(p / 8), where the last carries into the exponent.
-    static const int32_t BOUNDARY[PHASES] = { 0x05aac3, 0x11c3d3, 0x1ef532, 0x2d583e, 0x3d08a3, 0x4e248c, 0x60ccde, 0x75257d };
-    static const int32_t VALUE[PHASES + 1] = { 0, 0x0b95c2, 0x1837f0, 0x25fed7, 0x3504f3, 0x45672a, 0x5744fd, 0x6ac0c7, 0x800000 };
+    static const int32_t BOUNDARY[PHASES] = { 0x05aac3, 0x11c3d3, 0x1ef532, 0x2d583e,
+                                              0x3d08a3, 0x4e248c, 0x60ccde, 0x75257d };
+    static const int32_t VALUE[PHASES + 1] = { 0,        0x0b95c2, 0x1837f0, 0x25fed7, 0x3504f3,
+                                               0x45672a, 0x5744fd, 0x6ac0c7, 0x800000 };
     const vint bits = (vint) v;
     const vint mantissa = bits & FLOAT_MANTISSA;
     const vint exponent = (shift_down(bits, FLOAT_MANTISSA_BITS) & UINT8_MAX) - FLOAT_BIAS;
     vint state = exponent * PHASES + TOP_STATE;
     vint value = bits ^ mantissa;
-    BS_UNROLL for (int p = 0; p < PHASES; p++) {
-        const vint above = mantissa > BOUNDARY[p];   // -1 where true
+    BS_UNROLL
+    for (int p = 0; p < PHASES; p++) {
+        const vint above = mantissa > BOUNDARY[p];  // -1 where true
         state -= above;
         value += above & (VALUE[p + 1] - VALUE[p]);
     }
@@ -45,7 +49,9 @@ BS_INLINE void encode_terms(const float * x, int bands, bs_codes * out) {
     out->gain = peak * GAIN_OF_PEAK;
     out->underflows = 0;
     memset(out->code, 0, sizeof out->code);
-    if (!(peak > 0)) return;
+    if (!(peak > 0)) {
+        return;
+    }
     int32_t wide[2 * BS_GROUP];
     vint lost = { 0 };
     for (int j = 0; j < BS_GROUP; j += LANES) {
@@ -61,8 +67,12 @@ BS_INLINE void encode_terms(const float * x, int bands, bs_codes * out) {
             store(wide + BS_GROUP + j, signed_code(nearest_state(error, &rounded), error, floor));
         }
     }
-    for (int j = 0; j < (bands ? 2 : 1) * BS_GROUP; j++) out->code[j] = (uint8_t) wide[j];
-    for (int lane = 0; lane < LANES; lane++) out->underflows += lost[lane];
+    for (int j = 0; j < (bands ? 2 : 1) * BS_GROUP; j++) {
+        out->code[j] = (uint8_t) wide[j];
+    }
+    for (int lane = 0; lane < LANES; lane++) {
+        out->underflows += lost[lane];
+    }
 }
 
 static void encode_lns8(const float * x, int dial, bs_codes * out) {

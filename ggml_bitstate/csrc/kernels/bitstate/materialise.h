@@ -4,8 +4,8 @@
 #include "planes.h"
 
 enum {
-    QUARTERS = 4,                        // a vector of bytes widens into this many of 32-bit lanes
-    QUARTER_STEP = PLANE_BYTES / QUARTERS,   // rows between them
+    QUARTERS = 4,                           // a vector of bytes widens into this many of 32-bit lanes
+    QUARTER_STEP = PLANE_BYTES / QUARTERS,  // rows between them
 };
 
 // For the rows of one bit of the planes: A[phase] in the low half of each lane, and A[phase + 1] in the high half.
@@ -35,21 +35,30 @@ BS_INLINE void show_pair(int32_t * integers, vint both, int band) {
 BS_INLINE void materialise(const sliced_scratch * s, const uint16_t * scale, float unit, float * y, int32_t * integers,
                            int band, const char ** next) {
     int32_t offset = 0;
-    for (int p = 0; p < PHASES; p++) offset -= SUM_OFFSET * F_FIXED[p];
+    for (int p = 0; p < PHASES; p++) {
+        offset -= SUM_OFFSET * F_FIXED[p];
+    }
     for (int bit = 0; bit < LOW_BITS; bit++) {
         for (int part = 0; part < PARTS; part++) {
             const int row = PLANE_BYTES * bit + LANES * part;
             vint sum[QUARTERS] = { splat(offset), splat(offset), splat(offset), splat(offset) };
-            BS_UNROLL for (int phase = 0; phase < PHASES; phase += 2) {
-                if (phase / 2 % PARTS == 0) fetch_piece(next);
+            BS_UNROLL
+            for (int phase = 0; phase < PHASES; phase += 2) {
+                if (phase / 2 % PARTS == 0) {
+                    fetch_piece(next);
+                }
                 vint both[QUARTERS];
                 widen_pair(s, part, phase, bit, both);
-                BS_UNROLL for (int k = 0; k < QUARTERS; k++) {
+                BS_UNROLL
+                for (int k = 0; k < QUARTERS; k++) {
                     sum[k] = in_order(madd16(sum[k], both[k], splat_from(F_FIXED + phase)));
-                    if (integers) show_pair(integers + phase * SLICED_ROWS + row + QUARTER_STEP * k, both[k], band);
+                    if (integers) {
+                        show_pair(integers + phase * SLICED_ROWS + row + QUARTER_STEP * k, both[k], band);
+                    }
                 }
             }
-            BS_UNROLL for (int k = 0; k < QUARTERS; k++) {
+            BS_UNROLL
+            for (int k = 0; k < QUARTERS; k++) {
                 const int at = row + QUARTER_STEP * k;
                 *(vfloat *) (y + at) += to_float(sum[k]) * (load_halves(scale + at) * unit);
             }

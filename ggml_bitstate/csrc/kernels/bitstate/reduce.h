@@ -1,5 +1,6 @@
 // Reduce: for each phase, a window of ten bands with two digits each ripples into a 12-bit integer without leaving
-// registers. Bit transposes then turn its planes into a byte and a nibble for each row. It is bound by logic and shifts.
+// registers. Bit transposes then turn its planes into a byte and a nibble for each row. It is bound by logic and
+// shifts.
 #pragma once
 
 #include "planes.h"
@@ -7,24 +8,38 @@
 // Four planes become nibbles, out[i] with the rows of bits i and i + 4; eight become bytes, out[i] with those of bit i.
 // Each pass exchanges bits between planes that are 1, 2 or 4 apart.
 BS_INLINE void transpose(vint * x, int planes, vint * out) {
-    BS_UNROLL for (int i = 0; i < planes / 2; i++) swap_bits(x + 2 * i, x + 2 * i + 1, 1, EVEN_BITS);
-    BS_UNROLL for (int i = 0; i < planes / 2; i++) {
-        const int first = i + (i & 2);   // 0, 1, 4, 5
+    BS_UNROLL
+    for (int i = 0; i < planes / 2; i++) {
+        swap_bits(x + 2 * i, x + 2 * i + 1, 1, EVEN_BITS);
+    }
+    BS_UNROLL
+    for (int i = 0; i < planes / 2; i++) {
+        const int first = i + (i & 2);  // 0, 1, 4, 5
         swap_bits(x + first, x + first + 2, 2, EVEN_PAIRS);
     }
-    BS_UNROLL for (int i = 0; i < planes - 4; i++) swap_bits(x + i, x + i + 4, 4, LOW_NIBBLE);
-    BS_UNROLL for (int i = 0; i < planes; i++) out[i] = x[i];
+    BS_UNROLL
+    for (int i = 0; i < planes - 4; i++) {
+        swap_bits(x + i, x + i + 4, 4, LOW_NIBBLE);
+    }
+    BS_UNROLL
+    for (int i = 0; i < planes; i++) {
+        out[i] = x[i];
+    }
 }
 
-// A[phase] + SUM_OFFSET. A band has two plus bits and two minus bits, and gets one carry up and two down from the band below.
+// A[phase] + SUM_OFFSET. A band has two plus bits and two minus bits, and gets one carry up and two down from the band
+// below.
 BS_INLINE void reduce_phase(const uintptr_t * plane, int part, vint * low, vint * high, const char ** next) {
     vint bit[SUM_BITS], up = { 0 }, down = { 0 }, borrow = { 0 };
-    BS_UNROLL for (int band = 0; band < WINDOW; band++) {
-        if (band > 0 && band % (2 * PARTS) == 0) fetch_piece(next);
+    BS_UNROLL
+    for (int band = 0; band < WINDOW; band++) {
+        if (band > 0 && band % (2 * PARTS) == 0) {
+            fetch_piece(next);
+        }
         const uintptr_t a = plane[BAND_REFS * band], b = plane[BAND_REFS * band + 1];
-        const bit_sum first = add_bits(plus_of(a, part), plus_of(b, part), minus_of(a, part));   // counts up
-        const bit_sum second = add_bits(first.owed, minus_of(b, part), up);                      // counts down
-        const bit_sum third = add_bits(down, borrow, second.owed);                               // counts down
+        const bit_sum first = add_bits(plus_of(a, part), plus_of(b, part), minus_of(a, part));  // counts up
+        const bit_sum second = add_bits(first.owed, minus_of(b, part), up);                     // counts down
+        const bit_sum third = add_bits(down, borrow, second.owed);                              // counts down
         up = first.carry;
         down = second.carry;
         borrow = in_order(third.carry);
@@ -32,17 +47,21 @@ BS_INLINE void reduce_phase(const uintptr_t * plane, int part, vint * low, vint 
     }
     const bit_sum top = add_bits(down, borrow, up);
     bit[WINDOW] = top.owed;
-    bit[WINDOW + 1] = ~top.carry;   // inverting the sign bit adds SUM_OFFSET
+    bit[WINDOW + 1] = ~top.carry;  // inverting the sign bit adds SUM_OFFSET
     fetch_piece(next);
     transpose(bit, LOW_BITS, low);
     in_order(low[LOW_BITS - 1]);
-    if (PARTS == 1) fetch_piece(next);
+    if (PARTS == 1) {
+        fetch_piece(next);
+    }
     transpose(bit + LOW_BITS, HIGH_BITS, high);
 }
 
 BS_INLINE void reduce(int window, sliced_scratch * s, const char ** next) {
     const uintptr_t * plane = s->plane + window * WINDOW_REFS;
     for (int phase = 0; phase < PHASES; phase++) {
-        for (int part = 0; part < PARTS; part++) reduce_phase(plane + 2 * phase, part, s->low[part][phase], s->high[part][phase], next);
+        for (int part = 0; part < PARTS; part++) {
+            reduce_phase(plane + 2 * phase, part, s->low[part][phase], s->high[part][phase], next);
+        }
     }
 }

@@ -3,31 +3,34 @@
 
 #include "planes.h"
 
-// Turns each ref into an address. A ref that is not negative counts planes from the start of the scratch. A column's ref
-// is its plane's number plus INT16_MIN, so it counts from an origin that far above the block.
+// Turns each ref into an address. A ref that is not negative counts planes from the start of the scratch. A column's
+// ref is its plane's number plus INT16_MIN, so it counts from an origin that far above the block.
 BS_INLINE void locate_planes(const wiring * w, const sliced_block * block, sliced_scratch * s, const char ** next) {
     const int64_t scratch_origin = (int64_t) s->digit;
     const int64_t column_origin = (int64_t) block->column - INT16_MIN * PLANE_BYTES;
     const int count = ref_count(w);
     for (int first = 0; first < count; first += REFS_AT_ONCE) {
         fetch_piece(next);
-        BS_UNROLL for (int i = first; i < first + REFS_AT_ONCE; i += LANES / 2) {
+        BS_UNROLL
+        for (int i = first; i < first + REFS_AT_ONCE; i += LANES / 2) {
             const vlong ref = load_shorts(w->refs + i);
             const vlong is_column = ref < 0;
-            store(s->plane + i, (vint) (ref * PLANE_BYTES + scratch_origin + (is_column & (column_origin - scratch_origin))));
+            store(s->plane + i,
+                  (vint) (ref * PLANE_BYTES + scratch_origin + (is_column & (column_origin - scratch_origin))));
         }
     }
 }
 
-// Three signed digits are three plus bits and three minus bits. One full adder takes two of the plus bits and a minus bit,
-// and another takes the rest. Each gives half of the sum and half of the carry.
+// Three signed digits are three plus bits and three minus bits. One full adder takes two of the plus bits and a minus
+// bit, and another takes the rest. Each gives half of the sum and half of the carry.
 BS_INLINE void run_adders(const wiring * w, sliced_scratch * s, const char ** next) {
     const uintptr_t * in = s->plane + first_pair_ref(w);
     const int adders = w->adders;
     for (int i = 0; i < adders; i++) {
         const uintptr_t a = in[2 * i], b = in[2 * i + 1], c = in[2 * adders + i];
         fetch_piece(next);
-        BS_UNROLL for (int part = 0; part < PARTS; part++) {
+        BS_UNROLL
+        for (int part = 0; part < PARTS; part++) {
             const bit_sum up = add_bits(plus_of(a, part), plus_of(b, part), minus_of(c, part));
             const bit_sum down = add_bits(minus_of(a, part), minus_of(b, part), plus_of(c, part));
             ((vint *) s->digit[SUMS + i].plus)[part] = down.owed;
@@ -40,9 +43,14 @@ BS_INLINE void run_adders(const wiring * w, sliced_scratch * s, const char ** ne
 
 BS_INLINE void route(const wiring * w, const sliced_block * block, sliced_scratch * s, const char ** next) {
     const char * end = *next + ROUTE_PIECES * sizeof(digit);
-    BS_UNROLL for (int i = 0; i < 2 * PARTS; i++) ((vint *) &s->digit[ZERO_REF])[i] = splat(0);
+    BS_UNROLL
+    for (int i = 0; i < 2 * PARTS; i++) {
+        ((vint *) &s->digit[ZERO_REF])[i] = splat(0);
+    }
     locate_planes(w, block, s, next);
     run_adders(w, s, next);
-    while (*next < end) fetch_piece(next);
+    while (*next < end) {
+        fetch_piece(next);
+    }
     *next = end;
 }

@@ -1,7 +1,7 @@
 // Wiring: which digits each adder takes. It is built once for each group of activations, and serves every row.
 //
-// Each term's column is dealt to the term's state. Whenever a state holds three digits, an adder turns them into one, and
-// a carry for the state a band up. About 50 adders leave at most two digits in every state, for reduce.h to sum.
+// Each term's column is dealt to the term's state. Whenever a state holds three digits, an adder turns them into one,
+// and a carry for the state a band up. About 50 adders leave at most two digits in every state, for reduce.h to sum.
 #pragma once
 
 #include "../../simd/simd.h"
@@ -9,34 +9,34 @@
 
 enum {
     MAX_TERMS = 2 * BS_GROUP,
-    MAX_ADDERS = MAX_TERMS,                          // each takes three digits and gives two
-    CARRY_BANDS = 8,                                 // that MAX_TERMS terms can climb
-    WINDOW = 10,                                     // bands that are summed together: the encoder's eight, and their carries
-    MAX_WINDOWS = 3,                                 // for any other codes
+    MAX_ADDERS = MAX_TERMS,  // each takes three digits and gives two
+    CARRY_BANDS = 8,         // that MAX_TERMS terms can climb
+    WINDOW = 10,             // bands that are summed together: the encoder's eight, and their carries
+    MAX_WINDOWS = 3,         // for any other codes
     OCCUPIABLE_BANDS = CODE_BANDS + CARRY_BANDS,
-    DEALER_BANDS = OCCUPIABLE_BANDS + WINDOW,        // a window may start at the top
+    DEALER_BANDS = OCCUPIABLE_BANDS + WINDOW,  // a window may start at the top
     BAND_REFS = 2 * PHASES,
     WINDOW_REFS = WINDOW * BAND_REFS,
-    REFS_AT_ONCE = 32,                               // copied or located together, so that many may lie past the last
+    REFS_AT_ONCE = 32,  // copied or located together, so that many may lie past the last
     MAX_REFS = MAX_WINDOWS * WINDOW_REFS + 3 * MAX_ADDERS + REFS_AT_ONCE,
 };
 
 // A ref names a digit in 16 bits.
 enum {
     ZERO_REF = 0,
-    SUMS = 1,                                    // + i is the sum of adder i
-    CARRIES = SUMS + MAX_ADDERS + 31,            // + i is its carry; the gap keeps it from the sum's place in a 4 KiB page
-    COLUMNS = 0x4000,                            // + j is column j of the block
-    NEGATED = 0x8000,                            // swaps the two planes
+    SUMS = 1,                          // + i is the sum of adder i
+    CARRIES = SUMS + MAX_ADDERS + 31,  // + i is its carry; the gap keeps it from the sum's place in a 4 KiB page
+    COLUMNS = 0x4000,                  // + j is column j of the block
+    NEGATED = 0x8000,                  // swaps the two planes
     REF_BITS = 16,
 };
 
-// Its refs are rotated left by one bit, so that each is the number of its digit's plus plane: NEGATED becomes bit 0, which
-// picks the other plane, and COLUMNS becomes the sign.
+// Its refs are rotated left by one bit, so that each is the number of its digit's plus plane: NEGATED becomes bit 0,
+// which picks the other plane, and COLUMNS becomes the sign.
 typedef struct {
-    _Alignas(CACHE_LINE) float unit;        // what 1 in the lowest window's sum of A[p] * F_FIXED[p] is worth
+    _Alignas(CACHE_LINE) float unit;  // what 1 in the lowest window's sum of A[p] * F_FIXED[p] is worth
     uint16_t adders, windows, low_band;
-    _Alignas(16) int16_t refs[MAX_REFS];    // [window][band][phase][2], then each adder's pair, then each adder's third
+    _Alignas(16) int16_t refs[MAX_REFS];  // [window][band][phase][2], then each adder's pair, then each adder's third
 } wiring;
 
 BS_INLINE int first_pair_ref(const wiring * w) { return w->windows * WINDOW_REFS; }
@@ -44,10 +44,10 @@ BS_INLINE int first_third_ref(const wiring * w) { return first_pair_ref(w) + 2 *
 BS_INLINE int ref_count(const wiring * w) { return first_third_ref(w) + w->adders; }
 
 typedef struct {
-    uint32_t held[PHASES * DEALER_BANDS];   // by state: its newest ref in the low half, and any other in the high half
-    uint32_t pair[MAX_ADDERS];              // by adder: the two refs that its state held,
-    uint16_t third[MAX_ADDERS];             // the ref that arrived,
-    uint8_t carry_to[MAX_ADDERS];           // and the state of its carry
+    uint32_t held[PHASES * DEALER_BANDS];  // by state: its newest ref in the low half, and any other in the high half
+    uint32_t pair[MAX_ADDERS];             // by adder: the two refs that its state held,
+    uint16_t third[MAX_ADDERS];            // the ref that arrived,
+    uint8_t carry_to[MAX_ADDERS];          // and the state of its carry
     uint32_t adders;
 } dealer;
 
@@ -58,7 +58,8 @@ BS_INLINE uint64_t ones_if_full(uint32_t held) { return (uint64_t) ((UINT16_MAX 
 // counted only if the state was full.
 BS_INLINE void deal(dealer * d, const uint8_t * states, const uint32_t * refs, int count) {
     uint64_t next_sum = SUMS + d->adders;
-    BS_UNROLL_4 for (int i = 0; i < count; i++) {
+    BS_UNROLL_4
+    for (int i = 0; i < count; i++) {
         assert(next_sum - SUMS < MAX_ADDERS && states[i] < PHASES * OCCUPIABLE_BANDS);
         const uint8_t state = states[i];
         const uint32_t held = d->held[state];
@@ -69,7 +70,7 @@ BS_INLINE void deal(dealer * d, const uint8_t * states, const uint32_t * refs, i
         d->pair[next_sum - SUMS] = held;
         d->third[next_sum - SUMS] = (uint16_t) ref;
         d->carry_to[next_sum - SUMS] = state + PHASES;
-        next_sum -= full;   // adds 1 if it was
+        next_sum -= full;  // adds 1 if it was
     }
     d->adders = (uint32_t) next_sum - SUMS;
 }
@@ -94,13 +95,17 @@ BS_INLINE void deal_sparse_terms(dealer * d, const uint8_t * code, int column) {
     uint8_t state[HALF_GROUP];
     uint32_t ref[HALF_GROUP];
     int count = 0;
-    for (int j = 0; j < HALF_GROUP; j++) state[j] = state_of(code[j]) ? 1 : 0;
+    for (int j = 0; j < HALF_GROUP; j++) {
+        state[j] = state_of(code[j]) ? 1 : 0;
+    }
     for (uint64_t left = bit_mask(state, 0); left; left = without_lowest_bit(left)) {
         const int j = __builtin_ctzll(left);
         state[count] = state_of(code[j]);
         ref[count++] = column_ref(column + j, code[j]);
     }
-    if (count) deal(d, state, ref, count);
+    if (count) {
+        deal(d, state, ref, count);
+    }
 }
 
 // Carries make more adders, whose carries are dealt in turn.
@@ -109,7 +114,9 @@ BS_INLINE void deal_carries(dealer * d) {
     for (uint32_t carried = 0; carried < d->adders;) {
         const uint32_t count = BS_MIN(d->adders - carried, BATCH);
         uint32_t ref[BATCH];
-        for (uint32_t i = 0; i < BATCH; i++) ref[i] = CARRIES + carried + i;
+        for (uint32_t i = 0; i < BATCH; i++) {
+            ref[i] = CARRIES + carried + i;
+        }
         deal(d, d->carry_to + carried, ref, (int) count);
         carried += count;
     }
@@ -132,21 +139,32 @@ BS_INLINE void copy_refs(int16_t * to, const void * from, int count) {
 static void build_wiring(const bs_codes * codes, void * state) {
     wiring * w = state;
     dealer d;
-    for (size_t i = 0; i < BS_COUNT(d.held); i += LANES) store(d.held + i, in_order(splat(0)));   // memset is slow to start
+    for (size_t i = 0; i < BS_COUNT(d.held); i += LANES) {
+        store(d.held + i, in_order(splat(0)));  // memset is slow to start
+    }
     d.adders = 0;
-    for (int first = 0; first < BS_GROUP; first += HALF_GROUP) deal_dense_terms(&d, codes->code + first, first);
-    for (int first = 0; first < BS_GROUP; first += HALF_GROUP) deal_sparse_terms(&d, codes->code + BS_GROUP + first, first);
+    for (int first = 0; first < BS_GROUP; first += HALF_GROUP) {
+        deal_dense_terms(&d, codes->code + first, first);
+    }
+    for (int first = 0; first < BS_GROUP; first += HALF_GROUP) {
+        deal_sparse_terms(&d, codes->code + BS_GROUP + first, first);
+    }
     deal_carries(&d);
 
     uint32_t occupied = 0;
-    BS_UNROLL for (int band = 0; band < OCCUPIABLE_BANDS; band++) occupied |= (uint32_t) !band_is_empty(&d, band) << band;
+    BS_UNROLL
+    for (int band = 0; band < OCCUPIABLE_BANDS; band++) {
+        occupied |= (uint32_t) !band_is_empty(&d, band) << band;
+    }
     const int low = occupied ? __builtin_ctz(occupied) : 0;
     const int top = 31 - __builtin_clz(occupied | 1);
     w->adders = (uint16_t) d.adders;
     w->low_band = (uint16_t) low;
     w->windows = (uint16_t) ((top - low) / WINDOW + 1);
     w->unit = codes->gain * ((float) (1 << low) / (PAYLOAD_OF_ONE * F_ONE));
-    for (int i = 0; i < w->windows; i++) copy_refs(w->refs + i * WINDOW_REFS, d.held + PHASES * (low + i * WINDOW), WINDOW_REFS);
+    for (int i = 0; i < w->windows; i++) {
+        copy_refs(w->refs + i * WINDOW_REFS, d.held + PHASES * (low + i * WINDOW), WINDOW_REFS);
+    }
     copy_refs(w->refs + first_pair_ref(w), d.pair, 2 * (int) d.adders);
     copy_refs(w->refs + first_third_ref(w), d.third, (int) d.adders);
 }
@@ -159,8 +177,10 @@ static int adder_depth(const wiring * w) {
         const int inputs[3] = { first_pair_ref(w) + 2 * i, first_pair_ref(w) + 2 * i + 1, first_third_ref(w) + i };
         depth[i] = 1;
         for (int k = 0; k < 3; k++) {
-            const int ref = w->refs[inputs[k]] / 2;   // negative for a column
-            if (ref > 0) depth[i] = (uint8_t) BS_MAX(depth[i], depth[ref - (ref < CARRIES ? SUMS : CARRIES)] + 1);
+            const int ref = w->refs[inputs[k]] / 2;  // negative for a column
+            if (ref > 0) {
+                depth[i] = (uint8_t) BS_MAX(depth[i], depth[ref - (ref < CARRIES ? SUMS : CARRIES)] + 1);
+            }
         }
         deepest = BS_MAX(deepest, depth[i]);
     }

@@ -9,6 +9,10 @@ static void encode_int8(const float * restrict x, int dial, bs_codes * restrict 
     out->gain = peak / INT8_MAX;
     out->underflows = 0;
     memset(out->code, 0, sizeof out->code);
-    if (!(peak > 0)) return;
-    for (int j = 0; j < BS_GROUP; j++) out->code[j] = (uint8_t) bits_of(x[j] / peak * INT8_MAX + ROUND_INTO_LOW_BITS);
+    if (!(peak > 0)) {
+        return;
+    }
+    for (int j = 0; j < BS_GROUP; j++) {
+        out->code[j] = (uint8_t) bits_of(x[j] / peak * INT8_MAX + ROUND_INTO_LOW_BITS);
+    }
 }

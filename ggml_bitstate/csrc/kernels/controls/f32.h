@@ -6,10 +6,12 @@
 
 #include "../rows.h"
 
-typedef struct { float x[BS_GROUP]; } float_state;
+typedef struct {
+    float x[BS_GROUP];
+} float_state;
 
 BS_INLINE void float_dot(const bs_call * call, int token, int32_t * integers, bs_probe * probe) {
-    enum { VECTORS = 4 };   // of rows at once, to hide the latency of an addition
+    enum { VECTORS = 4 };  // of rows at once, to hide the latency of an addition
     (void) integers;
     const float_state * s = (const float_state *) call->states + token;
     const bs_lanes_block block = bs_lanes_at(call->m, call->index);
@@ -19,20 +21,27 @@ BS_INLINE void float_dot(const bs_call * call, int token, int32_t * integers, bs
         for (int row = 0; row < TILE_ROWS; row += VECTORS * LANES) {
             vfloat sum[VECTORS] = { { 0 } };
             for (int chunk = first_chunk; chunk < first_chunk + CHUNKS / spans; chunk++) {
-                if (!row) fetch_eighth(&block, chunk, spans);
-                BS_UNROLL for (int j = 0; j < CHUNK_COLUMNS; j++) {
-                    BS_UNROLL for (int v = 0; v < VECTORS; v++) {
+                if (!row) {
+                    fetch_eighth(&block, chunk, spans);
+                }
+                BS_UNROLL
+                for (int j = 0; j < CHUNK_COLUMNS; j++) {
+                    BS_UNROLL
+                    for (int v = 0; v < VECTORS; v++) {
                         const vint weights = column_codes(bs_lanes_codes(&block, chunk, 0), j, row + v * LANES) - 1;
                         sum[v] += to_float(weights) * s->x[CHUNK_COLUMNS * chunk + j];
                     }
                 }
             }
             for (int v = 0; v < VECTORS; v++) {
-                add_scaled(sums_of(call, token) + row + v * LANES, sum[v], block.scale + span * TILE_ROWS + row + v * LANES, 1);
+                add_scaled(sums_of(call, token) + row + v * LANES, sum[v],
+                           block.scale + span * TILE_ROWS + row + v * LANES, 1);
             }
         }
     }
-    if (probe) probe->depth += BS_GROUP;
+    if (probe) {
+        probe->depth += BS_GROUP;
+    }
     bs_lap(probe, BS_ROUTE);
 }
 

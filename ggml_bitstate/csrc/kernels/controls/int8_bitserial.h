@@ -1,4 +1,5 @@
-// `int8-bitserial`: the control's sums by popcount. Each of the activations' bit planes is counted against a row's masks.
+// `int8-bitserial`: the control's sums by popcount. Each of the activations' bit planes is counted against a row's
+// masks.
 //
 // Contract: it reads BS_MASKS, so weights are -1, 0 or +1 with one scale a group. Its sums are exact for any int8.
 #pragma once
@@ -16,7 +17,9 @@ static void build_bitserial(const bs_codes * codes, void * state) {
     bitserial_state * s = state;
     s->gain = codes->gain;
     for (int bit = 0; bit < INT8_BITS; bit++) {
-        for (int half = 0; half < 2; half++) s->plane[bit][half] = bit_mask(codes->code + HALF_GROUP * half, bit);
+        for (int half = 0; half < 2; half++) {
+            s->plane[bit][half] = bit_mask(codes->code + HALF_GROUP * half, bit);
+        }
     }
 }
 
@@ -29,7 +32,9 @@ BS_INLINE void int8_bitserial(const bs_call * call, int token, int32_t * integer
         const int32_t worth = bit == INT8_BITS - 1 ? INT8_MIN : 1 << bit;
         fetch_part_ahead(block, sizeof *block, bit, INT8_BITS);
         signed_population(block, s->plane[bit], no_sign, count, probe);
-        for (int row = 0; row < TILE_ROWS; row++) total[row] += count[row] * worth;
+        for (int row = 0; row < TILE_ROWS; row++) {
+            total[row] += count[row] * worth;
+        }
     }
     for (int row = 0; row < TILE_ROWS; row += LANES) {
         add_integers(integers, row, load(total + row));

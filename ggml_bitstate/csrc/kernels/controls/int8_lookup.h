@@ -7,14 +7,14 @@
 #include "../rows.h"
 
 enum {
-    LOOKUP_OFFSET = 256,   // is added to every sum, to keep it positive
-    LOOKUP_LOW_BITS = 5,   // a sum is split in two, so that those of LOOKUP_RUN bytes can be added up in bytes
+    LOOKUP_OFFSET = 256,  // is added to every sum, to keep it positive
+    LOOKUP_LOW_BITS = 5,  // a sum is split in two, so that those of LOOKUP_RUN bytes can be added up in bytes
     LOOKUP_RUN = 4,
-    LOOKUPS = 2 * GROUP_CODE_BYTES,   // for one row
+    LOOKUPS = 2 * GROUP_CODE_BYTES,  // for one row
 };
 
 typedef struct {
-    _Alignas(16) uint8_t table[GROUP_CODE_BYTES][2][2][16];   // [code byte][nibble][low bits, the rest]
+    _Alignas(16) uint8_t table[GROUP_CODE_BYTES][2][2][16];  // [code byte][nibble][low bits, the rest]
     float gain;
 } lookup_state;
 
@@ -41,13 +41,16 @@ BS_INLINE void int8_lookup(const bs_call * call, int token, int32_t * integers, 
     const lookup_state * s = (const lookup_state *) call->states + token;
     const bs_bytes_block * block = bs_bytes_at(call->m, call->index);
     for (int first = 0; first < TILE_ROWS; first += VECTOR_BYTES) {
-        vword sum[2] = { { 0 }, { 0 } };   // even and odd bytes
+        vword sum[2] = { { 0 }, { 0 } };  // even and odd bytes
         for (int run = 0; run < GROUP_CODE_BYTES; run += LOOKUP_RUN) {
             vbyte low = { 0 }, high = { 0 };
-            fetch_ahead(block->codes[run], LOOKUP_RUN + 1);   // the extra lines reach the scales
-            BS_UNROLL for (int byte = run; byte < run + LOOKUP_RUN; byte++) {
-                BS_UNROLL for (int nibble = 0; nibble < 2; nibble++) {
-                    const vint index = shift_down(load(block->codes[byte] + first), 4 * nibble) & splat_bytes(LOW_NIBBLE);
+            fetch_ahead(block->codes[run], LOOKUP_RUN + 1);  // the extra lines reach the scales
+            BS_UNROLL
+            for (int byte = run; byte < run + LOOKUP_RUN; byte++) {
+                BS_UNROLL
+                for (int nibble = 0; nibble < 2; nibble++) {
+                    const vint index =
+                        shift_down(load(block->codes[byte] + first), 4 * nibble) & splat_bytes(LOW_NIBBLE);
                     low += (vbyte) lookup16(s->table[byte][nibble][0], index);
                     high += (vbyte) lookup16(s->table[byte][nibble][1], index);
                 }
@@ -55,14 +58,17 @@ BS_INLINE void int8_lookup(const bs_call * call, int token, int32_t * integers, 
             sum[0] += ((vword) low & UINT8_MAX) + (((vword) high & UINT8_MAX) << LOOKUP_LOW_BITS);
             sum[1] += ((vword) low >> 8) + (((vword) high >> 8) << LOOKUP_LOW_BITS);
         }
-        for (int quarter = 0; quarter < 4; quarter++) {   // byte k of a 32-bit lane is a row of quarter k
-            const vint total = (shift_down((vint) sum[quarter % 2], quarter / 2 * 16) & UINT16_MAX) - LOOKUPS * LOOKUP_OFFSET;
+        for (int quarter = 0; quarter < 4; quarter++) {  // byte k of a 32-bit lane is a row of quarter k
+            const vint total =
+                (shift_down((vint) sum[quarter % 2], quarter / 2 * 16) & UINT16_MAX) - LOOKUPS * LOOKUP_OFFSET;
             const int row = QUARTER_ROWS * quarter + first / 4;
             add_integers(integers, row, total);
             add_scaled(sums_of(call, token) + row, to_float(total), block->scale + row, s->gain);
         }
     }
-    if (probe) probe->lookups += 2 * LOOKUPS * TILE_ROWS;
+    if (probe) {
+        probe->lookups += 2 * LOOKUPS * TILE_ROWS;
+    }
     bs_lap(probe, BS_ROUTE);
 }
 

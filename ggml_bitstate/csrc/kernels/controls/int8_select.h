@@ -1,4 +1,5 @@
-// `int8-select`: the control's sums by selection. A row's plus and minus masks select activations, which are summed apart.
+// `int8-select`: the control's sums by selection. A row's plus and minus masks select activations, which are summed
+// apart.
 //
 // Contract: it reads BS_MASKS, so weights are -1, 0 or +1 with one scale a group. Its sums are exact for any int8.
 #pragma once
@@ -15,7 +16,8 @@ BS_INLINE void int8_select(const bs_call * call, int token, int32_t * integers, 
             const int row = first + lane;
             vint plus = { 0 }, minus = { 0 };
             fetch_part_ahead(block, sizeof *block, row, TILE_ROWS);
-            BS_UNROLL for (int j = 0; j < BS_GROUP; j += VECTOR_BYTES) {
+            BS_UNROLL
+            for (int j = 0; j < BS_GROUP; j += VECTOR_BYTES) {
                 const uint64_t negative = block->negative[j / HALF_GROUP][row];
                 const uint64_t positive = block->nonzero[j / HALF_GROUP][row] ^ negative;
                 plus = dot4(plus, ones_where(positive >> j % HALF_GROUP), load(s->x + j));

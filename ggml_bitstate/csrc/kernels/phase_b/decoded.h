@@ -8,7 +8,8 @@
 static void build_decoded(const bs_codes * codes, void * state) {
     float_state * s = state;
     for (int j = 0; j < BS_GROUP; j++) {
-        s->x[j] = (float) payload_of(codes->code[j]) * F_FLOAT[phase_of(codes->code[j])] * (codes->gain / PAYLOAD_OF_ONE);
+        s->x[j] =
+            (float) payload_of(codes->code[j]) * F_FLOAT[phase_of(codes->code[j])] * (codes->gain / PAYLOAD_OF_ONE);
     }
 }
 

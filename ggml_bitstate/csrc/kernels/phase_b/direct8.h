@@ -1,5 +1,5 @@
-// `direct8`: A[phase] += sign * (1 << band), one product at a time, with a row to a lane. Columns are sorted by phase once
-// per activation group, so that the accumulator in use stays in a register.
+// `direct8`: A[phase] += sign * (1 << band), one product at a time, with a row to a lane. Columns are sorted by phase
+// once per activation group, so that the accumulator in use stays in a register.
 //
 // Contract: it reads BS_LANES, with one scale a group. Its integers are exact for any 128 codes.
 #pragma once
@@ -10,7 +10,7 @@
 typedef struct {
     int32_t payload[BS_GROUP], payload_sum[PHASES];
     uint8_t column[BS_GROUP];
-    uint8_t end[PHASES];   // of each phase's run in `payload` and `column`
+    uint8_t end[PHASES];  // of each phase's run in `payload` and `column`
     float gain;
 } direct8_state;
 
@@ -40,23 +40,36 @@ BS_INLINE void direct8(const bs_call * call, int token, int32_t * integers, bs_p
     const bs_lanes_block block = bs_lanes_at(call->m, call->index);
     int32_t a[PHASES][TILE_ROWS];
     const char * codes[CHUNKS];
-    BS_UNROLL for (unsigned chunk = 0; chunk < CHUNKS; chunk++) codes[chunk] = bs_lanes_codes(&block, chunk, 0);
+    BS_UNROLL
+    for (unsigned chunk = 0; chunk < CHUNKS; chunk++) {
+        codes[chunk] = bs_lanes_codes(&block, chunk, 0);
+    }
     int longest = 0, begin = 0;
     for (int p = 0; p < PHASES; p++) {
         vint sum[ROW_VECTORS];
         fetch_eighth(&block, p, 1);
-        BS_UNROLL for (int v = 0; v < ROW_VECTORS; v++) sum[v] = splat(-s->payload_sum[p]);   // codes are weight + 1
+        BS_UNROLL
+        for (int v = 0; v < ROW_VECTORS; v++) {
+            sum[v] = splat(-s->payload_sum[p]);  // codes are weight + 1
+        }
         for (int i = begin; i < s->end[p]; i++) {
             const unsigned column = s->column[i];
-            BS_UNROLL for (int v = 0; v < ROW_VECTORS; v++) {
-                sum[v] += column_codes(codes[column / CHUNK_COLUMNS], column % CHUNK_COLUMNS, v * LANES) * s->payload[i];
+            BS_UNROLL
+            for (int v = 0; v < ROW_VECTORS; v++) {
+                sum[v] +=
+                    column_codes(codes[column / CHUNK_COLUMNS], column % CHUNK_COLUMNS, v * LANES) * s->payload[i];
             }
         }
-        BS_UNROLL for (int v = 0; v < ROW_VECTORS; v++) store(a[p] + v * LANES, sum[v]);
+        BS_UNROLL
+        for (int v = 0; v < ROW_VECTORS; v++) {
+            store(a[p] + v * LANES, sum[v]);
+        }
         longest = BS_MAX(longest, s->end[p] - begin);
         begin = s->end[p];
     }
-    if (probe) probe->depth += (uint64_t) longest;
+    if (probe) {
+        probe->depth += (uint64_t) longest;
+    }
     bs_lap(probe, BS_ROUTE);
     materialise_phases(a, block.scale, s->gain, sums_of(call, token), integers);
     bs_lap(probe, BS_MATERIALISE);

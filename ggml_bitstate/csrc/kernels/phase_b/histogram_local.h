@@ -17,7 +17,9 @@ BS_INLINE void histogram_local(const bs_call * call, int token, int32_t * intege
         fetch_part_ahead(block, sizeof *block, p, PHASES);
         for (int band = 0; band < CODE_BANDS; band++) {
             const uint64_t lanes[2] = { s->phase[p][0] & s->band[band][0], s->phase[p][1] & s->band[band][1] };
-            if (!(lanes[0] | lanes[1])) continue;
+            if (!(lanes[0] | lanes[1])) {
+                continue;
+            }
             signed_population(block, lanes, s->sign, h->count[n], probe);
             list.state[n++] = (uint8_t) (PHASES * band + p);
         }

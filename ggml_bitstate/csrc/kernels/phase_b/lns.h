@@ -1,8 +1,9 @@
-// `lns`: the populations, folded to logarithms and summed by kappa tables in balanced trees: first the bands of each phase,
-// then 8 -> 4 -> 2 -> 1. A row has a lane. It is bound by one table gather for each fold and add.
+// `lns`: the populations, folded to logarithms and summed by kappa tables in balanced trees: first the bands of each
+// phase, then 8 -> 4 -> 2 -> 1. A row has a lane. It is bound by one table gather for each fold and add.
 //
-// Contract: it reads BS_MASKS, so weights are -1, 0 or +1 with one scale a group. Its sum is that of reference/fractional.py. The
-// sum leaves the log domain before it meets the row's scale, which may be zero or negative.
+// Contract: it reads BS_MASKS, so weights are -1, 0 or +1 with one scale a group. Its sum is that of
+// reference/fractional.py. The sum leaves the log domain before it meets the row's scale, which may be zero or
+// negative.
 #pragma once
 
 #include "lns_tables.h"
@@ -17,7 +18,7 @@ BS_INLINE vint lns_add(const lns_tables * t, vint a, vint b) {
     const vint signs_differ = (a ^ b) & 1;
     const vint diff = (large >> 1) - (small >> 1);
     const vint index = 2 * choose(diff < t->reach, diff, splat(t->reach)) + signs_differ;
-    const vint cancels = index == 1;   // equal, and opposite
+    const vint cancels = index == 1;  // equal, and opposite
     return choose(cancels | (large == LNS_ZERO), splat(LNS_ZERO), large + 2 * gather(t->kappa, index));
 }
 
@@ -25,7 +26,7 @@ BS_INLINE vint lns_add(const lns_tables * t, vint a, vint b) {
 BS_INLINE void lns_fold(const lns_tables * t, int state, int32_t * counts) {
     for (int row = 0; row < TILE_ROWS; row += LANES) {
         const vint count = load(counts + row);
-        const vint negative = count < 0;   // -1 where true
+        const vint negative = count < 0;  // -1 where true
         const vint magnitude = (count ^ negative) - negative;
         const vint lambda = gather(t->fold, magnitude) + (state << t->bits);
         store(counts + row, choose(count == 0, splat(LNS_ZERO), 2 * lambda - negative));
@@ -40,7 +41,9 @@ BS_INLINE int lns_tree(const lns_tables * t, int32_t (*values)[TILE_ROWS], int n
             for (int row = 0; row < TILE_ROWS; row += LANES) {
                 store(values[i] + row, lns_add(t, load(values[i] + row), load(values[i + step] + row)));
             }
-            if (probe) probe->lookups += TILE_ROWS;
+            if (probe) {
+                probe->lookups += TILE_ROWS;
+            }
         }
     }
     return depth;
@@ -69,16 +72,20 @@ BS_INLINE void lns(const bs_call * call, int token, int32_t * integers, bs_probe
     int deepest = 0, begin = 0;
     for (int p = 0; p < PHASES; p++) {
         const int end = s->list.end[p];
-        for (int i = begin; i < end; i++) lns_fold(t, s->list.state[i], h->count[i]);
+        for (int i = begin; i < end; i++) {
+            lns_fold(t, s->list.state[i], h->count[i]);
+        }
         const int depth = lns_tree(t, h->count + begin, end - begin, probe);
         deepest = BS_MAX(deepest, depth);
-        for (int row = 0; row < TILE_ROWS; row++) phases[p][row] = begin < end ? h->count[begin][row] : LNS_ZERO;
+        for (int row = 0; row < TILE_ROWS; row++) {
+            phases[p][row] = begin < end ? h->count[begin][row] : LNS_ZERO;
+        }
         begin = end;
     }
     deepest += lns_tree(t, phases, PHASES, probe);
     if (probe) {
         probe->depth += (uint64_t) deepest;
-        probe->lookups += (s->list.end[PHASES - 1] + 1u) * TILE_ROWS;   // the folds, and the way back to a float
+        probe->lookups += (s->list.end[PHASES - 1] + 1u) * TILE_ROWS;  // the folds, and the way back to a float
     }
     bs_lap(probe, BS_REDUCE);
 

@@ -9,7 +9,7 @@
 // The states that occur, by phase and then band.
 typedef struct {
     uint8_t state[BS_GROUP];
-    uint8_t end[PHASES];   // of each phase's run
+    uint8_t end[PHASES];  // of each phase's run
 } state_list;
 
 // Sparse (state, mask) pairs.
@@ -19,7 +19,9 @@ typedef struct {
     float gain;
 } sparse_state;
 
-typedef struct { int32_t count[BS_GROUP][TILE_ROWS]; } populations;   // in the order of a state_list
+typedef struct {
+    int32_t count[BS_GROUP][TILE_ROWS];
+} populations;  // in the order of a state_list
 
 static void build_sparse(const bs_codes * codes, void * state) {
     sparse_state * s = state;
@@ -29,8 +31,10 @@ static void build_sparse(const bs_codes * codes, void * state) {
     s->gain = codes->gain;
     int n = 0;
     for (int p = 0; p < PHASES; p++) {
-        for (int band = 0; band < CODE_BANDS; band++) {   // each pair is written, and kept only if its state occurs
-            for (int half = 0; half < 2; half++) s->mask[n][half] = masks.phase[p][half] & masks.band[band][half];
+        for (int band = 0; band < CODE_BANDS; band++) {  // each pair is written, and kept only if its state occurs
+            for (int half = 0; half < 2; half++) {
+                s->mask[n][half] = masks.phase[p][half] & masks.band[band][half];
+            }
             s->list.state[n] = (uint8_t) (PHASES * band + p);
             n += (s->mask[n][0] | s->mask[n][1]) != 0;
         }
@@ -49,7 +53,9 @@ BS_INLINE void signed_population(const bs_masks_block * restrict block, const ui
                                  __builtin_popcountll(m1 & (sign1 ^ block->negative[1][row]));
         count[row] = (int32_t) (all - 2 * negative);
     }
-    if (probe) probe->popcounts += 4 * TILE_ROWS;
+    if (probe) {
+        probe->popcounts += 4 * TILE_ROWS;
+    }
 }
 
 BS_INLINE void count_states(const bs_masks_block * block, const sparse_state * s, populations * h, bs_probe * probe) {

@@ -12,7 +12,10 @@ typedef struct {
 
 // The lanes among `lanes` in which the `count` bit planes spell `value`.
 BS_INLINE uint64_t lanes_that_spell(uint64_t lanes, const uint64_t * planes, int count, int value) {
-    BS_UNROLL for (int b = 0; b < count; b++) lanes &= value >> b & 1 ? planes[b] : ~planes[b];
+    BS_UNROLL
+    for (int b = 0; b < count; b++) {
+        lanes &= value >> b & 1 ? planes[b] : ~planes[b];
+    }
     return lanes;
 }
 
@@ -26,7 +29,13 @@ static void build_selectors(const bs_codes * codes, selectors * s) {
             nonzero |= planes[b];
         }
         s->sign[half] = bit_mask(code, SIGN_BIT);
-        BS_UNROLL for (int p = 0; p < PHASES; p++) s->phase[p][half] = lanes_that_spell(nonzero, planes, PHASE_BITS, p);
-        BS_UNROLL for (int band = 0; band < CODE_BANDS; band++) s->band[band][half] = lanes_that_spell(nonzero, planes + PHASE_BITS, BAND_BITS, band);
+        BS_UNROLL
+        for (int p = 0; p < PHASES; p++) {
+            s->phase[p][half] = lanes_that_spell(nonzero, planes, PHASE_BITS, p);
+        }
+        BS_UNROLL
+        for (int band = 0; band < CODE_BANDS; band++) {
+            s->band[band][half] = lanes_that_spell(nonzero, planes + PHASE_BITS, BAND_BITS, band);
+        }
     }
 }
