@@ -1,7 +1,6 @@
-"""How the package speaks to its user."""
+"""The errors that the package raises, and how their text is made."""
 
 import re
-import sys
 
 
 def safe_to_show(text: str) -> str:
@@ -19,11 +18,6 @@ class BitStateError(ValueError):
 
 class CheckFailed(BitStateError):
     """A result is wrong, so the exit status is 1."""
-
-
-def say(message: str) -> None:
-    """Progress and notices go to standard error, so that standard output holds results alone."""
-    print(f"bitstate: {safe_to_show(message)}", file=sys.stderr, flush=True)
 
 
 def size_text(size: float) -> str:

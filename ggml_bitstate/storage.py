@@ -13,7 +13,8 @@ from pathlib import Path
 import filelock
 import platformdirs
 
-from .errors import BitStateError, say, size_text
+from .errors import BitStateError, size_text
+from .messages import log
 
 PACKAGE = Path(__file__).resolve().parent
 C_SOURCES = PACKAGE / "csrc"
@@ -76,7 +77,7 @@ def locked(path: Path) -> Iterator[None]:
     try:
         lock.acquire(timeout=1)
     except filelock.Timeout:
-        say(f"waiting for another process that is making {path}")
+        log.info(f"waiting for another process that is making {path}")
         lock.acquire()
     try:
         yield
@@ -136,7 +137,7 @@ def cached_file(path: Path, write: Callable[[Path], None]) -> Path:
         if path.exists() and stamp.exists() and stamp.read_text(errors="replace") == state():
             return path
         if os.path.lexists(path):
-            say(f"{path} is not known to be as it was written, so it is made again")
+            log.info(f"{path} is not known to be as it was written, so it is made again")
             path.unlink()
         write(path)
         stamp.write_text(state())

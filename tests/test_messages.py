@@ -1,10 +1,19 @@
 """What llama.cpp says reaches the user, and what a file says stays text."""
 
+import fcntl
+import os
+import re
+import struct
+import subprocess
+import sys
+import termios
+import time
+
 import pytest
 from samples import side, write_small
 
 import ggml_bitstate
-from ggml_bitstate import BitStateError
+from ggml_bitstate import BitStateError, messages
 from ggml_bitstate.models.model import open_model
 
 pytestmark = pytest.mark.usefixtures("built")
@@ -42,3 +51,24 @@ def test_no_escape_in_the_metadata_reaches_the_screen(bitstate, tmp_path, key):
         done = bitstate(*command)
         shown = done.stdout + done.stderr
         assert "odd" in shown and not set(shown) & set("\x1b\x07\x9b")
+
+
+def test_progress_is_plain_lines_in_a_pipe(monkeypatch, capsys):
+    monkeypatch.setattr(messages, "PLAIN_INTERVAL", 0)
+    for _ in messages.track("abc", "counting", "letters"):
+        time.sleep(0.01)
+    said = capsys.readouterr().err
+    assert said.startswith("bitstate: counting: 0 of 3 letters\n") and "\r" not in said
+    assert re.search(r"(?m)^bitstate: counting: 2 of 3 letters, \d\d:\d\d left$", said)
+
+
+def test_progress_is_a_bar_with_the_time_left_on_a_terminal():
+    script = "import time; from ggml_bitstate.messages import log, track\n"
+    script += "for _ in track('abc', 'counting', 'letters'): log.warning('aside'); time.sleep(0.15)"
+    screen, terminal = os.openpty()
+    fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 24, 100, 0, 0))
+    subprocess.run([sys.executable, "-c", script], stderr=terminal, check=True)
+    shown = os.read(screen, 1 << 16).decode()
+    os.close(screen), os.close(terminal)
+    assert re.search(r"\rcounting: +67%\|.*\| 2/3 \[\d\d:\d\d<\d\d:\d\d", shown)
+    assert shown.count("\rbitstate: warning: aside") == 3  # each on a line of its own

@@ -15,7 +15,8 @@ import cmake
 import ninja
 
 from .. import machine, storage
-from ..errors import BitStateError, say
+from ..errors import BitStateError
+from ..messages import log
 from ..reference.blocks import FORMATS, PQ2_0, Q2_0, Format
 from .sources import Source
 from .steps import compiler, run_logged
@@ -120,7 +121,7 @@ def _require_cpu_build() -> None:
             "BITSTATE_CMAKE_FLAGS. The kernels choose their instruction set at run time anyway."
         )
     for backend in sorted(set(turned_on) & _ACCELERATORS):
-        say(f"warning: our kernels run on the CPU alone, not in layers that {backend} takes: give tools -dev none")
+        log.warning(f"our kernels run on the CPU alone, not in layers that {backend} takes: give tools -dev none")
 
 
 def build(source: str | None = None, tools: tuple[str, ...] = ()) -> Build:

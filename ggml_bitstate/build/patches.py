@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .. import storage
-from ..errors import BitStateError, say
+from ..errors import BitStateError
+from ..messages import log
 from .steps import git
 
 REQUIRED = ("0001", "0002")
@@ -95,7 +96,7 @@ def apply_all(folder: Path, tree_name: str, own_types: bool) -> tuple[list[str],
     doubts = {patch: patch.doubt(folder) for patch in patches}  # before any patch changes the code
     applied, skipped = [], []
     if own_types:
-        say(f"{tree_name} has PQ2_0 and PTQ1_0 already: skipping patches {', '.join(ADD_THE_TYPES)}")
+        log.info(f"{tree_name} has PQ2_0 and PTQ1_0 already: skipping patches {', '.join(ADD_THE_TYPES)}")
     for patch in patches:
         if own_types and patch.name.startswith(ADD_THE_TYPES):
             skipped.append(patch.name)
@@ -107,6 +108,6 @@ def apply_all(folder: Path, tree_name: str, own_types: bool) -> tuple[list[str],
                 "one, or rebase the patch as docs/patches.md describes."
             )
         else:
-            say(f"skipping the optional patch {patch.name}: {problem}")
+            log.info(f"skipping the optional patch {patch.name}: {problem}")
             skipped.append(patch.name)
     return applied, skipped

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .. import storage
-from ..errors import BitStateError, say
+from ..errors import BitStateError
+from ..messages import log
 from .steps import git, run_logged
 
 PINNED_VERSION = "0.3.38"
@@ -25,7 +26,7 @@ def _pip_download(version: str, sha256: str, folder: Path, archive: Path) -> Pat
     command: list[str | Path] = [sys.executable, "-m", "pip", "download", "--dest", folder, "-r", folder / "wanted.txt"]
     command += ["--no-deps", "--no-binary=:all:", "--no-build-isolation", "--no-input", "--disable-pip-version-check"]
     try:
-        run_logged(f"fetching {archive.name}", command, folder / "log")
+        run_logged(f"fetching {archive.name}", [*command, "--progress-bar=raw"], folder / "log", unit="B")
     except BitStateError:
         said = (folder / "log").read_text(errors="replace")
         if "DO NOT MATCH THE HASHES" in said:
@@ -49,7 +50,7 @@ def download_package(version: str, sha256: str) -> Path:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         try:
-            say(f"fetching {archive.name}")
+            log.info(f"fetching {archive.name}")
             _pip_download(version, sha256, folder, archive).replace(archive)
         finally:
             shutil.rmtree(folder, ignore_errors=True)
@@ -147,7 +148,7 @@ class Source:
         return f"files:{storage.digest_files(tree)}"
 
     def _clone(self, tree: Path) -> str:
-        say(f"fetching {self.name}")
+        log.info(f"fetching {self.name}")
         git("init", "-q", cwd=tree)
         ref, step = "FETCH_HEAD", git("fetch", "-q", "--depth=1", "--", self.location, self.ref or "HEAD", cwd=tree)
         if step.returncode and self.ref:  # a short commit id cannot be asked for by name

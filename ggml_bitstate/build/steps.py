@@ -8,8 +8,10 @@ import subprocess
 import time
 from pathlib import Path
 
-from ..errors import BitStateError, say
+from ..errors import BitStateError
+from ..messages import QUIET_START, progress
 
+_COUNTS = re.compile(r"^(?:\[|Progress )(\d+)(?:/| of )(\d+)", re.MULTILINE)  # as ninja and pip write them
 _GET_A_COMPILER = "install one (apt install build-essential, or xcode-select --install), or set CC and CXX."
 
 
@@ -46,8 +48,10 @@ def failure(what: str, log: Path) -> BitStateError:
     return BitStateError(f"{what} failed. Mend the error below and run the command again; the log is {log}.\n{end}")
 
 
-def run_logged(what: str, command: list[str | Path], log: Path, env: dict[str, str] | None = None) -> None:
-    """Runs a build step, showing ninja's count now and then. All that it started ends when this process does."""
+def run_logged(
+    what: str, command: list[str | Path], log: Path, env: dict[str, str] | None = None, unit: str = "steps"
+) -> None:
+    """Runs a step, showing its progress if it is ninja or pip. All that it started ends when this process does."""
     with log.open("wb") as out:
         step = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=out, stderr=subprocess.STDOUT, env=env, start_new_session=True
@@ -57,13 +61,11 @@ def run_logged(what: str, command: list[str | Path], log: Path, env: dict[str, s
         ["/bin/sh", "-c", f"read -r finished || kill -TERM -{step.pid}"], stdin=subprocess.PIPE, start_new_session=True
     )
     try:
-        shown = time.monotonic() - 12
-        while step.poll() is None:
-            time.sleep(0.02)
-            if time.monotonic() - shown > 15:
-                shown = time.monotonic()
-                counts = re.findall(r"^\[(\d+/\d+)\]", log.read_text(errors="replace"), re.MULTILINE)
-                say(what + (f" [{counts[-1]}]" if counts else ""))
+        with progress(what, unit, delay=QUIET_START) as advance:
+            while step.poll() is None:
+                time.sleep(0.05)
+                done, total = [(0, 0), *_COUNTS.findall(log.read_text(errors="replace"))][-1]
+                advance(int(done), int(total))
     finally:
         guard.communicate(b"" if step.poll() is None else b"finished\n")
         step.wait()

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from .. import storage
-from ..errors import say
+from ..messages import log
 from .patches import apply_all, read_source
 from .sources import Source
 
@@ -54,7 +54,7 @@ def prepare(source: Source) -> Tree:
         storage.require_space(source.home, 10**9, "a llama.cpp tree and its build")
         stage.mkdir()
         try:
-            say(f"preparing llama.cpp from {source.name}")
+            log.info(f"preparing llama.cpp from {source.name}")
             saved = {"key": key, "tree": asdict(_patch(stage / "llama.cpp", source.name, source.fetch(stage)))}
             for part in stage.iterdir():
                 mirror(part, source.home / part.name, keep=OVERLAY)

@@ -10,12 +10,13 @@ from .. import machine, storage
 from ..build.builder import Build, build_kernels
 from ..display import markup
 from ..environment import variables
-from ..errors import BitStateError, say, size_text
+from ..errors import BitStateError, size_text
 from ..experiments import activations, microbench, parity, study, tg128
 from ..kernels import names, native
 from ..kernels.names import Kernel
 from ..measure import checks, contenders, records, text
 from ..measure.records import Record
+from ..messages import log
 from ..models import footprint, inspection
 from ..models.model import Model
 from ..models.resolve import resolve
@@ -62,9 +63,9 @@ def _exit_status(made: list[tuple[Record, Model]]) -> int:
     """1, with what failed and why, if any check did."""
     failed = {failure: model for record, model in made for failure in checks.failures(record)}
     for failure in failed:
-        say(f"error: {failure}")
+        log.error(f"{failure}")
     for model in {model.name: model for model in failed.values()}.values():
-        say(checks.likely_cause(model))
+        log.info(checks.likely_cause(model))
     return int(bool(failed))
 
 
@@ -84,7 +85,9 @@ def _deliver(measurements: Iterable[Record], model: Model, options: Namespace) -
 def _build(options: Namespace) -> None:
     made = trusted_build(options.source)
     build_kernels()
-    say(f"built {made.tree.name} ({made.tree.revision}) with patches {', '.join(p[:4] for p in made.tree.patches)}")
+    log.info(
+        f"built {made.tree.name} ({made.tree.revision}) with patches {', '.join(p[:4] for p in made.tree.patches)}"
+    )
     print(made.bin)
 
 
@@ -157,7 +160,7 @@ def _write_report(folder: Path) -> None:
     from ..report.document import write_report  # pandas and matplotlib are slow to import
 
     print(write_report(folder))
-    say(f"the report is {folder / 'README.md'}")
+    log.info(f"the report is {folder / 'README.md'}")
 
 
 def _study(options: Namespace) -> int:

@@ -7,7 +7,8 @@ import sys
 from collections.abc import Sequence
 
 from ..environment import require_unix
-from ..errors import BitStateError, CheckFailed, say
+from ..errors import BitStateError, CheckFailed
+from ..messages import log
 from .options import parser
 
 
@@ -23,18 +24,18 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         return dispatch(options)
     except BitStateError as error:
-        say(f"error: {error}")
+        log.error(f"{error}")
         return 1 if isinstance(error, CheckFailed) else 2
     except MemoryError:
-        say("error: out of memory: close other programs, or use a smaller model.")
+        log.error("out of memory: close other programs, or use a smaller model.")
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT)
         remedy = (
             "the disk is full: free some space and run the command again" if full else "check the path and its rights"
         )
-        say(f"error: {error.strerror or error}{f' ({error.filename})' if error.filename else ''}: {remedy}.")
+        log.error(f"{error.strerror or error}{f' ({error.filename})' if error.filename else ''}: {remedy}.")
     except KeyboardInterrupt:
-        say("interrupted")
+        log.info("interrupted")
         return 130
     finally:
         signal.signal(signal.SIGTERM, before)

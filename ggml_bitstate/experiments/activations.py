@@ -6,11 +6,12 @@ from collections import defaultdict
 import numpy as np
 
 from ..build.builder import Build
-from ..errors import CheckFailed, say
+from ..errors import CheckFailed
 from ..kernels.names import STOCK, Kernel
 from ..measure.checks import likely_cause
 from ..measure.records import Record, Row, new_record
 from ..measure.text import DEFAULT_TEXT, read_text
+from ..messages import log
 from ..models.model import Model
 from ..reference import lns8
 from ..reference.blocks import GROUP, Array
@@ -40,7 +41,7 @@ def capture(build: Build, model: Model, threads: int) -> dict[str, Array]:
     if not any(tiles.values()):
         raise CheckFailed(f"{model.name} failed: it gives no finite activations; {likely_cause(model)}.")
     if broken:
-        say(f"warning: activations that are not finite are left out; {likely_cause(model)}")
+        log.warning(f"activations that are not finite are left out; {likely_cause(model)}")
     return {layer: np.stack(list(own.values())) for layer, own in tiles.items() if own}
 
 

@@ -6,7 +6,6 @@ import numpy as np
 
 from .. import machine
 from ..build.builder import Build
-from ..errors import say
 from ..kernels import names, native
 from ..kernels.native import ffi
 from ..measure import counters
@@ -14,6 +13,7 @@ from ..measure.bandwidth import PATTERNS
 from ..measure.contenders import TQ2_0, TREE_DOTS, Contender, Problem, Reader, is_in
 from ..measure.records import Record, Row, new_record
 from ..measure.statistics import paired_speedup, rotated
+from ..messages import log, track
 from ..models.footprint import require_memory
 from ..models.model import Model
 from ..models.shapes import random_codes
@@ -189,10 +189,9 @@ def microbench(
     """`tiles` are activations captured from `model`; the weights are random."""
     bench, rows = _Bench(build, rounds, isa), []
     if absent := [name for name in kernels or TREE_DOTS if not is_in(build, name)]:
-        say(f"{build.tree.name} lacks the type for {', '.join(absent)}, so that is left out")
-    for case in cases(quick):
+        log.info(f"{build.tree.name} lacks the type for {', '.join(absent)}, so that is left out")
+    for case in track(cases(quick), "microbench", "cases"):
         if contenders := [name for name in _contenders(case, kernels) if name not in absent]:
-            say(f"microbench: {case.sweep}, {case.rows} x {case.cols}, {case.regime}")
             rows += bench.measure(case, contenders, _problem(case, tiles))
     settings = {"rounds": rounds, "quick": quick, "isa": isa or native.best_isa(), "estimated_hertz": bench.hertz}
     return new_record("microbench", build, model, settings, rows)

@@ -8,10 +8,11 @@ import numpy as np
 
 from .. import storage
 from ..build.builder import Build
-from ..errors import BitStateError, say
+from ..errors import BitStateError
 from ..kernels.names import HEAD_TOP_K, STOCK, Kernel
 from ..measure.checks import fault
 from ..measure.records import Record, Row, new_record
+from ..messages import log, track
 from ..models.model import Model
 from ..reference.blocks import Array
 from ..runtime.matmuls import checked_tokens, max_matmul_error
@@ -66,9 +67,7 @@ def _compare(logs: dict[Setup, Array], setup: Setup, following: list[int]) -> It
 def _score(sides: list[Side], tokens: list[int]) -> dict[Setup, dict[str, list[float]]]:
     scores: dict[Setup, dict[str, list[float]]] = {side.setup: defaultdict(list) for side in sides}
     count = len(tokens) - 1
-    for first in range(0, count, STEP):
-        if first % (8 * STEP) == 0:
-            say(f"scoring token {first + 1} of {count}")
+    for first in track(range(0, count, STEP), f"scoring {count} tokens", f"runs of {STEP}"):
         last = min(first + STEP, count)
         logs = {}
         for side in sides:
@@ -97,7 +96,7 @@ def _row(side: Side, scores: dict[Setup, dict[str, list[float]]], tokens: list[i
     row["quality_meaningful"] = side.model.stand_in != "random" and row["ppl_stock"] < ABSURD_PERPLEXITY
     row["max_matmul_error"] = None
     if not side.setup.kernel.is_stock:
-        say(f"checking each matmul of {side.setup} against its reference")
+        log.info(f"checking each matmul of {side.setup} against its reference")
         side.call("clear")
         products = side.call("watch", tokens[: checked_tokens(side.setup.kernel)])
         row["max_matmul_error"] = max_matmul_error(side.model, products, side.setup.kernel)
@@ -117,15 +116,15 @@ def parity(
         if len(tokens) <= min(n_tokens, MIN_TOKENS):
             raise BitStateError(f"the text is too short to score ({len(tokens)} tokens): give more than {MIN_TOKENS}.")
         if len(tokens) <= n_tokens:
-            say(f"the text has {len(tokens) - 1} tokens to score, not {n_tokens}")
+            log.info(f"the text has {len(tokens) - 1} tokens to score, not {n_tokens}")
         sides += [start(setup) for setup in sides_for(setups)[1:]]
         scores = _score(sides, tokens)
         rows = [_row(next(side for side in sides if side.setup == setup), scores, tokens) for setup in setups]
     if model.stand_in == "random":
-        say("warning: on random weights KLD, same top and perplexity are not meaningful; only max_matmul_error is")
+        log.warning("on random weights KLD, same top and perplexity are not meaningful; only max_matmul_error is")
     elif rows[0]["ppl_stock"] >= ABSURD_PERPLEXITY:
-        say(
-            f"warning: stock's perplexity of {rows[0]['ppl_stock']:.4g} is absurd, so the sides may agree on nonsense: "
+        log.warning(
+            f"stock's perplexity of {rows[0]['ppl_stock']:.4g} is absurd, so the sides may agree on nonsense: "
             "check that the model is trained as ternary, that its rotation keys are intact, and that the text is prose"
         )
     settings = {"n_tokens": len(tokens) - 1, "n_threads": threads, "text_id": storage.digest(repr(tokens))}

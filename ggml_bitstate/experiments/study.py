@@ -7,13 +7,13 @@ from pathlib import Path
 
 from .. import machine
 from ..build.builder import Build
-from ..errors import say
 from ..kernels import names
 from ..kernels.names import Kernel
 from ..measure import records
 from ..measure.contenders import is_in
 from ..measure.records import Record
 from ..measure.text import DEFAULT_TEXT, read_text
+from ..messages import log
 from ..models.model import Model
 from ..models.resolve import resolve
 from ..runtime.side import Setup, check_fit, memory_for
@@ -104,8 +104,8 @@ def study(
     for step in _steps(build, model, threads, quick, isa):
         mark = {"step": step.name, "quick": quick, "threads": threads, "isa": isa}
         if record := done.get(key(mark, machine.describe()["id"], build.describe()["id"], step.model.describe()["id"])):
-            say(f"study: {step.name}: already recorded (--fresh measures again)")
+            log.info(f"study: {step.name}: already recorded (--fresh measures again)")
             yield record, step.model, False
         else:
-            say(f"study: {step.name}")
+            log.info(f"study: {step.name}")
             yield step.run() | {"study": mark}, step.model, True

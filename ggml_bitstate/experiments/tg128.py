@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from ..build.builder import Build
-from ..errors import say
 from ..kernels.names import MAINLINE, STOCK, Kernel
 from ..measure.bandwidth import Probe
 from ..measure.records import Record, Row, new_record
 from ..measure.statistics import paired_speedup, rotated
+from ..messages import log, track
 from ..models.footprint import Context, bytes_per_token
 from ..models.model import Model
 from ..runtime.side import Setup, Side, kernel_facts, open_side
@@ -75,7 +75,7 @@ def _row(side: Side, test: Test, steps: list[list[int]], bandwidth: float) -> Ro
         row[f"latency_p{p}_ms"] = float(np.percentile(steps, p)) / 1e6 if test.n_gen else None
     row["roofline_share"] = row["bytes_per_token"] * row["median_ts"] / bandwidth if test.n_gen else None
     if row["stddev_ts"] > HIGH_SPREAD * row["avg_ts"]:
-        say(f"warning: {side.setup} varied by {row['stddev_ts'] / row['avg_ts']:.0%}; quiet the machine or raise -r")
+        log.warning(f"{side.setup} varied by {row['stddev_ts'] / row['avg_ts']:.0%}; quiet the machine or raise -r")
     return row | (_cost_split(side, test) if test.n_gen else {})
 
 
@@ -97,8 +97,8 @@ def tg128(build: Build, model: Model, setups: list[Setup], test: Test, repetitio
         for side in sides:
             side.call("bench", min(test.n_prompt, 64), min(test.n_gen, 4), 0, 0)
         steps: list[list[list[int]]] = [[] for _ in sides]
-        for repetition in range(repetitions):
-            say(f"{test} on {model.name}, {test.n_threads} threads: repetition {repetition + 1} of {repetitions}")
+        what = f"{test} on {model.name}, {test.n_threads} threads"
+        for repetition in track(range(repetitions), what, "repetitions"):
             for i in rotated(len(sides), repetition):
                 steps[i].append(sides[i].call("bench", test.n_prompt, test.n_gen, test.n_depth, repetition))
             probe.sample()

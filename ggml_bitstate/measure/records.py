@@ -10,7 +10,8 @@ from typing import Any
 
 from .. import machine, storage
 from ..build.builder import Build
-from ..errors import BitStateError, say
+from ..errors import BitStateError
+from ..messages import log
 from ..models.model import Model
 
 FORMAT = 1
@@ -55,7 +56,7 @@ def save(record: Record, folder: Path) -> Path:
     path = folder / f"{record['kind']}-{when}-{uuid.uuid4().hex[:6]}.json"
     with storage.new_file(path) as scratch:
         scratch.write_text(json.dumps(strict(record), separators=(",", ":")) + "\n")
-    say(f"saved {path}")
+    log.info(f"saved {path}")
     return path
 
 

@@ -3,7 +3,8 @@
 import codecs
 from pathlib import Path
 
-from ..errors import BitStateError, say
+from ..errors import BitStateError
+from ..messages import log
 
 DEFAULT_TEXT = Path(__file__).with_name("text.txt")
 _MARKS = (
@@ -44,7 +45,7 @@ def read_text(path: Path, characters: int) -> str:
     text = _decode(data, marked or "utf-8", len(data) < limit)
     if text is None and not marked and (guess := _guess(data)):
         text = _decode(data, guess, len(data) < limit)
-        say(f"{path} is not UTF-8: reading it as {guess}; save it as UTF-8 if that is wrong")
+        log.info(f"{path} is not UTF-8: reading it as {guess}; save it as UTF-8 if that is wrong")
     if text is None:
         raise BitStateError(f"{path} is not text in any known encoding: save it as UTF-8.")
     if not text.strip():

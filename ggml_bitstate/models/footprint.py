@@ -4,8 +4,9 @@ import os
 from dataclasses import dataclass
 
 from .. import machine
-from ..errors import BitStateError, say, size_text
+from ..errors import BitStateError, size_text
 from ..kernels.names import Kernel
+from ..messages import log
 from ..reference.blocks import GROUP, PQ2_0, Q2_0, as_blocks
 from .header import TYPES, Tensor
 from .model import DENSE_TYPES, Model
@@ -100,4 +101,4 @@ def require_sane_context(model: Model, tokens: int, setting: str) -> None:
     problem = f"{setting} come to {tokens} tokens, and {model.name} was trained for {trained}"
     if tokens > ABSURD_CONTEXT * trained and not os.environ.get(NO_CHECK):
         raise BitStateError(f"{problem}: ask for fewer. {_OVERRIDE}")
-    say(f"warning: {problem}")
+    log.warning(f"{problem}")

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import huggingface_hub
 
-from ..errors import BitStateError, say
+from ..errors import BitStateError
+from ..messages import log
 from ..reference.blocks import FORMATS, UNSUPPORTED, unsupported
 from .model import SHARD
 
@@ -121,9 +122,9 @@ class HubName:
         except Exception as error:
             if not (cached := _downloaded_before(self.repository, self.revision)):
                 raise _unreachable(title, error) from None
-            say(f"Hugging Face cannot be reached: using the files of {title} that were downloaded before")
+            log.info(f"Hugging Face cannot be reached: using the files of {title} that were downloaded before")
             return cached[choose(self.repository, list(cached), self.wanted)[0]]
         names = choose(self.repository, files, self.wanted)
-        say(f"getting {', '.join(names)} from {title}")
+        log.info(f"getting {', '.join(names)} from {title}")
         shards = [download(self.repository, name, self.revision) for name in names]
         return shards[0]

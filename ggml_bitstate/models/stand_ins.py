@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .. import storage
-from ..errors import BitStateError, say
+from ..errors import BitStateError
+from ..messages import log
 from ..reference.blocks import Format, format_named
 from . import shapes
 from .model import STAND_IN_KEY
@@ -37,7 +38,7 @@ class StandIn:
         return self.base + kind + (f"+{self.head}" if self.head else "")
 
     def write(self, path: Path) -> None:
-        say(f"making {self}")
+        log.info(f"making {self}")
         if self.base == "demo":
             from . import demo  # its imports are slow
 

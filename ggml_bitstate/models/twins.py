@@ -10,7 +10,8 @@ import gguf
 import numpy as np
 
 from .. import storage
-from ..errors import BitStateError, say
+from ..errors import BitStateError
+from ..messages import QUIET_START, log, track
 from ..reference.blocks import PQ2_0, Q2_0, Array, Format, pack, unpack
 from .header import Header, Tensor, padded, read_header
 from .model import DENSE_TYPES, Model
@@ -55,12 +56,12 @@ def _rewritten(header: Header, retype: Retype) -> tuple[bytearray, int]:
 
 
 def _write_copy(model: Model, header: Header, purpose: str, retype: Retype, path: Path) -> None:
-    say(f"copying {header.path.name} to {path.parent} {purpose}")
+    log.info(f"copying {header.path.name} to {path.parent} {purpose}")
     raw, size = _rewritten(header, retype)
     with storage.new_file(path) as scratch, scratch.open("wb") as file:
         storage.require_space(path.parent, len(raw) + size, f"a copy of {model.name} {purpose}")
         file.write(raw)
-        for tensor in header.tensors:
+        for tensor in track(header.tensors, f"copying {path.name}", "tensors", QUIET_START):
             append_tensor(file, _converted(model, tensor, retype(tensor)), header.alignment)
 
 
@@ -89,7 +90,9 @@ def loadable(model: Model, formats: dict[int, Format]) -> Model:
             "use the default tree."
         )
     kinds = sorted({"legacy Q2_0" if t.legacy else t.type_name for t in tensors})
-    say(f"this tree cannot read the {' or '.join(kinds)} in {model.name}: using a PQ2_0 copy; your file is untouched")
+    log.info(
+        f"this tree cannot read the {' or '.join(kinds)} in {model.name}: using a PQ2_0 copy; your file is untouched"
+    )
     return _twin(
         model,
         f"with {' and '.join(kinds)} as PQ2_0",

@@ -9,6 +9,7 @@ import gguf
 import numpy as np
 
 from .. import storage
+from ..messages import QUIET_START, track
 from ..reference.blocks import Array
 from .header import Tensor
 
@@ -78,5 +79,5 @@ def write_gguf(path: Path, architecture: str, metadata: dict[str, Any], tensors:
         writer.close()
         with scratch.open("ab") as file:
             append_tensor(file, [], writer.data_alignment)
-            for t in tensors:
+            for t in track(tensors, f"writing {path.name}", "tensors", QUIET_START):
                 append_tensor(file, t.chunks(), writer.data_alignment)

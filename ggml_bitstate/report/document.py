@@ -10,11 +10,12 @@ import matplotlib as mpl
 import pandas as pd
 
 from ..display.markup import csv_cell, plain
-from ..errors import BitStateError, say
+from ..errors import BitStateError
 from ..experiments import verdict
 from ..measure import records
 from ..measure.evidence import Evidence, standing
 from ..measure.records import Record, Row
+from ..messages import log
 from . import plots, tables
 from .folder import README, publish, require_free
 
@@ -101,7 +102,7 @@ def _plots(group: Evidence, number: int) -> dict[str, bytes]:
                     figure.savefig(image := io.BytesIO(), format="png", dpi=100)
                     files[f"plots/{number}-{name}.png"] = image.getvalue()
             except _MALFORMED as error:
-                say(f"the {name} plot is left out: its record lacks something ({error!r})")
+                log.info(f"the {name} plot is left out: its record lacks something ({error!r})")
     return files
 
 
@@ -134,7 +135,7 @@ def write_report(folder: Path) -> str:
     require_free(folder, [README])
     groups, damaged = _groups(folder)
     for name, problem in damaged.items():
-        say(f"skipping the damaged record {name}: {problem}")
+        log.info(f"skipping the damaged record {name}: {problem}")
     if not groups:
         raise BitStateError(f"{folder} holds no usable record: make some with `bitstate study`.")
     parts, files = [], _tables(groups)
@@ -147,5 +148,5 @@ def write_report(folder: Path) -> str:
         parts += ["# Damaged records, left out", "\n".join(f"- {plain(n)}: {plain(p)}" for n, p in damaged.items())]
     publish(folder, "\n\n".join([*parts, f"Every row as CSV: {links}."]), files)
     for failure in (failure for group in groups[1:] for failure in group.failures):
-        say(f"warning: on another machine or build, {failure}")
+        log.warning(f"on another machine or build, {failure}")
     return verdict.answer(groups[0])

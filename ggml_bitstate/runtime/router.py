@@ -6,7 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from .. import storage
-from ..errors import BitStateError, say
+from ..errors import BitStateError
+from ..messages import log
 from ..models.model import Model
 from .invocation import DRAFT, MODEL, THREADS, read_ini
 
@@ -24,7 +25,7 @@ def checked_folder(folder: Path, prepare: Prepare) -> Path:
             try:
                 targets |= {path.with_name(header.path.name): header.path for header in prepare(str(path)).headers}
             except BitStateError as error:
-                say(f"warning: the server will not offer {path.name}: {error}")
+                log.warning(f"the server will not offer {path.name}: {error}")
     if targets == {path: path for path in files}:
         return folder
     links = storage.cache() / "router" / storage.digest(repr(targets))

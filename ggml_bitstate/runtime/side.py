@@ -14,9 +14,10 @@ from typing import IO, Any
 
 from .. import machine, storage
 from ..build.builder import Build
-from ..errors import BitStateError, say
+from ..errors import BitStateError
 from ..kernels import names
 from ..kernels.names import Kernel
+from ..messages import log
 from ..models import twins
 from ..models.footprint import Context, require_memory, weight_memory
 from ..models.model import DENSE_TYPES, Model
@@ -57,10 +58,10 @@ def usable_heads(model: Model, heads: list[str]) -> list[str]:
     planes = [head for head in heads if head.startswith("planes")]
     if planes and not (model.head and model.head.type_name in DENSE_TYPES):
         kind = "ternary already" if model.head and model.head.format else "not F16, BF16 or F32"
-        say(f"the head of {model.name} is {kind}, so planes would gain nothing: it is left alone")
+        log.info(f"the head of {model.name} is {kind}, so planes would gain nothing: it is left alone")
         heads, planes = [head for head in heads if head not in planes], []
     for head in planes:
-        say(names.head_notice(head))
+        log.info(names.head_notice(head))
     return list(dict.fromkeys(["dense", *heads]))
 
 
@@ -74,7 +75,7 @@ def memory_for(model: Model, setups: list[Setup], tokens: int) -> int:
 def warn_of_threads(threads: int) -> None:
     if threads > (cores := machine.all_cores()):
         best = machine.usable_cores()
-        say(f"warning: {threads} threads on {cores} usable cores can be many times slower; use -t {best}")
+        log.warning(f"{threads} threads on {cores} usable cores can be many times slower; use -t {best}")
 
 
 def check_fit(model: Model, setups: list[Setup], threads: list[int], tokens: int) -> None:
@@ -132,14 +133,14 @@ def _pass_on_warnings(side: Side) -> None:
     """What llama.cpp warned of while loading. Every comparison has a plain stock side, which speaks for all."""
     lines = side.log()
     if detours := [line.removeprefix("bitstate: ") for line in lines if " runs on int8" in line]:
-        say(detours[0] + (f" (and {len(detours) - 1} more tensors)" if detours[1:] else ""))
+        log.info(detours[0] + (f" (and {len(detours) - 1} more tensors)" if detours[1:] else ""))
     if side.setup != Setup(Kernel(names.STOCK)):
         return
     warnings = [" ".join(line.split()) for line in lines if not _NO_NEWS.search(line)]
     for line in warnings[:_MOST_WARNINGS]:
-        say(f"llama.cpp: {line}")
+        log.info(f"llama.cpp: {line}")
     if len(warnings) > _MOST_WARNINGS:
-        say(f"llama.cpp gave {len(warnings) - _MOST_WARNINGS} more warnings")
+        log.info(f"llama.cpp gave {len(warnings) - _MOST_WARNINGS} more warnings")
 
 
 @contextlib.contextmanager

@@ -9,9 +9,10 @@ from typing import NoReturn
 from .. import machine, storage
 from ..build.builder import Build
 from ..environment import variables
-from ..errors import BitStateError, say
+from ..errors import BitStateError
 from ..kernels import names, native
 from ..kernels.names import Kernel
+from ..messages import log
 from ..models.footprint import Context, require_room, require_sane_context
 from ..models.model import Model, open_model
 from ..models.resolve import from_hub, resolve
@@ -81,7 +82,7 @@ def _open(text: str, head: str, ternary: bool, shards: list[Path] | None = None)
     """Only the model given with -m must be ternary."""
     model = open_model(storage.user_path(text), more_shards=shards) if shards else resolve(text, ternary)
     if not model.types:
-        say(f"{model.name} is not ternary, so it runs on llama.cpp's own kernels")
+        log.info(f"{model.name} is not ternary, so it runs on llama.cpp's own kernels")
     usable_heads(model, [head])
     return model
 
@@ -96,7 +97,7 @@ def _check_models(call: Invocation, setup: Setup) -> dict[Option, dict[str, Mode
             model.require_tokenizer()
         require_room([model, *drafts.values()], setup.kernel, *_context(call, model))
     if call.values(flag.DOWNLOAD):
-        say("warning: a model that the tool downloads itself is neither checked nor converted: prefer -m or -hf")
+        log.warning("a model that the tool downloads itself is neither checked nor converted: prefer -m or -hf")
     return {flag.MODEL: mains, flag.DRAFT: drafts}
 
 

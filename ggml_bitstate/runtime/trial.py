@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..build.builder import Build, build
-from ..errors import CheckFailed, say
+from ..errors import CheckFailed
 from ..kernels.names import STOCK, Kernel
+from ..messages import log
 from ..models import twins
 from ..models.model import Model
 from ..models.resolve import resolve
@@ -65,7 +66,7 @@ def trusted_build(source: str | None = None, tools: tuple[str, ...] = ()) -> Bui
     made = build(source, tools)
     stamp = made.bin.with_name(f"tried-{made.describe()['id']}")
     if not made.is_default and not stamp.exists():
-        say(f"checking our kernels against the stock path of {made.tree.name}")
+        log.info(f"checking our kernels against the stock path of {made.tree.name}")
         try_out(made)
         stamp.touch()
     return made
