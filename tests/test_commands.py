@@ -111,6 +111,8 @@ def test_the_interval_covers_the_truth_95_times_in_100():
         found = [paired_speedup(2 * rng.lognormal(0, 0.1, pairs), np.ones(pairs)) for _ in range(400)]
         assert 0.92 < np.mean([low <= 2 <= high for _, low, high in found]) < 1
     assert paired_speedup([4], [2]) == (2, None, None)
+    ranks = {pairs: paired_speedup(np.arange(1, pairs + 1), np.ones(pairs))[1:] for pairs in (6, 8, 9, 15, 45)}
+    assert ranks == {6: (1, 6), 8: (1, 8), 9: (2, 8), 15: (4, 12), 45: (16, 30)}  # the sign test's published table
 
 
 def test_counters_count_what_exists_and_leave_out_what_does_not():

@@ -4,14 +4,15 @@ One trit a weight would destroy the model, so each weight becomes three balanced
 scales 9s, 3s and s. Rows are repeated three times, which makes every hidden vector three copies of itself.
 """
 
+import functools
 import json
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import ml_dtypes  # noqa: F401  (teaches numpy the checkpoint's bfloat16)
 import numpy as np
 from safetensors import safe_open
-from scipy.linalg import hadamard
 
 from ..reference.blocks import GROUP, Array, Format, pack
 from .hub import download
@@ -30,6 +31,8 @@ _MATRICES = {
     "ffn_down": ("mlp.down_proj", FFN, WIDTH),
 }
 _SIGNS = {width: np.random.default_rng(width).choice([-1, 1], width) for width in (WIDTH, FFN)}
+_SYLVESTER = functools.reduce(np.kron, [np.array([[1, 1], [1, -1]])] * int(math.log2(BLOCK)))
+_ROTATION = (_SYLVESTER / math.sqrt(BLOCK)).astype(np.float32)
 
 
 def _padded(w: Array, width: int, rows: int | None = None) -> Array:
@@ -38,8 +41,7 @@ def _padded(w: Array, width: int, rows: int | None = None) -> Array:
 
 def _digits(w: Array, fmt: Format) -> Array:
     """Folds the signs and the Hadamard into `w`, and packs its three digit matrices side by side."""
-    rotation = hadamard(BLOCK).astype(np.float32) / 16
-    groups = ((w * _SIGNS[w.shape[1]].astype(np.float32)).reshape(-1, BLOCK) @ rotation).reshape(len(w), -1, GROUP)
+    groups = ((w * _SIGNS[w.shape[1]].astype(np.float32)).reshape(-1, BLOCK) @ _ROTATION).reshape(len(w), -1, GROUP)
     step = np.abs(groups).max(axis=2, keepdims=True) / 13
     level = (np.rint(np.divide(groups, step, out=np.zeros_like(groups), where=step > 0)) + 13).astype(np.uint8)
     codes = np.concatenate([level // 9, level // 3 % 3, level % 3], axis=1)
