@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+from msgspec import Struct
 
 from .storage import digest
 
@@ -128,11 +129,15 @@ def last_level_cache() -> int:
     return max((int(size[:-1]) << 10 for size in sizes if size.endswith("K")), default=32 << 20)
 
 
-def describe() -> dict[str, Any]:
-    facts = {
-        "cpu": cpu_name(),
-        "cores": usable_cores(),
-        "memory_gib": round(psutil.virtual_memory().total / 2**30),
-        "system": f"{platform.system()} {platform.machine()}",
-    }
-    return {"id": digest(cpu_key(), *map(str, facts.values())), **facts}
+class MachineFacts(Struct, frozen=True):
+    id: str
+    cpu: str
+    cores: int
+    memory_gib: int
+    system: str
+
+
+def describe() -> MachineFacts:
+    memory_gib = round(psutil.virtual_memory().total / 2**30)
+    facts = (cpu_name(), usable_cores(), memory_gib, f"{platform.system()} {platform.machine()}")
+    return MachineFacts(digest(cpu_key(), *map(str, facts)), *facts)

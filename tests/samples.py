@@ -12,12 +12,14 @@ import pytest
 from hypothesis import strategies as st
 
 from ggml_bitstate import storage
-from ggml_bitstate.kernels.names import Kernel
+from ggml_bitstate.catalogue import FORMATS, PQ2_0, Q2_0
+from ggml_bitstate.kernels.names import Head, Kernel
 from ggml_bitstate.models import shapes
 from ggml_bitstate.models.header import read_header
 from ggml_bitstate.models.writer import write_gguf
-from ggml_bitstate.reference.blocks import FORMATS, PQ2_0, Q2_0, pack, unpack
+from ggml_bitstate.reference.blocks import pack, unpack
 from ggml_bitstate.runtime.side import Setup, open_side
+from ggml_bitstate.runtime.worker import Worker
 
 TOKENS = [5, 17, 200, 31, 64, 9]
 
@@ -107,11 +109,11 @@ def write_split(folder, count=3):
 
 
 def side(build, model, kernel="bitstate", head="dense", threads=2, **options):
-    return open_side(build, model, Setup(Kernel.parse(kernel, ("stock", "mainline")), head), 256, threads, **options)
+    return open_side(build, model, Setup(Kernel(kernel), Head(head)), 256, threads, **options)
 
 
 def logits(build, model, kernel="bitstate", **options):
     with side(build, model, kernel, **options) as running:
-        found = running.call("logits", TOKENS)
+        found = running.call(Worker.logits, TOKENS)
     assert np.isfinite(found).all() and found.std() > 0
     return found

@@ -17,10 +17,12 @@ from samples import logits, side
 from ggml_bitstate import BitStateError, machine, storage
 from ggml_bitstate.build import builder, sources, steps, tree
 from ggml_bitstate.build.sources import Source
+from ggml_bitstate.catalogue import C_SOURCES
 from ggml_bitstate.cli.main import main
 from ggml_bitstate.runtime import trial
 from ggml_bitstate.runtime.matmuls import TOLERANCE
 from ggml_bitstate.runtime.side import Side
+from ggml_bitstate.runtime.worker import Worker
 
 NEIGHBOUR = ("0.3.36", "832db0699007f1be95a7e41ef12e88926b02ba836461e36a36372db2760c1a2e")
 
@@ -156,7 +158,9 @@ def test_another_tree_is_tried_out_once_and_refused_if_wrong(built, tmp_path, mo
 
     def wrong_in_batches(side, method, *arguments):
         value = real(side, method, *arguments)
-        return -value if (method, side.setup.kernel.name, side.model.types) == ("prompt", "int8", ["Q2_0"]) else value
+        return (
+            -value if (method, side.setup.kernel.name, side.model.types) == (Worker.prompt, "int8", ["Q2_0"]) else value
+        )
 
     with monkeypatch.context() as patch:
         patch.setattr(Side, "call", wrong_in_batches)
@@ -210,7 +214,7 @@ def test_a_wheel_holds_the_sources_and_two_builds_at_once_share_its_cache(tmp_pa
         wheel.extractall(tmp_path / "site")
     package = tmp_path / "site" / "ggml_bitstate"
     assert storage.digest_files(package / "patches", package / "csrc") == storage.digest_files(
-        storage.PATCHES, storage.C_SOURCES
+        storage.PATCHES, C_SOURCES
     )
     env = os.environ | {
         "PYTHONPATH": str(package.parent),
@@ -243,7 +247,9 @@ def test_a_git_tree_without_the_speed_patches_gives_the_same_logits(built, tiny,
     for kernel in ("stock", "bitstate"):
         assert np.array_equal(logits(other, tiny, kernel), logits(built, tiny, kernel))
         with side(other, tiny, kernel) as before, side(built, tiny, kernel) as after:
-            assert np.array_equal(before.call("prompt", list(range(70))), after.call("prompt", list(range(70))))
+            assert np.array_equal(
+                before.call(Worker.prompt, list(range(70))), after.call(Worker.prompt, list(range(70)))
+            )
 
 
 @pytest.mark.trees

@@ -1,7 +1,6 @@
 """The measuring commands, as a user runs them. Nothing here asserts a speed."""
 
 import csv
-import json
 import os
 import signal
 import subprocess
@@ -14,7 +13,8 @@ from samples import write_small
 
 from ggml_bitstate import machine
 from ggml_bitstate.cli.options import parser
-from ggml_bitstate.measure import counters, records
+from ggml_bitstate.experiments import load_records
+from ggml_bitstate.measure import counters
 from ggml_bitstate.measure.statistics import paired_speedup
 
 pytestmark = pytest.mark.usefixtures("built")
@@ -35,10 +35,10 @@ def test_tg128_reports_and_records(bitstate, tiny, tmp_path):
     assert 0 < own["latency_p50_ms"] <= own["latency_p99_ms"] and own["peak_rss_bytes"] > tiny.file_bytes
     assert mainline["bytes_per_token"] > stock["bytes_per_token"] and own["roofline_share"] > 0
     assert own["stage_ms"].keys() == {"encode", "build", "route", "reduce", "materialise"}
-    saved, damaged = records.load_all(tmp_path / "results")
+    saved, damaged = load_records(tmp_path / "results")
     assert len(saved) == 2 and not damaged
-    assert all(r["build"]["tree"]["name"] == "llama-cpp-python 0.3.38" and r["machine"]["cpu"] for r in saved.values())
-    assert str(tiny.path.parent) not in json.dumps(saved)
+    assert all(r.build.tree.name == "llama-cpp-python 0.3.38" and r.machine.cpu for r in saved.values())
+    assert str(tiny.path.parent) not in "".join(path.read_text() for path in (tmp_path / "results").iterdir())
 
 
 def test_csv_output_and_a_warning_of_too_many_threads(bitstate, small):

@@ -8,32 +8,32 @@ import pytest
 from samples import TOKENS, logits, recoded, side, write_small
 
 from ggml_bitstate import BitStateError
-from ggml_bitstate.kernels import names, native
+from ggml_bitstate.catalogue import FORMATS, KERNELS, Q2_0
+from ggml_bitstate.kernels import native
 from ggml_bitstate.kernels.names import Kernel
 from ggml_bitstate.models.model import open_model
 from ggml_bitstate.models.resolve import resolve
-from ggml_bitstate.reference.blocks import FORMATS, Q2_0
 from ggml_bitstate.reference.matvec import matvec, relative_error
 from ggml_bitstate.runtime.matmuls import max_matmul_error
-from ggml_bitstate.runtime.side import kernel_facts
+from ggml_bitstate.runtime.worker import Worker
 
 
-@pytest.mark.parametrize("kernel", names.OWN)
+@pytest.mark.parametrize("kernel", KERNELS)
 def test_each_kernel_runs_every_matmul_rightly(built, tiny, kernel):
     with side(built, tiny, kernel, watch=True) as running:
-        products = running.call("watch", TOKENS[:1])
-        facts = kernel_facts(running.setup, running.call("tally"))
+        products = running.call(Worker.watch, TOKENS[:1])
+        tally = running.call(Worker.tally)
     assert {name for name, _, _ in products} == {t.name for t in tiny.decoded_with if t.format}
-    assert max_matmul_error(tiny, products, Kernel.parse(kernel)) < 1e-4
-    assert (facts["kernel_share"], facts["isa"]) == (1, native.best_isa())
+    assert max_matmul_error(tiny, products, Kernel(kernel)) < 1e-4
+    assert (tally.share_of(Kernel(kernel)), tally.isa_of(Kernel(kernel))) == (1, native.best_isa())
 
 
 @pytest.mark.parametrize("type", FORMATS)
 def test_stock_is_right_at_widths_128_384_and_640(built, type):
     model = resolve(f"shape:qwen3-tiny:{type}")
     with side(built, model, "stock", watch=True) as running:
-        products = running.call("watch", TOKENS[:2])
-        assert running.call("tally")["weights"].keys() == {"stock"}
+        products = running.call(Worker.watch, TOKENS[:2])
+        assert running.call(Worker.tally).weights.keys() == {"stock"}
     assert {len(x) for _, x, _ in products} == {128, 384, 640}
     for name, x, y in products:
         raw = next(model.chunks(model.tensors[name]))
@@ -45,23 +45,23 @@ def test_stock_is_right_at_widths_128_384_and_640(built, type):
 def test_logits_do_not_depend_on_threads_instruction_set_or_type(built, tiny, kernel):
     expected = logits(built, tiny, kernel, threads=1, isa="portable")
     assert np.array_equal(logits(built, tiny, kernel, threads=3), expected)
-    for type in ("PTQ1_0", "Q2_0"):
+    for type in FORMATS.keys() - {"PQ2_0"}:
         assert np.array_equal(logits(built, resolve(f"shape:bonsai2-tiny:{type}"), kernel), expected)
 
 
 def test_a_prompt_gives_what_its_tokens_give_one_at_a_time(built, tiny):
     tokens = list(range(100))
     with side(built, tiny, "f32") as running:
-        singly = running.call("logits", tokens)[-1]
-        running.call("clear")
-        assert relative_error(running.call("prompt", tokens), singly) < 5e-3
+        singly = running.call(Worker.logits, tokens)[-1]
+        running.call(Worker.clear)
+        assert relative_error(running.call(Worker.prompt, tokens), singly) < 5e-3
 
 
 def test_the_recurrent_state_is_cleared_and_fusion_changes_nothing(built, tiny, monkeypatch):
     with side(built, tiny) as running:
-        first = running.call("logits", TOKENS)
-        running.call("clear")
-        assert np.array_equal(running.call("logits", TOKENS), first)
+        first = running.call(Worker.logits, TOKENS)
+        running.call(Worker.clear)
+        assert np.array_equal(running.call(Worker.logits, TOKENS), first)
     monkeypatch.setenv("GGML_CPU_DISABLE_FUSION", "1")
     assert np.array_equal(logits(built, tiny), first)
 
@@ -80,8 +80,8 @@ def test_a_detour_shows_in_the_share_and_the_log(built, tmp_path, reason, change
 
     model = open_model(write_small(tmp_path / "m.gguf", Q2_0, edit, **geometry))
     with side(built, model, watch=True) as running:
-        products = running.call("watch", TOKENS[:1])
-        assert 0.5 < kernel_facts(running.setup, running.call("tally"))["kernel_share"] < 1
+        products = running.call(Worker.watch, TOKENS[:1])
+        assert 0.5 < running.call(Worker.tally).share_of(running.setup.kernel) < 1
         assert any("blk.0.ffn_down.weight" in line and reason in line for line in running.log())
     assert max_matmul_error(model, products, Kernel("bitstate")) < 1e-4
 
@@ -96,8 +96,8 @@ def test_repacking_does_not_double_memory(built, tmp_path):
     peaks = {}
     for kernel in ("stock", "bitstate"):
         with side(built, model, kernel) as running:
-            running.call("logits", TOKENS[:1])
-            peaks[kernel] = running.call("peak_rss")
+            running.call(Worker.logits, TOKENS[:1])
+            peaks[kernel] = running.call(Worker.peak_rss)
     assert model.file_bytes < peaks["stock"] and peaks["bitstate"] < peaks["stock"] + 0.35 * model.file_bytes
 
 
@@ -106,4 +106,4 @@ def test_a_crash_is_reported_with_its_signal_and_log(built, tmp_path):
     with side(built, model, head="planes") as running:
         os.kill(running.process.pid, signal.SIGSEGV)
         with pytest.raises(BitStateError, match=r"(?s)crashed with SIGSEGV.*planes head"):
-            running.call("logits", TOKENS)
+            running.call(Worker.logits, TOKENS)

@@ -10,13 +10,13 @@ import pytest
 from samples import known_answers, logits, make_legacy, patched, recoded, write_small, write_sparse, write_split
 
 from ggml_bitstate import BitStateError, dequantize, machine
+from ggml_bitstate.catalogue import FORMATS, PQ2_0, PTQ1_0, Q2_0
 from ggml_bitstate.cli.main import main
 from ggml_bitstate.models import demo, inspection, shapes, twins
 from ggml_bitstate.models.header import read_header
 from ggml_bitstate.models.model import open_model
 from ggml_bitstate.models.resolve import resolve
 from ggml_bitstate.models.writer import Planned, f32, write_gguf
-from ggml_bitstate.reference.blocks import FORMATS, PQ2_0, PTQ1_0, Q2_0
 
 
 @pytest.fixture(autouse=True)

@@ -8,14 +8,15 @@ import pytest
 from samples import recoded, write_small, write_sparse
 
 from ggml_bitstate import machine
+from ggml_bitstate.catalogue import PQ2_0, PTQ1_0, Q2_0
 from ggml_bitstate.cli.main import main
 from ggml_bitstate.kernels.names import Kernel
 from ggml_bitstate.models import header, inspection, shapes
 from ggml_bitstate.models.footprint import Context, bytes_per_token, weight_memory
 from ggml_bitstate.models.model import open_model
 from ggml_bitstate.models.writer import Planned, f32
-from ggml_bitstate.reference.blocks import PQ2_0, PTQ1_0, Q2_0
 from ggml_bitstate.runtime.side import Side
+from ggml_bitstate.runtime.worker import Worker
 
 STOCK, INT8 = Kernel("stock"), Kernel("int8")
 
@@ -93,7 +94,7 @@ def test_depth_counts_in_the_bytes_and_in_the_cost_split(built, small, tmp_path,
     profiled, real = [], Side.call
 
     def call(side, method, *arguments):
-        if method == "bench" and arguments[4:] == (True,):
+        if method is Worker.bench and arguments[4:] == (True,):
             profiled.append(arguments[2])
         return real(side, method, *arguments)
 

@@ -12,6 +12,7 @@ from ggml_bitstate.kernels import native
 from ggml_bitstate.models.model import open_model
 from ggml_bitstate.reference import planes
 from ggml_bitstate.reference.matvec import relative_error
+from ggml_bitstate.runtime.worker import Worker
 
 
 def brute_force(head, h, k):
@@ -86,8 +87,8 @@ def test_llama_cpp_decodes_the_eight_plane_top_40(built, tmp_path, kind, tied):
     model = open_model(write_small(tmp_path / "m.gguf", head=kind, tied=tied))
     head = PlanesHead(gguf.dequantize(next(model.chunks(model.head)), gguf.GGMLQuantizationType[kind.upper()]))
     with side(built, model, "int8", "planes", watch=True) as running:
-        seen = [(x, y) for name, x, y in running.call("watch", TOKENS) if name == model.head.name]
-        assert running.call("tally")["head_tokens"] == len(seen) == len(TOKENS)
+        seen = [(x, y) for name, x, y in running.call(Worker.watch, TOKENS) if name == model.head.name]
+        assert running.call(Worker.tally).head_tokens == len(seen) == len(TOKENS)
         assert any("stage-1 estimates" in line for line in running.log())
     for x, y in seen:
         ids = np.argsort(-y, kind="stable")[:40]

@@ -13,10 +13,10 @@ from conftest import ROOT
 from samples import write_small, write_split
 
 from ggml_bitstate import BitStateError
+from ggml_bitstate.catalogue import PTQ1_0
 from ggml_bitstate.kernels import native
 from ggml_bitstate.models.hub import choose
 from ggml_bitstate.models.resolve import resolve
-from ggml_bitstate.reference.blocks import PTQ1_0
 
 BONSAI = "prism-ml/Ternary-Bonsai-2-4B-gguf"
 BONSAI_FILES = [f"Ternary-Bonsai-2-4B-{tag}.gguf" for tag in ("PQ2_0-MTP-Q8_0", "PQ2_0", "PTQ1_0", "Q2_0")]

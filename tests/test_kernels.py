@@ -9,16 +9,23 @@ from hypothesis import strategies as st
 from samples import code_groups, gaussian, random_raw
 
 from ggml_bitstate import BitStateError, Matrix
-from ggml_bitstate.kernels import names, native
+from ggml_bitstate.catalogue import FORMATS, ISAS, KERNELS, PQ2_0, Input, Role, Sum, kernels_in
+from ggml_bitstate.kernels import native
 from ggml_bitstate.kernels.names import Kernel
 from ggml_bitstate.kernels.native import ffi, pointer
 from ggml_bitstate.models.shapes import SHAPES, plan
 from ggml_bitstate.reference import lns8, phases
-from ggml_bitstate.reference.blocks import FORMATS, PQ2_0, pack
+from ggml_bitstate.reference.blocks import pack
 from ggml_bitstate.reference.matvec import int8_groups, matvec, relative_error
 
-ISAS = native.available_isas()
-KERNELS = [*names.OWN, "bitstate-fine:4", "lns:0", "lns:12"]
+RUNNABLE = native.available_isas()
+ENDS_OF_DIALS = [f"{name}:{dial}" for name, k in KERNELS.items() if k.max_dial for dial in (0, k.max_dial)]
+SETTINGS = [*KERNELS, *ENDS_OF_DIALS]
+
+
+def kernels_with(sum, input):
+    return [name for name, kernel in KERNELS.items() if (kernel.sum, kernel.input) == (sum, input)]
+
 
 # Rows of all +1 and all -1 drive the accumulators to their limits.
 TRITS = np.random.default_rng(0).integers(-1, 2, (512, 128), np.int8)
@@ -47,11 +54,11 @@ def encode(x, kernel, isa):
 
 def error_of(raw, type, x, kernel, **options):
     matrix = Matrix(raw, type, x.shape[1], kernel, **options)
-    ran = Kernel.parse(matrix.kernel)
+    ran = Kernel(matrix.kernel)
     return relative_error(matrix.matvec(x), matvec(raw, FORMATS[type], x, ran.name, ran.dial))
 
 
-@pytest.mark.parametrize("kernel", ["bitstate", "direct8", "tile64", "histogram", "histogram-local"])
+@pytest.mark.parametrize("kernel", kernels_with(Sum.PHASE_INTEGERS, Input.LNS8))
 @given(codes=code_groups())
 @example(codes=np.full(128, 127, np.uint8))
 @example(codes=np.full(128, 129, np.uint8))
@@ -59,28 +66,29 @@ def error_of(raw, type, x, kernel, **options):
 @example(codes=np.zeros(128, np.uint8))
 def test_the_eight_integers_are_exact_for_any_codes(kernel, codes):
     expected = phases.direct(TRITS, codes)
-    for isa in ISAS:
+    for isa in RUNNABLE:
         assert np.array_equal(integers(one_group(kernel, isa), codes), expected), isa
 
 
+@pytest.mark.parametrize("kernel", kernels_with(Sum.PHASE_INTEGERS, Input.LNS8_TWO_TERMS))
 @given(codes=code_groups(256))
 @example(codes=np.full(256, 127, np.uint8))
-def test_second_terms_join_the_same_integers(codes):
+def test_second_terms_join_the_same_integers(kernel, codes):
     expected = phases.direct(np.tile(TRITS, 2), codes)
-    for isa in ISAS:
-        assert np.array_equal(integers(one_group("bitstate-fine", isa), codes), expected), isa
+    for isa in RUNNABLE:
+        assert np.array_equal(integers(one_group(kernel, isa), codes), expected), isa
 
 
-@pytest.mark.parametrize("kernel", ["int8", *names.INT8_RIVALS])
+@pytest.mark.parametrize("kernel", kernels_with(Sum.ONE_INTEGER, Input.INT8))
 @given(codes=code_groups())
 @example(codes=np.full(128, 128, np.uint8))
 @example(codes=np.full(128, 127, np.uint8))
 def test_int8_sums_are_exact_for_every_value(kernel, codes):
-    for isa in ISAS:
+    for isa in RUNNABLE:
         assert np.array_equal(integers(one_group(kernel, isa), codes)[:, 0], TRITS @ codes.view(np.int8).astype(int))
 
 
-@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("isa", RUNNABLE)
 def test_int8_holds_plus_two_times_minus_128(isa):
     matrix = Matrix(pack(np.full((64, 128), 3), np.ones(64), PQ2_0), "PQ2_0", 128, "int8", isa)
     assert (integers(matrix, np.full(128, 128, np.uint8))[:, 0] == -2 * 128 * 128).all()
@@ -91,7 +99,7 @@ def test_int8_holds_plus_two_times_minus_128(isa):
 def test_the_encoders_match_the_reference(seed, scale, power, dial):
     x = (gaussian(128, seed=seed) ** power * scale).astype(np.float32)
     expected = lns8.encode_groups(x, dial)
-    for isa in ISAS:
+    for isa in RUNNABLE:
         codes, gain, underflows = encode(x, f"bitstate-fine:{dial}", isa)
         assert np.array_equal(codes, np.concatenate([expected.first[0], expected.second[0]]))
         assert gain == pytest.approx(expected.gain.item(), rel=1e-6)
@@ -114,13 +122,14 @@ def test_second_terms_reduce_the_error():
 
 
 @pytest.mark.parametrize("type", FORMATS)
-@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("kernel", SETTINGS)
 def test_outputs_match_the_reference(kernel, type):
     for rows, cols in [(1, 128), (65, 384), (513, 640)]:
+        cols *= max(1, FORMATS[type].weights // 128)
         assert error_of(random_raw(rows, cols, type), type, gaussian(2, cols), kernel) < 1e-4
 
 
-@pytest.mark.parametrize("kernel", ["bitstate", "bitstate-fine", "int8"])
+@pytest.mark.parametrize("kernel", kernels_in(Role.TUNED))
 def test_wide_rows_outliers_and_flat_inputs(kernel):
     x = gaussian(4, 17408)
     x[1] **= 7
@@ -130,11 +139,11 @@ def test_wide_rows_outliers_and_flat_inputs(kernel):
     assert all(error_of(raw, "PQ2_0", token[None], kernel) < 1e-4 for token in x)
 
 
-@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("kernel", SETTINGS)
 def test_results_are_bit_identical_across_threads_instruction_sets_and_batches(kernel):
     raw, x = random_raw(600, 1152), gaussian(70 if kernel in ("bitstate", "int8") else 6, 1152)
     expected = Matrix(raw, "PQ2_0", 1152, kernel, "portable").matvec(x)
-    for isa in ISAS:
+    for isa in RUNNABLE:
         matrix = Matrix(raw, "PQ2_0", 1152, kernel, isa)
         assert matrix.isa == isa
         for threads in (1, 2, 5):
@@ -142,20 +151,20 @@ def test_results_are_bit_identical_across_threads_instruction_sets_and_batches(k
             assert np.array_equal(matrix.matvec(x[3], threads), expected[3]), (isa, threads)
 
 
-@pytest.mark.parametrize("kernel", names.OWN)
+@pytest.mark.parametrize("kernel", KERNELS)
 @pytest.mark.parametrize(("size", "scale"), [(1e-37, 0.015), (1e-33, 1e-6), (1e-42, 6e4), (5e37, 1e-4)])
 def test_the_ends_of_floats_range_are_as_right_as_its_middle(kernel, size, scale):
     raw = pack(np.tile(TRITS[:70], 3) + 1, np.full(70 * 3, scale), PQ2_0)
     x = (gaussian(5, 384).astype(float) * size).astype(np.float32)
     x[1], x[2, :128] = gaussian(384), gaussian(128)  # ordinary tokens and groups beside them
     matrix = Matrix(raw, "PQ2_0", 384, kernel)
-    got, want = matrix.matvec(x), matvec(raw, PQ2_0, x, kernel, Kernel.parse(kernel).dial)
+    got, want = matrix.matvec(x), matvec(raw, PQ2_0, x, kernel, Kernel(kernel).dial)
     assert max(map(relative_error, got, want)) < 1e-4
     assert np.array_equal(got, [matrix.matvec(token) for token in x])
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
-@pytest.mark.parametrize("kernel", names.OWN)
+@pytest.mark.parametrize("kernel", KERNELS)
 def test_nan_and_infinity_show_in_the_output(kernel, bad):
     x = gaussian(3, 256)
     x[0, 200], x[2] = bad, 0
@@ -178,7 +187,7 @@ def test_what_bitstate_cannot_represent_goes_to_int8_and_says_so(type, cols, opt
         detoured = Matrix(raw, type, cols, "bitstate")
     assert detoured.kernel == "int8"
     assert np.array_equal(detoured.matvec(x), Matrix(raw, type, cols, "int8", "portable").matvec(x))
-    assert all(error_of(raw, type, x, kernel, isa=isa) < 1e-4 for kernel in ("int8", "f32") for isa in ISAS)
+    assert all(error_of(raw, type, x, kernel, isa=isa) < 1e-4 for kernel in ("int8", "f32") for isa in RUNNABLE)
 
 
 @pytest.mark.parametrize("kernel", ["bitstate", "int8"])
@@ -195,7 +204,7 @@ def test_every_large_bonsai_matrix_has_two_jobs_for_each_of_16_threads(kernel):
         assert sum(native.as_team(16, lambda team, call=call: call(team, ffi.NULL))) >= 32, (cols, rows)
 
 
-@pytest.mark.skipif("avx2" not in ISAS, reason="the x86 tiers are not compiled here")
+@pytest.mark.skipif("avx2" not in RUNNABLE, reason="the x86 tiers are not compiled here")
 def test_each_x86_cpu_gets_the_best_instruction_set_that_it_can_run():
     lib = native.library()
 
@@ -213,10 +222,13 @@ def test_each_x86_cpu_gets_the_best_instruction_set_that_it_can_run():
 
 def test_names_and_defaults_are_the_same_in_c():
     lib = native.library()
-    assert [ffi.string(lib.bs_kernel_name(k)).decode() for k in range(99) if lib.bs_kernel_name(k)] == list(names.OWN)
-    for name in names.OWN:
-        config, (default, largest) = native.configure(name, None), names.DIALS.get(name, (0, 0))
-        assert (config.dial, lib.bs_kernel_takes_any(config.kernel)) == (default, name in names.TAKES_ANY_TENSOR)
+    assert [ffi.string(lib.bs_kernel_name(k)).decode() for k in range(99) if lib.bs_kernel_name(k)] == list(KERNELS)
+    assert [ffi.string(lib.bs_isa_name(i)).decode() for i in range(99) if lib.bs_isa_name(i)] == list(ISAS)
+    assert all(lib.bs_type_of(f.type_id, f.weights, f.bytes) == f.type_id for f in FORMATS.values())
+    assert (lib.bs_type_of(42, 128, 34), lib.bs_type_of(42, 32, 10), lib.bs_type_of(2, 128, 34)) == (142, -1, -1)
+    for name, kernel in KERNELS.items():
+        config, largest = native.configure(name, None), kernel.max_dial
+        assert (config.dial, lib.bs_kernel_takes_any(config.kernel)) == (kernel.dial, kernel.takes_any)
         with pytest.raises(BitStateError, match="setting"):
             native.configure(f"{name}:{largest + 1}", None)
 
@@ -226,7 +238,7 @@ def test_names_and_defaults_are_the_same_in_c():
     [
         ({"kernel": "fast"}, "unknown kernel"),
         ({"kernel": "lns:13"}, "0 to 12"),
-        ({"isa": "neon" if "avx2" in ISAS else "avx2"}, "not available"),
+        ({"isa": "neon" if "avx2" in RUNNABLE else "avx2"}, "not available"),
         ({"cols": 100}, "multiple of 128"),
         ({"cols": 384}, "rows of 384"),
     ],

@@ -10,6 +10,7 @@ from samples import recoded, write_small
 from ggml_bitstate.cli.main import main
 from ggml_bitstate.measure import records
 from ggml_bitstate.runtime.side import Side
+from ggml_bitstate.runtime.worker import Worker
 
 pytestmark = pytest.mark.usefixtures("built")
 
@@ -31,7 +32,7 @@ def test_one_wrong_output_fails_parity(small, tmp_path, monkeypatch, capsys, pro
 
     def call(side, method, *arguments):
         value = real(side, method, *arguments)
-        if method == "watch":
+        if method is Worker.watch:
             assert len(value) == 3 * 15
             output = value[product][2]
             output[row] += error * np.abs(output).max()
@@ -70,4 +71,4 @@ def test_figures_are_printed_when_their_record_cannot_be_saved(small, tmp_path, 
         out, said = capsys.readouterr()
         assert [row["kernel"] for row in json.loads(out)] == expected and "the disk is full" in said
     assert main(["study", str(small.path), "--quick", "--results", str(tmp_path)]) == 2
-    assert "underflow" in capsys.readouterr().out
+    assert "vs stock" in capsys.readouterr().out

@@ -15,6 +15,7 @@ from samples import side, write_small
 import ggml_bitstate
 from ggml_bitstate import BitStateError, messages
 from ggml_bitstate.models.model import open_model
+from ggml_bitstate.runtime.worker import Worker
 
 pytestmark = pytest.mark.usefixtures("built")
 
@@ -25,7 +26,7 @@ NO_TOKENIZER = {"tokenizer.ggml.model": "none", "qwen3.vocab_size": 1001}
 def test_a_crash_keeps_the_assertions_text(built, tmp_path):
     model = open_model(write_small(tmp_path / "m.gguf", metadata=NO_TOKENIZER))
     with side(built, model) as running, pytest.raises(BitStateError, match=r"(?s)SIGABRT.*Tokenizer not initialized"):
-        running.call("tokenize", "text")
+        running.call(Worker.tokenize, "text")
 
 
 def test_text_on_a_model_without_a_tokenizer_is_refused(bitstate, tmp_path):

@@ -11,6 +11,7 @@ from ggml_bitstate.measure.text import DEFAULT_TEXT, read_text
 from ggml_bitstate.models.resolve import resolve
 from ggml_bitstate.runtime.matmuls import max_matmul_error
 from ggml_bitstate.runtime.side import Setup
+from ggml_bitstate.runtime.worker import Worker
 
 MAX_KLD = {"bitstate": 0.025, "bitstate-fine": 0.004, "int8": 0.003}
 SCORED = 192
@@ -25,20 +26,20 @@ def model(request):
 
 @pytest.fixture(scope="module")
 def rows(built, model):
-    setups = [Setup(Kernel.parse(name)) for name in MAX_KLD]
-    record = parity.parity(built, model, setups, read_text(DEFAULT_TEXT, 9999), SCORED, 2)
-    return {row["kernel"]: row for row in record["rows"]}
+    setups = [Setup(Kernel(name)) for name in MAX_KLD]
+    record = parity.measure(built, model, setups, read_text(DEFAULT_TEXT, 9999), SCORED, 2)
+    return {row.kernel: row for row in record.rows}
 
 
 @pytest.mark.parametrize("kernel", MAX_KLD)
 def test_logits_and_matmuls(rows, model, kernel):
     row = rows[kernel]
-    assert row["max_matmul_error"] <= 1e-4 and row["kernel_share"] > 0
-    assert row["quality_meaningful"] == (model.stand_in != "random")
-    if row["quality_meaningful"]:
-        assert 0 < row["mean_kld"] <= MAX_KLD[kernel]
-        assert row["same_top"] >= MIN_SAME_TOP
-        assert row["ppl"] == pytest.approx(row["ppl_stock"], rel=0.08)
+    assert row.max_matmul_error <= 1e-4 and row.kernel_share > 0
+    assert row.quality_meaningful == (model.stand_in != "random")
+    if row.quality_meaningful:
+        assert 0 < row.mean_kld <= MAX_KLD[kernel]
+        assert row.same_top >= MIN_SAME_TOP
+        assert row.ppl == pytest.approx(row.ppl_stock, rel=0.08)
 
 
 def test_parity_fails_on_a_wrong_kernel(built, small, monkeypatch):
@@ -47,14 +48,14 @@ def test_parity_fails_on_a_wrong_kernel(built, small, monkeypatch):
     monkeypatch.setattr(
         names, "environment", lambda k, *rest: real(Kernel("int8") if k.name == "bitstate" else k, *rest)
     )
-    record = parity.parity(built, small, [Setup(Kernel("bitstate"))], read_text(DEFAULT_TEXT, 999), 16, 2)
-    assert [row["kernel"] for row in record["rows"] if row["check"] == "failed"] == ["bitstate"]
-    assert record["rows"][0]["kernel_share"] == 0
+    record = parity.measure(built, small, [Setup(Kernel("bitstate"))], read_text(DEFAULT_TEXT, 999), 16, 2)
+    assert [row.kernel for row in record.rows if row.check == "failed"] == ["bitstate"]
+    assert record.rows[0].kernel_share == 0
 
 
 def test_one_wrong_output_fails_the_matmul_check(built, small):
     with side(built, small, watch=True) as running:
-        products = running.call("watch", TOKENS[:1])
+        products = running.call(Worker.watch, TOKENS[:1])
     products[-1][2][-1] += 1e-3 * np.abs(products[-1][2]).max()
     assert max_matmul_error(small, products, Kernel("bitstate")) > 1e-4
     assert max_matmul_error(small, [], Kernel("bitstate")) == np.inf
@@ -67,8 +68,8 @@ def test_divergence_on_known_distributions():
 
 def test_stock_writes_sensible_english_on_demo(built):
     with side(built, resolve("demo"), "stock") as running:
-        tokens = running.call("tokenize", "Question: What is the capital of France?\nAnswer:")
-        written = [int(running.call("prompt", tokens).argmax())]
+        tokens = running.call(Worker.tokenize, "Question: What is the capital of France?\nAnswer:")
+        written = [int(running.call(Worker.prompt, tokens).argmax())]
         for _ in range(8):
-            written.append(int(running.call("prompt", written[-1:]).argmax()))
-        assert "Paris" in running.call("detokenize", written)
+            written.append(int(running.call(Worker.prompt, written[-1:]).argmax()))
+        assert "Paris" in running.call(Worker.detokenize, written)

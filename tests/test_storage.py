@@ -8,9 +8,9 @@ import psutil
 import pytest
 
 from ggml_bitstate import storage
+from ggml_bitstate.catalogue import Q2_0
 from ggml_bitstate.models import twins
 from ggml_bitstate.models.resolve import resolve
-from ggml_bitstate.reference.blocks import Q2_0
 
 
 @pytest.fixture

@@ -10,12 +10,13 @@ from conftest import ROOT, Command
 from samples import gaussian, write_small
 
 from ggml_bitstate import BitStateError
-from ggml_bitstate.experiments import microbench, verdict
-from ggml_bitstate.kernels import names
-from ggml_bitstate.measure import contenders, records
+from ggml_bitstate.catalogue import KERNELS
+from ggml_bitstate.experiments import EXPERIMENTS, load_records, microbench, verdict
+from ggml_bitstate.measure import contenders
 from ggml_bitstate.measure.crossover import crossover
 from ggml_bitstate.measure.evidence import Evidence
-from ggml_bitstate.report import plots
+from ggml_bitstate.measure.stages import STAGES
+from ggml_bitstate.report import document
 from ggml_bitstate.report.document import write_report
 
 TITLE = "=cmd|' /C calc'!A0 <script>x</script> [a](http://b) $\\frac$\n# heading"
@@ -57,8 +58,8 @@ def test_the_microbenchmark_has_every_kernel_sweep_and_metric(folder):
     assert headline.keys() == set(microbench.EVERY_KERNEL)
     assert {row["sweep"] for row in rows} == {"headline", "reuse", "width", "states", "zeros", "precision", "dial"}
     assert all(row["unique_states"] == row["states"] for row in rows if row["states"])
-    for name in names.OWN:
-        stages = sum(headline[name][f"{stage}_ns"] for stage in microbench.STAGES)
+    for name in KERNELS:
+        stages = sum(headline[name][f"{stage}_ns"] for stage in STAGES)
         assert stages == pytest.approx(headline[name]["ns_per_group"], rel=1e-3)
     histogram = next(row for row in rows if (row["kernel"], row["states"]) == ("histogram", 64))
     per_group = histogram["popcounts_per_s"] * histogram["ns_per_group"] / 1e9
@@ -152,7 +153,7 @@ def test_the_old_report_stays_until_the_new_one_is_whole(folder, monkeypatch):
 
 
 def test_no_missing_field_stops_the_report(tmp_path, folder, monkeypatch):
-    monkeypatch.setattr(plots, "PLOTS", {})
+    monkeypatch.setattr(document, "_PLOTS", {})
     good, mixed = record_of(folder, "tg128"), tmp_path / "mixed"
     mixed.mkdir()
     for part in ("machine", "build", "model", "settings"):
@@ -165,10 +166,10 @@ def test_no_missing_field_stops_the_report(tmp_path, folder, monkeypatch):
 
 
 def test_the_verdict_follows_the_records(folder):
-    record = record_of(folder, "microbench")
+    record = Evidence(load_records(folder)[0]).best(microbench.Microbench)
     for stock_ns, falsified in ((1e-6, True), (1e6, False)):
-        for row in record["rows"]:
-            row["ns_per_group"] = stock_ns if row["kernel"] == "stock" else row["ns_per_group"]
+        for row in record.rows:
+            row.ns_per_group = stock_ns if row.kernel == "stock" else row.ns_per_group
         assert {finding.falsified for finding in verdict.findings(Evidence({"r": record}))[2]} == {falsified}
 
 
@@ -181,7 +182,9 @@ def test_the_crossover_is_interpolated_or_absent():
 
 def test_the_committed_records_open_whole_and_give_a_full_report(tmp_path):
     copy = shutil.copytree(ROOT / "results", tmp_path / "results")
-    found, damaged = records.load_all(copy)
-    assert not damaged and {r["kind"] for r in found.values()} >= {"tg128", "parity", "microbench", "head-bounds"}
+    found, damaged = load_records(copy)
+    assert not damaged and {r.kind() for r in found.values()} >= {"tg128", "parity", "microbench", "head-bounds"}
     assert "not measured" not in write_report(copy)
-    assert {path.stem for path in (copy / "plots").glob("1-*")} == {f"1-{name}" for name in plots.PLOTS}
+    assert {path.stem for path in (copy / "plots").glob("1-*")} == {
+        f"1-{name}" for e in EXPERIMENTS for name in e.plots
+    }

@@ -9,15 +9,16 @@ import subprocess
 import sys
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 import cmake
+import msgspec
 import ninja
+from msgspec import Struct
 
 from .. import machine, storage
+from ..catalogue import C_SOURCES, FORMATS, PQ2_0, Q2_0, Format
 from ..errors import BitStateError
 from ..messages import log
-from ..reference.blocks import FORMATS, PQ2_0, Q2_0, Format
 from .sources import Source
 from .steps import compiler, run_logged
 from .tree import Tree, mirror, prepare
@@ -55,6 +56,20 @@ def _own_flags() -> tuple[str, ...]:
 
 
 @dataclass(frozen=True)
+class TreeFacts(Tree):
+    legacy_q2_0: bool = False  # its Q2_0 has groups of 128
+
+
+class BuildFacts(Struct, frozen=True):
+    id: str
+    tree: TreeFacts
+    patches_id: str
+    kernels_id: str
+    compiler: str
+    flags: list[str]
+
+
+@dataclass(frozen=True)
 class Build:
     tree: Tree
     home: Path
@@ -74,22 +89,20 @@ class Build:
         listing = subprocess.run([self.bin / "bitstate-blocks"], capture_output=True, text=True, check=True).stdout
         blocks = [tuple(map(int, line.split())) for line in listing.splitlines()]
         ids = {fmt.type_id for fmt in FORMATS.values()}
-        layouts = {(fmt.weights, fmt.size): fmt for fmt in FORMATS.values()}
+        layouts = {(fmt.weights, fmt.bytes): fmt for fmt in FORMATS.values()}
         return {id: layouts[weights, size] for id, weights, size in blocks if id in ids and (weights, size) in layouts}
 
-    def describe(self) -> dict[str, Any]:
-        facts = {
-            "tree": asdict(self.tree) | {"legacy_q2_0": self.formats.get(Q2_0.type_id) is PQ2_0},
-            "patches_id": storage.digest_files(storage.PATCHES),
-            "kernels_id": storage.digest_files(storage.C_SOURCES),
-            "compiler": compiler("CC"),
-            "flags": [
-                *FLAGS,
-                *_own_flags(),
-                *(os.environ[name] for name in ("CFLAGS", "CXXFLAGS") if os.environ.get(name)),
-            ],
-        }
-        return {"id": storage.digest(repr(facts)), **facts}
+    def describe(self) -> BuildFacts:
+        variables = [os.environ[name] for name in ("CFLAGS", "CXXFLAGS") if os.environ.get(name)]
+        facts = BuildFacts(
+            id="",
+            tree=TreeFacts(**asdict(self.tree), legacy_q2_0=self.formats.get(Q2_0.type_id) is PQ2_0),
+            patches_id=storage.digest_files(storage.PATCHES),
+            kernels_id=storage.digest_files(C_SOURCES),
+            compiler=compiler("CC"),
+            flags=[*FLAGS, *_own_flags(), *variables],
+        )
+        return msgspec.structs.replace(facts, id=storage.digest(repr(facts)))
 
 
 def _make(what: str, source: Path, folder: Path, flags: tuple[str, ...], targets: tuple[str, ...]) -> None:
@@ -146,6 +159,6 @@ def build_kernels() -> Path:
     """The kernels as a shared library, which needs neither llama.cpp nor the network."""
     folder = storage.vendor() / f"kernels-{_key('CC')}"
     with storage.locked(folder):
-        mirror(storage.C_SOURCES, folder / "source")
+        mirror(C_SOURCES, folder / "source")
         _make("the kernels", folder / "source", folder / "build", _own_flags(), ("bitstate",))
     return folder / "build" / f"libbitstate{SUFFIX}"

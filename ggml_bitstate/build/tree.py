@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from .. import storage
+from ..catalogue import C_SOURCES
 from ..messages import log
 from .patches import apply_all, read_source
 from .sources import Source
@@ -62,5 +63,5 @@ def prepare(source: Source) -> Tree:
             (stage / stamp.name).replace(stamp)
         finally:
             shutil.rmtree(stage, ignore_errors=True)
-    mirror(storage.C_SOURCES, folder / OVERLAY)
+    mirror(C_SOURCES, folder / OVERLAY)
     return Tree(**saved["tree"])

@@ -11,22 +11,24 @@ from ..build.builder import Build, build_kernels
 from ..display import markup
 from ..environment import variables
 from ..errors import BitStateError, size_text
-from ..experiments import activations, microbench, parity, study, tg128
-from ..kernels import names, native
-from ..kernels.names import Kernel
-from ..measure import checks, contenders, records, text
-from ..measure.records import Record
+from ..experiments import experiment_of, microbench, parity, tg128
+from ..experiments.study import run_study
+from ..kernels import native
+from ..kernels.names import BITSTATE, Head, Isa, Kernel
+from ..measure import records, text
+from ..measure.capture import capture, pooled
+from ..measure.checks import likely_cause
+from ..measure.contenders import TREE_DOTS
+from ..measure.experiment import Study
+from ..measure.records import AnyRecord
 from ..messages import log
 from ..models import footprint, inspection
 from ..models.model import Model
 from ..models.resolve import resolve
 from ..models.stand_ins import StandIn
-from ..report import tables
 from ..runtime.side import Setup, check_fit, usable_heads
 from ..runtime.tools import run_tool
 from ..runtime.trial import trusted_build
-
-_BASELINES = (names.STOCK, names.MAINLINE)
 
 
 def _model(options: Namespace) -> Model:
@@ -35,9 +37,9 @@ def _model(options: Namespace) -> Model:
     return resolve(options.model or options.model_flag or "demo")
 
 
-def _sides(options: Namespace) -> tuple[Model, list[Kernel], list[str]]:
-    kernels = [Kernel.parse(name, _BASELINES) for name in options.kernel]
-    heads = [head if head == "q8_0" else names.check_head(head) for head in options.head]
+def _sides(options: Namespace) -> tuple[Model, list[Kernel], list[Head]]:
+    kernels = list(map(Kernel, options.kernel))
+    heads = list(map(Head, options.head))
     model = _model(options)
     return model, kernels, usable_heads(model, heads)
 
@@ -45,33 +47,33 @@ def _sides(options: Namespace) -> tuple[Model, list[Kernel], list[str]]:
 def _ready(options: Namespace) -> Build:
     records.check_folder(options.results)
     if options.isa or os.environ.get("GGML_BITSTATE_ISA"):
-        native.configure("f32", options.isa)
+        native.isa_number(options.isa)
     return trusted_build(options.source)
 
 
-def _show(made: list[Record], output: str) -> None:
-    rows = [{"model": r["model"]["name"], "stand_in": r["model"]["stand_in"], **row} for r in made for row in r["rows"]]
+def _show(made: list[AnyRecord], output: str) -> None:
+    rows = [{"model": r.model.name, "stand_in": r.model.stand_in, **records.cells(row)} for r in made for row in r.rows]
     if output == "json":
-        print(json.dumps(records.strict(rows), indent=1))
+        print(json.dumps(rows, indent=1))
     elif output == "csv":
-        print(markup.csv_text(records.strict(rows)), end="")
+        print(markup.csv_text(rows), end="")
     else:
-        print("\n\n".join(part for r in made for part in tables.KINDS[r["kind"]][1](records.strict(r))))
+        print("\n\n".join(part for record in made for part in experiment_of(record).table(record)))
 
 
-def _exit_status(made: list[tuple[Record, Model]]) -> int:
+def _exit_status(made: list[tuple[AnyRecord, Model]]) -> int:
     """1, with what failed and why, if any check did."""
-    failed = {failure: model for record, model in made for failure in checks.failures(record)}
+    failed = {failure: model for record, model in made for failure in record.failures}
     for failure in failed:
         log.error(f"{failure}")
     for model in {model.name: model for model in failed.values()}.values():
-        log.info(checks.likely_cause(model))
+        log.info(likely_cause(model))
     return int(bool(failed))
 
 
-def _deliver(measurements: Iterable[Record], model: Model, options: Namespace) -> int:
+def _deliver(measurements: Iterable[AnyRecord], model: Model, options: Namespace) -> int:
     """Saves each record as it comes. Whatever goes wrong, what has been measured is printed."""
-    made: list[Record] = []
+    made: list[AnyRecord] = []
     try:
         for record in measurements:
             made.append(record)
@@ -129,7 +131,7 @@ def _tg128(options: Namespace) -> int:
     footprint.require_sane_context(model, context, "-d and -n or -p")
     check_fit(model, setups, threads, context)
     made = _ready(options)
-    measurements = (tg128.tg128(made, model, setups, test, options.repetitions, options.isa) for test in tests)
+    measurements = (tg128.measure(made, model, setups, test, options.repetitions, options.isa) for test in tests)
     return _deliver(measurements, model, options)
 
 
@@ -140,24 +142,29 @@ def _parity(options: Namespace) -> int:
     setups = list(dict.fromkeys(Setup(kernel, head) for kernel in kernels for head in heads[1:] or heads))
     threads = options.threads or machine.usable_cores()
     check_fit(model, parity.sides_for(setups), [threads], parity.CONTEXT)
-    record = parity.parity(_ready(options), model, setups, prose, options.n_tokens, threads, options.isa)
+    record = parity.measure(_ready(options), model, setups, prose, options.n_tokens, threads, options.isa)
     return _deliver([record], model, options)
 
 
+def _contender(name: str) -> str:
+    Kernel.require_among(name, microbench.EVERY_KERNEL)
+    return name if name in TREE_DOTS else Kernel(name)
+
+
 def _microbench(options: Namespace) -> int:
-    kernels = options.kernel and [str(Kernel.parse(name, tuple(contenders.TREE_DOTS))) for name in options.kernel]
+    kernels = options.kernel and list(map(_contender, options.kernel))
     model, threads = _model(options), machine.usable_cores()
     model.require_tokenizer()
     check_fit(model, [parity.BASELINE], [threads], parity.CONTEXT)
     made = _ready(options)
-    tiles = activations.pooled(activations.capture(made, model, threads))
-    rounds = options.repetitions or (3 if options.quick else 15)
-    record = microbench.microbench(made, model, tiles, kernels, rounds, options.quick, options.isa)
+    tiles = pooled(capture(made, model, threads))
+    rounds = options.repetitions or microbench.default_rounds(options.quick)
+    record = microbench.measure(made, model, tiles, kernels, rounds, options.quick, options.isa)
     return _deliver([record], model, options)
 
 
 def _write_report(folder: Path) -> None:
-    from ..report.document import write_report  # pandas and matplotlib are slow to import
+    from ..report.document import write_report  # matplotlib is slow to import
 
     print(write_report(folder))
     log.info(f"the report is {folder / 'README.md'}")
@@ -166,13 +173,12 @@ def _write_report(folder: Path) -> None:
 def _study(options: Namespace) -> int:
     model, threads = _model(options), options.threads or machine.usable_cores()
     model.require_tokenizer()
-    check_fit(model, tg128.setups_for([Kernel("bitstate")], ["dense"]), [threads], parity.CONTEXT)
+    check_fit(model, tg128.setups_for([BITSTATE]), [threads], parity.CONTEXT)
     from ..report.document import require_place_for_report
 
     require_place_for_report(options.results)
-    steps = study.study(_ready(options), model, options.results, threads, options.quick, options.fresh, options.isa)
-    made = []
-    for record, measured, is_new in steps:
+    study, made = Study(_ready(options), model, threads, options.quick, options.isa), []
+    for record, measured, is_new in run_study(study, options.results, options.fresh):
         made.append((record, measured))
         try:
             if is_new:
@@ -186,9 +192,7 @@ def _study(options: Namespace) -> int:
 
 def _run(options: Namespace) -> None:
     command = options.tool[1:] if options.tool[:1] == ["--"] else options.tool
-    run_tool(
-        command, Kernel.parse(options.kernel, _BASELINES), names.check_head(options.head), options.isa, options.source
-    )
+    run_tool(command, Kernel(options.kernel), Head.of_library(options.head), options.isa, options.source)
 
 
 def dispatch(options: Namespace) -> int:
@@ -196,6 +200,8 @@ def dispatch(options: Namespace) -> int:
     for name, value in vars(options).items():
         if isinstance(value, Path):
             setattr(options, name, storage.user_path(value))
+    if "isa" in options:
+        options.isa = Isa.optional(options.isa)
     with variables({footprint.NO_CHECK: "1"} if getattr(options, "no_memory_check", False) else {}):
         return COMMANDS[options.command](options) or 0
 

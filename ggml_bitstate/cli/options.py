@@ -4,7 +4,8 @@ import argparse
 from collections.abc import Callable
 from pathlib import Path
 
-from ..kernels.names import OWN
+from ..catalogue import ISAS, KERNELS, format_names
+from ..kernels.names import BASELINES
 from ..runtime import ranges
 
 _MODEL = "a GGUF's path, demo (the default), shape:NAME, or owner/repo[:TYPE or :FILE][@REVISION] on Hugging Face"
@@ -34,20 +35,27 @@ def _words(text: str) -> list[str]:
     return list(dict.fromkeys(word.strip() for word in text.split(",")))
 
 
+def _kernel_list() -> str:
+    own = {f"{k.name}[:0-{k.max_dial}]" if k.max_dial else k.name: k.summary for k in KERNELS.values()}
+    return "\n".join(["kernels:", *(f"  {name:20}  {summary}" for name, summary in (BASELINES | own).items())])
+
+
 def parser() -> argparse.ArgumentParser:
     top = argparse.ArgumentParser(prog="bitstate", description="State-domain ternary kernels for llama.cpp.")
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
     threads = "threads (default: the usable cores)"
 
     def command(name: str, summary: str, *shared: str) -> argparse.ArgumentParser:
-        sub = commands.add_parser(name, help=summary, description=summary)
+        epilog = _kernel_list() if {"sides", "kernels"} & set(shared) else None
+        layout = argparse.RawDescriptionHelpFormatter
+        sub = commands.add_parser(name, help=summary, description=summary, epilog=epilog, formatter_class=layout)
         if "model" in shared:
             sub.add_argument("model", nargs="?", metavar="MODEL", help=_MODEL)
             sub.add_argument("-m", "--model", dest="model_flag", metavar="MODEL", help="the same, as a flag")
         if "source" in shared:
             sub.add_argument("--source", help=_SOURCE)
         if "isa" in shared:
-            sub.add_argument("--isa", help="an instruction set for our kernels, such as avx2 (default: the best)")
+            sub.add_argument("--isa", help=f"for our kernels: {', '.join(ISAS)} (default: the best)")
         if "memory" in shared:
             sub.add_argument("--no-memory-check", action="store_true", help="try even what does not seem to fit")
         if "results" in shared:
@@ -57,7 +65,7 @@ def parser() -> argparse.ArgumentParser:
         if "threads" in shared:
             sub.add_argument("-t", "--threads", type=_number(1, 512), help=threads)
         if "sides" in shared:
-            kernels = f"from stock, mainline, {', '.join(OWN)} (default: bitstate)"
+            kernels = "from those below (default: bitstate)"
             sub.add_argument("-k", "--kernel", type=_words, default=["bitstate"], metavar="K,...", help=kernels)
             heads = "for a dense head: planes, planes:CAP or q8_0, each beside the dense one"
             sub.add_argument("--head", type=_words, default=[], metavar="H,...", help=heads)
@@ -71,7 +79,7 @@ def parser() -> argparse.ArgumentParser:
 
     sub = command("make-model", "write a stand-in model")
     sub.add_argument("name", metavar="NAME", help="demo or shape:NAME")
-    sub.add_argument("--type", help="PQ2_0 (the default), PTQ1_0 or Q2_0")
+    sub.add_argument("--type", help=f"{format_names()} (default: PQ2_0)")
     sub.add_argument("--head", help="a dense head: f16, bf16 or q8_0")
     sub.add_argument("--out", type=Path, metavar="FILE", help="a new file (default: the cache)")
 
@@ -87,7 +95,9 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("-f", "--file", type=Path, metavar="TEXT", help="the text to score (default: a built-in one)")
     sub.add_argument("-n", "--n-tokens", type=_number(1), default=512, metavar="TOKENS", help="default: 512")
 
-    sub = command("microbench", "time one matrix-vector product, on activations from MODEL", *measuring, "output")
+    sub = command(
+        "microbench", "time one matrix-vector product, on activations from MODEL", *measuring, "output", "kernels"
+    )
     sub.add_argument("-k", "--kernel", type=_words, metavar="K,...", help="default: all")
     sub.add_argument("-r", "--repetitions", type=_number(1), help="interleaved rounds (default: 15, or 3 if quick)")
     sub.add_argument("--quick", action="store_true", help="fewer points and rounds")
@@ -99,7 +109,7 @@ def parser() -> argparse.ArgumentParser:
     sub = command("report", "turn a folder of records into README.md, tables and plots", "results")
     sub.add_argument("folder", nargs="?", type=Path, metavar="DIR", help="default: results")
 
-    sub = command("run", "run one of llama.cpp's tools with a kernel", "source", "isa", "memory")
+    sub = command("run", "run one of llama.cpp's tools with a kernel", "source", "isa", "memory", "kernels")
     sub.add_argument("-k", "--kernel", default="bitstate", help="default: bitstate")
     sub.add_argument("--head", default="dense", help="for a dense head: planes or planes:CAP")
     sub.add_argument("tool", nargs=argparse.REMAINDER, metavar="-- TOOL ARGS", help="such as llama-cli -m demo")

@@ -4,8 +4,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 from tabulate import tabulate
 
@@ -25,8 +24,10 @@ def table(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
     return tabulate(cells, [plain(header) for header in headers], "github", disable_numparse=True)
 
 
-def csv_cell(value: Any) -> Any:
+def _csv_cell(value: object, float_format: str) -> object:
     """A spreadsheet would run text that starts like a formula."""
+    if isinstance(value, float):
+        return format(value, float_format)
     if isinstance(value, list | dict):
         return json.dumps(value)
     if not isinstance(value, str):
@@ -35,10 +36,10 @@ def csv_cell(value: Any) -> Any:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
-def csv_text(rows: Sequence[dict[str, Any]]) -> str:
+def csv_text(rows: Sequence[Mapping[str, object]], float_format: str = "") -> str:
     out = io.StringIO()
     columns = list(dict.fromkeys(key for row in rows for key in row))
     writer = csv.writer(out, lineterminator="\n")
-    writer.writerow(map(csv_cell, columns))
-    writer.writerows([csv_cell(row.get(column)) for column in columns] for row in rows)
+    for line in (columns, *(map(row.get, columns) for row in rows)):
+        writer.writerow(_csv_cell(cell, float_format) for cell in line)
     return out.getvalue()

@@ -1,79 +1,102 @@
-"""Real inputs of the ternary matrices, taken after the Hadamard from a running model, and their states by layer."""
+"""The LNS8 states of real activations by layer, with the brief's fixed base and with a gain for each tile."""
 
-import re
-from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from ..build.builder import Build
-from ..errors import CheckFailed
-from ..kernels.names import STOCK, Kernel
-from ..measure.checks import likely_cause
-from ..measure.records import Record, Row, new_record
-from ..measure.text import DEFAULT_TEXT, read_text
-from ..messages import log
+from ..display.columns import Column, number, table_of
+from ..display.markup import plain
+from ..measure.capture import TAKEN, pooled, unique_states
+from ..measure.experiment import Experiment, Step, Study
+from ..measure.records import Number, Record, Row, provenance
 from ..models.model import Model
 from ..reference import lns8
-from ..reference.blocks import GROUP, Array
-from ..runtime.side import Setup, open_side
-
-SKIPPED, TAKEN = 32, 8  # tokens; the first of a text are not typical
+from ..reference.blocks import Array
 
 
-def watch_inputs(build: Build, model: Model, threads: int, taken: int = TAKEN) -> list[tuple[str, Array]]:
-    """Each watched matrix's name and input, token after token."""
-    with open_side(build, model, Setup(Kernel(STOCK)), SKIPPED + taken, threads, watch=True) as side:
-        tokens = side.call("tokenize", read_text(DEFAULT_TEXT, 4000))
-        side.call("prompt", tokens[:SKIPPED])
-        return [(name, x) for name, x, _ in side.call("watch", tokens[SKIPPED : SKIPPED + taken])]
+class TokenCount(Struct):
+    n_tokens: int
 
 
-def capture(build: Build, model: Model, threads: int) -> dict[str, Array]:
-    """Distinct tiles of 128 activations, by layer."""
-    tiles: dict[str, dict[bytes, Array]] = defaultdict(dict)
-    broken = False
-    for name, x in watch_inputs(build, model, threads):
-        if model.tensors[name].format:
-            layer = found[1] if (found := re.match(r"blk\.(\d+)\.", name)) else "head"
-            whole = x[: len(x) // GROUP * GROUP].reshape(-1, GROUP)
-            tiles[layer] |= {tile.tobytes(): tile for tile in whole if np.isfinite(tile).all()}
-            broken |= not np.isfinite(x).all()
-    if not any(tiles.values()):
-        raise CheckFailed(f"{model.name} failed: it gives no finite activations; {likely_cause(model)}.")
-    if broken:
-        log.warning(f"activations that are not finite are left out; {likely_cause(model)}")
-    return {layer: np.stack(list(own.values())) for layer, own in tiles.items() if own}
+class LayerRow(Row, kw_only=True):
+    layer: str
+    tiles: int
+    states_fixed: float
+    saturation_fixed: float
+    underflow_fixed: float
+    error_fixed: Number
+    states_gain: float
+    saturation_gain: float
+    underflow_gain: float
+    error_gain: Number
 
 
-def pooled(layers: dict[str, Array]) -> Array:
-    return np.random.default_rng(0).permutation(np.concatenate(list(layers.values())))
+class Activations(Record[TokenCount, LayerRow], tag="activations"):
+    pass
 
 
-def unique_states(codes: Array) -> float:
-    """The mean number of distinct non-zero states in a row of codes."""
-    ordered = np.sort(lns8.state(codes), axis=1)
-    return float(np.count_nonzero(np.diff(ordered, axis=1, prepend=0), axis=1).mean())
+class _Losses(NamedTuple):
+    states: float
+    saturation: float
+    underflow: float
+    error: float
 
 
-def _row(layer: str, x: Array) -> Row:
-    gained, fixed = lns8.encode_groups(x), lns8.encode(x)
-    row: Row = {"layer": layer, "tiles": len(x)}
-    for name, codes, values, scaled in (
-        ("fixed", fixed, lns8.decode(fixed), x),
-        (
-            "gain",
-            gained.first,
-            gained.values(),
-            np.divide(x, gained.gain, out=np.zeros(x.shape), where=gained.gain > 0),
-        ),
-    ):
-        row[f"states_{name}"] = unique_states(codes)
-        row[f"saturation_{name}"] = float(np.mean(lns8.nearest_state(scaled) > lns8.TOP))
-        row[f"underflow_{name}"] = float(np.mean((codes == 0) & (x != 0)))
-        row[f"error_{name}"] = float(np.linalg.norm(values - x) / np.linalg.norm(x))
-    return row
+def _losses(x: Array, scaled: Array, codes: Array, decoded: Array) -> _Losses:
+    """`scaled` is x as the encoder saw it."""
+    return _Losses(
+        unique_states(codes),
+        float(np.mean(lns8.nearest_state(scaled) > lns8.TOP)),
+        float(np.mean((codes == 0) & (x != 0))),
+        float(np.linalg.norm(decoded - x) / np.linalg.norm(x)),
+    )
 
 
-def activations(build: Build, model: Model, layers: dict[str, Array]) -> Record:
+def _row(layer: str, x: Array) -> LayerRow:
+    codes, gained = lns8.encode(x), lns8.encode_groups(x)
+    fixed = _losses(x, x, codes, lns8.decode(codes))
+    scaled = np.divide(x, gained.gain, out=np.zeros(x.shape), where=gained.gain > 0)
+    gain = _losses(x, scaled, gained.first, gained.values())
+    return LayerRow(
+        layer=layer,
+        tiles=len(x),
+        states_fixed=fixed.states,
+        saturation_fixed=fixed.saturation,
+        underflow_fixed=fixed.underflow,
+        error_fixed=fixed.error,
+        states_gain=gain.states,
+        saturation_gain=gain.saturation,
+        underflow_gain=gain.underflow,
+        error_gain=gain.error,
+    )
+
+
+def measure(build: Build, model: Model, layers: dict[str, Array]) -> Activations:
     rows = [_row(layer, x) for layer, x in {**layers, "all": pooled(layers)}.items()]
-    return new_record("activations", build, model, {"n_tokens": TAKEN}, rows)
+    return Activations(**provenance(build, model), settings=TokenCount(TAKEN), rows=rows)
+
+
+def _steps(study: Study) -> Iterator[Step]:
+    yield Step("activations", study.trained, lambda: measure(study.build, study.trained, study.layers))
+
+
+def _table(record: Activations) -> list[str]:
+    columns: list[Column[LayerRow]] = [
+        ("layer", lambda r: r.layer),
+        ("states, base 74", lambda r: number(r.states_fixed, ".1f")),
+        ("saturation, base 74", lambda r: number(r.saturation_fixed, ".2%")),
+        ("underflow, base 74", lambda r: number(r.underflow_fixed, ".2%")),
+        ("error, base 74", lambda r: number(r.error_fixed, ".2%")),
+        ("states, gain", lambda r: number(r.states_gain, ".1f")),
+        ("saturation, gain", lambda r: number(r.saturation_gain, ".2%")),
+        ("underflow, gain", lambda r: number(r.underflow_gain, ".2%")),
+        ("error, gain", lambda r: number(r.error_gain, ".2%")),
+    ]
+    title = f"Inputs of the ternary matrices of {record.model.label}, by tile of 128."
+    return [plain(title), table_of(record.rows, columns)]
+
+
+EXPERIMENT = Experiment(record=Activations, title="Activations", steps=_steps, table=_table)

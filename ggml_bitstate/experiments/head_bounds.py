@@ -1,21 +1,41 @@
 """How many rows each bound on the planes head lets through to stage 2, on real hidden states."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 
 import gguf
 import numpy as np
 
 from ..build.builder import Build
+from ..display.columns import Column, number, table_of
+from ..display.markup import plain
 from ..kernels.names import HEAD_TOP_K
-from ..measure.records import Record, new_record
+from ..measure.capture import watch_inputs
+from ..measure.experiment import Experiment, Step, Study
+from ..measure.records import Number, Record, Row, provenance
 from ..models.model import Model
+from ..models.resolve import resolve
 from ..reference import planes
-from .activations import watch_inputs
+from ..reference.blocks import Array
+from .activations import TokenCount
 
 TOKENS = 32
 
 
-def head_bounds(build: Build, model: Model, threads: int) -> Record:
+class BoundRow(Row, kw_only=True):
+    bound: str
+    in_deviations: Number
+    passed_top1: float
+    passed_top40: float
+    head_rows: int
+
+
+class HeadBounds(Record[TokenCount, BoundRow], tag="head-bounds"):
+    pass
+
+
+def _scores_and_bounds(build: Build, model: Model, threads: int) -> dict[str, Array]:
+    """Each as [row, token]: exact scores, estimates from the first planes, and bounds on what those miss."""
     head = model.head
     assert head
     h = np.stack([x for name, x in watch_inputs(build, model, threads, TOKENS) if name == head.name]).astype(float)
@@ -29,19 +49,51 @@ def head_bounds(build: Build, model: Model, threads: int) -> Record:
             rest = planes.decode(trits, scale, range(first, 8))
             parts[f"estimate{first}"].append((full - rest) @ h.T)
             parts[f"norm{first}"].append(np.outer(np.linalg.norm(rest, axis=1), np.linalg.norm(h, axis=1)))
-    found = {name: np.concatenate(own) for name, own in parts.items()}
-    rows = []
-    for bound, first, miss, seeded in (
-        ("planes 0-3, s (40/2187) sum|h|, against the k-th lower bound", 4, "sum", False),
-        ("planes 0-3, residual norm, against the k-th lower bound", 4, "norm4", False),
-        ("planes 0-3, residual norm, against k rescored rows", 4, "norm4", True),
-        ("planes 0-4, residual norm, against k rescored rows (shipped)", 5, "norm5", True),
+    return {name: np.concatenate(own) for name, own in parts.items()}
+
+
+def _passed(exact: Array, estimate: Array, miss: Array, k: int, seeded: bool) -> float:
+    """The mean number of rows whose upper bound reaches the floor under the k-th best score."""
+    seeds = np.take_along_axis(exact, np.argsort(-estimate, axis=0)[:k], axis=0)
+    floor = seeds.min(axis=0) if seeded else np.sort(estimate - miss, axis=0)[-k]
+    return float(np.mean(np.sum(estimate + miss >= floor, axis=0)))
+
+
+def measure(build: Build, model: Model, threads: int) -> HeadBounds:
+    found = _scores_and_bounds(build, model, threads)
+    exact, rows = found["exact"], []
+    for bound, estimate, miss, seeded in (
+        ("planes 0-3, s (40/2187) sum|h|, against the k-th lower bound", found["estimate4"], found["sum"], False),
+        ("planes 0-3, residual norm, against the k-th lower bound", found["estimate4"], found["norm4"], False),
+        ("planes 0-3, residual norm, against k rescored rows", found["estimate4"], found["norm4"], True),
+        ("planes 0-4, residual norm, against k rescored rows (shipped)", found["estimate5"], found["norm5"], True),
     ):
-        estimate = found[f"estimate{first}"]
-        row = {"bound": bound, "in_deviations": float(np.mean(found[miss].mean(axis=0) / found["exact"].std(axis=0)))}
-        for name, k in (("top1", 1), ("top40", HEAD_TOP_K)):
-            seeds = np.take_along_axis(found["exact"], np.argsort(-estimate, axis=0)[:k], axis=0)
-            threshold = seeds.min(axis=0) if seeded else np.sort(estimate - found[miss], axis=0)[-k]
-            row[f"passed_{name}"] = float(np.mean(np.sum(estimate + found[miss] >= threshold, axis=0)))
-        rows.append(row | {"head_rows": head.rows})
-    return new_record("head-bounds", build, model, {"n_tokens": TOKENS}, rows)
+        row = BoundRow(
+            bound=bound,
+            in_deviations=float(np.mean(miss.mean(axis=0) / exact.std(axis=0))),
+            passed_top1=_passed(exact, estimate, miss, 1, seeded),
+            passed_top40=_passed(exact, estimate, miss, HEAD_TOP_K, seeded),
+            head_rows=len(exact),
+        )
+        rows.append(row)
+    return HeadBounds(**provenance(build, model), settings=TokenCount(TOKENS), rows=rows)
+
+
+def _steps(study: Study) -> Iterator[Step]:
+    if not study.quick:
+        model = resolve("demo+f16")
+        yield Step("head bounds", model, lambda: measure(study.build, model, study.threads))
+
+
+def _table(record: HeadBounds) -> list[str]:
+    columns: list[Column[BoundRow]] = [
+        ("bound", lambda r: r.bound),
+        ("in deviations of the logits", lambda r: number(r.in_deviations, ".2f")),
+        ("rows passed, k = 1", lambda r: number(r.passed_top1, ".0f")),
+        ("k = 40", lambda r: number(r.passed_top40, ".0f")),
+    ]
+    title = f"Of the {record.rows[0].head_rows} head rows of {record.model.label}, on its own hidden states."
+    return [plain(title), table_of(record.rows, columns)]
+
+
+EXPERIMENT = Experiment(record=HeadBounds, title="Bounds of the planes head", steps=_steps, table=_table)

@@ -1,22 +1,38 @@
 """Logits against stock's and against the f32 kernel's, with every side fed the same tokens one at a time."""
 
-from collections import defaultdict
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
+from msgspec import UNSET, Struct, UnsetType
 
 from .. import storage
 from ..build.builder import Build
+from ..catalogue import Role, kernels_in
+from ..display.columns import Column, number, side_notes, slashed, stock_note, table_of
+from ..display.figures import colour, model_name, new_figure
+from ..display.markup import plain
 from ..errors import BitStateError
-from ..kernels.names import HEAD_TOP_K, STOCK, Kernel
-from ..measure.checks import fault
-from ..measure.records import Record, Row, new_record
+from ..kernels.names import BITSTATE, DENSE, F32, HEAD_TOP_K, INT8, STOCK, Isa, Kernel
+from ..measure.checks import NOT_FINITE
+from ..measure.evidence import Evidence, standing
+from ..measure.experiment import STUDIED_HEADS, Experiment, Step, Study
+from ..measure.records import KernelRow, Number, OptionalNumber, Record, dense_row, given, provenance
+from ..measure.text import DEFAULT_TEXT, read_text
 from ..messages import log, track
 from ..models.model import Model
+from ..models.resolve import resolve
 from ..reference.blocks import Array
-from ..runtime.matmuls import checked_tokens, max_matmul_error
-from ..runtime.side import Setup, Side, kernel_facts, open_side
+from ..runtime.matmuls import TOLERANCE, checked_tokens, max_matmul_error
+from ..runtime.side import Setup, Side, open_side
+from ..runtime.worker import Worker
+from .microbench import best_microbench
+from .tg128 import best_decode
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 CONTEXT = 512  # tokens between clearings of the cache, which bounds memory
 STEP = 16  # tokens whose logits are held at once
@@ -24,7 +40,62 @@ MIN_TOKENS = 16
 CHARACTERS_PER_TOKEN = 32  # at most, for deciding how much of a text to read
 MOST_CHARACTERS = 1 << 26
 ABSURD_PERPLEXITY = 300
-BASELINE, YARDSTICK = Setup(Kernel(STOCK)), Setup(Kernel("f32"))
+BASELINE, YARDSTICK = Setup(STOCK), Setup(F32)
+FINE = Kernel("bitstate-fine")
+
+
+class ParitySettings(Struct):
+    n_tokens: int
+    n_threads: int
+    text_id: str
+
+
+class ParityRow(KernelRow, kw_only=True):
+    n_tokens: int
+    mean_kld: Number
+    max_kld: Number
+    median_kld: Number
+    p99_kld: Number
+    mean_kld_f32: Number
+    max_kld_f32: Number
+    median_kld_f32: Number
+    p99_kld_f32: Number
+    same_top: float
+    same_top_f32: float
+    head_top1: OptionalNumber = UNSET
+    head_recall: OptionalNumber = UNSET
+    ppl: Number
+    ppl_stock: Number
+    ppl_f32: Number
+    stock_kld_f32: Number
+    head_rescored: OptionalNumber = UNSET
+    head_cut: OptionalNumber = UNSET
+    quality_meaningful: bool
+    max_matmul_error: Number
+    check: Literal["passed", "failed"] | UnsetType = UNSET
+
+    @property
+    def fault(self) -> str | None:
+        error = given(self.max_matmul_error)
+        if not self.kernel.is_stock and (error is None or error > TOLERANCE):
+            return f"a matmul differs from its reference by more than {TOLERANCE:g}"
+        return NOT_FINITE if given(self.mean_kld) is None else None
+
+
+class Parity(Record[ParitySettings, ParityRow], tag="parity", kw_only=True):
+    kld: list[list[Number]]  # [row][token]
+
+    def row(self, kernel: str) -> ParityRow | None:
+        return dense_row(self.rows, kernel)
+
+
+def best_quality(evidence: Evidence, kernel: str = BITSTATE) -> Parity | None:
+    """The longest text wins here, since short ones are for the slow kernels."""
+    fitting = (r for r in evidence.sound(Parity) if r.row(kernel) and r.rows[0].quality_meaningful)
+    return max(fitting, key=lambda record: (record.settings.n_tokens, standing(record)), default=None)
+
+
+# Measuring
 
 
 def characters_for(n_tokens: int) -> int:
@@ -46,73 +117,109 @@ def divergence(base: Array, other: Array) -> Array:
     return np.asarray(np.einsum("ij,ij->i", np.exp(base), base - other))
 
 
+def _same_top(base: Array, other: Array) -> Array:
+    return np.asarray(base.argmax(axis=1) == other.argmax(axis=1))
+
+
 def _recall(base: Array, other: Array) -> Array:
     k = min(HEAD_TOP_K, base.shape[1])
     tops = [np.argpartition(-side, k - 1, axis=1)[:, :k] for side in (base, other)]
     return np.array([np.isin(wanted, got).mean() for wanted, got in zip(*tops, strict=True)])
 
 
-def _compare(logs: dict[Setup, Array], setup: Setup, following: list[int]) -> Iterator[tuple[str, Array]]:
-    own = logs[setup]
-    yield "nll", -own[np.arange(len(own)), following]
-    for suffix, base in (("", logs[BASELINE]), ("_f32", logs[YARDSTICK])):
-        yield f"kld{suffix}", divergence(base, own)
-        yield f"same_top{suffix}", base.argmax(axis=1) == own.argmax(axis=1)
-    if setup.head != "dense":  # the same kernel gives the same hidden states
-        dense = logs[Setup(setup.kernel)]
-        yield "head_top1", dense.argmax(axis=1) == own.argmax(axis=1)
-        yield "head_recall", _recall(dense, own)
+class _Scores(Struct):
+    """Of one side, for each token."""
+
+    nll: list[float] = []
+    kld: list[float] = []
+    kld_f32: list[float] = []
+    same_top: list[bool] = []
+    same_top_f32: list[bool] = []
+    head_top1: list[bool] = []
+    head_recall: list[float] = []
+
+    def extend(self, setup: Setup, logs: dict[Setup, Array], following: list[int]) -> None:
+        own = logs[setup]
+        self.nll.extend(-own[np.arange(len(own)), following])
+        self.kld.extend(divergence(logs[BASELINE], own))
+        self.kld_f32.extend(divergence(logs[YARDSTICK], own))
+        self.same_top.extend(_same_top(logs[BASELINE], own))
+        self.same_top_f32.extend(_same_top(logs[YARDSTICK], own))
+        if setup.head != DENSE:  # the same kernel gives the same hidden states
+            self.head_top1.extend(_same_top(logs[Setup(setup.kernel)], own))
+            self.head_recall.extend(_recall(logs[Setup(setup.kernel)], own))
+
+    @property
+    def perplexity(self) -> float:
+        return float(np.exp(np.mean(self.nll)))
 
 
-def _score(sides: list[Side], tokens: list[int]) -> dict[Setup, dict[str, list[float]]]:
-    scores: dict[Setup, dict[str, list[float]]] = {side.setup: defaultdict(list) for side in sides}
+def _score(sides: list[Side], tokens: list[int]) -> dict[Setup, _Scores]:
+    scores = {side.setup: _Scores() for side in sides}
     count = len(tokens) - 1
     for first in track(range(0, count, STEP), f"scoring {count} tokens", f"runs of {STEP}"):
         last = min(first + STEP, count)
         logs = {}
         for side in sides:
             if first % CONTEXT == 0:
-                side.call("clear")
-            logs[side.setup] = log_softmax(side.call("logits", tokens[first:last]))
+                side.call(Worker.clear)
+            logs[side.setup] = log_softmax(side.call(Worker.logits, tokens[first:last]))
         for setup, own in scores.items():
-            for name, values in _compare(logs, setup, tokens[first + 1 : last + 1]):
-                own[name] += values.astype(float).tolist()
+            own.extend(setup, logs, tokens[first + 1 : last + 1])
     return scores
 
 
-def _row(side: Side, scores: dict[Setup, dict[str, list[float]]], tokens: list[int]) -> Row:
-    own, tally = scores[side.setup], side.call("tally")
-    row = kernel_facts(side.setup, tally) | {"n_tokens": len(own["nll"])}
-    for suffix in ("", "_f32"):
-        kld = np.array(own[f"kld{suffix}"])
-        row[f"mean_kld{suffix}"], row[f"max_kld{suffix}"] = float(kld.mean()), float(kld.max())
-        row[f"median_kld{suffix}"], row[f"p99_kld{suffix}"] = np.percentile(kld, [50, 99]).tolist()
-    row |= {name: float(np.mean(own[name])) for name in own if name.startswith(("same_top", "head_"))}
-    for name, setup in (("ppl", side.setup), ("ppl_stock", BASELINE), ("ppl_f32", YARDSTICK)):
-        row[name] = float(np.exp(np.mean(scores[setup]["nll"])))
-    row["stock_kld_f32"] = float(np.mean(scores[BASELINE]["kld_f32"]))
-    if decoded := tally["head_tokens"]:
-        row |= {"head_rescored": tally["head_rescored"] / decoded, "head_cut": tally["head_cut"] / decoded}
-    row["quality_meaningful"] = side.model.stand_in != "random" and row["ppl_stock"] < ABSURD_PERPLEXITY
-    row["max_matmul_error"] = None
-    if not side.setup.kernel.is_stock:
-        log.info(f"checking each matmul of {side.setup} against its reference")
-        side.call("clear")
-        products = side.call("watch", tokens[: checked_tokens(side.setup.kernel)])
-        row["max_matmul_error"] = max_matmul_error(side.model, products, side.setup.kernel)
-    return row | {"check": "failed" if fault("parity", row) else "passed"}
+def _matmul_error(side: Side, tokens: list[int]) -> float | None:
+    if (kernel := side.setup.kernel).is_stock:
+        return None
+    log.info(f"checking each matmul of {side.setup} against its reference")
+    side.call(Worker.clear)
+    return max_matmul_error(side.model, side.call(Worker.watch, tokens[: checked_tokens(kernel)]), kernel)
 
 
-def parity(
-    build: Build, model: Model, setups: list[Setup], text: str, n_tokens: int, threads: int, isa: str | None = None
-) -> Record:
+def _row(side: Side, scores: dict[Setup, _Scores], tokens: list[int]) -> ParityRow:
+    own, tally, kernel = scores[side.setup], side.call(Worker.tally), side.setup.kernel
+    row = ParityRow(
+        kernel=kernel,
+        head=side.setup.head,
+        isa=tally.isa_of(kernel),
+        kernel_share=tally.share_of(kernel),
+        n_tokens=len(own.nll),
+        mean_kld=float(np.mean(own.kld)),
+        max_kld=float(np.max(own.kld)),
+        median_kld=float(np.percentile(own.kld, 50)),
+        p99_kld=float(np.percentile(own.kld, 99)),
+        mean_kld_f32=float(np.mean(own.kld_f32)),
+        max_kld_f32=float(np.max(own.kld_f32)),
+        median_kld_f32=float(np.percentile(own.kld_f32, 50)),
+        p99_kld_f32=float(np.percentile(own.kld_f32, 99)),
+        same_top=float(np.mean(own.same_top)),
+        same_top_f32=float(np.mean(own.same_top_f32)),
+        ppl=own.perplexity,
+        ppl_stock=scores[BASELINE].perplexity,
+        ppl_f32=scores[YARDSTICK].perplexity,
+        stock_kld_f32=float(np.mean(scores[BASELINE].kld_f32)),
+        quality_meaningful=side.model.stand_in != "random" and scores[BASELINE].perplexity < ABSURD_PERPLEXITY,
+        max_matmul_error=_matmul_error(side, tokens),
+    )
+    if own.head_top1:
+        row.head_top1, row.head_recall = float(np.mean(own.head_top1)), float(np.mean(own.head_recall))
+    if decoded := tally.head_tokens:
+        row.head_rescored, row.head_cut = tally.head_rescored / decoded, tally.head_cut / decoded
+    row.check = "failed" if row.fault else "passed"
+    return row
+
+
+def measure(
+    build: Build, model: Model, setups: list[Setup], text: str, n_tokens: int, threads: int, isa: Isa | None = None
+) -> Parity:
     with ExitStack() as stack:
 
         def start(setup: Setup) -> Side:
             return stack.enter_context(open_side(build, model, setup, CONTEXT, threads, isa, watch=True))
 
         sides = [start(BASELINE)]
-        tokens = sides[0].call("tokenize", text)[: n_tokens + 1]
+        tokens = sides[0].call(Worker.tokenize, text)[: n_tokens + 1]
         if len(tokens) <= min(n_tokens, MIN_TOKENS):
             raise BitStateError(f"the text is too short to score ({len(tokens)} tokens): give more than {MIN_TOKENS}.")
         if len(tokens) <= n_tokens:
@@ -122,11 +229,123 @@ def parity(
         rows = [_row(next(side for side in sides if side.setup == setup), scores, tokens) for setup in setups]
     if model.stand_in == "random":
         log.warning("on random weights KLD, same top and perplexity are not meaningful; only max_matmul_error is")
-    elif rows[0]["ppl_stock"] >= ABSURD_PERPLEXITY:
+    elif (perplexity := scores[BASELINE].perplexity) >= ABSURD_PERPLEXITY:
         log.warning(
-            f"stock's perplexity of {rows[0]['ppl_stock']:.4g} is absurd, so the sides may agree on nonsense: "
-            "check that the model is trained as ternary, that its rotation keys are intact, and that the text is prose"
+            f"stock's perplexity of {perplexity:.4g} is absurd, so the sides may agree on nonsense: check that the "
+            "model is trained as ternary, that its rotation keys are intact, and that the text is prose"
         )
-    settings = {"n_tokens": len(tokens) - 1, "n_threads": threads, "text_id": storage.digest(repr(tokens))}
-    samples = [[float(f"{value:.3g}") for value in scores[setup]["kld"]] for setup in setups]
-    return new_record("parity", build, model, settings, rows, kld=samples)
+    return Parity(
+        **provenance(build, model),
+        settings=ParitySettings(len(tokens) - 1, threads, storage.digest(repr(tokens))),
+        rows=rows,
+        kld=[[float(f"{value:.3g}") for value in scores[setup].kld] for setup in setups],
+    )
+
+
+def _steps(study: Study) -> Iterator[Step]:
+    def comparison(name: str, model: Model, setups: list[Setup], tokens: int) -> Iterator[Step]:
+        text = read_text(DEFAULT_TEXT, characters_for(tokens))
+        for batch in study.batches(model, setups, CONTEXT, sides_for):
+            run = functools.partial(measure, study.build, model, batch, text, tokens, study.threads, study.isa)
+            yield Step(f"{name}: {', '.join(map(str, batch))}", model, run)
+
+    def dense(names: Iterable[str]) -> list[Setup]:
+        return [Setup(Kernel(name)) for name in names]
+
+    tuned = list(kernels_in(Role.TUNED))
+    if study.quick:
+        yield from comparison("quality", study.trained, dense(tuned), 32)
+        return
+    around_the_default = [f"{FINE}:{FINE.dial + step}" for step in (-1, 0, 1)]
+    with_dials = [own for name in tuned for own in (around_the_default if name == FINE else [name])]
+    yield from comparison("quality", study.trained, dense(with_dials), 512)
+    yield from comparison("pure LNS", study.trained, dense([BITSTATE, *(f"lns:{b}" for b in (0, 2, 4, 6, 8))]), 48)
+    yield from comparison("head quality", resolve("demo+f16"), [Setup(INT8, head) for head in STUDIED_HEADS], 512)
+
+
+# Tables
+
+_SIDE: list[Column[ParityRow]] = [("kernel", lambda r: r.label), ("isa", lambda r: r.isa)]
+_QUALITY: list[Column[ParityRow]] = [
+    ("Mean KLD", lambda r: number(r.mean_kld, ".4f", missing="not finite")),
+    ("median/99%/max", lambda r: slashed(".4f", r.median_kld, r.p99_kld, r.max_kld)),
+    ("Same top p", lambda r: number(r.same_top, ".1%")),
+    ("PPL", lambda r: number(r.ppl, ".2f")),
+    ("Mean KLD vs f32", lambda r: number(r.mean_kld_f32, ".4f")),
+    ("Same top vs f32", lambda r: number(r.same_top_f32, ".1%")),
+    ("top-1 vs dense head", lambda r: number(r.head_top1, ".1%")),
+    ("top-40 recall", lambda r: number(r.head_recall, ".2%")),
+    ("rows rescored", lambda r: number(r.head_rescored, ".0f")),
+    ("tokens cut", lambda r: number(r.head_cut, ".0%")),
+]
+_CHECKS: list[Column[ParityRow]] = [
+    (
+        "max matmul error",
+        lambda r: number(r.max_matmul_error, ".1e", missing="" if r.kernel.is_stock else "not finite"),
+    ),
+    ("share", lambda r: number(r.kernel_share, ".3g")),
+    ("check", lambda r: "failed" if r.fault else "passed"),
+]
+
+
+def _table(record: Parity) -> list[str]:
+    first, random = record.rows[0], record.model.stand_in == "random"
+    title = f"Parity with stock on {record.model.label}, {record.settings.n_tokens} tokens. "
+    if random:
+        title += "On random weights no quality figure is meaningful, so none is shown."
+    elif given(first.ppl_stock) is None:
+        title += "Stock's own logits are not finite."
+    else:
+        title += (
+            f"Stock: perplexity {number(first.ppl_stock, '.2f')}, mean KLD {number(first.stock_kld_f32, '.4f')} "
+            f"from f32, whose perplexity is {number(first.ppl_f32, '.2f')}."
+        )
+        title += "" if first.quality_meaningful else " Warning: that is absurd, so these figures are not meaningful."
+    columns = _SIDE + ([] if random else _QUALITY) + _CHECKS
+    return [f"{plain(title)} {stock_note(record)}", table_of(record.rows, columns), *side_notes(record, record.rows)]
+
+
+# Plots
+
+
+def _distances_from_f32(record: Parity) -> dict[Kernel, float]:
+    return {row.kernel: row.mean_kld_f32 for row in record.rows if row.head == DENSE and row.mean_kld_f32}
+
+
+def _plot_quality(evidence: Evidence) -> "Figure | None":
+    decode, scored = best_decode(evidence), best_quality(evidence)
+    if not decode or not scored:
+        return None
+    figure, axis = new_figure(f"Quality on {model_name(scored)} against speed on {model_name(decode)}")
+    for kernel, kld in {STOCK: scored.rows[0].stock_kld_f32, **_distances_from_f32(scored)}.items():
+        if speed := decode.row(kernel):
+            axis.semilogy(speed.median_ts, kld, "o", color=colour(kernel), markersize=8)
+            axis.annotate(kernel, (speed.median_ts, kld), xytext=(0, 8), textcoords="offset points", ha="center")
+    axis.set(xlabel="tokens/s (right is faster)", ylabel="mean KLD from the f32 kernel (lower is better)")
+    axis.margins(0.15)
+    return figure
+
+
+def _plot_dial(evidence: Evidence) -> "Figure | None":
+    scored, micro = best_quality(evidence, FINE), best_microbench(evidence)
+    if not scored or not micro or not micro.sweep("dial", "cache"):
+        return None
+    points = {}
+    for kernel, kld in _distances_from_f32(scored).items():
+        setting = f"{FINE}:{kernel.dial}"  # bitstate is dial 0
+        if kernel.name in (BITSTATE, FINE) and (speed := micro.row(setting, "dial")):
+            points[setting] = (given(speed.speedup), kld)
+    figure, axis = new_figure(f"The dial of bitstate-fine, on {model_name(scored)}")
+    axis.semilogy(*zip(*(points[setting] for setting in sorted(points)), strict=True), "o-", color=colour(BITSTATE))
+    for setting, point in points.items():
+        axis.annotate(setting, point, xytext=(6, -12), textcoords="offset points")
+    axis.axhline(scored.rows[0].stock_kld_f32, color="k", linestyle="--", label="stock")
+    axis.set(xlabel="paired speed-up over stock, 2048 x 2048 in cache", ylabel="mean KLD from the f32 kernel")
+    axis.margins(0.2)
+    axis.legend(frameon=False)
+    return figure
+
+
+EXPERIMENT = Experiment(
+    record=Parity, title="Quality", steps=_steps, table=_table, plots={"quality": _plot_quality, "dial": _plot_dial}
+)

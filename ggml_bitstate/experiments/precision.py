@@ -1,26 +1,65 @@
 """The error of the pure fractional-LNS sum by precision, against the exact sum of the same codes."""
 
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Literal
+
 import numpy as np
+from msgspec import Struct
 
 from ..build.builder import Build
-from ..measure.records import Record, new_record
+from ..display.columns import Column, number, table_of
+from ..display.figures import model_name, new_figure
+from ..display.markup import plain
+from ..measure.capture import pooled
+from ..measure.evidence import Evidence
+from ..measure.experiment import Experiment, Step, Study
+from ..measure.records import Number, Record, Row, provenance
 from ..models.model import Model
 from ..models.shapes import random_codes
 from ..reference import fractional, lns8, phases
 from ..reference.blocks import Array
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 BITS = (0, 2, 4, 6, 8, 10, 12)
 TILES, ROWS = 48, 256
 
 
-def _cases(trits: Array, exact: Array) -> dict[str, Array]:
+Sums = Literal["encoding", "ordinary", "cancelling"]
+
+
+class PrecisionSettings(Struct):
+    tiles: int
+    rows: int
+
+
+class PrecisionRow(Row, kw_only=True):
+    case: Sums
+    bits: int | None  # None for the encoding's own error
+    error: Number
+    wrong_sign: float
+    sums: int
+
+
+class Precision(Record[PrecisionSettings, PrecisionRow], tag="precision"):
+    def errors(self, case: Sums) -> dict[int, float]:
+        """By fractional bits."""
+        return {r.bits: r.error for r in self.rows if r.case == case and r.bits is not None and r.error is not None}
+
+    @property
+    def encoding_error(self) -> float:
+        return max(row.error or 0 for row in self.rows if row.case == "encoding")
+
+
+def _cases(trits: Array, exact: Array) -> dict[Sums, Array]:
     """Which sums count as ordinary, and which as cancellation: the 2% nearest zero."""
     return {"ordinary": np.ones(len(trits), bool), "cancelling": np.abs(exact) <= np.quantile(np.abs(exact), 0.02)}
 
 
-def precision(build: Build, model: Model, tiles: Array) -> Record:
+def measure(build: Build, model: Model, tiles: Array) -> Precision:
     rng = np.random.default_rng(0)
-    sums: dict[tuple[str, int | None], list[tuple[Array, Array]]] = {}
+    sums: dict[tuple[Sums, int | None], list[tuple[Array, Array]]] = {}
     for x in (tile for tile in tiles[:TILES] if tile.any()):
         encoded, trits = lns8.encode_groups(x), random_codes(rng, ROWS).view(np.int8) - 1
         codes = encoded.first[0]
@@ -36,5 +75,41 @@ def precision(build: Build, model: Model, tiles: Array) -> Record:
         got, want = (np.concatenate(part) for part in zip(*pairs, strict=True))
         error = float(np.linalg.norm(got - want) / np.linalg.norm(want))
         wrong_sign = float(np.mean(np.sign(got) != np.sign(want)))
-        rows.append({"case": case, "bits": precision_bits, "error": error, "wrong_sign": wrong_sign, "sums": len(want)})
-    return new_record("precision", build, model, {"tiles": TILES, "rows": ROWS}, rows)
+        rows.append(PrecisionRow(case=case, bits=precision_bits, error=error, wrong_sign=wrong_sign, sums=len(want)))
+    return Precision(**provenance(build, model), settings=PrecisionSettings(TILES, ROWS), rows=rows)
+
+
+def _steps(study: Study) -> Iterator[Step]:
+    yield Step("precision", study.trained, lambda: measure(study.build, study.trained, pooled(study.layers)))
+
+
+def _table(record: Precision) -> list[str]:
+    columns: list[Column[PrecisionRow]] = [
+        ("sums", lambda r: r.case),
+        ("fractional bits", lambda r: r.bits),
+        ("relative RMS error", lambda r: number(r.error, ".3g")),
+        ("wrong sign", lambda r: number(r.wrong_sign, ".2%")),
+    ]
+    title = (
+        f"Pure-LNS sums of one tile against exact sums of the same codes, on activations from {record.model.label}. "
+        "Cancelling sums are the 2% nearest zero. The encoding row is LNS8's own error against FP64."
+    )
+    return [plain(title), table_of(sorted(record.rows, key=lambda row: row.case != "ordinary"), columns)]
+
+
+def _plot(evidence: Evidence) -> "Figure | None":
+    if not (record := evidence.best(Precision)):
+        return None
+    figure, axis = new_figure(f"Pure-LNS error against precision, on activations of {model_name(record)}")
+    lines = {"all sums": record.errors("ordinary"), "the 2% of sums nearest zero": record.errors("cancelling")}
+    for name, errors in lines.items():
+        axis.semilogy(list(errors), list(errors.values()), "o-", label=name)
+    axis.axhline(record.encoding_error, color="k", linestyle="--", label="LNS8 encoding alone")
+    axis.set(xlabel="fractional bits", ylabel="relative RMS error")
+    axis.legend(frameon=False)
+    return figure
+
+
+EXPERIMENT = Experiment(
+    record=Precision, title="Pure-LNS error", steps=_steps, table=_table, plots={"precision": _plot}
+)

@@ -1,22 +1,41 @@
 """Decode and prompt speed, as llama-bench defines them, with the sides interleaved."""
 
+import functools
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from msgspec import UNSET, Struct, UnsetType
 
 from ..build.builder import Build
-from ..kernels.names import MAINLINE, STOCK, Kernel
+from ..catalogue import Role, kernels_in
+from ..display.columns import Column, number, side_notes, slashed, stock_note, table_of
+from ..display.figures import ERROR_COLOUR, colour, model_name, new_figure, stacked_bars
+from ..display.markup import plain, table
+from ..kernels.names import BITSTATE, DENSE, INT8, MAINLINE, STOCK, Head, Isa, Kernel
 from ..measure.bandwidth import Probe
-from ..measure.records import Record, Row, new_record
-from ..measure.statistics import paired_speedup, rotated
+from ..measure.checks import NOT_FINITE
+from ..measure.contenders import is_in
+from ..measure.evidence import Evidence
+from ..measure.experiment import STUDIED_HEADS, Experiment, Step, Study
+from ..measure.records import KernelRow, Number, OptionalNumber, Record, dense_row, provenance
+from ..measure.stages import STAGES
+from ..measure.statistics import Ratio, paired_speedup, rotated
 from ..messages import log, track
 from ..models.footprint import Context, bytes_per_token
 from ..models.model import Model
-from ..runtime.side import Setup, Side, kernel_facts, open_side
+from ..models.resolve import resolve
+from ..runtime.side import Setup, Side, open_side
+from ..runtime.worker import Worker
+from . import microbench
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 HIGH_SPREAD = 0.10
+PROFILED_TOKENS = 16
 
 
 @dataclass(frozen=True)
@@ -37,74 +56,292 @@ class Test:
         return f"{name} @ d{self.n_depth}" if self.n_depth else name
 
 
-def setups_for(kernels: list[Kernel], heads: list[str]) -> list[Setup]:
+class SpeedSettings(Struct):
+    n_threads: int
+    n_prompt: int
+    n_gen: int
+    n_depth: int
+    repetitions: int
+
+
+class SpeedRow(KernelRow, kw_only=True):
+    test: str
+    n_threads: int
+    n_prompt: int
+    n_gen: int
+    n_depth: int
+    avg_ts: float
+    stddev_ts: float
+    median_ts: float
+    samples_ns: list[int]
+    load_seconds: float
+    peak_rss_bytes: int
+    bytes_per_token: int
+    read_bytes_per_s: float
+    latency_p50_ms: Number = None
+    latency_p95_ms: Number = None
+    latency_p99_ms: Number = None
+    roofline_share: Number = None
+    op_ms: dict[str, float] | UnsetType = UNSET
+    stage_ms: dict[str, float] | UnsetType = UNSET
+    speedup: OptionalNumber = UNSET
+    speedup_low: OptionalNumber = UNSET
+    speedup_high: OptionalNumber = UNSET
+    speedup_mainline: OptionalNumber = UNSET
+    speedup_mainline_low: OptionalNumber = UNSET
+    speedup_mainline_high: OptionalNumber = UNSET
+    speedup_head: OptionalNumber = UNSET
+    speedup_head_low: OptionalNumber = UNSET
+    speedup_head_high: OptionalNumber = UNSET
+    logits_finite: bool | UnsetType = UNSET
+
+    @property
+    def vs_stock(self) -> Ratio | None:
+        return Ratio.of(self.speedup, self.speedup_low, self.speedup_high)
+
+    @property
+    def vs_mainline(self) -> Ratio | None:
+        return Ratio.of(self.speedup_mainline, self.speedup_mainline_low, self.speedup_mainline_high)
+
+    @property
+    def vs_dense_head(self) -> Ratio | None:
+        return Ratio.of(self.speedup_head, self.speedup_head_low, self.speedup_head_high)
+
+    @property
+    def fault(self) -> str | None:
+        return NOT_FINITE if self.logits_finite is False else None
+
+    def token_split(self) -> dict[str, float]:
+        """The median token's milliseconds, by the instrumented run's shares.
+
+        `unsplit` is all of stock's matmuls; for our kernels, their waits.
+        """
+        if self.op_ms is UNSET or self.stage_ms is UNSET:
+            raise ValueError("the row has no cost split")
+        scale = 1000 / self.median_ts / sum(self.op_ms.values())
+        ops = {op: ms * scale for op, ms in self.op_ms.items()}
+        stages = {stage: self.stage_ms.get(stage, 0.0) * scale for stage in STAGES}
+        unsplit = max(0.0, ops.pop("ternary", 0) - sum(stages.values()))
+        return stages | {"unsplit": unsplit, "dense head": ops.pop("head", 0.0), "other ops": sum(ops.values())}
+
+
+class Tg128(Record[SpeedSettings, SpeedRow], tag="tg128", kw_only=True):
+    steps_us: list[list[list[int]]]  # [row][repetition][token]
+    read_bytes_per_s: list[float]
+
+    def __post_init__(self) -> None:
+        if len(self.steps_us) != len(self.rows):
+            raise ValueError("steps_us does not have one entry for each row")
+
+    def row(self, kernel: str) -> SpeedRow | None:
+        return dense_row(self.rows, kernel)
+
+
+def best_decode(evidence: Evidence) -> Tg128 | None:
+    return evidence.best(Tg128, lambda record: record.settings.n_gen and record.row(BITSTATE))
+
+
+# Measuring
+
+
+def setups_for(kernels: Iterable[Kernel], heads: Sequence[Head] = (DENSE,)) -> list[Setup]:
     """Stock first, since every speed-up is against it."""
-    return list(dict.fromkeys([Setup(Kernel(STOCK)), *(Setup(kernel, head) for kernel in kernels for head in heads)]))
+    return list(dict.fromkeys([Setup(STOCK), *(Setup(kernel, head) for kernel in kernels for head in heads)]))
 
 
-def _cost_split(side: Side, test: Test) -> dict[str, Any]:
+def _add_cost_split(row: SpeedRow, side: Side, test: Test) -> None:
     """Milliseconds a token on thread 0, by op and by kernel stage, from a separate instrumented run."""
-    tokens = min(test.n_gen, 16)
-    token_ms = sum(side.call("bench", 0, tokens, test.n_depth, 0, True)) / tokens / 1e6
-    tally = side.call("tally")
-    scale = token_ms / sum(tally["op_ticks"].values())
-    return {
-        "op_ms": {op: round(ticks * scale, 4) for op, ticks in tally["op_ticks"].items()},
-        "stage_ms": {stage: round(ticks * scale, 4) for stage, ticks in tally["stage_ticks"].items() if ticks},
-    }
+    tokens = min(test.n_gen, PROFILED_TOKENS)
+    token_ms = sum(side.call(Worker.bench, 0, tokens, test.n_depth, 0, True)) / tokens / 1e6
+    tally = side.call(Worker.tally)
+    scale = token_ms / sum(tally.op_ticks.values())
+    row.op_ms = {op: round(ticks * scale, 4) for op, ticks in tally.op_ticks.items()}
+    row.stage_ms = {stage: round(ticks * scale, 4) for stage, ticks in tally.stage_ticks.items() if ticks}
 
 
-def _row(side: Side, test: Test, steps: list[list[int]], bandwidth: float) -> Row:
+def _row(side: Side, test: Test, steps: list[list[int]], bandwidth: float) -> SpeedRow:
     totals = [sum(repetition) for repetition in steps]
     rates = (test.n_prompt + test.n_gen) * 1e9 / np.array(totals)
-    row: Row = kernel_facts(side.setup, side.call("tally")) | {
-        "test": str(test),
+    tally, kernel, head = side.call(Worker.tally), side.setup.kernel, side.setup.head
+    row = SpeedRow(
+        kernel=kernel,
+        head=head,
+        isa=tally.isa_of(kernel),
+        kernel_share=tally.share_of(kernel),
+        test=str(test),
         **asdict(test),
-        "avg_ts": float(rates.mean()),
-        "stddev_ts": float(rates.std(ddof=1)) if len(rates) > 1 else 0.0,
-        "median_ts": float(np.median(rates)),
-        "samples_ns": totals,
-        "logits_finite": bool(np.isfinite(side.call("prompt", [0])).all()),
-        "load_seconds": side.load_seconds,
-        "peak_rss_bytes": side.call("peak_rss"),
-        "bytes_per_token": bytes_per_token(side.model, side.setup.kernel, side.setup.runtime_head)
-        + Context(test.n_depth).cache_bytes(side.model),
-        "read_bytes_per_s": bandwidth,
-    }
-    for p in (50, 95, 99):
-        row[f"latency_p{p}_ms"] = float(np.percentile(steps, p)) / 1e6 if test.n_gen else None
-    row["roofline_share"] = row["bytes_per_token"] * row["median_ts"] / bandwidth if test.n_gen else None
-    if row["stddev_ts"] > HIGH_SPREAD * row["avg_ts"]:
-        log.warning(f"{side.setup} varied by {row['stddev_ts'] / row['avg_ts']:.0%}; quiet the machine or raise -r")
-    return row | (_cost_split(side, test) if test.n_gen else {})
+        avg_ts=float(rates.mean()),
+        stddev_ts=float(rates.std(ddof=1)) if len(rates) > 1 else 0.0,
+        median_ts=float(np.median(rates)),
+        samples_ns=totals,
+        load_seconds=side.load_seconds,
+        peak_rss_bytes=side.call(Worker.peak_rss),
+        bytes_per_token=bytes_per_token(side.model, kernel, head) + Context(test.n_depth).cache_bytes(side.model),
+        read_bytes_per_s=bandwidth,
+        logits_finite=bool(np.isfinite(side.call(Worker.prompt, [0])).all()),
+    )
+    if row.stddev_ts > HIGH_SPREAD * row.avg_ts:
+        log.warning(f"{side.setup} varied by {row.stddev_ts / row.avg_ts:.0%}; quiet the machine or raise -r")
+    if test.n_gen:
+        row.latency_p50_ms, row.latency_p95_ms, row.latency_p99_ms = (np.percentile(steps, [50, 95, 99]) / 1e6).tolist()
+        row.roofline_share = row.bytes_per_token * row.median_ts / bandwidth
+        _add_cost_split(row, side, test)
+    return row
 
 
-def _add_speedups(rows: list[Row]) -> None:
-    dense = {row["kernel"]: row for row in rows if row["head"] == "dense"}
+def _add_speedups(rows: list[SpeedRow]) -> None:
     for row in rows:
-        baselines = {"speedup": STOCK, "speedup_mainline": MAINLINE}
-        baselines |= {"speedup_head": row["kernel"]} if row["head"] != "dense" else {}
-        for field, kernel in baselines.items():
-            if kernel in dense:
-                found = paired_speedup(dense[kernel]["samples_ns"], row["samples_ns"])
-                row.update(zip((field, f"{field}_low", f"{field}_high"), found, strict=True))
+        if base := dense_row(rows, STOCK):
+            row.speedup, row.speedup_low, row.speedup_high = paired_speedup(base.samples_ns, row.samples_ns)
+        if base := dense_row(rows, MAINLINE):
+            ratio = paired_speedup(base.samples_ns, row.samples_ns)
+            row.speedup_mainline, row.speedup_mainline_low, row.speedup_mainline_high = ratio
+        if row.head != DENSE and (base := dense_row(rows, row.kernel)):
+            ratio = paired_speedup(base.samples_ns, row.samples_ns)
+            row.speedup_head, row.speedup_head_low, row.speedup_head_high = ratio
 
 
-def tg128(build: Build, model: Model, setups: list[Setup], test: Test, repetitions: int, isa: str | None) -> Record:
+def measure(build: Build, model: Model, setups: list[Setup], test: Test, repetitions: int, isa: Isa | None) -> Tg128:
     probe = Probe(test.n_threads)
+    context = test.context + 1  # for the token that shows whether the logits are finite
     with ExitStack() as stack:
-        sides = [stack.enter_context(open_side(build, model, s, test.context + 1, test.n_threads, isa)) for s in setups]
+        sides = [stack.enter_context(open_side(build, model, s, context, test.n_threads, isa)) for s in setups]
         for side in sides:
-            side.call("bench", min(test.n_prompt, 64), min(test.n_gen, 4), 0, 0)
+            side.call(Worker.bench, min(test.n_prompt, 64), min(test.n_gen, 4), 0, 0)
         steps: list[list[list[int]]] = [[] for _ in sides]
-        what = f"{test} on {model.name}, {test.n_threads} threads"
-        for repetition in track(range(repetitions), what, "repetitions"):
+        for repetition in track(range(repetitions), f"{test} on {model.name}, {test.n_threads} threads", "repetitions"):
             for i in rotated(len(sides), repetition):
-                steps[i].append(sides[i].call("bench", test.n_prompt, test.n_gen, test.n_depth, repetition))
+                steps[i].append(sides[i].call(Worker.bench, test.n_prompt, test.n_gen, test.n_depth, repetition))
             probe.sample()
         bandwidth = float(np.median(probe.best()))
         rows = [_row(side, test, own, bandwidth) for side, own in zip(sides, steps, strict=True)]
     _add_speedups(rows)
-    latencies = [(np.array(own) // 1000).tolist() for own in steps]
-    settings = {**asdict(test), "repetitions": repetitions}
-    return new_record("tg128", build, model, settings, rows, steps_us=latencies, read_bytes_per_s=probe.best())
+    return Tg128(
+        **provenance(build, model),
+        settings=SpeedSettings(**asdict(test), repetitions=repetitions),
+        rows=rows,
+        steps_us=[(np.array(own) // 1000).tolist() for own in steps],
+        read_bytes_per_s=probe.best(),
+    )
+
+
+def _steps(study: Study) -> Iterator[Step]:
+    def comparison(name: str, model: Model, setups: list[Setup], test: Test, repetitions: int) -> Iterator[Step]:
+        stock, *others = setups
+        for batch in study.batches(model, others, test.context, lambda some: [stock, *some]):
+            run = functools.partial(measure, study.build, model, [stock, *batch], test, repetitions, study.isa)
+            yield Step(f"{name}: {', '.join(map(str, batch))}", model, run)
+
+    threads, quick = study.threads, study.quick
+    fast = setups_for(Kernel(name) for name in (*kernels_in(Role.TUNED), MAINLINE) if is_in(study.build, name))
+    slow = setups_for(map(Kernel, kernels_in(Role.YARDSTICK, Role.PHASE_B, Role.RIVAL)))
+    yield from comparison("decode", study.model, fast, Test(threads, n_gen=16 if quick else 128), 3 if quick else 9)
+    yield from comparison("slow kernels", study.model, slow, Test(threads, n_gen=1 if quick else 8), 1 if quick else 3)
+    if not quick:
+        yield from comparison("prompt", study.model, fast, Test(threads, n_prompt=512), 3)
+        heads = setups_for([INT8], [DENSE, *STUDIED_HEADS])
+        yield from comparison("head speed", resolve("shape:bitnet-2b"), heads, Test(threads, n_gen=128), 3)
+
+
+# Tables
+
+_COLUMNS: list[Column[SpeedRow]] = [
+    ("kernel", lambda r: r.label),
+    ("isa", lambda r: r.isa),
+    ("t/s", lambda r: f"{r.avg_ts:.1f} ± {r.stddev_ts:.1f}"),
+    ("vs stock (95%)", lambda r: r.vs_stock),
+    ("vs mainline", lambda r: r.vs_mainline),
+    ("vs dense head", lambda r: r.vs_dense_head),
+    ("p50/p95/p99 ms", lambda r: slashed(".1f", r.latency_p50_ms, r.latency_p95_ms, r.latency_p99_ms)),
+    ("roofline", lambda r: number(r.roofline_share, ".0%")),
+    ("load s", lambda r: number(r.load_seconds, ".1f")),
+    ("RSS MB", lambda r: number(r.peak_rss_bytes, ".0f", 1e-6)),
+    ("share", lambda r: number(r.kernel_share, ".3g")),
+    ("check", lambda r: "failed" if r.fault else ""),
+]
+
+
+def _table(record: Tg128) -> list[str]:
+    first, settings = record.rows[0], record.settings
+    title = (
+        f"{first.test} on {record.model.label}, {settings.n_threads} threads, "
+        f"{settings.repetitions} repetitions; read bandwidth {first.read_bytes_per_s / 1e9:.1f} GB/s."
+    )
+    if 0 < settings.n_gen < 128:
+        title += " Fewer tokens than TG128."
+    return [f"{plain(title)} {stock_note(record)}", table_of(record.rows, _COLUMNS), *side_notes(record, record.rows)]
+
+
+def _cost_split_table(record: Tg128) -> list[str]:
+    if not record.settings.n_gen:
+        return []
+    splits = {row.label: row.token_split() for row in record.rows}
+    parts = [part for part in record.rows[0].token_split() if any(split[part] for split in splits.values())]
+    lines = [[label, *(number(split[part] or None, ".2f") for part in parts)] for label, split in splits.items()]
+    title = "Milliseconds of the median token, by thread 0's shares. Unsplit is stock's matmuls, or a kernel's waits."
+    return [title, table(["kernel", *parts], lines)]
+
+
+# Plots
+
+
+def _plot_roofline(evidence: Evidence) -> "Figure | None":
+    decode, micro = best_decode(evidence), microbench.best_microbench(evidence)
+    if not decode and not micro:
+        return None
+    figure, (left, right) = new_figure("Speed against the roofline (dashed: the measured read bandwidth)", 2, 5.2)
+    if decode:
+        rows = sorted(decode.rows, key=lambda row: row.median_ts)
+        style = {"xerr": [row.stddev_ts for row in rows], "color": [colour(row.kernel) for row in rows]}
+        bars = left.barh([row.label for row in rows], [row.median_ts for row in rows], ecolor=ERROR_COLOUR, **style)
+        left.bar_label(bars, [number(row.roofline_share, ".0%") for row in rows], padding=3)
+        left.axvline(max(row.read_bytes_per_s / row.bytes_per_token for row in rows), color="k", linestyle="--")
+        left.set(xlabel=f"tokens/s, {decode.settings.n_threads} threads", title=model_name(decode))
+    if micro:
+        microbench.draw_roofline(right, micro)
+    left.set_visible(bool(decode))
+    right.set_visible(bool(micro))
+    return figure
+
+
+def _plot_cost_split(evidence: Evidence) -> "Figure | None":
+    decode, micro = best_decode(evidence), microbench.best_microbench(evidence)
+    if not decode and not micro:
+        return None
+    figure, (left, right) = new_figure("Where the time goes", 2, 5.2)
+    if micro:
+        microbench.draw_cost_split(left, micro)
+    if decode:
+        names = STAGES | {"route": "routing, popcount or dot", "unsplit": "stock matmul, or waits"}
+        stacked_bars(right, {r.label: {names.get(k, k): ms for k, ms in r.token_split().items()} for r in decode.rows})
+        right.set(xlabel="ms a token", title=model_name(decode))
+    handles, labels = (right if decode else left).get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside lower center", ncols=4, frameon=False)
+    left.set_visible(bool(micro))
+    right.set_visible(bool(decode))
+    return figure
+
+
+def _plot_latency(evidence: Evidence) -> "Figure | None":
+    if not (record := best_decode(evidence)):
+        return None
+    figure, axis = new_figure(f"Latency of each token, {model_name(record)}")
+    for row, steps in zip(record.rows, record.steps_us, strict=True):
+        ms = np.sort(np.ravel(steps)) / 1000
+        axis.step(
+            ms, 100 * np.arange(1, len(ms) + 1) / len(ms), where="post", color=colour(row.kernel), label=row.label
+        )
+    slowest = max(row.latency_p99_ms or 0 for row in record.rows)
+    axis.set(xlabel="ms", ylabel="% of tokens at or under", xlim=(0, 1.1 * slowest))
+    axis.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+    return figure
+
+
+EXPERIMENT = Experiment(
+    record=Tg128,
+    title="Speed in llama.cpp",
+    steps=_steps,
+    table=_table,
+    appendix=_cost_split_table,
+    plots={"roofline": _plot_roofline, "cost-split": _plot_cost_split, "latency": _plot_latency},
+)

@@ -32,7 +32,7 @@ class PlanesHead:
         self.rows, self.cols = dense.shape
         self._packed = native.aligned_bytes(lib.bs_head_bytes(self.rows, self.cols))
         self._c = ffi.new("bs_head *")
-        isa_id, kind = native.configure("f32", isa).isa, lib.BS_DENSE_F16 if half else lib.BS_DENSE_F32
+        isa_id, kind = native.isa_number(isa), lib.BS_DENSE_F16 if half else lib.BS_DENSE_F32
         bad = lib.bs_head_pack(self._c, isa_id, kind, pointer(dense), self.rows, self.cols, pointer(self._packed))
         if bad >= 0:
             raise BitStateError(f"row {bad} holds a NaN or a value past fp16's range: mend or rescale the weights.")

@@ -6,10 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..arguments import whole_number
+from ..catalogue import KERNELS
 from ..errors import BitStateError
 from ..reference.blocks import Buffer, as_blocks, format_named
 from . import native
-from .names import Kernel
+from .names import INT8, Kernel
 from .native import ffi, pointer
 
 
@@ -21,7 +22,8 @@ class Matrix:
     """
 
     def __init__(self, raw: Buffer, type: str, cols: int, kernel: str = "bitstate", isa: str | None = None) -> None:
-        fmt, wanted = format_named(type), Kernel.parse(kernel)
+        Kernel.require_among(kernel, tuple(KERNELS))
+        fmt, wanted = format_named(type), Kernel(kernel)
         blocks, cols = as_blocks(raw, fmt), whole_number("cols", cols)
         if cols <= 0 or cols % fmt.weights:
             raise BitStateError(f"cols is {cols}: {fmt.name} needs a positive multiple of {fmt.weights}.")
@@ -34,7 +36,7 @@ class Matrix:
         self._c = ffi.new("bs_matrix *")
         source = pointer(np.require(blocks.view(np.uint16), requirements="A"))
         lib.bs_pack(self._c, config, fmt.type_id, source, self.rows, cols, pointer(self._packed))
-        self.kernel = "int8" if self._c.detour else str(wanted)
+        self.kernel = str(INT8 if self._c.detour else wanted)
         self.isa: str = ffi.string(lib.bs_isa_name(config.isa)).decode()
         if self._c.detour:
             reason = ffi.string(self._c.detour).decode()

@@ -1,59 +1,103 @@
-"""Kernel and head names, checked before anything is built. A test keeps them equal to catalog.c's."""
+"""The names of kernels, heads and instruction sets. Each is a string that has been checked, with nothing built."""
 
 import re
-from dataclasses import dataclass
 
+from ..catalogue import ISAS, KERNELS, KernelDescriptor
 from ..errors import BitStateError
 
-STOCK = "stock"
-MAINLINE = "mainline"  # stock, on the same weights stored as Q2_0
-PHASE_B = ("decoded", "direct8", "tile64", "histogram", "histogram-local", "lns")
-INT8_RIVALS = ("int8-lookup", "int8-select", "int8-bitserial")
-OWN = ("f32", "bitstate", "bitstate-fine", "int8", *PHASE_B, *INT8_RIVALS)
-TAKES_ANY_TENSOR = ("f32", "int8")
-DIALS = {"bitstate-fine": (3, 4), "lns": (6, 12)}  # default and largest
+BASELINES = {"stock": "the tree's own path", "mainline": "stock, on the same weights stored as Q2_0"}
 HEAD_TOP_K = 40
 
 
-@dataclass(frozen=True)
-class Kernel:
-    name: str
-    dial: int = 0
+class Kernel(str):
+    """NAME, or NAME:DIAL where the dial is not the default."""
 
-    @classmethod
-    def parse(cls, text: str, also: tuple[str, ...] = ()) -> "Kernel":
+    def __new__(cls, text: str) -> "Kernel":
         name, colon, dial = str(text).partition(":")
-        if name not in (*also, *OWN):
-            raise BitStateError(f"unknown kernel {text!r}: choose from {', '.join((*also, *OWN))}.")
-        default, largest = DIALS.get(name, (0, 0))
+        cls.require_among(text, (*BASELINES, *KERNELS))
+        default, largest = (KERNELS[name].dial, KERNELS[name].max_dial) if name in KERNELS else (0, 0)
         if colon and not largest:
             raise BitStateError(f"kernel {text!r} takes no setting: write {name}.")
-        if colon and not (dial.isascii() and dial.isdigit() and len(dial) < 9 and int(dial) <= largest):
+        if colon and not (re.fullmatch(r"[0-9]{1,9}", dial) and int(dial) <= largest):
             raise BitStateError(f"bad setting in kernel {text!r}: use a whole number from 0 to {largest}.")
-        return cls(name, int(dial) if colon else default)
+        return super().__new__(cls, f"{name}:{int(dial)}" if colon and int(dial) != default else name)
+
+    @staticmethod
+    def require_among(text: str, choices: tuple[str, ...]) -> None:
+        if str(text).partition(":")[0] not in choices:
+            raise BitStateError(f"unknown kernel {text!r}: choose from {', '.join(choices)}.")
+
+    @property
+    def name(self) -> str:
+        return self.partition(":")[0]
 
     @property
     def is_stock(self) -> bool:
-        return self.name in (STOCK, MAINLINE)
+        return self in BASELINES
 
-    def __str__(self) -> str:
-        return self.name if self.dial == DIALS.get(self.name, (0, 0))[0] else f"{self.name}:{self.dial}"
+    @property
+    def descriptor(self) -> KernelDescriptor:
+        """The baselines have none."""
+        return KERNELS[self.name]
 
-
-def check_head(head: str) -> str:
-    if not re.fullmatch(r"dense|planes(:[1-9][0-9]{0,8})?", str(head)):
-        raise BitStateError(f"unknown head {head!r}: use dense, planes, or planes:CAP with a cap of 1 or more.")
-    return head
-
-
-def head_notice(head: str) -> str:
-    cap = int(head.partition(":")[2] or 0)
-    k = min(cap or HEAD_TOP_K, HEAD_TOP_K)
-    promise = f"at most {cap} rows get all eight planes" if cap else f"the top {k} logits are the eight-plane answer"
-    return f"with --head {head}, {promise} when decoding; the other logits are stage-1 estimates."
+    @property
+    def dial(self) -> int:
+        return int(self.partition(":")[2] or self.descriptor.dial)
 
 
-def environment(kernel: Kernel, head: str = "dense", isa: str | None = None) -> dict[str, str]:
+class Head(str):
+    """dense, planes, planes:CAP, or q8_0 for a copy of the model with its head in that type."""
+
+    def __new__(cls, text: str) -> "Head":
+        if not re.fullmatch(r"dense|q8_0|planes(:[1-9][0-9]{0,8})?", str(text)):
+            raise BitStateError(f"unknown head {text!r}: use dense, planes, or planes:CAP with a cap of 1 or more.")
+        return super().__new__(cls, text)
+
+    @classmethod
+    def of_library(cls, text: str) -> "Head":
+        """One that llama.cpp can be asked for."""
+        if text == "q8_0":
+            raise BitStateError("the head q8_0 is for tg128 and parity: use dense, planes, or planes:CAP.")
+        return cls(text)
+
+    @property
+    def is_planes(self) -> bool:
+        return self.startswith("planes")
+
+    @property
+    def notice(self) -> str:
+        """What a planes head promises."""
+        cap = int(self.partition(":")[2] or 0)
+        promise = (
+            f"at most {cap} rows get all eight planes"
+            if cap
+            else f"the top {HEAD_TOP_K} logits are the eight-plane answer"
+        )
+        return f"with --head {self}, {promise} when decoding; the other logits are stage-1 estimates."
+
+
+class Isa(str):
+    """Whether this CPU has it is for the library to say."""
+
+    def __new__(cls, text: str) -> "Isa":
+        if text not in ISAS:
+            raise BitStateError(f"instruction set '{text}' is not available: the names are {', '.join(ISAS)}.")
+        return super().__new__(cls, text)
+
+    @classmethod
+    def optional(cls, text: str | None) -> "Isa | None":
+        return cls(text) if text else None
+
+
+STOCK, MAINLINE = Kernel("stock"), Kernel("mainline")
+BITSTATE, INT8, F32 = Kernel("bitstate"), Kernel("int8"), Kernel("f32")
+DENSE, Q8_0_HEAD = Head("dense"), Head("q8_0")
+
+
+def environment(kernel: Kernel, head: Head = DENSE, isa: Isa | None = None) -> dict[str, str]:
     """The variables that make llama.cpp load a model this way."""
-    chosen = {"GGML_BITSTATE_KERNEL": STOCK if kernel.is_stock else str(kernel), "GGML_BITSTATE_HEAD": head}
+    chosen: dict[str, str] = {
+        "GGML_BITSTATE_KERNEL": STOCK if kernel.is_stock else kernel,
+        "GGML_BITSTATE_HEAD": head if head.is_planes else DENSE,
+    }
     return chosen | ({"GGML_BITSTATE_ISA": isa} if isa else {})

@@ -12,9 +12,10 @@ import numpy as np
 
 from ..arguments import real_array, whole_number
 from ..build.builder import build_kernels
+from ..catalogue import C_SOURCES, ISAS
 from ..errors import BitStateError
 from ..reference.blocks import Array
-from ..storage import C_SOURCES
+from .names import F32, Isa
 
 T = TypeVar("T")
 MOST_THREADS = 4096
@@ -29,15 +30,15 @@ def library() -> Any:
     return ffi.dlopen(str(build_kernels()))
 
 
-def available_isas() -> list[str]:
+def available_isas() -> list[Isa]:
     """Slowest first."""
     lib = library()
-    names = [lib.bs_isa_name(i) for i in range(32) if lib.bs_isa_available(i)]
-    return [ffi.string(name).decode() for name in names]
+    names = [lib.bs_isa_name(i) for i in range(len(ISAS)) if lib.bs_isa_available(i)]
+    return [Isa(ffi.string(name).decode()) for name in names]
 
 
 @functools.cache
-def best_isa() -> str:
+def best_isa() -> Isa:
     return available_isas()[-1]
 
 
@@ -47,6 +48,11 @@ def configure(kernel: str, isa: str | None) -> Any:
     if library().bs_configure(config, kernel.encode(), str(isa).encode(errors="replace"), error, len(error)):
         raise BitStateError(ffi.string(error).decode(errors="replace") + ".")
     return config
+
+
+def isa_number(isa: str | None) -> int:
+    """The library's number for it, or for the default. One that this CPU lacks is an error."""
+    return int(configure(F32, isa).isa)
 
 
 def aligned_bytes(size: int) -> Array:

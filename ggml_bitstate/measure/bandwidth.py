@@ -14,9 +14,7 @@ PATTERNS = ((1, 0), (1, 4096), (1, 8192), (4, 0), (4, 8192))
 
 
 def read(memory: Array, pattern: tuple[int, int]) -> None:
-    native.library().bs_read(
-        native.configure("f32", native.best_isa()).isa, native.pointer(memory), len(memory), *pattern
-    )
+    native.library().bs_read(native.isa_number(native.best_isa()), native.pointer(memory), len(memory), *pattern)
 
 
 class Probe:

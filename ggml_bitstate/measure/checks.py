@@ -1,41 +1,11 @@
-"""Which rows of a record are wrong results. It is judged from their figures, so it holds for older records too."""
-
-import math
+"""Why a check may have failed."""
 
 import numpy as np
 
-from ..kernels.names import MAINLINE, STOCK
 from ..models.model import Model
 from ..reference.blocks import unpack
-from ..runtime.matmuls import TOLERANCE
-from .records import Record, Row
 
-_NOT_FINITE = "its logits are not finite"
-
-
-def _finite(value: float | None) -> float:
-    """A stored record has null where the figure was NaN or infinite."""
-    return math.inf if value is None or math.isnan(value) else value
-
-
-def fault(kind: str, row: Row) -> str | None:
-    if kind == "tg128" and row.get("logits_finite") is False:
-        return _NOT_FINITE
-    if kind == "parity":
-        if row["kernel"] not in (STOCK, MAINLINE) and _finite(row["max_matmul_error"]) > TOLERANCE:
-            return f"a matmul differs from its reference by more than {TOLERANCE:g}"
-        if _finite(row["mean_kld"]) == math.inf:
-            return _NOT_FINITE
-    return None
-
-
-def failures(record: Record) -> list[str]:
-    """One sentence for each kind of fault."""
-    faults = {row.get("kernel"): fault(record["kind"], row) for row in record["rows"]}
-    return [
-        f"{', '.join(str(k) for k, own in faults.items() if own == found)} failed on {record['model']['name']}: {found}"
-        for found in dict.fromkeys(filter(None, faults.values()))
-    ]
+NOT_FINITE = "its logits are not finite"
 
 
 def likely_cause(model: Model) -> str:

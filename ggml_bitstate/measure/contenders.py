@@ -1,5 +1,6 @@
 """What the microbenchmark times: our kernels, the tree's own dot products, and a plain read."""
 
+import functools
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -8,18 +9,22 @@ import gguf
 import numpy as np
 
 from ..build.builder import Build
+from ..catalogue import PQ2_0, PTQ1_0, Q2_0
 from ..errors import CheckFailed
 from ..kernels import native
 from ..kernels.matrix import Matrix
-from ..kernels.names import MAINLINE, STOCK, Kernel
+from ..kernels.names import F32, MAINLINE, STOCK, Isa, Kernel
 from ..kernels.native import ffi, pointer
-from ..reference.blocks import PQ2_0, PTQ1_0, Q2_0, Array, pack
+from ..reference import lns8, phases
+from ..reference.blocks import GROUP, Array, pack
 from ..reference.matvec import matvec, relative_error
 from ..runtime.matmuls import STOCK_TOLERANCE, TOLERANCE
 from . import bandwidth
+from .capture import unique_states
 
 TQ2_0 = "mainline-tq2_0"
-TREE_DOTS = {  # each one's ggml type id
+READ = "read"
+TREE_DOTS: dict[str, int] = {  # each one's ggml type id
     STOCK: PQ2_0.type_id,
     "stock-ptq1_0": PTQ1_0.type_id,
     MAINLINE: Q2_0.type_id,
@@ -28,11 +33,32 @@ TREE_DOTS = {  # each one's ggml type id
 CHECKED_ROWS = 256
 
 
+class ContenderName(str):
+    """A kernel, with its dial as it was written, or one of TREE_DOTS, or READ."""
+
+    def __new__(cls, text: str) -> "ContenderName":
+        if text not in (*TREE_DOTS, READ):
+            Kernel(text)
+        return super().__new__(cls, text)
+
+
 @dataclass(frozen=True)
 class Problem:
     codes: Array  # [row, column]
     scales: Array  # one for each 256 weights, which every contender can hold
     x: Array  # [input, column]
+
+    @functools.cached_property
+    def unique_states(self) -> float:
+        return unique_states(lns8.encode_groups(self.x).first)
+
+    @functools.cached_property
+    def nonzero_buckets(self) -> float:
+        """The mean number of states whose population in a row is not zero, over a sample of groups and rows."""
+        encoded = lns8.encode_groups(self.x[0]).first[:8]
+        trits = self.codes[:64].view(np.int8).reshape(-1, self.x.shape[1] // GROUP, GROUP) - 1
+        populations = [phases.histogram(trits[:, g], codes) for g, codes in enumerate(encoded)]
+        return float(np.count_nonzero(populations, axis=2).mean())
 
     def raw(self, rows: slice | Array = slice(None)) -> Array:
         return pack(self.codes[rows], self.scales[rows], PQ2_0)
@@ -46,7 +72,7 @@ def is_in(build: Build, name: str) -> bool:
 class Contender:
     """Multiplies copy after copy of a matrix, each by a fresh input. With no `arena`, one copy stays in cache."""
 
-    def __init__(self, name: str, problem: Problem, arena: Array | None, build: Build, isa: str | None) -> None:
+    def __init__(self, name: str, problem: Problem, arena: Array | None, build: Build, isa: Isa | None) -> None:
         self.name, self.matrix = name, None
         self._drive: Any = ffi.dlopen(str(build.drive)) if name in TREE_DOTS else None
         rows, cols = problem.codes.shape
@@ -75,7 +101,7 @@ class Contender:
         """The very loop that will be timed, against the reference."""
         self.run(1)
         rows = np.unique(np.linspace(0, len(self._y) - 1, CHECKED_ROWS).astype(int))
-        kernel = Kernel.parse(self.name) if self.matrix else Kernel("f32")
+        kernel = Kernel(self.name) if self.matrix else F32
         want = matvec(problem.raw(rows), PQ2_0, problem.x[:1], kernel.name, kernel.dial)[0]
         typical = np.linalg.norm(problem.x[0]) * problem.scales.mean()  # so that one small sum is not the yardstick
         error = relative_error(np.append(self._y[rows], typical), np.append(want, typical))

@@ -1,47 +1,145 @@
-"""Result records: one JSON file for each measurement, written whole and never replaced."""
+"""Result records: one JSON file for each measurement, written whole and never replaced.
+
+Each experiment declares its own subclass of Record, with its kind as the tag. docs/records.md describes the fields.
+"""
 
 import json
 import math
 import os
 import uuid
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Generic, TypedDict, TypeVar
+
+import msgspec
+import numpy as np
+from msgspec import UNSET, Struct, UnsetType
 
 from .. import machine, storage
-from ..build.builder import Build
+from ..build.builder import Build, BuildFacts
 from ..errors import BitStateError
+from ..kernels.names import DENSE, Head, Isa, Kernel
+from ..machine import MachineFacts
 from ..messages import log
-from ..models.model import Model
+from ..models.model import Model, ModelFacts
+from ..runtime.side import Setup
 
 FORMAT = 1
-Record = dict[str, Any]
-Row = dict[str, Any]
-
-_FIELDS = {"kind": str, "created": str, "machine": dict, "build": dict, "model": dict, "settings": dict, "rows": list}
+Number = float | None  # null in a file if it does not apply, or was not finite
+OptionalNumber = float | UnsetType | None  # the same, and absent from the rows that have no such figure
 
 
-def strict(value: Any) -> Any:
-    """With null for NaN and infinity, which JSON lacks."""
-    if isinstance(value, dict):
-        return {key: strict(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [strict(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+def given(figure: OptionalNumber) -> float | None:
+    return figure if isinstance(figure, int | float) and math.isfinite(figure) else None
 
 
-def new_record(kind: str, build: Build, model: Model, settings: dict[str, Any], rows: list[Row], **more: Any) -> Record:
-    return {
-        "format": FORMAT,
-        "kind": kind,
-        "created": datetime.now(timezone.utc).isoformat(timespec="seconds"),
-        "machine": machine.describe(),
-        "build": build.describe(),
-        "model": model.describe(),
-        "settings": settings,
-        "rows": rows,
-        **more,
-    }
+class Row(Struct, kw_only=True):
+    """One line of an experiment's results."""
+
+
+class KernelRow(Row, kw_only=True):
+    """A row about one side of a comparison inside llama.cpp. `isa` and `kernel_share` are what really ran."""
+
+    kernel: Kernel
+    head: Head
+    isa: Isa | None
+    kernel_share: float
+
+    @property
+    def label(self) -> str:
+        return str(Setup(self.kernel, self.head))
+
+    @property
+    def fault(self) -> str | None:
+        """Why the row is a wrong result, if it is. It is judged from the figures, so that older records show it too."""
+        return None
+
+
+K = TypeVar("K", bound=KernelRow)
+
+
+def dense_row(rows: Iterable[K], kernel: str) -> K | None:
+    """That kernel's row with the head left as it is."""
+    return next((row for row in rows if (row.kernel, row.head) == (kernel, DENSE)), None)
+
+
+class StudyMark(Struct, frozen=True):
+    """The step of a study that a record answers, by which the study resumes."""
+
+    step: str
+    quick: bool
+    threads: int
+    isa: Isa | None
+
+
+S = TypeVar("S", bound=Struct)
+R = TypeVar("R", bound=Row)
+
+
+class Record(Struct, Generic[S, R], kw_only=True, tag_field="kind"):
+    format: int = FORMAT
+    created: str
+    machine: MachineFacts
+    build: BuildFacts
+    model: ModelFacts
+    settings: S
+    rows: Annotated[list[R], msgspec.Meta(min_length=1)]
+    study: StudyMark | UnsetType = UNSET
+
+    @classmethod
+    def kind(cls) -> str:
+        return str(cls.__struct_config__.tag)
+
+    @property
+    def is_quick(self) -> bool:
+        return self.study is not UNSET and self.study.quick
+
+    @property
+    def failures(self) -> list[str]:
+        """One sentence for each kind of fault."""
+        faults = {row.label: row.fault for row in self.rows if isinstance(row, KernelRow)}
+        return [
+            f"{', '.join(side for side, own in faults.items() if own == fault)} failed on {self.model.name}: {fault}"
+            for fault in dict.fromkeys(filter(None, faults.values()))
+        ]
+
+
+AnyRecord = Record[Any, Any]
+
+
+class Provenance(TypedDict):
+    created: str
+    machine: MachineFacts
+    build: BuildFacts
+    model: ModelFacts
+
+
+def provenance(build: Build, model: Model) -> Provenance:
+    """The fields that every new record has."""
+    now = datetime.now(timezone.utc).isoformat(timespec="seconds")
+    return Provenance(created=now, machine=machine.describe(), build=build.describe(), model=model.describe())
+
+
+def _to_builtin(value: object) -> object:
+    return value.item() if isinstance(value, np.generic) else str(value)
+
+
+def _to_name(kind: type, value: object) -> object:
+    """Kernel, Head and the like check their own text."""
+    if not isinstance(value, str):
+        raise TypeError(f"Expected `str`, got `{type(value).__name__}`")
+    return kind(value)
+
+
+def encode(value: Struct) -> bytes:
+    """As JSON, with null for NaN and infinity."""
+    return msgspec.json.encode(value, enc_hook=_to_builtin)
+
+
+def cells(row: Row) -> dict[str, object]:
+    """A row as it is stored, for JSON and CSV output."""
+    return msgspec.json.decode(encode(row), type=dict[str, object])
 
 
 def check_folder(folder: Path) -> None:
@@ -51,42 +149,41 @@ def check_folder(folder: Path) -> None:
         raise BitStateError(f"records cannot be written to {folder}: give a writable folder with --results.")
 
 
-def save(record: Record, folder: Path) -> Path:
-    when = datetime.fromisoformat(record["created"]).strftime("%Y%m%d-%H%M%S")
-    path = folder / f"{record['kind']}-{when}-{uuid.uuid4().hex[:6]}.json"
+def save(record: AnyRecord, folder: Path) -> Path:
+    when = datetime.fromisoformat(record.created).strftime("%Y%m%d-%H%M%S")
+    path = folder / f"{record.kind()}-{when}-{uuid.uuid4().hex[:6]}.json"
     with storage.new_file(path) as scratch:
-        scratch.write_text(json.dumps(strict(record), separators=(",", ":")) + "\n")
+        scratch.write_bytes(encode(record) + b"\n")
     log.info(f"saved {path}")
     return path
 
 
-def load(path: Path) -> Record:
+def load(path: Path, kinds: Iterable[type[AnyRecord]]) -> AnyRecord:
     try:
-        record = json.loads(path.read_bytes())
+        stored = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError) as error:
         raise BitStateError(f"it is not readable JSON ({type(error).__name__})") from None
-    if not isinstance(record, dict) or "format" not in record:
+    if not isinstance(stored, dict) or "format" not in stored:
         raise BitStateError("it is not a BitState record")
-    if record["format"] != FORMAT:
+    if stored["format"] != FORMAT:
         raise BitStateError(
-            f"it has format {record['format']!r} and this version reads {FORMAT}; upgrade ggml-bitstate"
+            f"it has format {stored['format']!r} and this version reads {FORMAT}; upgrade ggml-bitstate"
         )
-    for field, kind in _FIELDS.items():
-        value = record.get(field)
-        if not isinstance(value, kind) or (field in ("machine", "build", "model") and "id" not in record[field]):
-            raise BitStateError(f"its {field} is missing or malformed")
-    if not record["rows"] or not all(isinstance(row, dict) for row in record["rows"]):
-        raise BitStateError("its rows are missing or malformed")
-    return record
+    if not (kind := next((kind for kind in kinds if kind.kind() == stored.get("kind")), None)):
+        raise BitStateError(f"its kind, {stored.get('kind')!r}, is unknown to this version")
+    try:
+        return msgspec.convert(stored, kind, dec_hook=_to_name)
+    except msgspec.ValidationError as error:
+        raise BitStateError(f"a field is missing or malformed: {error}") from None
 
 
-def load_all(folder: Path) -> tuple[dict[str, Record], dict[str, str]]:
+def load_all(folder: Path, kinds: Sequence[type[AnyRecord]]) -> tuple[dict[str, AnyRecord], dict[str, str]]:
     """The records under `folder`, oldest first, and what is wrong with each other JSON file; both by relative path."""
     records, damaged = {}, {}
     for path in sorted(folder.rglob("*.json")):
         name = path.relative_to(folder).as_posix()
         try:
-            records[name] = load(path)
+            records[name] = load(path, kinds)
         except BitStateError as error:
             damaged[name] = str(error)
-    return dict(sorted(records.items(), key=lambda item: item[1]["created"])), damaged
+    return dict(sorted(records.items(), key=lambda item: item[1].created)), damaged

@@ -4,10 +4,11 @@ import os
 from dataclasses import dataclass
 
 from .. import machine
+from ..catalogue import PQ2_0, Q2_0
 from ..errors import BitStateError, size_text
-from ..kernels.names import Kernel
+from ..kernels.names import DENSE, Head, Kernel
 from ..messages import log
-from ..reference.blocks import GROUP, PQ2_0, Q2_0, as_blocks
+from ..reference.blocks import GROUP, has_split_scales
 from .header import TYPES, Tensor
 from .model import DENSE_TYPES, Model
 
@@ -23,19 +24,16 @@ def _loaded_size(model: Model, tensor: Tensor, kernel: Kernel) -> int:
     if kernel.is_stock or not tensor.format or not tensor.is_matrix:
         return tensor.size
     groups = -(-tensor.shape[0] // GROUP)
-    held = PQ2_0
-    if tensor.format is Q2_0:  # judged by the first row
-        scales = as_blocks(next(model.chunks(tensor, 1)), Q2_0)[:, :2]
-        held = PQ2_0 if (scales[:-1:2] == scales[1::2]).all() else Q2_0
+    held = Q2_0 if has_split_scales(next(model.chunks(tensor, 1)), tensor.format) else PQ2_0  # judged by the first row
     return held.bytes_for(GROUP * groups * tensor.rows)
 
 
-def bytes_per_token(model: Model, kernel: Kernel, head: str = "dense") -> int:
+def bytes_per_token(model: Model, kernel: Kernel, head: Head = DENSE) -> int:
     """The weights that one token reads."""
     experts, used = model.setting("expert_count"), model.setting("expert_used_count")
 
     def read(tensor: Tensor) -> int:
-        if tensor is model.head and head != "dense" and tensor.type_name in DENSE_TYPES:
+        if tensor is model.head and head.is_planes and tensor.type_name in DENSE_TYPES:
             return tensor.weights  # planes 0-4 are one byte
         size = _loaded_size(model, tensor, kernel)
         return size * used // experts if "_exps." in tensor.name and 0 < used <= experts else size

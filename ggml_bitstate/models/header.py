@@ -9,8 +9,9 @@ from typing import Any, BinaryIO
 
 from gguf.constants import GGML_QUANT_SIZES
 
+from ..catalogue import FORMATS, PQ2_0, Q2_0, Format, format_names
 from ..errors import BitStateError, size_text
-from ..reference.blocks import FORMATS, PQ2_0, Q2_0, UNSUPPORTED, Format, unsupported
+from ..reference.blocks import UNSUPPORTED, unsupported
 
 MAX_ENTRIES = 65_536  # tensors, and metadata keys
 MAX_ARRAY = 2_000_000
@@ -20,7 +21,7 @@ KEPT_ARRAY = 512  # llama.cpp's most layers; longer arrays are skipped
 
 TERNARY = {f.type_id: f for f in FORMATS.values()}
 TYPES = {int(t): (t.name, *sizes) for t, sizes in GGML_QUANT_SIZES.items()}
-TYPES |= {43: ("F8_E4M3", 1, 1)} | {f.type_id: (f.name, f.weights, f.size) for f in FORMATS.values()}
+TYPES |= {43: ("F8_E4M3", 1, 1)} | {f.type_id: (f.name, f.weights, f.bytes) for f in FORMATS.values()}
 _SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
 _STRING, _ARRAY = 8, 9
 _AGAIN = "download it again."
@@ -153,7 +154,7 @@ class _Reader:
         if type_id not in TYPES:
             raise BitStateError(
                 f"{self.path} has the unknown type id {type_id} in tensor {name[:80]!r}: "
-                "use a PQ2_0, PTQ1_0 or Q2_0 file of this model."
+                f"use a {format_names()} file of this model."
             )
         if not shape or not all(shape) or shape[0] % TYPES[type_id][1]:
             raise self.damaged(f"tensor {name[:80]!r} has shape {shape}, which {TYPES[type_id][0]} cannot hold")

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import huggingface_hub
 
+from ..catalogue import FORMATS, format_names
 from ..errors import BitStateError
 from ..messages import log
-from ..reference.blocks import FORMATS, UNSUPPORTED, unsupported
+from ..reference.blocks import UNSUPPORTED, unsupported
 from .model import SHARD
 
-# What files of each type are tagged with, the best first. Beside the g64 tags, a plain Q2_0 is the legacy layout.
-TAGS = {name: (name,) for name in FORMATS} | {"Q2_0": ("Q2_0_g64", "Q2_g64", "Q2_0")}
+TAGS = {name: tuple(fmt.tags.split()) for name, fmt in FORMATS.items()}
 _STAND_INS = "To go on without it, use a stand-in: `demo` (trained) or `shape:bonsai2-2b` (random weights, for speed)."
 
 
@@ -92,7 +92,7 @@ def choose(repository: str, files: list[str], wanted: str | None) -> list[str]:
     if others and not wanted:
         raise unsupported(f"{repository} has", others[0])
     raise BitStateError(
-        f"{repository} has no {wanted or ' or '.join(FORMATS)} file (its GGUFs: {listed}): "
+        f"{repository} has no {wanted or format_names()} file (its GGUFs: {listed}): "
         f"choose another type, or write {repository}:FILE.gguf."
     )
 

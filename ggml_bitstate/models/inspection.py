@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from .. import machine
-from ..kernels.names import Kernel
+from ..catalogue import Role, kernels_in
+from ..kernels.names import BITSTATE, STOCK, Kernel
 from ..reference.blocks import unpack
 from .footprint import Context, bytes_per_token, weight_memory
 from .header import Tensor
 from .model import DENSE_TYPES, Model
 
-_KERNELS = ("stock", "bitstate", "bitstate-fine", "int8", "f32")
+_SHOWN = (STOCK, *map(Kernel, kernels_in(Role.TUNED) + kernels_in(Role.YARDSTICK)))
 
 
 def _rotation(model: Model) -> str:
@@ -22,13 +23,12 @@ def _rotation(model: Model) -> str:
     return f"Hadamard, version {model.metadata[key + 'version']}, block {model.metadata.get(key + 'block_size')}"
 
 
-def _takes(model: Model, name: str, detours: dict[Tensor, str | None]) -> str:
-    kernel = Kernel.parse(name, ("stock",))
+def _takes(model: Model, kernel: Kernel, detours: dict[Tensor, str | None]) -> str:
     left: Counter[str] = Counter()
     for tensor, detour in detours.items():
         if not kernel.is_stock and not tensor.is_matrix:
             left["stock (not a plain matrix)"] += 1
-        elif detour and name.startswith("bitstate"):
+        elif detour and not kernel.is_stock and not kernel.descriptor.takes_any:
             left[f"int8 ({detour})"] += 1
     taken = f"{len(detours) - left.total()} of {len(detours)} ternary matrices"
     return "; ".join([taken, *(f"{count} go to {where}" for where, count in left.items())])
@@ -59,20 +59,24 @@ def _scan(model: Model) -> dict[str, Any]:
 
 
 def inspect(model: Model, scan: bool) -> dict[str, Any]:
-    bitstate, stock, head = Kernel("bitstate"), Kernel("stock"), model.head
-    detours = {t: model.detour(t, bitstate, scan) for t in model.decoded_with if t.format}
+    head = model.head
+    detours = {t: model.detour(t, BITSTATE, scan) for t in model.decoded_with if t.format}
     types = Counter(t.type_name for t in model.tensors.values())
     described, trained = model.describe(), model.setting("context_length")
     facts = {
-        **{key: described[key] for key in ("name", "title", "architecture", "stand_in", "file_bytes")},
+        "name": described.name,
+        "title": described.title,
+        "architecture": described.architecture,
+        "stand_in": described.stand_in,
+        "file_bytes": described.file_bytes,
         "shards": len(model.headers),
         "types": ", ".join(f"{count} {name}" for name, count in types.most_common()),
-        "layout": "legacy group-128 under Q2_0's id" if any(h.legacy for h in model.headers) else "current",
+        "layout": "legacy group-128 under Q2_0's id" if described.legacy else "current",
         "rotation": _rotation(model),
-        "ternary_weights": described["ternary_weights"],
-        "bytes_per_token": bytes_per_token(model, stock),
-        "bytes_per_token_repacked": bytes_per_token(model, bitstate),
-        "memory_needed_bytes": max(weight_memory(model, stock), weight_memory(model, bitstate))
+        "ternary_weights": described.ternary_weights,
+        "bytes_per_token": bytes_per_token(model, STOCK),
+        "bytes_per_token_repacked": bytes_per_token(model, BITSTATE),
+        "memory_needed_bytes": max(weight_memory(model, STOCK), weight_memory(model, BITSTATE))
         + Context(0).memory(model),
         "trained_context": trained or None,
         "memory_for_trained_context_bytes": Context(trained).cache_bytes(model),
@@ -80,6 +84,6 @@ def inspect(model: Model, scan: bool) -> dict[str, Any]:
         "head": head
         and f"{head.type_name}, {head.rows} rows{', tied' if head.name != 'output.weight' else ''}; --head planes "
         + ("applies" if head.type_name in DENSE_TYPES else "leaves it alone"),
-        **{f"kernel {name}": _takes(model, name, detours) for name in _KERNELS},
+        **{f"kernel {kernel}": _takes(model, kernel, detours) for kernel in _SHOWN},
     }
     return facts | (_scan(model) if scan else {"note": "--scan also finds +2 codes and split scales, which go to int8"})

@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from .. import storage
+from ..catalogue import format_names
 from ..errors import BitStateError
-from ..kernels.names import TAKES_ANY_TENSOR, Kernel
-from ..reference.blocks import GROUP, PTQ1_0, UNSUPPORTED, Array, as_blocks, unsupported
+from ..kernels.names import Kernel
+from ..reference.blocks import GROUP, UNSUPPORTED, Array, has_split_scales, unpack, unsupported
 from .header import MAX_ENTRIES, Header, Tensor, read_header
 
 STAND_IN_KEY = "bitstate.stand_in"
@@ -20,6 +22,22 @@ STAND_INS = {"random": "stand-in with random weights", "trained": "trained stand
 SHARD = re.compile(r"(.*)-(\d{5})-of-(\d{5})\.gguf")
 DENSE_TYPES = ("F16", "BF16", "F32")
 LOOKUP_TABLES = ("token_embd.weight", "per_layer_token_embd.weight", "position_embd.weight", "token_types.weight")
+
+
+class ModelFacts(Struct, frozen=True, kw_only=True):
+    id: str
+    name: str
+    title: str = ""
+    architecture: str
+    types: list[str]
+    legacy: bool = False
+    stand_in: str | None
+    file_bytes: int
+    ternary_weights: int
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} ({STAND_INS.get(self.stand_in or '') or self.title or self.architecture})"
 
 
 @dataclass(frozen=True)
@@ -108,34 +126,32 @@ class Model:
     def detour(self, tensor: Tensor, kernel: Kernel, scan: bool = True) -> str | None:
         """Why `kernel` leaves a ternary tensor to int8, if it does. Without `scan`, only the shape is looked at."""
         fmt = tensor.format
-        if kernel.name in TAKES_ANY_TENSOR or fmt is None or fmt is PTQ1_0:
+        if kernel.descriptor.takes_any or fmt is None:
             return None
         if tensor.shape[0] % GROUP:
             return "odd multiple of 64"
         for chunk in self.chunks(tensor) if scan else ():
-            blocks = as_blocks(chunk, fmt)
-            scales = blocks.view("<u2")[:, 0].reshape(-1, GROUP // fmt.weights)
-            if np.any(scales[:, 0] != scales[:, -1]):
+            if has_split_scales(chunk, fmt):
                 return "halves with different scales"
-            if np.any(blocks[:, 2:] & blocks[:, 2:] >> 1 & 0x55):
+            if fmt.largest_code > 2 and unpack(chunk, fmt)[0].max() > 2:
                 return "+2 codes"
         return None
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> ModelFacts:
         """The id covers the tensor table and the start of every tensor."""
         samples = [next(self.chunks(t, 1)).tobytes() for t in self.tensors.values()]
         table = repr([(t.name, t.shape, t.type_id) for t in self.tensors.values()])
-        return {
-            "id": storage.digest(table, *samples),
-            "name": self.name,
-            "title": str(self.metadata.get("general.name", ""))[:200],
-            "architecture": str(self.metadata.get("general.architecture"))[:200],
-            "types": self.types,
-            "legacy": any(header.legacy for header in self.headers),
-            "stand_in": self.stand_in,
-            "file_bytes": self.file_bytes,
-            "ternary_weights": sum(t.weights for t in self.decoded_with if t.format),
-        }
+        return ModelFacts(
+            id=storage.digest(table, *samples),
+            name=self.name,
+            title=str(self.metadata.get("general.name", ""))[:200],
+            architecture=str(self.metadata.get("general.architecture"))[:200],
+            types=self.types,
+            legacy=any(header.legacy for header in self.headers),
+            stand_in=self.stand_in,
+            file_bytes=self.file_bytes,
+            ternary_weights=sum(t.weights for t in self.decoded_with if t.format),
+        )
 
 
 def _shards(given: Header, elsewhere: list[Header]) -> list[Header]:
@@ -169,5 +185,5 @@ def open_model(path: Path, name: str | None = None, ternary: bool = True, more_s
         if other := next((t for t in model.tensors.values() if t.type_id in UNSUPPORTED), None):
             raise unsupported(f"{path} holds", other.type_name)
         found = ", ".join(sorted({t.type_name for t in model.tensors.values()})) or "nothing"
-        raise BitStateError(f"{path} has no ternary tensor (it holds {found}): use a PQ2_0, PTQ1_0 or Q2_0 model.")
+        raise BitStateError(f"{path} has no ternary tensor (it holds {found}): use a {format_names()} model.")
     return model

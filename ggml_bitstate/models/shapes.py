@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..reference.blocks import GROUP, Array, Format, pack
+from ..catalogue import Format
+from ..reference.blocks import GROUP, Array, pack
 from .writer import Planned, dense, f32, rotation_keys
 
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .. import storage
+from ..catalogue import Format
 from ..errors import BitStateError
 from ..messages import log
-from ..reference.blocks import Format, format_named
+from ..reference.blocks import format_named
 from . import shapes
 from .model import STAND_IN_KEY
 from .writer import HEAD_TYPES, write_gguf

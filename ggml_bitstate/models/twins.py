@@ -10,9 +10,10 @@ import gguf
 import numpy as np
 
 from .. import storage
+from ..catalogue import PQ2_0, Q2_0, Format
 from ..errors import BitStateError
 from ..messages import QUIET_START, log, track
-from ..reference.blocks import PQ2_0, Q2_0, Array, Format, pack, unpack
+from ..reference.blocks import Array, has_split_scales, pack, unpack
 from .header import Header, Tensor, padded, read_header
 from .model import DENSE_TYPES, Model
 from .writer import append_tensor
@@ -23,8 +24,7 @@ Retype = Callable[[Tensor], Tensor]  # gives a tensor as the copy is to hold it
 def _repacked(chunk: Array, source: Format, target: Format, name: str) -> Array:
     codes, scales = unpack(chunk, source)
     if target.weights > source.weights:
-        halves = scales.view(np.uint16).reshape(-1, 2)
-        if np.any(halves[:, 0] != halves[:, 1]):
+        if has_split_scales(chunk, source):
             raise BitStateError(
                 f"{name} has a scale for each {source.weights} weights, and this tree reads only groups of "
                 f"{target.weights}: use the default tree."

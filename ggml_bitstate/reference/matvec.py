@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from ..catalogue import KERNELS, Format, Input, Sum
 from . import fractional, lns8, phases
-from .blocks import GROUP, Array, Buffer, Format, dequantize, unpack
+from .blocks import GROUP, Array, Buffer, dequantize, unpack
 
 
 def int8_groups(x: Array) -> tuple[Array, Array]:
@@ -12,16 +13,16 @@ def int8_groups(x: Array) -> tuple[Array, Array]:
     return np.rint(v * np.float32(127)).astype(np.int8), peak / 127
 
 
-def rounded_input(x: Array, kernel: str, dial: int) -> Array:
-    """The values that `kernel` multiplies by, for x as [..., width]."""
+def rounded_input(x: Array, rounding: Input, dial: int) -> Array:
+    """The values that a kernel multiplies by, for x as [..., width]."""
     width = x.shape[-1]
     padded = np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, -width % GROUP)])
-    if kernel == "f32":
+    if rounding is Input.FLOATS:
         values = padded.astype(np.float64)
-    elif kernel.startswith("int8"):
+    elif rounding is Input.INT8:
         values = np.multiply(*int8_groups(padded))
     else:
-        values = lns8.encode_groups(padded, dial if kernel == "bitstate-fine" else 0).values()
+        values = lns8.encode_groups(padded, dial if rounding is Input.LNS8_TWO_TERMS else 0).values()
     return values.reshape(padded.shape)[..., :width]
 
 
@@ -39,10 +40,10 @@ def _pure_lns(raw: Buffer, fmt: Format, x: Array, bits: int) -> Array:
 
 def matvec(raw: Buffer, fmt: Format, x: Array, kernel: str, dial: int = 0) -> Array:
     """[token, row] for x as [token, width]."""
-    if kernel == "lns":
+    if KERNELS[kernel].sum is Sum.LOG_SUM:
         return np.stack([_pure_lns(raw, fmt, token, dial) for token in x])
     weights = dequantize(raw, fmt.name).reshape(-1, x.shape[1])
-    return np.asarray(rounded_input(x, kernel, dial) @ weights.T.astype(np.float64))
+    return np.asarray(rounded_input(x, KERNELS[kernel].input, dial) @ weights.T.astype(np.float64))
 
 
 def relative_error(got: Array, want: Array) -> float:

@@ -1,65 +1,56 @@
 """Writes README.md, tables/ and plots/ from a folder of records."""
 
 import io
-import json
 from collections import defaultdict
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import matplotlib as mpl
-import pandas as pd
 
-from ..display.markup import csv_cell, plain
+from ..display.figures import STYLE
+from ..display.markup import csv_text, plain
 from ..errors import BitStateError
-from ..experiments import verdict
-from ..measure import records
-from ..measure.evidence import Evidence, standing
-from ..measure.records import Record, Row
+from ..experiments import EXPERIMENTS, experiment_of, load_records, verdict
+from ..measure.evidence import Evidence
+from ..measure.experiment import Experiment
+from ..measure.records import AnyRecord, cells
 from ..messages import log
-from . import plots, tables
 from .folder import README, publish, require_free
 
-_MALFORMED = (KeyError, TypeError, ValueError, IndexError, AttributeError, ArithmeticError)
+# What a record can still raise once its types are right: a row that is missing, or a time of zero.
+_MALFORMED = (LookupError, TypeError, ValueError, ArithmeticError)
+_PLOTS = {name: plot for experiment in EXPERIMENTS for name, plot in experiment.plots.items()}
 
 
-def _setting(record: Record) -> str:
-    machine, build = record["machine"], record["build"]
+def _setting(record: AnyRecord) -> str:
+    machine, build = record.machine, record.build
     return plain(
-        f"{machine['cpu']}, {machine['cores']} cores, {machine['memory_gib']} GiB, {machine['system']}; "
-        f"{build['compiler']}; {build['tree']['name']} ({build['tree']['revision']}), patches {build['patches_id']}, "
-        f"kernels {build['kernels_id']}."
+        f"{machine.cpu}, {machine.cores} cores, {machine.memory_gib} GiB, {machine.system}; "
+        f"{build.compiler}; {build.tree.name} ({build.tree.revision}), patches {build.patches_id}, "
+        f"kernels {build.kernels_id}."
     )
 
 
-def _section(record: Record) -> list[str]:
-    parts = tables.KINDS[record["kind"]][1](record)
-    return parts + (tables.cost_split(record) if record["kind"] == "tg128" and record["settings"]["n_gen"] else [])
+def _section(record: AnyRecord) -> list[str]:
+    experiment = experiment_of(record)
+    return experiment.table(record) + experiment.appendix(record)
 
 
-def _csv_rows(name: str, record: Record) -> list[Row]:
-    model = record["model"]
-    shared = {
-        "record": name,
-        "machine": record["machine"]["id"],
-        "build": record["build"]["id"],
-        "model": model["name"],
-    }
-    shared |= {"model_title": model.get("title", ""), "stand_in": model["stand_in"]}
-    return [shared | {k: v for k, v in row.items() if not isinstance(v, list | dict)} for row in record["rows"]]
+def _csv_rows(name: str, record: AnyRecord) -> list[dict[str, object]]:
+    model = record.model
+    shared = {"record": name, "machine": record.machine.id, "build": record.build.id, "model": model.name}
+    scalars = ({k: v for k, v in cells(row).items() if not isinstance(v, list | dict)} for row in record.rows)
+    return [{**shared, "model_title": model.title, "stand_in": model.stand_in, **own} for own in scalars]
 
 
-def _sound(name: str, record: Record) -> bool:
-    """Tries everything that the report will ask of this record alone."""
+def _sound(name: str, record: AnyRecord) -> bool:
+    """Tries what the report will ask of this record alone."""
     try:
         _section(record)
-        _setting(record)
-        standing(record)
-        _csv_rows(name, record)
         alone = Evidence({name: record})
         verdict.answer(alone)
         verdict.findings(alone)
-        if record["kind"] == "tg128":
-            pd.DataFrame(record["steps_us"], index=record["rows"])
     except _MALFORMED:
         return False
     return True
@@ -67,36 +58,37 @@ def _sound(name: str, record: Record) -> bool:
 
 def _groups(folder: Path) -> tuple[list[Evidence], dict[str, str]]:
     """By machine and build, the fullest first."""
-    found, damaged = records.load_all(folder)
-    groups: dict[str, dict[str, Record]] = defaultdict(dict)
+    found, damaged = load_records(folder)
+    groups: dict[tuple[str, str], dict[str, AnyRecord]] = defaultdict(dict)
     for name, record in found.items():
-        if record["kind"] not in tables.KINDS:
-            damaged[name] = f"its kind, {record['kind']!r}, is unknown to this version"
-        elif not _sound(name, record):
-            damaged[name] = "a field of its rows is missing or malformed"
+        if _sound(name, record):
+            groups[record.machine.id, record.build.id][name] = record
         else:
-            groups[json.dumps([record["machine"]["id"], record["build"]["id"]])][name] = record
+            damaged[name] = "a row or a figure that the report needs is missing"
 
-    def rank(group: dict[str, Record]) -> tuple[int, str]:
-        return len({r["kind"] for r in group.values()}), max(r["created"] for r in group.values())
+    def rank(group: dict[str, AnyRecord]) -> tuple[int, str]:
+        return len({r.kind() for r in group.values()}), max(r.created for r in group.values())
 
     return [Evidence(group) for group in sorted(groups.values(), key=rank, reverse=True)], damaged
 
 
+def _table_name(experiment: Experiment[Any]) -> str:
+    return f"tables/{experiment.record.kind()}.csv"
+
+
 def _tables(groups: list[Evidence]) -> dict[str, bytes]:
     files = {}
-    for kind in tables.KINDS:
-        own = [(name, r) for group in groups for name, r in group.records.items() if r["kind"] == kind]
+    for experiment in EXPERIMENTS:
+        own = [(name, r) for group in groups for name, r in group.records.items() if isinstance(r, experiment.record)]
         if rows := [row for name, record in own for row in _csv_rows(name, record)]:
-            frame = pd.DataFrame(rows).map(csv_cell).rename(columns=csv_cell)
-            files[f"tables/{kind}.csv"] = frame.to_csv(index=False, float_format="%.10g").encode()
+            files[_table_name(experiment)] = csv_text(rows, ".10g").encode()
     return files
 
 
 def _plots(group: Evidence, number: int) -> dict[str, bytes]:
     files = {}
-    with mpl.rc_context(plots.STYLE):
-        for name, plot in plots.PLOTS.items():
+    with mpl.rc_context(STYLE):
+        for name, plot in _PLOTS.items():
             try:
                 if figure := plot(group):
                     figure.savefig(image := io.BytesIO(), format="png", dpi=100)
@@ -111,9 +103,9 @@ def _group_parts(group: Evidence, plotted: list[str]) -> list[str]:
     parts += ["## The falsification criteria", verdict.criteria_table(group)]
     links = [f"![{Path(name).stem.partition('-')[2]}]({name})" for name in plotted]
     parts += ["## Plots", *links] if links else []
-    for kind, (title, _) in tables.KINDS.items():
-        own = {name: record for name, record in group.records.items() if record["kind"] == kind}
-        parts += [f"## {title}"] if own else []
+    for experiment in EXPERIMENTS:
+        own = {name: record for name, record in group.records.items() if isinstance(record, experiment.record)}
+        parts += [f"## {experiment.title}"] if own else []
         for name, record in own.items():
             parts += [f"### [{plain(name)}]({quote(name)})", *_section(record)]
     return parts
@@ -122,8 +114,8 @@ def _group_parts(group: Evidence, plotted: list[str]) -> list[str]:
 def require_place_for_report(folder: Path) -> None:
     """Before a study measures anything. Its records may start one more group."""
     numbers = range(1, len(_groups(folder)[0]) + 2)
-    names = [f"plots/{number}-{name}.png" for number in numbers for name in plots.PLOTS]
-    require_free(folder, [*names, *(f"tables/{kind}.csv" for kind in tables.KINDS)])
+    names = [f"plots/{number}-{name}.png" for number in numbers for name in _PLOTS]
+    require_free(folder, [*names, *map(_table_name, EXPERIMENTS)])
 
 
 def write_report(folder: Path) -> str:

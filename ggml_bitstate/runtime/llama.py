@@ -13,7 +13,7 @@ from ..build.builder import Build, build
 from ..environment import variables
 from ..errors import BitStateError
 from ..kernels import names, native
-from ..kernels.names import Kernel
+from ..kernels.names import Head, Isa, Kernel
 from ..machine import usable_cores
 from ..models.footprint import Context, require_room
 from ..models.header import TYPES
@@ -72,15 +72,15 @@ class Llama(_Base):  # type: ignore[misc]
         self._stack = contextlib.ExitStack()  # the base class closes this on deletion, even after a refusal below
         if not isinstance(model_path, str | bytes | os.PathLike):
             raise BitStateError(f"model_path is {model_path!r}: pass a path or a model's name.")
-        wanted, model = Kernel.parse(kernel, (names.STOCK, names.MAINLINE)), resolve(os.fsdecode(model_path))
-        setup = Setup(wanted, usable_heads(model, [names.check_head(head)])[-1])
+        wanted, model = Kernel(kernel), resolve(os.fsdecode(model_path))
+        setup = Setup(wanted, usable_heads(model, [Head.of_library(head)])[-1])
         if isa:
-            native.configure("f32", isa)
+            native.isa_number(isa)
         if not options.get("vocab_only"):
             require_room([model], wanted, _context(model, options), "n_ctx")
         self.kernel, self.head, self.isa, self._file = kernel, head, isa, model
         options = {"n_threads": usable_cores(), "n_threads_batch": usable_cores(), **options}
-        with _loading, variables(names.environment(wanted, setup.head, isa)):
+        with _loading, variables(names.environment(wanted, setup.head, Isa.optional(isa))):
             super().__init__(str(setup.model_for(model, _build).path), **options)
 
     def tokenize(self, *arguments: Any, **options: Any) -> Any:

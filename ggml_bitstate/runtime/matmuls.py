@@ -4,7 +4,8 @@ from collections import defaultdict
 
 import numpy as np
 
-from ..kernels.names import Kernel
+from ..catalogue import Sum
+from ..kernels.names import INT8, Kernel
 from ..models.model import Model
 from ..reference.matvec import matvec, relative_error
 from .worker import Product
@@ -14,8 +15,12 @@ TOLERANCE = 1e-4
 STOCK_TOLERANCE = 0.05  # of a tree's dot product, whose rounding is its own, against unrounded activations
 
 
+def _is_slow(kernel: Kernel) -> bool:
+    return kernel.descriptor.sum is Sum.LOG_SUM
+
+
 def checked_tokens(kernel: Kernel) -> int:
-    return 1 if kernel.name == "lns" else 3
+    return 1 if _is_slow(kernel) else 3
 
 
 def max_matmul_error(model: Model, products: list[Product], kernel: Kernel) -> float:
@@ -27,9 +32,9 @@ def max_matmul_error(model: Model, products: list[Product], kernel: Kernel) -> f
     for tensor, seen in by_tensor.items():
         if tensor.format is None:
             continue
-        ran = Kernel("int8") if model.detour(tensor, kernel) else kernel
+        ran = INT8 if model.detour(tensor, kernel) else kernel
         inputs, outputs = (np.stack(part) for part in zip(*seen, strict=True))
-        chunks = model.chunks(tensor, 1 << 20) if ran.name != "lns" else [next(model.chunks(tensor))[:LNS_ROWS]]
+        chunks = model.chunks(tensor, 1 << 20) if not _is_slow(ran) else [next(model.chunks(tensor))[:LNS_ROWS]]
         want = np.concatenate([matvec(chunk, tensor.format, inputs, ran.name, ran.dial) for chunk in chunks], axis=1)
         errors += [relative_error(got[: want.shape[1]], wanted) for got, wanted in zip(outputs, want, strict=True)]
     return max(errors, default=float("inf"))

@@ -1,26 +1,32 @@
 """One side of a comparison: a model and a kernel, in a child process."""
 
 import contextlib
+import functools
+import multiprocessing
 import os
-import pickle
 import re
 import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import IO, Any
+from multiprocessing.connection import Connection
+from typing import IO, Concatenate, ParamSpec, TypeVar
 
 from .. import machine, storage
 from ..build.builder import Build
 from ..errors import BitStateError
 from ..kernels import names
-from ..kernels.names import Kernel
+from ..kernels.names import DENSE, MAINLINE, Q8_0_HEAD, STOCK, Head, Isa, Kernel
 from ..messages import log
 from ..models import twins
 from ..models.footprint import Context, require_memory, weight_memory
 from ..models.model import DENSE_TYPES, Model
+from .worker import Failed, Worker
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 # Banners, that our contexts are short, and that a tree without patch 0010 has no name for a file's type.
 _NO_NEWS = re.compile(r"^(\w+:)?[\s*]*$|n_ctx\w* \(\d+\) < n_ctx_train|unknown type (pq2_0|ptq1_0)$")
@@ -29,17 +35,11 @@ _MOST_WARNINGS = 12
 
 @dataclass(frozen=True)
 class Setup:
-    """`head` is dense, planes, planes:CAP, or q8_0 for a copy of the model with its head in that type."""
-
     kernel: Kernel
-    head: str = "dense"
+    head: Head = DENSE
 
     def __str__(self) -> str:
-        return str(self.kernel) if self.head == "dense" else f"{self.kernel} + {self.head}"
-
-    @property
-    def runtime_head(self) -> str:
-        return "dense" if self.head == "q8_0" else self.head
+        return str(self.kernel) if self.head == DENSE else f"{self.kernel} + {self.head}"
 
     def model_for(self, model: Model, build: Build) -> Model:
         """The file that this side loads on that build."""
@@ -48,21 +48,21 @@ class Setup:
                 f"{model.name} is Hadamard-rotated, and {build.tree.name} ignores prism.hadamard, so it would write "
                 "nonsense: use the default tree or --source prism."
             )
-        convert = twins.as_q2_0 if self.kernel.name == names.MAINLINE and model.types else twins.loadable
+        convert = twins.as_q2_0 if self.kernel == MAINLINE and model.types else twins.loadable
         model = convert(model, build.formats)
-        return twins.with_q8_0_head(model) if self.head == "q8_0" else model
+        return twins.with_q8_0_head(model) if self.head == Q8_0_HEAD else model
 
 
-def usable_heads(model: Model, heads: list[str]) -> list[str]:
+def usable_heads(model: Model, heads: list[Head]) -> list[Head]:
     """`heads` after "dense", without the planes modes if this model's head would be left alone."""
-    planes = [head for head in heads if head.startswith("planes")]
+    planes = [head for head in heads if head.is_planes]
     if planes and not (model.head and model.head.type_name in DENSE_TYPES):
         kind = "ternary already" if model.head and model.head.format else "not F16, BF16 or F32"
         log.info(f"the head of {model.name} is {kind}, so planes would gain nothing: it is left alone")
         heads, planes = [head for head in heads if head not in planes], []
     for head in planes:
-        log.info(names.head_notice(head))
-    return list(dict.fromkeys(["dense", *heads]))
+        log.info(head.notice)
+    return list(dict.fromkeys([DENSE, *heads]))
 
 
 def memory_for(model: Model, setups: list[Setup], tokens: int) -> int:
@@ -91,42 +91,31 @@ def signal_name(returncode: int) -> str:
 
 
 class Side:
-    """Calls the methods of worker.Worker."""
+    """A Worker in a child process."""
 
-    def __init__(self, setup: Setup, model: Model, process: subprocess.Popen[bytes], log: IO[bytes]) -> None:
-        self.setup, self.model, self.process, self._log = setup, model, process, log
+    def __init__(
+        self, setup: Setup, model: Model, process: subprocess.Popen[bytes], connection: Connection, log: IO[bytes]
+    ) -> None:
+        self.setup, self.model, self.process, self._connection, self._log = setup, model, process, connection, log
         self.load_seconds = 0.0
 
     def log(self) -> list[str]:
         descriptor = self._log.fileno()  # whose position the child shares
         return os.pread(descriptor, os.fstat(descriptor).st_size, 0).decode(errors="replace").splitlines()
 
-    def call(self, method: str, *arguments: Any) -> Any:
-        assert self.process.stdin and self.process.stdout
+    def call(self, method: Callable[Concatenate[Worker, P], T], *arguments: P.args, **named: P.kwargs) -> T:
         try:
-            pickle.dump((method, arguments), self.process.stdin)
-            self.process.stdin.flush()
-            done, value = pickle.load(self.process.stdout)
-        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+            self._connection.send((functools.partial(method, **named), arguments))
+            value: T | Failed = self._connection.recv()
+        except (EOFError, OSError):
             death = signal_name(self.process.wait())
             hint = "; the system may have run out of memory" if death == "SIGKILL" else ""
             problem = f"the {self.setup} process crashed with {death}{hint}"
         else:
-            if done:
+            if not isinstance(value, Failed):
                 return value
             problem = f"llama.cpp could not {value} ({self.model.name}, {self.setup})"
         raise BitStateError(f"{problem}. The end of its log:\n" + ("\n".join(self.log()[-15:]) or "(empty)"))
-
-
-def kernel_facts(setup: Setup, tally: dict[str, Any]) -> dict[str, Any]:
-    """What a row says of the code that really ran."""
-    name, weights = names.STOCK if setup.kernel.is_stock else setup.kernel.name, tally["weights"]
-    return {
-        "kernel": str(setup.kernel),
-        "head": setup.head,
-        "isa": tally["isa"].get(name) or next(iter(tally["isa"].values()), None),
-        "kernel_share": weights.get(name, 0) / max(1, sum(weights.values())),
-    }
 
 
 def _pass_on_warnings(side: Side) -> None:
@@ -134,7 +123,7 @@ def _pass_on_warnings(side: Side) -> None:
     lines = side.log()
     if detours := [line.removeprefix("bitstate: ") for line in lines if " runs on int8" in line]:
         log.info(detours[0] + (f" (and {len(detours) - 1} more tensors)" if detours[1:] else ""))
-    if side.setup != Setup(Kernel(names.STOCK)):
+    if side.setup != Setup(STOCK):
         return
     warnings = [" ".join(line.split()) for line in lines if not _NO_NEWS.search(line)]
     for line in warnings[:_MOST_WARNINGS]:
@@ -145,22 +134,25 @@ def _pass_on_warnings(side: Side) -> None:
 
 @contextlib.contextmanager
 def open_side(
-    build: Build, model: Model, setup: Setup, context: int, threads: int, isa: str | None = None, watch: bool = False
+    build: Build, model: Model, setup: Setup, context: int, threads: int, isa: Isa | None = None, watch: bool = False
 ) -> Iterator[Side]:
     model = setup.model_for(model, build)
-    env = os.environ | names.environment(setup.kernel, setup.runtime_head, isa)
+    env = os.environ | names.environment(setup.kernel, setup.head, isa)
     env |= {"OPENBLAS_NUM_THREADS": "1", "GGML_NO_BACKTRACE": "1"}  # a backtrace would bury the assertion's text
-    start = f"import sys; sys.path[0] = {str(storage.PACKAGE.parent)!r}; import {__package__}.worker as w"
-    start += f"; w.serve({os.getpid()})"
-    with tempfile.TemporaryFile() as log:
-        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
-        process = subprocess.Popen([sys.executable, "-c", start], env=env, **pipes)
+    # multiprocessing's own Process would run the user's main script again, and cannot be given an environment or a log.
+    ours, theirs = multiprocessing.Pipe()
+    start = f"import sys; sys.path[0] = {str(storage.PACKAGE.parent)!r}; from {Worker.__module__} import serve; "
+    command = [sys.executable, "-c", f"{start}serve({os.getpid()}, {theirs.fileno()})"]
+    with tempfile.TemporaryFile() as output, ours:
+        with theirs:
+            process = subprocess.Popen(
+                command, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output, pass_fds=[theirs.fileno()]
+            )
         try:
-            side = Side(setup, model, process, log)
-            side.load_seconds = side.call("open", str(build.drive), str(model.path), context, threads, watch)
+            side = Side(setup, model, process, ours, output)
+            side.load_seconds = side.call(Worker.open, str(build.drive), str(model.path), context, threads, watch)
             _pass_on_warnings(side)
             yield side
         finally:
             process.kill()
-            with contextlib.suppress(BrokenPipeError):
-                process.communicate()
+            process.wait()

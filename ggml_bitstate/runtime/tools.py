@@ -11,7 +11,7 @@ from ..build.builder import Build
 from ..environment import variables
 from ..errors import BitStateError
 from ..kernels import names, native
-from ..kernels.names import Kernel
+from ..kernels.names import DENSE, Head, Isa, Kernel
 from ..messages import log
 from ..models.footprint import Context, require_room, require_sane_context
 from ..models.model import Model, open_model
@@ -36,7 +36,7 @@ def _require_repacking(call: Invocation, setup: Setup) -> None:
         off = max(off_at, default=-1) > max(on_at, default=-1)
     else:
         off = call.inherited(flag.REPACK) in _FALSE or call.inherited(flag.NO_REPACK) not in (None, *_FALSE)
-    if off and not (setup.kernel.is_stock and setup.head == "dense"):
+    if off and not (setup.kernel.is_stock and setup.head == DENSE):
         raise BitStateError(
             f"repacking is turned off (--no-repack, --repack 0 or LLAMA_ARG_REPACK), so stock would run in place of "
             f"{setup}: leave it on, or use -k stock."
@@ -78,7 +78,7 @@ def _context(call: Invocation, model: Model) -> tuple[Context, str]:
     return Context(tokens, key, value, sequences), "-c"
 
 
-def _open(text: str, head: str, ternary: bool, shards: list[Path] | None = None) -> Model:
+def _open(text: str, head: Head, ternary: bool, shards: list[Path] | None = None) -> Model:
     """Only the model given with -m must be ternary."""
     model = open_model(storage.user_path(text), more_shards=shards) if shards else resolve(text, ternary)
     if not model.types:
@@ -125,13 +125,13 @@ def _choose_threads(call: Invocation) -> None:
     warn_of_threads(max(call.numbers(flag.THREADS), default=0))
 
 
-def prepare_tool(command: list[str], setup: Setup, isa: str | None, source: str | None) -> tuple[Path, Invocation]:
+def prepare_tool(command: list[str], setup: Setup, isa: Isa | None, source: str | None) -> tuple[Path, Invocation]:
     """The program, and what to tell it. Wherever it takes a model, it now takes any MODEL."""
     if not command or command[0] not in TOOLS:
         raise BitStateError(f"name the tool after `--`: one of {', '.join(TOOLS)}.")
     call = Invocation(command[0], command[1:])
     if isa:
-        native.configure("f32", isa)
+        native.isa_number(isa)
     _require_repacking(call, setup)
     _download_hub_models(call)
     models = _check_models(call, setup)
@@ -142,7 +142,7 @@ def prepare_tool(command: list[str], setup: Setup, isa: str | None, source: str 
     return made.bin / call.tool, call
 
 
-def run_tool(command: list[str], kernel: Kernel, head: str, isa: str | None, source: str | None) -> NoReturn:
+def run_tool(command: list[str], kernel: Kernel, head: Head, isa: Isa | None, source: str | None) -> NoReturn:
     """Becomes the tool, so that signals and the exit status are its own."""
     program, call = prepare_tool(command, Setup(kernel, head), isa, source)
     sys.stdout.flush()

@@ -5,18 +5,20 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..build.builder import Build, build
+from ..catalogue import PTQ1_0, Q2_0
 from ..errors import CheckFailed
-from ..kernels.names import STOCK, Kernel
+from ..kernels.names import BITSTATE, F32, INT8, STOCK, Kernel
 from ..messages import log
 from ..models import twins
 from ..models.model import Model
 from ..models.resolve import resolve
-from ..reference.blocks import PTQ1_0, Q2_0, Array
+from ..reference.blocks import Array
 from ..reference.matvec import relative_error
 from .matmuls import STOCK_TOLERANCE, TOLERANCE, max_matmul_error
-from .side import Setup, kernel_facts, open_side
+from .side import Setup, open_side
+from .worker import Worker
 
-KERNELS = (Kernel("bitstate"), Kernel("int8"))
+TRIED = (BITSTATE, INT8)
 LOGITS_TOLERANCE = 0.25  # rounding gives a few percent on these models, and a misread layout about 1
 _PROMPT, _DECODED = list(range(1, 9)), [9, 10]
 
@@ -44,9 +46,9 @@ def _require(holds: bool, problem: str, made: Build, model: Model) -> None:
 def _checked_logits(made: Build, model: Model, kernel: Kernel) -> Array:
     """After a prompt, and after each of two more tokens, whose matmuls are compared with their references."""
     with open_side(made, model, Setup(kernel), 64, 2, watch=True) as side:
-        logits = np.vstack([side.call("prompt", _PROMPT), side.call("logits", _DECODED)])
-        share = kernel_facts(side.setup, side.call("tally"))["kernel_share"]
-        error = max_matmul_error(side.model, side.call("watch", _DECODED), Kernel("f32") if kernel.is_stock else kernel)
+        logits = np.vstack([side.call(Worker.prompt, _PROMPT), side.call(Worker.logits, _DECODED)])
+        share = side.call(Worker.tally).share_of(kernel)
+        error = max_matmul_error(side.model, side.call(Worker.watch, _DECODED), F32 if kernel.is_stock else kernel)
     _require(share == 1, f"{kernel} ran only {share:.0%} of the weights", made, model)
     tolerance = STOCK_TOLERANCE if kernel.is_stock else TOLERANCE
     _require(error <= tolerance, f"a matmul of {kernel} is {error:.2g} from its reference", made, model)
@@ -55,8 +57,8 @@ def _checked_logits(made: Build, model: Model, kernel: Kernel) -> Array:
 
 def try_out(made: Build) -> None:
     for model in _models(made):
-        stock = _checked_logits(made, model, Kernel(STOCK))
-        for kernel in KERNELS:
+        stock = _checked_logits(made, model, STOCK)
+        for kernel in TRIED:
             error = relative_error(_checked_logits(made, model, kernel), stock)
             _require(error <= LOGITS_TOLERANCE, f"the logits of {kernel} are {error:.2g} from stock's", made, model)
 
@@ -64,7 +66,7 @@ def try_out(made: Build) -> None:
 def trusted_build(source: str | None = None, tools: tuple[str, ...] = ()) -> Build:
     """Builds, and tries out any tree but the default one, once for each change to the build."""
     made = build(source, tools)
-    stamp = made.bin.with_name(f"tried-{made.describe()['id']}")
+    stamp = made.bin.with_name(f"tried-{made.describe().id}")
     if not made.is_default and not stamp.exists():
         log.info(f"checking our kernels against the stock path of {made.tree.name}")
         try_out(made)

@@ -1,19 +1,22 @@
-"""The child process that holds one loaded model. It answers pickled calls until its standard input closes."""
+"""The child process that holds one loaded model. It runs the methods that its parent sends."""
 
-import json
+import contextlib
 import os
-import pickle
 import re
 import resource
 import signal
 import sys
 import threading
 import time
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
+from msgspec import Struct
 
+from ..kernels.names import STOCK, Isa, Kernel
 from ..kernels.native import ffi, pointer
 from ..reference.blocks import Array
 
@@ -22,6 +25,27 @@ Product = tuple[str, Array, Array]  # a tensor's name, its input and its output
 
 class Failed(Exception):
     """llama.cpp refused, and has said why in its log."""
+
+
+class Tally(Struct):
+    """What ran, as the library counted it. `weights` and `isa` are by kernel; the ticks are thread 0's."""
+
+    weights: dict[str, int]
+    isa: dict[str, str]
+    stage_ticks: dict[str, int]
+    op_ticks: dict[str, int]
+    head_tokens: int
+    head_rescored: int
+    head_cut: int
+
+    def share_of(self, kernel: Kernel) -> float:
+        return self.weights.get(STOCK if kernel.is_stock else kernel.name, 0) / max(1, sum(self.weights.values()))
+
+    def isa_of(self, kernel: Kernel) -> Isa | None:
+        """If the kernel did not run, that of whatever did."""
+        return Isa.optional(
+            self.isa.get(STOCK if kernel.is_stock else kernel.name) or next(iter(self.isa.values()), None)
+        )
 
 
 class Worker:
@@ -91,9 +115,9 @@ class Worker:
         self.lib.drive_watch(self.drive, ffi.NULL)
         return seen
 
-    def tally(self) -> Any:
-        """What ran, from the library, since the last tally or the start of the last bench."""
-        counts = json.loads(ffi.string(self.lib.drive_tally()))
+    def tally(self) -> Tally:
+        """Since the last tally, or the start of the last bench."""
+        counts = msgspec.json.decode(ffi.string(self.lib.drive_tally()), type=Tally)
         self.lib.drive_reset(False)
         return counts
 
@@ -111,20 +135,14 @@ def _end_with(parent: int) -> None:
     os._exit(1)
 
 
-def serve(parent: int) -> None:
+def serve(parent: int, descriptor: int) -> None:
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
     worker = Worker()
-    while True:
-        try:
-            method, arguments = pickle.load(sys.stdin.buffer)
-        except EOFError:
-            return
-        try:
-            reply = (True, getattr(worker, method)(*arguments))
-        except Failed as error:
-            reply = (False, str(error))
-        pickle.dump(reply, replies)
-        replies.flush()
+    with Connection(descriptor) as connection, contextlib.suppress(EOFError):
+        while True:
+            method, arguments = connection.recv()
+            try:
+                connection.send(method(worker, *arguments))
+            except Failed as error:
+                connection.send(error)

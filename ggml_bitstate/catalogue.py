@@ -1,0 +1,105 @@
+"""The kernels, formats and instruction sets, read from the .def files that the C is compiled from.
+
+It needs nothing built and imports nothing heavy, so --help and bad flags answer at once.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+from pathlib import Path
+from typing import Any
+
+C_SOURCES = Path(__file__).resolve().parent / "csrc"
+
+
+class Role(Enum):
+    YARDSTICK = auto()
+    TUNED = auto()
+    PHASE_B = auto()
+    RIVAL = auto()
+
+
+class Input(Enum):
+    FLOATS = auto()
+    LNS8 = auto()
+    LNS8_TWO_TERMS = auto()
+    INT8 = auto()
+
+
+class Sum(Enum):
+    FLOAT_SUM = auto()
+    ONE_INTEGER = auto()
+    PHASE_INTEGERS = auto()
+    LOG_SUM = auto()
+
+
+@dataclass(frozen=True)
+class KernelDescriptor:
+    """csrc/core/catalog.h says what the fields and their values mean."""
+
+    name: str
+    source: str
+    summary: str
+    role: Role
+    layout: str
+    input: Input
+    sum: Sum
+    takes_any: bool = False
+    dial: int = 0
+    max_dial: int = 0
+
+    @property
+    def in_state_domain(self) -> bool:
+        return self.sum in (Sum.PHASE_INTEGERS, Sum.LOG_SUM)
+
+
+@dataclass(frozen=True)
+class Format:
+    """csrc/formats/format.h says what the fields mean."""
+
+    name: str
+    type_id: int
+    file_type: int
+    weights: int
+    bytes: int
+    scale_at: int
+    codes_at: int
+    coding: str
+    largest_code: int
+    tags: str
+
+    def bytes_for(self, weights: int) -> int:
+        return weights // self.weights * self.bytes
+
+
+_CONSTANTS = {f"BS_{value.name}": value for kind in (Role, Input, Sum) for value in kind} | {
+    "true": True,
+    "false": False,
+}
+
+
+def _entries(file: str, macro: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each entry's first argument, and its labelled fields."""
+    text = re.sub(r"(?m)^//.*", "", (C_SOURCES / file).read_text(encoding="utf-8"))
+    for entry in text.split(f"{macro}(")[1:]:
+        entry = re.sub(r"BS_TYPE_ID\((\d+)\)", r".type_id = \1", entry)
+        fields = re.findall(r'\.(\w+) = ("[^"]*"|\w+)', entry)
+        values = {name: int(raw) if raw.isdigit() else _CONSTANTS.get(raw, raw.strip('"')) for name, raw in fields}
+        yield entry.partition(",")[0], values
+
+
+KERNELS = {fields["name"]: KernelDescriptor(**fields) for _, fields in _entries("kernels.def", "BS_KERNEL")}
+FORMATS = {name: Format(name, **fields) for name, fields in _entries("formats.def", "BS_FORMAT")}
+ISAS: tuple[str, ...] = tuple(fields["name"] for _, fields in _entries("isas.def", "BS_ISA"))
+PQ2_0, PTQ1_0, Q2_0 = FORMATS["PQ2_0"], FORMATS["PTQ1_0"], FORMATS["Q2_0"]
+
+
+def kernels_in(*roles: Role) -> tuple[str, ...]:
+    return tuple(name for name, kernel in KERNELS.items() if kernel.role in roles)
+
+
+def format_names() -> str:
+    """For a sentence: A, B or C."""
+    *others, last = FORMATS
+    return f"{', '.join(others)} or {last}"

@@ -1,0 +1,42 @@
+"""Rows of a record as a Markdown table, and the notes that go with one."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from ..catalogue import Q2_0
+from ..measure.records import AnyRecord, KernelRow, OptionalNumber, given
+from .markup import plain, table
+
+T = TypeVar("T")
+Column = tuple[str, Callable[[T], object]]  # a header, and what to show for a row; None shows as nothing
+_PATCHED = "this project's patch 0001, not PrismML's kernel"
+
+
+def number(figure: OptionalNumber, spec: str, scale: float = 1, missing: str = "") -> str:
+    value = given(figure)
+    return missing if value is None else format(value * scale, spec)
+
+
+def slashed(spec: str, *figures: OptionalNumber) -> str:
+    return "/".join(number(figure, spec) for figure in figures).strip("/")
+
+
+def table_of(rows: Sequence[T], columns: Sequence[Column[T]]) -> str:
+    """Columns with nothing in them are left out."""
+    shown = {header: ["" if (cell := show(row)) is None else str(cell) for row in rows] for header, show in columns}
+    shown = {header: texts for header, texts in shown.items() if any(texts)}
+    return table(list(shown), list(zip(*shown.values(), strict=True)))
+
+
+def stock_note(record: AnyRecord) -> str:
+    tree, model = record.build.tree, record.model
+    in_trees_q2_0 = model.legacy if tree.legacy_q2_0 else model.types == [Q2_0.name]
+    path = "the tree's own path" if tree.own_types or in_trees_q2_0 else _PATCHED
+    mainline = " Mainline is this tree's Q2_0, which has groups of 128." if tree.legacy_q2_0 else ""
+    return plain(f"Tree: {tree.name}. Stock is {path}.{mainline}")
+
+
+def side_notes(record: AnyRecord, rows: Sequence[KernelRow]) -> list[str]:
+    """What failed, and what each planes head promises."""
+    heads = dict.fromkeys(row.head for row in rows if row.head.is_planes)
+    return [*(f"**{plain(failure)}.**" for failure in record.failures), *(plain(f"Note: {h.notice}") for h in heads)]

@@ -1,0 +1,79 @@
+"""What an experiment declares, and what the study gives it. `study` and `report` know no more of any than this."""
+
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+from .. import machine
+from ..build.builder import Build
+from ..kernels.names import Q8_0_HEAD, Head, Isa
+from ..models.model import Model
+from ..models.resolve import resolve
+from ..reference.blocks import Array
+from ..runtime.side import Setup, check_fit, memory_for
+from .capture import capture
+from .evidence import Evidence
+from .records import AnyRecord
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+T = TypeVar("T", bound=AnyRecord)
+STUDIED_HEADS = (Head("planes"), Head("planes:200"), Q8_0_HEAD)
+MEMORY_TO_USE = 0.8  # of what is free, when sides are batched
+
+
+@dataclass(frozen=True)
+class Step:
+    """One record's worth of a study. A step is known by its name and its model."""
+
+    name: str
+    model: Model
+    run: Callable[[], AnyRecord]
+
+
+@dataclass(frozen=True)
+class Study:
+    build: Build
+    model: Model
+    threads: int
+    quick: bool
+    isa: Isa | None
+
+    @functools.cached_property
+    def trained(self) -> Model:
+        """For activations and quality, which mean nothing on random weights."""
+        return resolve("demo") if self.model.stand_in == "random" else self.model
+
+    @functools.cached_property
+    def layers(self) -> dict[str, Array]:
+        """Activations of the trained model, captured once for all the steps that need them."""
+        return capture(self.build, self.trained, self.threads)
+
+    def batches(
+        self, model: Model, setups: list[Setup], tokens: int, sides_for: Callable[[list[Setup]], list[Setup]]
+    ) -> Iterator[list[Setup]]:
+        """`setups` in as few batches as fit in memory. `sides_for` adds the baselines that a batch needs beside it."""
+        batches: list[list[Setup]] = [[]]
+        for setup in setups:
+            needed = memory_for(model, sides_for([*batches[-1], setup]), tokens)
+            if batches[-1] and needed > MEMORY_TO_USE * machine.free_memory():
+                batches.append([])
+            batches[-1].append(setup)
+        for batch in batches:
+            check_fit(model, sides_for(batch), [self.threads], tokens)
+            yield batch
+
+
+Plot = Callable[[Evidence], "Figure | None"]  # None if no record has what it needs
+
+
+@dataclass(frozen=True)
+class Experiment(Generic[T]):
+    record: type[T]
+    title: str  # of its section in the report
+    steps: Callable[[Study], Iterator[Step]]
+    table: Callable[[T], list[str]]  # paragraphs of Markdown, for the terminal and the report
+    appendix: Callable[[T], list[str]] = lambda _: []  # more of them, for the report alone
+    plots: dict[str, Plot] = field(default_factory=dict)  # by file name

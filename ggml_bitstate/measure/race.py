@@ -1,0 +1,63 @@
+"""Times the contenders for one problem against each other, in interleaved rounds."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .. import machine
+from ..build.builder import Build
+from ..kernels import native
+from ..kernels.names import Isa
+from ..models.footprint import require_memory
+from ..reference.blocks import Array
+from .bandwidth import PATTERNS
+from .contenders import READ, Contender, Problem, Reader
+from .statistics import rotated
+
+SAMPLE_SECONDS = 0.004
+
+
+@dataclass(frozen=True)
+class Timing:
+    side: Contender | Reader
+    repetitions: int  # in each sample
+    samples: list[float]  # seconds for one product
+
+    @property
+    def seconds(self) -> float:
+        return float(np.median(self.samples))
+
+
+class Race:
+    """Keeps the memory that streaming sides walk through, from one problem to the next."""
+
+    def __init__(self, build: Build, isa: Isa | None) -> None:
+        self._build, self._isa = build, isa
+        self._arena_bytes = min(max(3 * machine.last_level_cache(), 96 << 20), 512 << 20)
+        self._arenas: list[Array] = []
+
+    def _arena(self, index: int) -> Array:
+        while len(self._arenas) <= index:
+            require_memory(2 * self._arena_bytes, "each streaming kernel", "name fewer kernels with -k")
+            self._arenas.append(native.aligned_bytes(self._arena_bytes))
+            self._arenas[-1].fill(0)
+        return self._arenas[index]
+
+    def run(
+        self, names: list[str], problem: Problem, rounds: int, streaming: bool, with_read: bool
+    ) -> dict[str, Timing]:
+        """`with_read` adds the fastest of the plain reads."""
+        sides: list[Contender | Reader] = [
+            Contender(name, problem, self._arena(i) if streaming else None, self._build, self._isa)
+            for i, name in enumerate(names)
+        ]
+        if with_read:
+            sides += [Reader(problem, self._arena(len(names) + i), pattern) for i, pattern in enumerate(PATTERNS)]
+        timings = [Timing(side, max(1, round(SAMPLE_SECONDS / side.run(3))), []) for side in sides]
+        for turn in range(rounds):
+            for timing in (timings[i] for i in rotated(len(sides), turn)):
+                if not streaming:
+                    timing.side.run(1)  # brings its matrix back into the cache
+                timing.samples.append(timing.side.run(timing.repetitions))
+        reads = {READ: min(timings[len(names) :], key=lambda timing: timing.seconds)} if with_read else {}
+        return dict(zip(names, timings, strict=False)) | reads
