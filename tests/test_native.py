@@ -1,5 +1,7 @@
 """tests/native/selftest.c under sanitizers, SIMDe and qemu. These need an x86-64 Linux with what .ci/run installs."""
 
+import re
+import signal
 import subprocess
 import sys
 
@@ -7,6 +9,7 @@ import pytest
 from conftest import ROOT
 
 from ggml_bitstate.build.builder import CMAKE, NINJA, build_kernels
+from ggml_bitstate.catalogue import KERNELS
 from ggml_bitstate.kernels import native
 
 pytestmark = pytest.mark.native
@@ -37,11 +40,21 @@ def selftests(folder, stock_flags, flags, *options, emulator=()):
 
 
 @pytest.fixture(scope="module")
-def sanitized(tmp_path_factory):
+def debug_build(tmp_path_factory):
+    return tmp_path_factory.mktemp("asan")
+
+
+@pytest.fixture(scope="module")
+def sanitized(debug_build):
     stock = [PORTABLE, "-march=haswell", "-march=native"]
-    return selftests(
-        tmp_path_factory.mktemp("asan"), stock, "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all"
-    )
+    return selftests(debug_build, stock, "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all")
+
+
+@pytest.mark.usefixtures("sanitized")
+@pytest.mark.parametrize("number", range(len(KERNELS)), ids=KERNELS)
+def test_a_debug_build_stops_at_a_broken_contract(debug_build, number):
+    done = subprocess.run([next(debug_build.glob("selftest_*")), str(number)], capture_output=True, text=True)
+    assert done.returncode == -signal.SIGABRT and re.search(r"Assertion `.*(layout|lanes)", done.stderr), done.stderr
 
 
 def test_asan_and_ubsan_find_nothing(sanitized):

@@ -1,0 +1,53 @@
+"""The shape of the code: which way imports point, what --help needs, and that each header stands alone."""
+
+import ast
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from conftest import ROOT
+
+from ggml_bitstate.catalogue import C_SOURCES, KERNELS
+
+PACKAGE = ROOT / "ggml_bitstate"
+LAYERS = ["reference", "build", "kernels", "models", "runtime", "measure", "display", "experiments", "report", "cli"]
+
+
+def packages_imported_by(path):
+    depth = len(path.relative_to(PACKAGE).parts)
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom) and node.level == depth:
+            yield from [node.module.split(".")[0]] if node.module else (alias.name for alias in node.names)
+
+
+def test_imports_point_one_way():
+    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == set(LAYERS)
+    for rank, layer in enumerate(LAYERS):
+        for path in (PACKAGE / layer).rglob("*.py"):
+            assert not set(packages_imported_by(path)) & set(LAYERS[rank + 1 :]), path
+    assert "build" in packages_imported_by(PACKAGE / "kernels/native.py")
+
+
+def test_help_lists_every_kernel_with_nothing_built_or_loaded(tmp_path):
+    command = [sys.executable, "-X", "importtime", "-m", "ggml_bitstate", "tg128", "--help"]
+    done = subprocess.run(command, env={"BITSTATE_VENDOR": tmp_path}, cwd=ROOT, capture_output=True, text=True)
+    assert all(f"  {name}" in done.stdout and kernel.summary in done.stdout for name, kernel in KERNELS.items())
+    assert "argparse" in done.stderr and "numpy" not in done.stderr and not list(tmp_path.iterdir())
+
+
+@pytest.mark.native
+@pytest.mark.parametrize("compiler", ["cc", "aarch64-linux-gnu-gcc"])
+def test_every_header_compiles_alone(built, compiler):
+    def problems(header):
+        of_ggml = header.parent.name == "ggml"
+        if of_ggml and compiler != "cc":
+            return ""
+        language = ["-xc++", f"-I{built.home}/llama.cpp/ggml/include"] if of_ggml else ["-xc", "-std=gnu11"]
+        flags = ["-fsyntax-only", "-Wall", "-Wextra", "-Werror", "-Wno-unused-function", "-Wno-psabi"]
+        source = f'#include "{header}"\n' * 2
+        return subprocess.run([compiler, *language, *flags, "-"], input=source, capture_output=True, text=True).stderr
+
+    headers = sorted(C_SOURCES.rglob("*.h"))
+    with ThreadPoolExecutor(2) as pool:
+        assert len(headers) > 40 and not "".join(pool.map(problems, headers))
