@@ -53,12 +53,13 @@ def progress(what: str, unit: str, total: int | None = None, delay: float = 0) -
             stack.enter_context(logging_redirect_tqdm([log]))
         else:
             plain = "{desc}: {n} of {total} {unit}, {remaining} left"
-            style |= {"file": _PlainLines(), "mininterval": PLAIN_INTERVAL, "bar_format": plain}
+            style |= {"file": _PlainLines(), "mininterval": delay or PLAIN_INTERVAL, "bar_format": plain}
         bar = stack.enter_context(tqdm(total=total, delay=delay, leave=False, miniters=0, smoothing=0, **style))
 
         def advance(done: int, of: int) -> None:
             bar.total = of or None
-            bar.update(done - bar.n)
+            if bar.update(done - bar.n) and not sys.stderr.isatty():
+                bar.mininterval = PLAIN_INTERVAL
 
         yield advance
 
