@@ -16,6 +16,7 @@ typedef struct {
     size_t x_stride, y_stride;
     int tokens;
     bool by_slice;
+    bool has_shifts;  // known once the tokens are prepared
     int jobs_per_tile;
     int64_t jobs;
 } round_of_tokens;
@@ -25,24 +26,32 @@ static int slice_start(const bs_matrix * m, int slice) { return slice * m->group
 // Where thread `ith`'s contiguous share of `count` things begins.
 static int64_t share_start(int64_t count, int ith, int nth) { return count * ith / nth; }
 
+static bool any_shift(const round_of_tokens * r) {
+    int8_t any = 0;
+    for (int item = 0; item < r->plan->m->groups * r->tokens; item++) {
+        any |= r->plan->shifts[item];
+    }
+    return any;
+}
+
 // Sums one slice of one tile into call.y, from the round's `token` on.
 static void run_slice(const round_of_tokens * r, bs_call call, int64_t tile, int slice, int token) {
     const bs_plan * p = r->plan;
-    const int end = slice_start(p->m, slice + 1);
+    const int first = slice_start(p->m, slice), end = slice_start(p->m, slice + 1);
+    const size_t group_bytes = (size_t) r->tokens * p->f->state_bytes;
+    void (*const run)(const bs_call *) = call.probe ? p->f->inspect : p->f->run;
+    const bool shifted = r->has_shifts;
     memset(call.y, 0, (size_t) call.tokens * (size_t) p->m->tile_rows * sizeof(float));
-    for (int g = slice_start(p->m, slice); g < end; g++) {
-        const size_t item = (size_t) g * (size_t) r->tokens + (size_t) token;
-        call.index = tile * p->m->groups + g;
-        call.states = p->states + item * p->f->state_bytes;
-        int8_t any_shift = 0;
-        for (int t = 0; t < call.tokens; t++) {
-            any_shift |= p->shifts[item + (size_t) t];
-        }
-        if (any_shift) {
-            bs_run_shifted(p, call, item);
+    call.index = tile * p->m->groups + first;
+    call.states = p->states + (size_t) first * group_bytes + (size_t) token * p->f->state_bytes;
+    for (int g = first; g < end; g++) {
+        if (shifted) {
+            bs_run_shifted(p, &call, (size_t) (g * r->tokens + token));
         } else {
-            bs_run(p, &call);
+            run(&call);
         }
+        call.index++;
+        call.states += group_bytes;
     }
 }
 
@@ -201,6 +210,7 @@ int64_t bs_matmul(const bs_matrix * m, const float * x, size_t x_stride, float *
         prepare_share(&r, team, probe);
         reset_counters(&r, team);
         bs_barrier(team);
+        r.has_shifts = any_shift(&r);
         if (probe) {
             probe->mark = bs_ticks();
         }

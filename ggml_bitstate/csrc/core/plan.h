@@ -44,5 +44,5 @@ BS_INLINE void bs_run(const bs_plan * p, const bs_call * call) { (call->probe ? 
 // Makes state and shift number `item` from one group of the token at `x`.
 void bs_prepare(const bs_plan * p, const float * x, int group, size_t item, bs_probe * probe);
 
-// bs_run for a call whose first state is number `item`, and some of whose tokens have a shift.
-void bs_run_shifted(const bs_plan * p, bs_call call, size_t item);
+// bs_run for a call whose first state is number `item`, and whose tokens may have shifts.
+void bs_run_shifted(const bs_plan * p, const bs_call * whole, size_t item);

@@ -53,7 +53,8 @@ void bs_prepare(const bs_plan * p, const float * x, int group, size_t item, bs_p
     bs_lap(probe, BS_BUILD);
 }
 
-void bs_run_shifted(const bs_plan * p, bs_call call, size_t item) {
+void bs_run_shifted(const bs_plan * p, const bs_call * whole, size_t item) {
+    bs_call call = *whole;
     _Alignas(BS_ALIGN) float shifted[MAX_TILE_ROWS];
     const int tokens = call.tokens, rows = p->m->tile_rows;
     float * y = call.y;
