@@ -12,6 +12,7 @@ import pytest
 from samples import write_small
 
 from ggml_bitstate import machine
+from ggml_bitstate.cli import commits
 from ggml_bitstate.cli.options import parser
 from ggml_bitstate.experiments import load_records
 from ggml_bitstate.measure import counters
@@ -126,3 +127,12 @@ def test_counters_count_what_exists_and_leave_out_what_does_not():
     if not found:
         pytest.skip("perf_event_open is not allowed here")
     assert found["task_clock"] > 5e6
+
+
+def test_two_commits_are_timed_against_each_other(small, capsys):
+    assert (
+        commits.main([".", ".", "-m", str(small.path), "-k", "int8", "-n", "2", "-p", "3", "-d", "0,5", "-r", "2"]) == 0
+    )
+    lines = [line.split("|")[1:3] for line in capsys.readouterr().out.splitlines()[4:]]
+    assert [test.strip() for _, test in lines] == ["pp3", "tg2", "pp3 @ d5", "tg2 @ d5"]
+    assert commits.main(["no-such-commit", "-m", str(small.path)]) == 2 and "is no commit" in capsys.readouterr().err

@@ -4,7 +4,7 @@ import errno
 import io
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ..environment import require_unix
 from ..errors import BitStateError, CheckFailed
@@ -15,14 +15,22 @@ from .options import parser
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit status: 0; 1 if a kernel failed its check; 2 for a problem that the message explains; 130 if interrupted."""
     options = parser().parse_args(argv)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # a result must not be lost to an ASCII terminal
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
+
+    def run() -> int:
         require_unix()
         from .commands import dispatch
 
         return dispatch(options)
+
+    return reporting_errors(run)
+
+
+def reporting_errors(command: Callable[[], int]) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a result must not be lost to an ASCII terminal
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return command()
     except BitStateError as error:
         log.error(f"{error}")
         return 1 if isinstance(error, CheckFailed) else 2

@@ -12,7 +12,7 @@ _MODEL = "a GGUF's path, demo (the default), shape:NAME, or owner/repo[:TYPE or 
 _SOURCE = "another llama.cpp: DIR, GIT_URL[@REF], or prism for PrismML's fork (default: $BITSTATE_SOURCE)"
 
 
-def _number(least: int, most: int = 1 << 30) -> Callable[[str], int]:
+def number(least: int, most: int = 1 << 30) -> Callable[[str], int]:
     def parse(text: str) -> int:
         if not (text.strip().isascii() and text.strip().isdigit() and least <= int(text) <= most):
             raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from {least} to {most}")
@@ -21,17 +21,17 @@ def _number(least: int, most: int = 1 << 30) -> Callable[[str], int]:
     return parse
 
 
-def _numbers(least: int, most: int = 1 << 30) -> Callable[[str], list[int]]:
+def numbers(least: int, most: int = 1 << 30) -> Callable[[str], list[int]]:
     def parse(text: str) -> list[int]:
         try:
-            return list(dict.fromkeys(_number(least, most)(str(value)) for value in ranges.expand(text)))
+            return list(dict.fromkeys(number(least, most)(str(value)) for value in ranges.expand(text)))
         except ValueError as error:
             raise argparse.ArgumentTypeError(str(error)) from None
 
     return parse
 
 
-def _words(text: str) -> list[str]:
+def words(text: str) -> list[str]:
     return list(dict.fromkeys(word.strip() for word in text.split(",")))
 
 
@@ -63,12 +63,12 @@ def parser() -> argparse.ArgumentParser:
         if "output" in shared:
             sub.add_argument("-o", "--output", choices=("md", "csv", "json"), default="md", help="what to print")
         if "threads" in shared:
-            sub.add_argument("-t", "--threads", type=_number(1, 512), help=threads)
+            sub.add_argument("-t", "--threads", type=number(1, 512), help=threads)
         if "sides" in shared:
             kernels = "from those below (default: bitstate)"
-            sub.add_argument("-k", "--kernel", type=_words, default=["bitstate"], metavar="K,...", help=kernels)
+            sub.add_argument("-k", "--kernel", type=words, default=["bitstate"], metavar="K,...", help=kernels)
             heads = "for a dense head: planes, planes:CAP or q8_0, each beside the dense one"
-            sub.add_argument("--head", type=_words, default=[], metavar="H,...", help=heads)
+            sub.add_argument("--head", type=words, default=[], metavar="H,...", help=heads)
         return sub
 
     measuring = ("model", "source", "isa", "memory", "results")
@@ -84,22 +84,22 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--out", type=Path, metavar="FILE", help="a new file (default: the cache)")
 
     sub = command("tg128", "measure tokens a second and latency against stock", *measuring, "output", "sides")
-    sub.add_argument("-t", "--threads", type=_numbers(1, 512), help=threads)
-    sub.add_argument("-n", "--n-gen", type=_numbers(0), default=[128], help="tokens to generate (default: 128)")
-    sub.add_argument("-p", "--n-prompt", type=_numbers(0), default=[0], help="tokens in a prompt test (default: none)")
-    sub.add_argument("-d", "--n-depth", type=_numbers(0), default=[0], help="tokens already in the context")
-    sub.add_argument("-r", "--repetitions", type=_number(1), default=7, help="of each side (default: 7)")
+    sub.add_argument("-t", "--threads", type=numbers(1, 512), help=threads)
+    sub.add_argument("-n", "--n-gen", type=numbers(0), default=[128], help="tokens to generate (default: 128)")
+    sub.add_argument("-p", "--n-prompt", type=numbers(0), default=[0], help="tokens in a prompt test (default: none)")
+    sub.add_argument("-d", "--n-depth", type=numbers(0), default=[0], help="tokens already in the context")
+    sub.add_argument("-r", "--repetitions", type=number(1), default=7, help="of each side (default: 7)")
 
     summary = "compare logits with stock, and each matmul with its reference"
     sub = command("parity", summary, *measuring, "output", "sides", "threads")
     sub.add_argument("-f", "--file", type=Path, metavar="TEXT", help="the text to score (default: a built-in one)")
-    sub.add_argument("-n", "--n-tokens", type=_number(1), default=512, metavar="TOKENS", help="default: 512")
+    sub.add_argument("-n", "--n-tokens", type=number(1), default=512, metavar="TOKENS", help="default: 512")
 
     sub = command(
         "microbench", "time one matrix-vector product, on activations from MODEL", *measuring, "output", "kernels"
     )
-    sub.add_argument("-k", "--kernel", type=_words, metavar="K,...", help="default: all")
-    sub.add_argument("-r", "--repetitions", type=_number(1), help="interleaved rounds (default: 15, or 3 if quick)")
+    sub.add_argument("-k", "--kernel", type=words, metavar="K,...", help="default: all")
+    sub.add_argument("-r", "--repetitions", type=number(1), help="interleaved rounds (default: 15, or 3 if quick)")
     sub.add_argument("--quick", action="store_true", help="fewer points and rounds")
 
     sub = command("study", "answer the brief on this machine, and write the report", *measuring, "threads")

@@ -70,12 +70,19 @@ class Worker:
 
     def bench(self, n_prompt: int, n_gen: int, depth: int, seed: int, profile: bool = False) -> list[int]:
         """llama-bench's test on random tokens. Returns nanoseconds: for the prompt if any, then for each token."""
-        tokens = np.random.default_rng(seed).integers(0, self.vocabulary, depth + n_prompt + n_gen, np.int32)
         self.clear()
         if depth:
-            self._decode(tokens[:depth])
+            self._decode(self._random_tokens(depth, seed + 1))
         self.lib.drive_reset(profile)
-        batches = [tokens[depth : depth + n_prompt]] * bool(n_prompt) + list(tokens[depth + n_prompt :, None])
+        return self.time(n_prompt, n_gen, seed)
+
+    def _random_tokens(self, count: int, seed: int) -> Array:
+        return np.random.default_rng(seed).integers(0, self.vocabulary, count, np.int32)
+
+    def time(self, n_prompt: int, n_gen: int, seed: int) -> list[int]:
+        """The timed part of `bench`, after whatever the context holds."""
+        tokens = self._random_tokens(n_prompt + n_gen, seed)
+        batches = [tokens[:n_prompt]] * bool(n_prompt) + list(tokens[n_prompt:, None])
         marks = [time.perf_counter_ns()]
         for batch in batches:
             self._decode(batch)
