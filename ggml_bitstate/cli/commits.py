@@ -1,10 +1,11 @@
 """harness/commits.py. Each commit builds itself, and this checkout's worker drives both builds."""
 
 import argparse
+import itertools
 import os
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,11 +21,14 @@ from ..experiments.tg128 import Test
 from ..kernels.names import Isa, Kernel
 from ..measure.statistics import paired_speedup, rotated
 from ..messages import track
+from ..models.model import Model
 from ..models.resolve import resolve
 from ..runtime.side import Setup, Side, open_side
 from ..runtime.worker import Worker
 from .main import reporting_errors
 from .options import number, numbers, words
+
+TOKENS_A_PAIR = 32
 
 
 @dataclass(frozen=True)
@@ -60,37 +64,60 @@ def _build_of(commit: str) -> Build:
     return _BuildOfCommit(here.tree, here.home, here.bin, Path(done.stdout.strip()))
 
 
-def _compare(sides: list[Side], test: Test, repetitions: int) -> list[list[float]]:
-    """Each side's seconds. A deep context is filled once, and grows from one repetition to the next."""
-    for side in sides:
-        side.call(Worker.bench, min(test.n_prompt, 64), min(test.n_gen, 4), test.n_depth, 0)
+def _pair(sides: list[Side], test: Test, first: int) -> list[float]:
+    """Each side's median seconds, over turns that come to about TOKENS_A_PAIR."""
+    turns = max(1, TOKENS_A_PAIR // (test.n_prompt + test.n_gen))
     seconds: list[list[float]] = [[] for _ in sides]
-    for repetition in track(range(repetitions), str(test), "repetitions"):
-        for i in rotated(len(sides), repetition):
+    for turn in range(first, first + turns):
+        for i in rotated(len(sides), turn):
             if not test.n_depth:
                 sides[i].call(Worker.clear)
-            seconds[i].append(sum(sides[i].call(Worker.time, test.n_prompt, test.n_gen, repetition)) / 1e9)
-    return seconds
+            seconds[i].append(sum(sides[i].call(Worker.time, test.n_prompt, test.n_gen, turn)) / 1e9)
+    return [float(np.median(own)) for own in seconds]
+
+
+def _compare(
+    builds: list[Build], model: Model, kernel: Kernel, tests: list[Test], repetitions: int, isa: Isa | None
+) -> Iterator[list[str]]:
+    """A line for each of `tests`, which have one depth.
+
+    Where a process's weights happen to lie can move its speed by a fifth, so the sides are loaded again for every
+    repetition. A deep context takes too long to fill for that: it is filled once, and grows.
+    """
+    depth, threads = tests[0].n_depth, tests[0].n_threads
+    context = depth + sum(max(t.n_prompt + t.n_gen, TOKENS_A_PAIR) for t in tests) * (repetitions if depth else 1) + 8
+    pairs: dict[Test, list[list[float]]] = {test: [] for test in tests}
+    with ExitStack() as stack:
+        for repetition in track(range(repetitions), f"{kernel} at depth {depth}", "repetitions"):
+            if not (depth and repetition):
+                stack.close()
+                order = rotated(len(builds), repetition)
+                opened = {
+                    i: stack.enter_context(open_side(builds[i], model, Setup(kernel), context, threads, isa))
+                    for i in order
+                }
+                sides = [opened[i] for i in sorted(opened)]
+                for side in sides:
+                    side.call(Worker.bench, 4, 4, depth, 0)
+            for test in tests:
+                pairs[test].append(_pair(sides, test, repetition))
+        peaks = "/".join(f"{side.call(Worker.peak_rss) / 1e6:.0f}" for side in sides)
+    for test, own in pairs.items():
+        old, new = zip(*own, strict=True)
+        rates = [f"{(test.n_prompt + test.n_gen) / np.median(seconds):.1f}" for seconds in (old, new)]
+        yield [kernel, str(test), *rates, str(paired_speedup(old, new)), peaks]
 
 
 def _run(options: argparse.Namespace) -> int:
     kernels, isa, model = list(map(Kernel, options.kernel)), Isa.optional(options.isa), resolve(options.model)
     lengths = [(p, 0) for p in options.n_prompt if p] + [(0, n) for n in options.n_gen if n]
-    tests = [Test(options.threads, p, n, d) for d in options.n_depth for p, n in lengths]
-    if not tests:
+    if not lengths:
         raise BitStateError("-n and -p are both 0, so there is nothing to measure: give one a number of tokens.")
-    context = 128 + max(t.n_depth + (t.n_prompt + t.n_gen) * (options.repetitions if t.n_depth else 1) for t in tests)
-    builds, lines = [_build_of(options.old), _build_of(options.new)], []
-    for kernel in kernels:
-        with ExitStack() as stack:
-            sides = [
-                stack.enter_context(open_side(b, model, Setup(kernel), context, options.threads, isa)) for b in builds
-            ]
-            for test in tests:
-                old, new = _compare(sides, test, options.repetitions)
-                rates = [f"{(test.n_prompt + test.n_gen) / np.median(seconds):.1f}" for seconds in (old, new)]
-                peaks = "/".join(f"{side.call(Worker.peak_rss) / 1e6:.0f}" for side in sides)
-                lines.append([kernel, str(test), *rates, str(paired_speedup(old, new)), peaks])
+    builds = [_build_of(options.old), _build_of(options.new)]
+    lines: list[list[str]] = []
+    for kernel, depth in itertools.product(kernels, options.n_depth):
+        tests = [Test(options.threads, p, n, depth) for p, n in lengths]
+        lines += _compare(builds, model, kernel, tests, options.repetitions, isa)
     print(plain(f"{model.name} on {machine.cpu_name()}, {options.threads} threads, {options.repetitions} repetitions."))
     print()
     print(table(["kernel", "test", f"{options.old} t/s", f"{options.new} t/s", "speed-up (95%)", "RSS MB"], lines))
