@@ -151,6 +151,17 @@ def test_results_are_bit_identical_across_threads_instruction_sets_and_batches(k
             assert np.array_equal(matrix.matvec(x[3], threads), expected[3]), (isa, threads)
 
 
+@pytest.mark.parametrize("isa", RUNNABLE)
+@pytest.mark.parametrize(("type", "scale_every"), [("PQ2_0", 128), ("Q2_0", 64)])
+def test_every_small_batch_of_int8_gives_what_its_tokens_give_alone(isa, type, scale_every):
+    matrix = Matrix(random_raw(70, 384, type, top_code=3, scale_every=scale_every), type, 384, "int8", isa)
+    x = gaussian(11, 384)
+    x[0] = -1  # the largest sums
+    alone = np.stack([matrix.matvec(token) for token in x])
+    for tokens in range(2, 12):
+        assert np.array_equal(matrix.matvec(x[:tokens]), alone[:tokens]), tokens
+
+
 @pytest.mark.parametrize("kernel", KERNELS)
 @pytest.mark.parametrize(("size", "scale"), [(1e-37, 0.015), (1e-33, 1e-6), (1e-42, 6e4), (5e37, 1e-4)])
 def test_the_ends_of_floats_range_are_as_right_as_its_middle(kernel, size, scale):

@@ -1,8 +1,8 @@
 // `int8`, the control: ordinary multiply-add of int8 activations.
 //
 // Codes are weight + 1, so +2 costs nothing, and the activations' sum takes the 1 out again. One token is bound by
-// memory, or without VNNI by a mask, a multiply and an add for each vector. A batch unpacks each block once, and is
-// bound by dot4.
+// memory, or without VNNI by a mask, a multiply and an add for each vector. A few tokens share each vector as it is
+// unpacked, and a larger batch unpacks the whole block first. Both are bound by dot4.
 //
 // Contract: it reads BS_LANES or BS_LANES_HALVES, with any codes. Its sums are exact for any int8, -128 too.
 #pragma once
@@ -98,6 +98,52 @@ BS_INLINE void int8_token(const bs_lanes_block * block, const int8_state * s, in
     }
 }
 
+// Adds the spans of a block for 2 to BATCH_TOKENS tokens. Each vector of codes is unpacked in a register, for all of
+// them.
+BS_INLINE void int8_few(const bs_lanes_block * block, const int8_state * s, int tokens, int spans, float * y) {
+    enum { VECTORS = BATCH_VECTORS };
+    fetch_scales(block, spans);
+    for (int span = 0; span < spans; span++) {
+        for (unsigned first_row = 0; first_row < TILE_ROWS; first_row += VECTORS * LANES) {
+            vint sum[BATCH_TOKENS][VECTORS] = { { { 0 } } };
+            BS_UNROLL
+            for (int i = 0; i < CHUNKS / spans; i++) {
+                const unsigned chunk = (unsigned) (span * CHUNKS / 2 + i);
+                vint packed[VECTORS];
+                BS_UNROLL
+                for (int v = 0; v < VECTORS; v++) {
+                    const unsigned row = first_row + (unsigned) v * LANES;
+                    if (v * LANES % LINE_ROWS == 0) {
+                        fetch_codes(block, chunk % STREAMS, row / LINE_ROWS * CHUNKS_PER_STREAM + chunk / STREAMS);
+                    }
+                    packed[v] = load(bs_lanes_codes(block, chunk, row));
+                }
+                BS_UNROLL
+                for (int step = 0; step < CHUNK_STEPS; step++) {
+                    BS_UNROLL
+                    for (int t = 0; t < tokens; t++) {
+                        const vint x = splat_from(s[t].x + CHUNK_COLUMNS * chunk + STEP_COLUMNS * step);
+                        BS_UNROLL
+                        for (int v = 0; v < VECTORS; v++) {
+                            sum[t][v] = dot4(sum[t][v], shift_down(packed[v], 2 * step) & splat_bytes(3), x);
+                        }
+                    }
+                }
+            }
+            BS_UNROLL
+            for (int v = 0; v < VECTORS; v++) {
+                const unsigned row = first_row + (unsigned) v * LANES;
+                const vfloat scale = load_halves(block->scale + span * TILE_ROWS + row);
+                BS_UNROLL
+                for (int t = 0; t < tokens; t++) {
+                    const vint total = dot4_total(sum[t][v]) - span_sum(s + t, span, spans);
+                    *(vfloat *) (y + t * TILE_ROWS + row) += to_float(total) * (scale * s[t].gain);
+                }
+            }
+        }
+    }
+}
+
 BS_INLINE void unpack_block(const bs_lanes_block * block, int spans, int8_scratch * w) {
     for (int chunk = 0; chunk < CHUNKS; chunk++) {
         fetch_eighth(block, chunk, spans);
@@ -126,6 +172,7 @@ BS_INLINE void int8_tokens(const int8_scratch * w, const int8_state * s, int spa
                 sum[t][v] = splat(0);
             }
         }
+        BS_UNROLL_4
         for (int step = first_step; step < first_step + GROUP_STEPS / spans; step++) {
             BS_UNROLL
             for (int t = 0; t < BATCH_TOKENS; t++) {
@@ -152,7 +199,7 @@ BS_INLINE void int8_spans(const bs_call * call, int spans, int32_t * integers) {
     const bs_lanes_block block = bs_lanes_at(call->m, call->index);
     const int8_state * s = (const int8_state *) call->states;
     int token = 0;
-    if (call->tokens >= BATCH_TOKENS) {
+    if (call->tokens >= 2 * BATCH_TOKENS) {
         unpack_block(&block, spans, call->scratch);
         for (; token + BATCH_TOKENS <= call->tokens; token += BATCH_TOKENS) {
             for (int span = 0; span < spans; span++) {
@@ -160,8 +207,19 @@ BS_INLINE void int8_spans(const bs_call * call, int spans, int32_t * integers) {
             }
         }
     }
-    for (; token < call->tokens; token++) {
+    for (; token + BATCH_TOKENS <= call->tokens; token += BATCH_TOKENS) {
+        int8_few(&block, s + token, BATCH_TOKENS, spans, sums_of(call, token));
+    }
+    switch (call->tokens - token) {
+    case 3:
+        int8_few(&block, s + token, 3, spans, sums_of(call, token));
+        break;
+    case 2:
+        int8_few(&block, s + token, 2, spans, sums_of(call, token));
+        break;
+    case 1:
         int8_token(&block, s + token, spans, sums_of(call, token), integers);
+        break;
     }
 }
 
