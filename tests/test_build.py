@@ -140,8 +140,8 @@ def test_a_speed_patch_that_fits_is_still_skipped_where_the_op_differs(theirs, c
     """As in the fork, whose delta net applies its gates' activations itself. No hunk touches the changed line."""
     ops = theirs / "ggml/src/ggml-cpu/ops.cpp"
     ops.write_text(re.sub(r"(const float +beta_val += )", r"\1 1.0f / ", ops.read_text(), count=1))
-    assert [name[:4] for name in prepared(theirs).skipped] == ["0004", "0005", "0006"]
-    assert capsys.readouterr().err.count("not what it was proved on") == 3
+    assert [name[:4] for name in prepared(theirs).skipped] == ["0004", "0005", "0006", "0014"]
+    assert capsys.readouterr().err.count("not what it was proved on") == 4
 
 
 def test_a_rotated_model_is_refused_without_the_hadamard_contract(built, tiny, theirs):
