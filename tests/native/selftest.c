@@ -6,6 +6,7 @@
 #include "stock/blocks.h"
 #include "stock/stock.h"
 
+#include <math.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,7 +20,7 @@
         }                                                                                                              \
     } while (0)
 
-enum { TOKENS = 6, THREADS = 3 };
+enum { TOKENS = 11, THREADS = 3 };
 static char subject[100];
 static uint64_t seed = 1;                      // of a linear congruential generator
 static uint64_t hash = 14695981039346656037u;  // FNV-1a
@@ -135,10 +136,12 @@ static void check_products(int kernel, int type, int rows, int cols, bool awkwar
         if (!expected) {
             absorb(expected = multiply(&m, x, TOKENS, 1), TOKENS * row_bytes);
         }
-        float *batch = multiply(&m, x, TOKENS, THREADS), *one = multiply(&m, x, 1, THREADS);
-        CHECK(!memcmp(batch, expected, TOKENS * row_bytes) && !memcmp(one, expected, row_bytes));
-        free(batch);
-        free(one);
+        const int batches[] = { 1, 6, TOKENS };  // between them, every path of int8
+        for (size_t i = 0; i < BS_COUNT(batches); i++) {
+            float * y = multiply(&m, x, batches[i], THREADS);
+            CHECK(!memcmp(y, expected, (size_t) batches[i] * row_bytes));
+            free(y);
+        }
         free(m.data);
     }
     free(raw);
@@ -224,6 +227,52 @@ static void check_head(void) {
     free(h);
 }
 
+static uint16_t * halves(size_t n) {
+    enum { SIGN_AND_MANTISSA = 0x83ff, ONE_HALF = 0x3800 };
+    uint16_t * h = exactly(n * sizeof *h);
+    for (size_t i = 0; i < n; i++) {
+        h[i] = (uint16_t) ((draw() & SIGN_AND_MANTISSA) | ONE_HALF);
+    }
+    return h;
+}
+
+// Instruction sets may round attention differently, so it is compared with portable C and stays out of the hash.
+static void check_attention(void) {
+    enum { HEADS = 14, KV_HEADS = 2, SIZE = 64, POSITIONS = 45, ROW = KV_HEADS * SIZE, STRIDE = 2 + SIZE };
+    float * queries = inputs(HEADS * SIZE);
+    uint16_t *keys = halves(POSITIONS * ROW), *values = halves(POSITIONS * ROW);
+    const bs_attention a = {
+        .queries = queries,
+        .query_stride = SIZE,
+        .keys = keys,
+        .values = values,
+        .key_stride = ROW,
+        .key_head_stride = SIZE,
+        .value_stride = ROW,
+        .value_head_stride = SIZE,
+        .heads = HEADS,
+        .kv_heads = KV_HEADS,
+        .key_size = SIZE,
+        .value_size = SIZE,
+        .scale = 0.02f,
+    };
+    float expected[HEADS * STRIDE], got[HEADS * STRIDE];
+    bs_attend(0, &a, 0, POSITIONS, expected, STRIDE);
+    for (int isa = 0; bs_isa_name(isa); isa++) {
+        if (!bs_isa_available(isa)) {
+            continue;
+        }
+        snprintf(subject, sizeof subject, "attention, %s", bs_isa_name(isa));
+        bs_attend(isa, &a, 0, POSITIONS, got, STRIDE);
+        for (size_t i = 0; i < BS_COUNT(got); i++) {
+            CHECK(fabsf(got[i] - expected[i]) < 1e-4f);
+        }
+    }
+    free(queries);
+    free(keys);
+    free(values);
+}
+
 static void check_stock(int cols) {
     uint8_t *two_bit = weights(BS_PQ2_0, 1, cols, true), *base_3 = weights(BS_PTQ1_0, 1, cols, true);
     uint8_t * q8_0 = weights(BS_PQ2_0, 1, 4 * cols, true);  // 34 bytes with a scale first, as Q8_0 is
@@ -274,6 +323,7 @@ int main(int argc, char ** argv) {
         check_kernel(kernel);
     }
     check_head();
+    check_attention();
     for (int cols = 128; cols <= 2048; cols += 128) {
         check_stock(cols);
     }

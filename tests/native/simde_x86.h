@@ -12,6 +12,7 @@
 #undef _mm512_cvtph_ps
 #undef _mm512_i32gather_epi32
 #undef _mm512_reduce_add_epi32
+#undef _mm512_reduce_add_ps
 
 #define _mm512_madd_epi16 simde_mm512_madd_epi16
 #define _mm256_dpwssd_epi32(sum, a, b) simde_mm256_add_epi32(sum, simde_mm256_madd_epi16(a, b))
@@ -33,5 +34,12 @@
         int32_t total = 0;                                                                                             \
         for (int l = 0; l < 16; l++)                                                                                   \
             total += ((vint) (v))[l];                                                                                  \
+        total;                                                                                                         \
+    })
+#define _mm512_reduce_add_ps(v)                                                                                        \
+    ({                                                                                                                 \
+        float total = 0;                                                                                               \
+        for (int l = 0; l < 16; l++)                                                                                   \
+            total += (v)[l];                                                                                           \
         total;                                                                                                         \
     })

@@ -71,6 +71,16 @@ const char * bs_isa_name(int isa) { return isa >= 0 && isa < ISA_COUNT ? ISAS[is
 int bs_kernel_takes_any(int kernel) { return bs_kernels[kernel].takes_any; }
 int bs_isa_available(int isa) { return bs_isa_name(isa) && bs_tier_of(isa); }
 
+int bs_best_isa(void) {
+    static _Atomic int best = -1;
+    for (int isa = ISA_COUNT - 1; best < 0; isa--) {
+        if (bs_isa_available(isa)) {
+            best = isa;
+        }
+    }
+    return best;
+}
+
 static void append(char * text, size_t size, const char * word) {
     const size_t used = strlen(text);
     snprintf(text + used, size - used, " %s", word);

@@ -48,6 +48,7 @@ typedef struct {
     int sliced_rows;
     void (*encode_planes)(const float * w, int64_t cols, float scale, int8_t * high, int8_t * low);
     void (*digit_dots)(const int8_t * digits, int64_t cols, int64_t rows, const int16_t * h, int64_t * dots);
+    void (*attend)(const bs_attention * a, int64_t first, int64_t end, float * partials, size_t stride);
     uint64_t (*read)(const char * memory, size_t bytes, int streams, size_t ahead);
 } bs_tier;
 

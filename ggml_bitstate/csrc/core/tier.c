@@ -4,6 +4,7 @@
 #include "../kernels/bitstate/encode.h"
 #include "../kernels/controls/encode_int8.h"
 #include "../layouts/sliced.h"
+#include "../ops/attention.h"
 #include "../simd/needs.h"
 #include "all_kernels.h"  // written by CMake from kernels.def
 #include "catalog.h"
@@ -19,5 +20,6 @@ const bs_tier TIER = {
     .sliced_rows = SLICED_ROWS,
     .encode_planes = encode_planes,
     .digit_dots = digit_dots,
+    .attend = attend,
     .read = read_streams,
 };

@@ -144,6 +144,23 @@ void bs_head_scores(const bs_head * head, const float * h, size_t h_stride, floa
 // 1 <= k <= rows; cap is 0 for none, or at least k. Every thread gets the result.
 bs_head_result bs_head_top_k(const bs_head * head, const float * h, float * y, int64_t k, int64_t cap, void * work,
                              const bs_team * team);
+
+// One token's attention over an fp16 cache: see ops/attention.h. Strides are in elements.
+typedef struct bs_attention {
+    const float * queries;
+    const uint16_t *keys, *values;
+    const uint16_t * mask;  // fp16, added to each position's scores; a position at -infinity is never read. May be null
+    size_t query_stride, key_stride, key_head_stride, value_stride, value_head_stride;
+    int heads, kv_heads, key_size, value_size;
+    float scale;
+} bs_attention;
+
+int bs_attention_fits(const bs_attention * a);  // 0 if bs_attend does not take these sizes
+
+// For each head, over the positions from `first` to before `end`, writes at partials + head * stride: the largest
+// score, the sum of exp(score - largest), and the values summed with those weights.
+void bs_attend(int isa, const bs_attention * a, int64_t first, int64_t end, float * partials, size_t stride);
+int bs_best_isa(void);
 // cffi: end
 
 #ifdef __cplusplus

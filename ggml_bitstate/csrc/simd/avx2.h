@@ -48,6 +48,14 @@ BS_INLINE vint ones_where(uint64_t bits) {
                                   _mm256_set1_epi8(1));
 }
 
+BS_INLINE vfloat multiply_add(vfloat a, vfloat b, vfloat c) { return (vfloat) _mm256_fmadd_ps(a, b, c); }
+
+BS_INLINE float sum_floats(vfloat v) {
+    __m128 sum = _mm_add_ps(_mm256_castps256_ps128(v), _mm256_extractf128_ps(v, 1));
+    sum = _mm_add_ps(sum, _mm_movehl_ps(sum, sum));
+    return sum[0] + sum[1];
+}
+
 BS_INLINE int32_t sum_lanes(vint v) {
     __m128i sum = _mm_add_epi32(_mm256_castsi256_si128(M(v)), _mm256_extracti128_si256(M(v), 1));
     sum = _mm_add_epi32(sum, _mm_unpackhi_epi64(sum, sum));

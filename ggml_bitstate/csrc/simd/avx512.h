@@ -52,6 +52,8 @@ BS_INLINE vlong load_shorts(const int16_t * p) {
 BS_INLINE vfloat load_halves(const uint16_t * p) { return (vfloat) _mm512_cvtph_ps(load32(p)); }
 BS_INLINE vint gather(const void * table, vint i) { return (vint) _mm512_i32gather_epi32(M(i), table, 4); }
 BS_INLINE vint ones_where(uint64_t bits) { return (vint) _mm512_maskz_mov_epi8(bits, _mm512_set1_epi8(1)); }
+BS_INLINE vfloat multiply_add(vfloat a, vfloat b, vfloat c) { return (vfloat) _mm512_fmadd_ps(a, b, c); }
+BS_INLINE float sum_floats(vfloat v) { return _mm512_reduce_add_ps(v); }
 BS_INLINE int32_t sum_lanes(vint v) { return _mm512_reduce_add_epi32(M(v)); }
 BS_INLINE uint64_t bit_mask(const uint8_t * bytes, int bit) {
     return _mm512_movepi8_mask(M(shift_up(load(bytes), 7 - bit)));

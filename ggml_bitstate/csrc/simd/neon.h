@@ -50,6 +50,10 @@ BS_INLINE vint lookup16(const uint8_t * table, vint i) { return (vint) vqtbl1q_u
 BS_INLINE vint load_widened(const int8_t * p) { return (vint) vmovl_s8(vld1_s8(p)); }
 BS_INLINE vfloat load_halves(const uint16_t * p) { return (vfloat) vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(p))); }
 BS_INLINE vlong load_shorts(const int16_t * p) { return (vlong) { p[0], p[1] }; }
+BS_INLINE vfloat multiply_add(vfloat a, vfloat b, vfloat c) {
+    return (vfloat) vfmaq_f32((float32x4_t) c, (float32x4_t) a, (float32x4_t) b);
+}
+BS_INLINE float sum_floats(vfloat v) { return vaddvq_f32((float32x4_t) v); }
 BS_INLINE int32_t sum_lanes(vint v) { return vaddvq_s32(S32(v)); }
 
 BS_INLINE uint8x16_t bit_of_byte(void) { return vreinterpretq_u8_u64(vdupq_n_u64(BIT_J_OF_BYTE_J)); }

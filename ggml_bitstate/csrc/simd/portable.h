@@ -28,6 +28,8 @@ BS_INLINE vint dot4(vint sum, vint codes, vint x) {
 
 BS_INLINE vint dot4_total(vint sum) { return field(sum, 0, 16) + field(sum, 16, 16); }
 BS_INLINE vlong load_shorts(const int16_t * p) { return (vlong) { p[0], p[1] }; }
+BS_INLINE vfloat multiply_add(vfloat a, vfloat b, vfloat c) { return a * b + c; }
+BS_INLINE float sum_floats(vfloat v) { return (v[0] + v[1]) + (v[2] + v[3]); }
 BS_INLINE int32_t sum_lanes(vint v) { return v[0] + v[1] + v[2] + v[3]; }
 
 static inline vint lookup16(const uint8_t * table, vint index) {
