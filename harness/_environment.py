@@ -1,6 +1,7 @@
 """Lets a front door run on a bare Python: if the package's needs are missing, it carries on in .venv."""
 
 import os
+import re
 import subprocess
 import sys
 from importlib import metadata
@@ -17,6 +18,12 @@ def _installed(*distributions: str) -> bool:
         return False
 
 
+def _dependencies() -> list[str]:
+    """This checkout's, which may be more than those of the version that was installed."""
+    listed = (ROOT / "pyproject.toml").read_text().partition("\ndependencies = [")[2].partition("\n]")[0]
+    return re.findall(r'(?m)^ *"([\w-]+)', listed)
+
+
 def enter(tests: bool = False) -> None:
     """Returns in an environment that can import this checkout's package, and with `tests`, pytest too."""
     if sys.version_info < (3, 10):  # noqa: UP036  (this runs before anything is installed)
@@ -24,7 +31,7 @@ def enter(tests: bool = False) -> None:
     if sys.platform in ("win32", "cygwin"):
         print("bitstate: error: on Windows, run `wsl --install` and use BitState inside WSL.", file=sys.stderr)
         sys.exit(2)
-    if _installed("ggml-bitstate", *(("pytest", "hypothesis", "build") if tests else ())):
+    if _installed("ggml-bitstate", *_dependencies(), *(("pytest", "hypothesis", "build") if tests else ())):
         sys.path[0] = str(ROOT)
         return
     python = VENV / "bin" / "python"

@@ -51,3 +51,11 @@ def test_every_header_compiles_alone(built, compiler):
     headers = sorted(C_SOURCES.rglob("*.h"))
     with ThreadPoolExecutor(2) as pool:
         assert len(headers) > 40 and not "".join(pool.map(problems, headers))
+
+
+def test_a_front_door_notices_a_dependency_that_is_new_since_the_install():
+    script = "import _environment as e, os; from importlib import metadata as m; real = m.version\n"
+    script += "m.version = lambda name: real('no-such-package' if name == 'msgspec' else name)\n"
+    script += "e.subprocess.run = os.execv = lambda *_, **__: exit('sets up'); e.enter()"
+    done = subprocess.run([sys.executable, "-c", script], cwd=ROOT / "harness", capture_output=True, text=True)
+    assert done.stderr.endswith("sets up\n")
