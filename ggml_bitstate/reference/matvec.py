@@ -29,7 +29,8 @@ def rounded_input(x: Array, rounding: Input, dial: int) -> Array:
 def _pure_lns(raw: Buffer, fmt: Format, x: Array, bits: int) -> Array:
     codes, scales = unpack(raw, fmt)
     trits = codes.view(np.int8).reshape(-1, len(x) // GROUP, GROUP) - 1
-    scales = scales[:: GROUP // fmt.weights].reshape(len(trits), -1).astype(np.float64)
+    first_block_of_group = np.arange(0, codes.size, GROUP) // fmt.weights
+    scales = scales[first_block_of_group].reshape(len(trits), -1).astype(np.float64)
     encoded = lns8.encode_groups(x)
     y = np.zeros(len(trits))
     for g, group in enumerate(encoded.first):
