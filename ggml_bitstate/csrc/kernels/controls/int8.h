@@ -102,12 +102,13 @@ BS_INLINE void int8_token(const bs_lanes_block * block, const int8_state * s, in
 // them.
 BS_INLINE void int8_few(const bs_lanes_block * block, const int8_state * s, int tokens, int spans, float * y) {
     enum { VECTORS = BATCH_VECTORS };
+    const int span_chunks = CHUNKS / spans;
     fetch_scales(block, spans);
     for (int span = 0; span < spans; span++) {
         for (unsigned first_row = 0; first_row < TILE_ROWS; first_row += VECTORS * LANES) {
             vint sum[BATCH_TOKENS][VECTORS] = { { { 0 } } };
             BS_UNROLL
-            for (int i = 0; i < CHUNKS / spans; i++) {
+            for (int i = 0; i < span_chunks; i++) {
                 const unsigned chunk = (unsigned) (span * CHUNKS / 2 + i);
                 vint packed[VECTORS];
                 BS_UNROLL
@@ -163,6 +164,7 @@ BS_INLINE void unpack_block(const bs_lanes_block * block, int spans, int8_scratc
 // One span of an unpacked block, for BATCH_TOKENS tokens.
 BS_INLINE void int8_tokens(const int8_scratch * w, const int8_state * s, int span, int spans, float * y) {
     const int first_step = span * GROUP_STEPS / 2;
+    const int end_step = first_step + GROUP_STEPS / spans;
     for (int first = 0; first < ROW_VECTORS; first += BATCH_VECTORS) {
         vint sum[BATCH_TOKENS][BATCH_VECTORS];
         BS_UNROLL
@@ -173,7 +175,7 @@ BS_INLINE void int8_tokens(const int8_scratch * w, const int8_state * s, int spa
             }
         }
         BS_UNROLL_4
-        for (int step = first_step; step < first_step + GROUP_STEPS / spans; step++) {
+        for (int step = first_step; step < end_step; step++) {
             BS_UNROLL
             for (int t = 0; t < BATCH_TOKENS; t++) {
                 const vint x = splat_from(s[t].x + STEP_COLUMNS * step);
