@@ -8,7 +8,9 @@
 #include <string.h>
 
 #define BS_INLINE static inline __attribute__((always_inline))
-#if defined(__clang__)
+#if defined(BS_SIMDE)
+#define BS_UNROLL  // emulated intrinsics take minutes to compile when unrolled
+#elif defined(__clang__)
 #define BS_UNROLL _Pragma("clang loop unroll(full)")  // given a count, Clang unrolls before it knows the bounds
 #else
 #define BS_UNROLL _Pragma("GCC unroll 16")
