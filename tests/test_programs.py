@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import re
 import socket
 import subprocess
 import time
@@ -49,7 +50,8 @@ def test_llama_perplexity_gets_all_eight_planes(bitstate):
     text = ("-f", DEFAULT_TEXT, "-c", 128, "--chunks", 2)
     arguments = ("llama-perplexity", "-m", "shape:qwen3-tiny+f16", *text, "--no-warmup")
     done = bitstate.ok("run", "-k", "int8", "--head", "planes", "--", *arguments)
-    assert "Final estimate: PPL" in done.stdout + done.stderr and "in two stages" not in done.stderr
+    # The last chunk's figure is the final estimate, whose own line llama.cpp's log thread can lose at exit.
+    assert re.search(r"\[2\]\d+\.\d+", done.stdout) and "in two stages" not in done.stderr
 
 
 def test_llama_cli_answers(bitstate):
