@@ -8,6 +8,7 @@
 #include <string.h>
 
 #define BS_INLINE static inline __attribute__((always_inline))
+#define BS_APART static __attribute__((noinline))  // a large body that its callers should not pay to enter
 #if defined(BS_SIMDE)
 #define BS_UNROLL  // emulated intrinsics take minutes to compile when unrolled
 #elif defined(__clang__)

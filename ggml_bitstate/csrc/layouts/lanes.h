@@ -58,11 +58,11 @@ BS_INLINE void fetch_codes(const bs_lanes_block * block, unsigned stream, unsign
     fetch_to_l2(bs_lanes_line(block, stream, line) + FETCH_AHEAD / STREAMS);
 }
 
-BS_INLINE void fetch_scales(const bs_lanes_block * block, int spans) {
+BS_INLINE void fetch_scales(const bs_lanes_block * block, int block_scales) {
     enum { BLOCKS_AHEAD = FETCH_AHEAD / STREAMS / PIECE_BYTES };
-    const uint16_t * ahead = block->scale + BLOCKS_AHEAD * spans * TILE_ROWS;
-    for (int line = 0; line < spans * TILE_ROWS / SCALES_PER_LINE; line++) {
-        fetch_to_l2(ahead + SCALES_PER_LINE * line);
+    const uint16_t * ahead = block->scale + BLOCKS_AHEAD * block_scales;
+    for (int scale = 0; scale < block_scales; scale += SCALES_PER_LINE) {
+        fetch_to_l2(ahead + scale);
     }
 }
 
@@ -73,7 +73,7 @@ BS_INLINE void fetch_eighth(const bs_lanes_block * block, int eighth, int spans)
         fetch_codes(block, stream, (unsigned) eighth);
     }
     if (!eighth) {
-        fetch_scales(block, spans);
+        fetch_scales(block, spans * TILE_ROWS);
     }
 }
 

@@ -21,7 +21,6 @@ BS_INLINE vint madd16(vint sum, vint a, vint b) {
 }
 
 BS_INLINE vint dot4(vint sum, vint codes, vint x) {
-    typedef int16_t vshort VECTOR;
     const vshort even = (vshort) ((vword) x << 8) >> 8, odd = (vshort) x >> 8;
     return (vint) ((vshort) sum + ((vshort) codes & 255) * even + ((vshort) codes >> 8) * odd);
 }

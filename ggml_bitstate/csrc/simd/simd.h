@@ -9,6 +9,7 @@
 //   madd16(sum, a, b)      sum + the products of each lane's two int16 pairs
 //   dot4(sum, codes, x)    sum + the products of each lane's four codes and int8s, in a form of its own that
 //   dot4_total(sum)        ... this turns into int32, if the steps times the largest code is at most 96
+//   dot4_merge(a, b)       a + b / 4, for two sums in that form of which b is a multiple of 4
 //   load_widened(p)        2 LANES int8 values as int16
 //   load_shorts(p)         LANES / 2 int16 values as int64
 //   load_halves(p)         LANES fp16 values as floats

@@ -18,6 +18,7 @@ typedef uint32_t vuint VECTOR;
 typedef int64_t vlong VECTOR;
 typedef uint16_t vword VECTOR;
 typedef uint8_t vbyte VECTOR;
+typedef int16_t vshort VECTOR;
 typedef float vfloat VECTOR;
 
 // Has `v` computed here. GCC otherwise regroups an unrolled sum into a tree and spills its terms, or puts off the
@@ -46,3 +47,11 @@ BS_INLINE vint shift_down(vint v, int n) { return (vint) ((vuint) v >> n); }
 BS_INLINE vint shift_up(vint v, int n) { return (vint) ((vuint) v << n); }
 BS_INLINE vint choose(vint mask, vint yes, vint no) { return (mask & yes) | (~mask & no); }
 BS_INLINE vfloat to_float(vint v) { return __builtin_convertvector(v, vfloat); }
+
+#if defined(BS_SIMD_DOT)
+#define HAS_DOT 1
+BS_INLINE vint dot4_merge(vint ones, vint fours) { return ones + (fours >> 2); }
+#else
+#define HAS_DOT 0
+BS_INLINE vint dot4_merge(vint ones, vint fours) { return (vint) ((vshort) ones + ((vshort) fours >> 2)); }
+#endif

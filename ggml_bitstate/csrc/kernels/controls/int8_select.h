@@ -5,7 +5,7 @@
 #pragma once
 
 #include "../../layouts/masks.h"
-#include "int8.h"
+#include "int8_state.h"
 
 BS_INLINE void int8_select(const bs_call * call, int token, int32_t * integers, bs_probe * probe) {
     const int8_state * s = (const int8_state *) call->states + token;

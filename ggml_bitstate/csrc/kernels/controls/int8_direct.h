@@ -1,0 +1,98 @@
+// int8 for one to four tokens, straight from packed two-bit codes. One token is bound by memory, or without VNNI by a
+// mask, a multiply and an add for each vector.
+#pragma once
+
+#include "int8_state.h"
+
+// The sums of LANES rows. To save two shifts in each chunk, the codes at bit 2 of each nibble are left there, and count
+// four times.
+typedef struct {
+    vint ones, fours;
+} code_sums;
+
+BS_INLINE void dot_chunk(code_sums * sums, vint packed, const int8_state * s, int chunk) {
+    BS_UNROLL
+    for (int nibble = 0; nibble < 2; nibble++) {
+        const vint codes = shift_down(packed, 4 * nibble);
+        const int step = CHUNK_STEPS * chunk + 2 * nibble;
+        sums->ones = dot4(sums->ones, codes & splat_bytes(3), step_inputs(s, step));
+        sums->fours = dot4(sums->fours, codes & splat_bytes(3 << 2), step_inputs(s, step + 1));
+    }
+    if (chunk % (CHUNKS / 2) == CHUNKS / 2 - 1) {  // half a group is as much as dot4 can hold of the fours
+        sums->ones = dot4_merge(sums->ones, sums->fours);
+        sums->fours = splat(0);
+    }
+}
+
+// One chunk of LANES rows. The first vector of each line fetches a line ahead.
+BS_INLINE vint read_chunk(const bs_lanes_block * block, unsigned chunk, unsigned first_row, unsigned vector) {
+    const unsigned row = first_row + vector * LANES;
+    if (vector * LANES % LINE_ROWS == 0) {
+        fetch_codes(block, chunk % STREAMS, row / LINE_ROWS * CHUNKS_PER_STREAM + chunk / STREAMS);
+    }
+    return in_order(load(bs_lanes_codes(block, chunk, row)));
+}
+
+BS_INLINE void int8_token(const bs_lanes_block * block, const int8_state * s, int spans, float * y,
+                          int32_t * integers) {
+    enum { VECTORS = 4 };
+    const int span_chunks = CHUNKS / spans;
+    fetch_scales(block, spans * TILE_ROWS);
+    for (int span = 0; span < spans; span++) {
+        BS_UNROLL
+        for (unsigned first_row = 0; first_row < TILE_ROWS; first_row += VECTORS * LANES) {
+            code_sums sums[VECTORS] = { { { 0 }, { 0 } } };
+            BS_UNROLL
+            for (int i = 0; i < span_chunks; i++) {
+                const int chunk = span * CHUNKS / 2 + i;
+                BS_UNROLL
+                for (unsigned v = 0; v < VECTORS; v++) {
+                    dot_chunk(sums + v, read_chunk(block, (unsigned) chunk, first_row, v), s, chunk);
+                }
+            }
+            BS_UNROLL
+            for (int v = 0; v < VECTORS; v++) {
+                const int row = (int) first_row + v * LANES;
+                const vint total = dot4_total(sums[v].ones) - span_sum(s, span, spans);
+                add_integers(integers, row, total);
+                add_total(y + row, total, load_halves(block->scale + span * TILE_ROWS + row), s);
+            }
+        }
+    }
+}
+
+// For 2 to BATCH_TOKENS tokens, each vector of codes is unpacked in a register for all of them.
+BS_INLINE void int8_few(const bs_lanes_block * block, const int8_state * s, int tokens, float * y) {
+    fetch_scales(block, TILE_ROWS);
+    for (unsigned first_row = 0; first_row < TILE_ROWS; first_row += BATCH_VECTORS * LANES) {
+        vint sum[BATCH_TOKENS][BATCH_VECTORS] = { { { 0 } } };
+        BS_UNROLL
+        for (int chunk = 0; chunk < CHUNKS; chunk++) {
+            vint packed[BATCH_VECTORS];
+            BS_UNROLL
+            for (unsigned v = 0; v < BATCH_VECTORS; v++) {
+                packed[v] = read_chunk(block, (unsigned) chunk, first_row, v);
+            }
+            BS_UNROLL
+            for (int step = 0; step < CHUNK_STEPS; step++) {
+                BS_UNROLL
+                for (int t = 0; t < tokens; t++) {
+                    const vint x = step_inputs(s + t, CHUNK_STEPS * chunk + step);
+                    BS_UNROLL
+                    for (int v = 0; v < BATCH_VECTORS; v++) {
+                        sum[t][v] = dot4(sum[t][v], shift_down(packed[v], 2 * step) & splat_bytes(3), x);
+                    }
+                }
+            }
+        }
+        BS_UNROLL
+        for (unsigned v = 0; v < BATCH_VECTORS; v++) {
+            const unsigned row = first_row + v * LANES;
+            const vfloat scale = load_halves(block->scale + row);
+            BS_UNROLL
+            for (int t = 0; t < tokens; t++) {
+                add_total(y + t * TILE_ROWS + row, dot4_total(sum[t][v]) - span_sum(s + t, 0, 1), scale, s + t);
+            }
+        }
+    }
+}
