@@ -7,8 +7,8 @@ bs_plan bs_plan_of(const bs_matrix * m, int64_t tokens, int nth, void * work) {
     const size_t split_tiles = m->slices > 1 ? (size_t) m->tiles : 0;
     const size_t sums_bytes = (size_t) m->tile_rows * sizeof(float);
     p.job_tokens = (int) BS_MIN(round, m->layout == BS_SLICED ? SLICED_JOB_TOKENS : ROUND_TOKENS);
-    p.thread_bytes = BS_PAD(p.f->scratch_bytes) + 2 * (size_t) p.job_tokens * sums_bytes;
-    p.next = bs_take(work, &p.bytes, (size_t) nth * sizeof(bs_counter));
+    p.thread_bytes = BS_PAD(p.f->scratch_bytes) + BS_PAD(2 * (size_t) p.job_tokens * sums_bytes);
+    p.taken = bs_take(work, &p.bytes, (size_t) nth * sizeof(bs_counter));
     p.finished = bs_take(work, &p.bytes, split_tiles * sizeof(bs_counter));
     p.partial = bs_take(work, &p.bytes, split_tiles * (size_t) m->slices * sums_bytes);
     p.states = bs_take(work, &p.bytes, items * p.f->state_bytes);

@@ -20,7 +20,7 @@ typedef struct {
     bs_encoder encode;
     int job_tokens;
     size_t thread_bytes, bytes;
-    bs_counter * next;      // [thread]: the next job of its run
+    bs_counter * taken;     // [thread]: how many jobs of its run
     bs_counter * finished;  // [tile]: how many of its slices are done
     float * partial;        // [tile][slice][row]
     char * states;          // [group][token]

@@ -102,6 +102,20 @@ size_t bs_work_bytes(const bs_matrix * m, int64_t tokens, int nth);
 int64_t bs_matmul(const bs_matrix * m, const float * x, size_t x_stride, float * y, size_t y_stride, int64_t tokens,
                   void * work, const bs_team * team, bs_probe * probe);
 
+#define BS_MOST_PRODUCTS 3
+
+typedef struct bs_product {
+    const bs_matrix * m;
+    float * y;
+    size_t y_stride;
+} bs_product;
+
+// bs_matmul for several matrices with one input, which is encoded and wired once. Each pair must satisfy
+// bs_share_states, and `work` holds the sum of their bs_work_bytes.
+int bs_share_states(const bs_matrix * a, const bs_matrix * b);
+int64_t bs_matmuls(const bs_product * products, int count, const float * x, size_t x_stride, int64_t tokens,
+                   void * work, const bs_team * team, bs_probe * probe);
+
 // One group of encoded activations.
 typedef struct bs_codes {
     uint8_t code[256];  // LNS8 as S1|E4|L3: 128 first terms, then 128 second terms. int8 kernels: 128 int8 values.

@@ -1,0 +1,140 @@
+// A row's sum is always taken in one order: groups within a slice, then slices. For one token a job is one slice of one
+// tile, and whoever finishes a tile last adds up its slices. For a batch a job is a whole tile for some of the tokens.
+#include "jobs.h"
+
+// A helper's first block was never prefetched, so it leaves this much of the end of a run to its owner.
+enum { LEFT_TO_OWNER_BYTES = 1 << 17 };
+
+static int slice_start(const bs_matrix * m, int slice) { return slice * m->groups / m->slices; }
+
+// Sums one slice of one tile into call.y, from the round's `token` on.
+static void run_slice(const bs_round * r, bs_call call, int64_t tile, int slice, int token) {
+    const bs_plan * p = r->plan;
+    const int first = slice_start(p->m, slice), end = slice_start(p->m, slice + 1);
+    const size_t group_bytes = (size_t) r->tokens * p->f->state_bytes;
+    void (*const run)(const bs_call *) = call.probe ? p->f->inspect : p->f->run;
+    const bool shifted = r->has_shifts;
+    memset(call.y, 0, (size_t) call.tokens * (size_t) p->m->tile_rows * sizeof(float));
+    call.index = tile * p->m->groups + first;
+    call.states = p->states + (size_t) first * group_bytes + (size_t) token * p->f->state_bytes;
+    for (int g = first; g < end; g++) {
+        if (shifted) {
+            bs_run_shifted(p, &call, (size_t) (g * r->tokens + token));
+        } else {
+            run(&call);
+        }
+        call.index++;
+        call.states += group_bytes;
+    }
+}
+
+static void add(float * restrict sum, const float * restrict term, int n) {
+    for (int i = 0; i < n; i++) {
+        sum[i] += term[i];
+    }
+}
+
+static void store_tile(const bs_matrix * m, int64_t tile, const float * sum, float * y) {
+    const int64_t first = tile * m->tile_rows;
+    memcpy(y + first, sum, (size_t) BS_MIN(m->tile_rows, m->rows - first) * sizeof(float));
+}
+
+static void slice_job(const bs_round * r, bs_call call, int64_t job) {
+    const bs_plan * p = r->plan;
+    const bs_matrix * m = p->m;
+    const int64_t tile = job / m->slices;
+    float * sum = call.y;
+    call.y = p->partial + job * m->tile_rows;
+    run_slice(r, call, tile, (int) (job % m->slices), 0);
+    if (atomic_fetch_add_explicit(&p->finished[tile].value, 1, memory_order_acq_rel) + 1 < m->slices) {
+        return;
+    }
+    const float * partial = p->partial + tile * m->slices * m->tile_rows;
+    memcpy(sum, partial, (size_t) m->tile_rows * sizeof(float));
+    for (int slice = 1; slice < m->slices; slice++) {
+        add(sum, partial + slice * m->tile_rows, m->tile_rows);
+    }
+    store_tile(m, tile, sum, r->y);
+}
+
+static void tile_job(const bs_round * r, bs_call call, int64_t job) {
+    const bs_plan * p = r->plan;
+    const bs_matrix * m = p->m;
+    const int64_t tile = job / r->jobs_per_tile;
+    const int token = (int) (job % r->jobs_per_tile) * p->job_tokens;
+    float * sum = call.y;
+    call.tokens = BS_MIN(p->job_tokens, r->tokens - token);
+    for (int slice = 0; slice < m->slices; slice++) {
+        run_slice(r, call, tile, slice, token);
+        if (slice) {
+            add(sum, call.y, call.tokens * m->tile_rows);
+        }
+        call.y = sum + p->job_tokens * m->tile_rows;  // later slices go to the second set of sums
+    }
+    for (int t = 0; t < call.tokens; t++) {
+        store_tile(m, tile, sum + t * m->tile_rows, r->y + (size_t) (token + t) * r->y_stride);
+    }
+}
+
+static int64_t first_block(const bs_round * r, int64_t job) {
+    const bs_matrix * m = r->plan->m;
+    return job / r->jobs_per_tile * m->groups + (r->by_slice ? slice_start(m, (int) (job % r->jobs_per_tile)) : 0);
+}
+
+int64_t bs_first_block(const bs_round * r, const bs_team * team) {
+    return first_block(r, share_start(r->jobs, team->ith, team->nth));
+}
+
+bs_round bs_begin_round(const bs_plan * p, float * y, size_t y_stride, int tokens, const bs_team * team) {
+    const bs_matrix * m = p->m;
+    bs_round r = { .plan = p, .y = y, .y_stride = y_stride, .tokens = tokens };
+    r.by_slice = tokens == 1 && m->slices > 1;
+    r.jobs_per_tile = r.by_slice ? m->slices : BS_CEIL(tokens, p->job_tokens);
+    r.jobs = m->tiles * r.jobs_per_tile;
+
+    atomic_store_explicit(&p->taken[team->ith].value, 0, memory_order_relaxed);
+    const int64_t end = r.by_slice ? share_start(m->tiles, team->ith + 1, team->nth) : 0;
+    for (int64_t tile = share_start(m->tiles, team->ith, team->nth); tile < end; tile++) {
+        atomic_store_explicit(&p->finished[tile].value, 0, memory_order_relaxed);
+    }
+    return r;
+}
+
+// Brings in a block that was never prefetched, in the order that the hardware can follow.
+static void read_in_order(const char * block, size_t bytes) {
+    for (size_t at = 0; at < bytes; at += CACHE_LINE) {
+        (void) *(const volatile char *) (block + at);
+    }
+}
+
+// Each thread starts on its own run of jobs, which is contiguous in memory, and then helps the others. Taking a job
+// waits for every read in flight, so a thread takes a part of what is left at a time.
+int64_t bs_run_jobs(const bs_round * r, const bs_team * team, bs_probe * probe) {
+    enum { PARTS_OF_THE_REST = 4 };
+    const bs_matrix * m = r->plan->m;
+    const bs_call call = bs_call_for(r->plan, team->ith, probe);
+    const size_t tile_bytes = m->block_bytes * (size_t) m->groups;
+    const int64_t left_to_owner = r->tokens > 1 ? 0 : (int64_t) (LEFT_TO_OWNER_BYTES * (size_t) m->slices / tile_bytes);
+    int64_t done = 0;
+    for (int helped = 0; helped < team->nth; helped++) {
+        const int owner = (team->ith + helped) % team->nth;
+        const int64_t start = share_start(r->jobs, owner, team->nth), end = share_start(r->jobs, owner + 1, team->nth);
+        _Atomic int64_t * taken = &r->plan->taken[owner].value;
+        for (;;) {
+            const int64_t left = end - start - atomic_load_explicit(taken, memory_order_relaxed);
+            if (left <= (helped ? left_to_owner : 0)) {
+                break;
+            }
+            const int64_t count = BS_CEIL(left, PARTS_OF_THE_REST);
+            const int64_t first = start + atomic_fetch_add_explicit(taken, count, memory_order_relaxed);
+            for (int64_t job = first; job < BS_MIN(first + count, end); job++) {
+                if (helped && job == first && m->layout == BS_SLICED) {
+                    read_in_order(bs_block_at(m, first_block(r, job)), m->block_bytes);
+                }
+                (r->by_slice ? slice_job : tile_job)(r, call, job);
+                done++;
+            }
+        }
+    }
+    return done;
+}

@@ -1,0 +1,27 @@
+// The jobs into which one product is cut, for the tokens that are prepared together.
+#pragma once
+
+#include "plan.h"
+
+typedef struct {
+    const bs_plan * plan;
+    float * y;
+    size_t y_stride;
+    int tokens;
+    bool by_slice;
+    bool has_shifts;  // known once the tokens are prepared
+    int jobs_per_tile;
+    int64_t jobs;
+} bs_round;
+
+// Where thread `ith`'s contiguous share of `count` things begins.
+BS_INLINE int64_t share_start(int64_t count, int ith, int nth) { return count * ith / nth; }
+
+// Each thread calls this, and the team must pass a barrier before bs_run_jobs.
+bs_round bs_begin_round(const bs_plan * p, float * y, size_t y_stride, int tokens, const bs_team * team);
+
+// The first block of this thread's first job.
+int64_t bs_first_block(const bs_round * r, const bs_team * team);
+
+// Returns how many jobs this thread ran.
+int64_t bs_run_jobs(const bs_round * r, const bs_team * team, bs_probe * probe);
