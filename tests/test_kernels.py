@@ -272,3 +272,17 @@ def test_the_comparator_can_fail():
         relative_error(np.array([4, 1]), np.array([4, 2])) == relative_error(np.array([4, 3]), np.array([4, 2])) == 0.25
     )
     assert relative_error(want * np.nan, want) == relative_error(want, np.zeros(10)) == np.inf
+
+
+@pytest.mark.parametrize("isa", RUNNABLE)
+@pytest.mark.parametrize("top_code", [2, 3])
+def test_a_prompt_on_a_tall_matrix_gives_what_its_tokens_give_alone(isa, top_code):
+    """Tall enough for panels, whose tables have no entry for a +2 code and no room for a shift."""
+    codes = np.random.default_rng(0).integers(0, top_code + 1, (2100, 256))
+    codes[:2] = [[0], [2]]
+    matrix = Matrix(pack(codes, np.linspace(-1, 1, 4200), PQ2_0), "PQ2_0", 256, "int8", isa)
+    x = gaussian(158, 256)  # rounds of 64, 64 and 30
+    x[0], x[17], x[70] = -1, 1, x[70] * 1e-36
+    alone = np.stack([matrix.matvec(token) for token in x])
+    for tokens, threads in [(158, 1), (158, 3), (57, 2), (40, 2), (64, 16)]:
+        assert np.array_equal(matrix.matvec(x[:tokens], threads), alone[:tokens]), (tokens, threads)

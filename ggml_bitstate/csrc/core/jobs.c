@@ -1,5 +1,6 @@
 // A row's sum is always taken in one order: groups within a slice, then slices. For one token a job is one slice of one
-// tile, and whoever finishes a tile last adds up its slices. For a batch a job is a whole tile for some of the tokens.
+// tile, and whoever finishes a tile last adds up its slices. For a batch a job is a whole tile for some of the tokens,
+// or a panel.
 #include "jobs.h"
 
 // A helper's first block was never prefetched, so it leaves this much of the end of a run to its owner.
@@ -76,6 +77,39 @@ static void tile_job(const bs_round * r, bs_call call, int64_t job) {
     }
 }
 
+static void panel_job(const bs_round * r, bs_call call, int64_t job) {
+    const bs_plan * p = r->plan;
+    const int chunks = BS_CEIL(r->tokens, PANEL_TOKENS), token = (int) (job % chunks) * PANEL_TOKENS;
+    const int64_t first_tile = job / chunks * r->panel_tiles;
+    p->f->run_panel(&(bs_panel){
+        .m = p->m,
+        .first_tile = first_tile,
+        .tiles = (int) BS_MIN(r->panel_tiles, p->m->tiles - first_tile),
+        .tokens = BS_MIN(PANEL_TOKENS, r->tokens - token),
+        .states = p->states + (size_t) token * p->f->state_bytes,
+        .group_bytes = (size_t) r->tokens * p->f->state_bytes,
+        .y = r->y + (size_t) token * r->y_stride,
+        .y_stride = r->y_stride,
+        .scratch = call.scratch,
+    });
+    bs_lap(call.probe, BS_ROUTE);
+}
+
+// Tall panels are faster, but every thread needs two. Where even short ones are too few, the jobs stay as they are.
+static void choose_panels(bs_round * r, int nth) {
+    enum { JOBS_PER_THREAD = 2 };
+    const int chunks = BS_CEIL(r->tokens, PANEL_TOKENS);
+    if (!r->plan->has_panels || r->has_shifts || r->tokens < chunks * LEAST_PANEL_TOKENS) {
+        return;
+    }
+    const int64_t tiles = r->plan->m->tiles;
+    const int64_t panels = BS_MAX(BS_CEIL(tiles, MOST_PANEL_TILES), BS_CEIL(JOBS_PER_THREAD * nth, chunks));
+    if (tiles >= panels * LEAST_PANEL_TILES) {
+        r->panel_tiles = (int) BS_CEIL(tiles, panels);
+        r->jobs = BS_CEIL(tiles, r->panel_tiles) * chunks;
+    }
+}
+
 static int64_t first_block(const bs_round * r, int64_t job) {
     const bs_matrix * m = r->plan->m;
     return job / r->jobs_per_tile * m->groups + (r->by_slice ? slice_start(m, (int) (job % r->jobs_per_tile)) : 0);
@@ -109,7 +143,7 @@ static void read_in_order(const char * block, size_t bytes) {
 
 // Each thread starts on its own run of jobs, which is contiguous in memory, and then helps the others. Taking a job
 // waits for every read in flight, so a thread takes a part of what is left at a time.
-int64_t bs_run_jobs(const bs_round * r, const bs_team * team, bs_probe * probe) {
+static int64_t share_jobs(const bs_round * r, const bs_team * team, bs_probe * probe) {
     enum { PARTS_OF_THE_REST = 4 };
     const bs_matrix * m = r->plan->m;
     const bs_call call = bs_call_for(r->plan, team->ith, probe);
@@ -131,10 +165,16 @@ int64_t bs_run_jobs(const bs_round * r, const bs_team * team, bs_probe * probe) 
                 if (helped && job == first && m->layout == BS_SLICED) {
                     read_in_order(bs_block_at(m, first_block(r, job)), m->block_bytes);
                 }
-                (r->by_slice ? slice_job : tile_job)(r, call, job);
+                (r->panel_tiles ? panel_job : r->by_slice ? slice_job : tile_job)(r, call, job);
                 done++;
             }
         }
     }
     return done;
+}
+
+int64_t bs_run_jobs(bs_round r, bool has_shifts, const bs_team * team, bs_probe * probe) {
+    r.has_shifts = has_shifts;
+    choose_panels(&r, team->nth);
+    return share_jobs(&r, team, probe);
 }

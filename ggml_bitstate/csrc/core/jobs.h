@@ -9,7 +9,8 @@ typedef struct {
     size_t y_stride;
     int tokens;
     bool by_slice;
-    bool has_shifts;  // known once the tokens are prepared
+    bool has_shifts;
+    int panel_tiles;  // 0 if the jobs are not panels
     int jobs_per_tile;
     int64_t jobs;
 } bs_round;
@@ -23,5 +24,5 @@ bs_round bs_begin_round(const bs_plan * p, float * y, size_t y_stride, int token
 // The first block of this thread's first job.
 int64_t bs_first_block(const bs_round * r, const bs_team * team);
 
-// Returns how many jobs this thread ran.
-int64_t bs_run_jobs(const bs_round * r, const bs_team * team, bs_probe * probe);
+// `has_shifts` says if any of the round's states has one. Returns how many jobs this thread ran.
+int64_t bs_run_jobs(bs_round r, bool has_shifts, const bs_team * team, bs_probe * probe);

@@ -22,12 +22,30 @@ typedef struct {
     bs_probe * probe;    // not null in `inspect`
 } bs_call;
 
+// A panel is many tiles by PANEL_TOKENS tokens, over the whole width: for a kernel that has more to share among rows
+// than a state. It sets y itself, to the bits that `run` would give.
+enum { PANEL_TOKENS = 32, LEAST_PANEL_TILES = 4, MOST_PANEL_TILES = 16 };
+
+typedef struct {
+    const bs_matrix * m;
+    int64_t first_tile;
+    int tiles, tokens;
+    const char * states;  // [group][token]
+    size_t group_bytes;
+    float * y;  // of the first token, at row 0
+    size_t y_stride;
+    void * scratch;
+} bs_panel;
+
 typedef struct {
     size_t state_bytes, scratch_bytes;
     void (*build)(const bs_codes * codes, void * state);  // null if the state is the 128 floats themselves
     void (*run)(const bs_call * call);
     void (*inspect)(const bs_call * call);  // the same as `run`, with the probe and the integers
     const void * (*tables)(int dial);       // makes bs_config.tables, or null if memory is short; optional
+
+    void (*run_panel)(const bs_panel * panel);  // optional; for BS_LANES with one slice and no +2 codes
+    size_t panel_scratch_bytes;
 } bs_functions;
 
 BS_INLINE void assert_call(const bs_call * call) {

@@ -83,8 +83,7 @@ int64_t bs_matmuls(const bs_product * products, int count, const float * x, size
             probe->mark = bs_ticks();
         }
         for (int i = 0; i < count; i++) {
-            rounds[i].has_shifts = has_shifts;
-            done += bs_run_jobs(rounds + i, team, probe);
+            done += bs_run_jobs(rounds[i], has_shifts, team, probe);
         }
     }
     return done;

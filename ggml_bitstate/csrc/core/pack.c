@@ -163,6 +163,7 @@ void bs_lay_out(bs_matrix * m, const bs_config * config, int type, const void * 
     m->config = *config;
     m->config.kernel = kernel;
     m->detour = detour;
+    m->plus_two = found.plus_two;
     m->data = packed;
 }
 

@@ -8,6 +8,11 @@ bs_plan bs_plan_of(const bs_matrix * m, int64_t tokens, int nth, void * work) {
     const size_t sums_bytes = (size_t) m->tile_rows * sizeof(float);
     p.job_tokens = (int) BS_MIN(round, m->layout == BS_SLICED ? SLICED_JOB_TOKENS : ROUND_TOKENS);
     p.thread_bytes = BS_PAD(p.f->scratch_bytes) + BS_PAD(2 * (size_t) p.job_tokens * sums_bytes);
+    p.has_panels =
+        p.f->run_panel && m->layout == BS_LANES && m->slices == 1 && !m->plus_two && round >= LEAST_PANEL_TOKENS;
+    if (p.has_panels) {
+        p.thread_bytes = BS_MAX(p.thread_bytes, BS_PAD(p.f->panel_scratch_bytes));
+    }
     p.taken = bs_take(work, &p.bytes, (size_t) nth * sizeof(bs_counter));
     p.finished = bs_take(work, &p.bytes, split_tiles * sizeof(bs_counter));
     p.partial = bs_take(work, &p.bytes, split_tiles * (size_t) m->slices * sums_bytes);

@@ -6,8 +6,9 @@
 #include <stdatomic.h>
 
 enum {
-    ROUND_TOKENS = 64,       // prepared at a time, which bounds the work buffer
-    SLICED_JOB_TOKENS = 16,  // in one job on the tall sliced tiles, so that their sums stay in cache
+    ROUND_TOKENS = 64,        // prepared at a time, which bounds the work buffer
+    SLICED_JOB_TOKENS = 16,   // in one job on the tall sliced tiles, so that their sums stay in cache
+    LEAST_PANEL_TOKENS = 28,  // of each PANEL_TOKENS, on average, since a panel costs the same for fewer
 };
 
 typedef struct {
@@ -19,6 +20,7 @@ typedef struct {
     const bs_functions * f;
     bs_encoder encode;
     int job_tokens;
+    bool has_panels;
     size_t thread_bytes, bytes;
     bs_counter * taken;     // [thread]: how many jobs of its run
     bs_counter * finished;  // [tile]: how many of its slices are done

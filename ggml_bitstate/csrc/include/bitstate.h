@@ -67,6 +67,7 @@ typedef struct bs_matrix {
     int groups, slices;  // a slice is a run of groups that one job sums
     size_t block_bytes;  // one tile of one group
     char * data;
+    int plus_two;  // it may have +2 codes
 } bs_matrix;
 
 size_t bs_packed_bytes(const bs_config * config, int type, int64_t rows, int64_t cols);

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "int8_direct.h"
+#include "int8_tables.h"
 #include "int8_unpacked.h"
 
 enum { UNPACK_FROM_TOKENS = 2 * BATCH_TOKENS };
@@ -95,4 +96,6 @@ static const bs_functions int8_kernel = {
     .build = build_int8,
     .run = run_int8,
     .inspect = inspect_int8,
+    .run_panel = HAS_DOT ? NULL : int8_panel,  // with a dot instruction, multiplying takes no more operations
+    .panel_scratch_bytes = sizeof(panel_scratch),
 };
