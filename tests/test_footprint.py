@@ -2,20 +2,23 @@
 
 import json
 import os
+from unittest import mock
 
 import numpy as np
 import pytest
-from samples import recoded, write_small, write_sparse
+from samples import random_raw, recoded, write_small, write_sparse
 
-from ggml_bitstate import machine
+from ggml_bitstate import BitStateError, Matrix, machine
 from ggml_bitstate.catalogue import PQ2_0, PTQ1_0, Q2_0
 from ggml_bitstate.cli.main import main
-from ggml_bitstate.kernels.names import Kernel
+from ggml_bitstate.kernels import native
+from ggml_bitstate.kernels.names import BASE_3, Kernel
 from ggml_bitstate.models import header, inspection, shapes
 from ggml_bitstate.models.footprint import Context, bytes_per_token, weight_memory
 from ggml_bitstate.models.model import open_model
 from ggml_bitstate.models.writer import Planned, f32
-from ggml_bitstate.runtime.side import Side
+from ggml_bitstate.runtime.side import Setup, Side
+from ggml_bitstate.runtime.tools import prepare_tool
 from ggml_bitstate.runtime.worker import Worker
 
 STOCK, INT8 = Kernel("stock"), Kernel("int8")
@@ -70,8 +73,34 @@ def test_a_token_reads_only_the_experts_that_it_uses(tmp_path):
     keys = {"moe.expert_count": 32, "moe.expert_used_count": 2}
     model = open_model(write_sparse(tmp_path / "m.gguf", "moe", keys, tensors))
     assert bytes_per_token(model, STOCK) == 200 * 28 + 2 * 128 * 28
-    assert bytes_per_token(model, INT8) == 200 * 34 + 2 * 128 * 28  # experts are not repacked
+    assert bytes_per_token(model, INT8, isa="portable") == 200 * 34 + 2 * 128 * 28  # experts are not repacked
     assert weight_memory(model, STOCK) == 200 * 28 + 32 * 128 * 28
+
+
+@pytest.mark.parametrize("isa", native.available_isas())
+@pytest.mark.parametrize("kernel", [INT8, BASE_3])
+def test_a_file_in_base_3_keeps_its_size_with_a_dot_instruction_or_on_request(tmp_path, kernel, isa):
+    model = open_model(write_sparse(tmp_path / "m.gguf", "a", {}, [ternary("output.weight", 256, 320, fmt=PTQ1_0)]))
+    packed = Matrix(random_raw(320, 256, "PTQ1_0"), "PTQ1_0", 256, kernel, isa)._packed
+    narrow = kernel == BASE_3 or isa in ("avxvnni", "avx512vnni", "neon-dotprod")
+    assert weight_memory(model, kernel, isa) == bytes_per_token(model, kernel, isa=isa) == packed.size
+    assert packed.size == 64 * (276 if narrow else 340)
+
+
+def test_int8_stays_in_base_3_when_the_wider_form_would_not_fit(tmp_path, monkeypatch, caplog):
+    path = write_sparse(tmp_path / "27b.gguf", *shapes.plan(shapes.SHAPES["bonsai2-27b"], PTQ1_0, None))
+    monkeypatch.setattr("ggml_bitstate.runtime.tools.trusted_build", lambda *_: mock.MagicMock())
+    monkeypatch.setattr(Setup, "model_for", lambda self, model, build: model)
+
+    def kernel_with(free):
+        monkeypatch.setattr(machine, "free_memory", lambda: free)
+        _, call = prepare_tool(["llama-bench", "-m", str(path)], Setup(INT8), "portable", None)
+        return call.env["GGML_BITSTATE_KERNEL"]
+
+    assert kernel_with(9 * 10**9) == INT8 and BASE_3 not in caplog.text
+    assert kernel_with(65 * 10**8) == BASE_3 and "int8-base3 runs instead" in caplog.text
+    with pytest.raises(BitStateError, match="is free"):
+        kernel_with(5 * 10**9)
 
 
 def test_a_token_does_not_read_the_prediction_layer(tmp_path):

@@ -1,6 +1,7 @@
 """Ties each C kernel to the numpy reference."""
 
 import functools
+import itertools
 
 import numpy as np
 import pytest
@@ -43,7 +44,7 @@ def integers(matrix, codes):
     for tile in range(matrix._c.tiles):
         tiles.append(np.zeros((8, matrix._c.tile_rows), np.int32))
         assert lib.bs_integers(matrix._c, tile, 0, given_codes, pointer(tiles[-1], "int32_t"), work)
-    return np.concatenate(tiles, axis=1).T
+    return np.concatenate(tiles, axis=1).T[: matrix.rows]
 
 
 def encode(x, kernel, isa):
@@ -149,6 +150,16 @@ def test_results_are_bit_identical_across_threads_instruction_sets_and_batches(k
         for threads in (1, 2, 5):
             assert np.array_equal(matrix.matvec(x, threads), expected), (isa, threads)
             assert np.array_equal(matrix.matvec(x[3], threads), expected[3]), (isa, threads)
+
+
+@pytest.mark.parametrize("isa", RUNNABLE)
+def test_base_3_gives_the_bits_of_two_bit_codes_for_every_byte_and_batch(isa):
+    digits = np.array(list(itertools.product(range(3), repeat=5))).T  # all 243 bytes, in rows 16 apart
+    codes = np.tile(np.repeat(np.resize(digits.T, (256, 5)).T, 16, axis=0), (3, 1))[:203]
+    raw, x = pack(codes, np.linspace(-1, 1, 406), FORMATS["PTQ1_0"]), gaussian(9, 256)
+    expected = Matrix(raw, "PTQ1_0", 256, "int8", "portable").matvec(x)
+    for kernel, tokens in itertools.product(("int8", "int8-base3"), range(1, 10)):
+        assert np.array_equal(Matrix(raw, "PTQ1_0", 256, kernel, isa).matvec(x[:tokens]), expected[:tokens])
 
 
 @pytest.mark.parametrize("isa", RUNNABLE)

@@ -129,7 +129,7 @@ def _tg128(options: Namespace) -> int:
     tests = [tg128.Test(t, p, n, d) for t in threads for d in options.n_depth for p, n in lengths]
     context = max(test.context for test in tests)
     footprint.require_sane_context(model, context, "-d and -n or -p")
-    check_fit(model, setups, threads, context)
+    check_fit(model, setups, threads, context, options.isa)
     made = _ready(options)
     measurements = (tg128.measure(made, model, setups, test, options.repetitions, options.isa) for test in tests)
     return _deliver(measurements, model, options)
@@ -141,7 +141,7 @@ def _parity(options: Namespace) -> int:
     model.require_tokenizer()
     setups = list(dict.fromkeys(Setup(kernel, head) for kernel in kernels for head in heads[1:] or heads))
     threads = options.threads or machine.usable_cores()
-    check_fit(model, parity.sides_for(setups), [threads], parity.CONTEXT)
+    check_fit(model, parity.sides_for(setups), [threads], parity.CONTEXT, options.isa)
     record = parity.measure(_ready(options), model, setups, prose, options.n_tokens, threads, options.isa)
     return _deliver([record], model, options)
 

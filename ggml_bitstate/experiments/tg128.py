@@ -176,7 +176,8 @@ def _row(side: Side, test: Test, steps: list[list[int]], bandwidth: float) -> Sp
         samples_ns=totals,
         load_seconds=side.load_seconds,
         peak_rss_bytes=side.call(Worker.peak_rss),
-        bytes_per_token=bytes_per_token(side.model, kernel, head) + Context(test.n_depth).cache_bytes(side.model),
+        bytes_per_token=bytes_per_token(side.model, kernel, head, tally.isa_of(kernel))
+        + Context(test.n_depth).cache_bytes(side.model),
         read_bytes_per_s=bandwidth,
         logits_finite=bool(np.isfinite(side.call(Worker.prompt, [0])).all()),
     )

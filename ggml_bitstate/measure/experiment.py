@@ -57,12 +57,12 @@ class Study:
         """`setups` in as few batches as fit in memory. `sides_for` adds the baselines that a batch needs beside it."""
         batches: list[list[Setup]] = [[]]
         for setup in setups:
-            needed = memory_for(model, sides_for([*batches[-1], setup]), tokens)
+            needed = memory_for(model, sides_for([*batches[-1], setup]), tokens, self.isa)
             if batches[-1] and needed > MEMORY_TO_USE * machine.free_memory():
                 batches.append([])
             batches[-1].append(setup)
         for batch in batches:
-            check_fit(model, sides_for(batch), [self.threads], tokens)
+            check_fit(model, sides_for(batch), [self.threads], tokens, self.isa)
             yield batch
 
 

@@ -4,46 +4,52 @@ import os
 from dataclasses import dataclass
 
 from .. import machine
-from ..catalogue import PQ2_0, Q2_0
+from ..catalogue import PQ2_0, PTQ1_0, Q2_0
 from ..errors import BitStateError, size_text
-from ..kernels.names import DENSE, Head, Kernel
+from ..kernels import native
+from ..kernels.names import BASE_3, DENSE, INT8, Head, Isa, Kernel
 from ..messages import log
 from ..reference.blocks import GROUP, has_split_scales
 from .header import TYPES, Tensor
 from .model import DENSE_TYPES, Model
 
 RUNTIME_BYTES = 300 << 20  # the vocabulary and compute buffers, roughly
+BASE_3_BYTES = GROUP / 5 + 2  # of a group: five weights a byte, and a scale
 NO_CHECK = "BITSTATE_NO_MEMORY_CHECK"
 ABSURD_CONTEXT = 8  # times the trained one
 _OVERRIDE = f"To try anyway, pass --no-memory-check or set {NO_CHECK}=1."
 _BYTES_A_VALUE = {name.lower(): size / weights for name, weights, size in TYPES.values()}
 
 
-def _loaded_size(model: Model, tensor: Tensor, kernel: Kernel) -> int:
-    """Our kernels hold a ternary matrix in PQ2_0's 34 bytes a group, or in Q2_0's 36 if its halves' scales differ."""
+def _loaded_size(model: Model, tensor: Tensor, kernel: Kernel, isa: Isa | None) -> int:
+    """A repacked matrix takes PQ2_0's 34 bytes a group, Q2_0's 36 if its halves' scales differ, or less in base 3."""
     if kernel.is_stock or not tensor.format or not tensor.is_matrix:
         return tensor.size
     groups = -(-tensor.shape[0] // GROUP)
     held = Q2_0 if has_split_scales(next(model.chunks(tensor, 1)), tensor.format) else PQ2_0  # judged by the first row
+    stays_in_base_3 = kernel == INT8 and tensor.format is PTQ1_0 and native.has_dot(isa)
+    if stays_in_base_3 or (kernel == BASE_3 and held is PQ2_0):
+        return round(BASE_3_BYTES * groups * tensor.rows)
     return held.bytes_for(GROUP * groups * tensor.rows)
 
 
-def bytes_per_token(model: Model, kernel: Kernel, head: Head = DENSE) -> int:
+def bytes_per_token(model: Model, kernel: Kernel, head: Head = DENSE, isa: Isa | None = None) -> int:
     """The weights that one token reads."""
     experts, used = model.setting("expert_count"), model.setting("expert_used_count")
 
     def read(tensor: Tensor) -> int:
         if tensor is model.head and head.is_planes and tensor.type_name in DENSE_TYPES:
             return tensor.weights  # planes 0-4 are one byte
-        size = _loaded_size(model, tensor, kernel)
+        size = _loaded_size(model, tensor, kernel, isa)
         return size * used // experts if "_exps." in tensor.name and 0 < used <= experts else size
 
     return sum(map(read, model.decoded_with))
 
 
-def weight_memory(model: Model, kernel: Kernel) -> int:
+def weight_memory(model: Model, kernel: Kernel, isa: Isa | None = None) -> int:
     """Every expert counts here. A table that is only looked up stays in the file."""
-    return sum(_loaded_size(model, tensor, kernel) for tensor in model.decoded_with)
+    held = INT8 if kernel == BASE_3 else kernel  # room for +2 codes is set aside before the tensor is read
+    return sum(_loaded_size(model, t, kernel if t.format is PTQ1_0 else held, isa) for t in model.decoded_with)
 
 
 @dataclass(frozen=True)
@@ -80,9 +86,23 @@ def require_memory(needed: int, what: str, remedy: str = "close other programs, 
         )
 
 
-def require_room(models: list[Model], kernel: Kernel, context: Context, setting: str) -> None:
+def kernel_that_fits(models: list[Model], kernel: Kernel, context: Context, isa: Isa | None) -> Kernel:
+    """`kernel`, unless it is int8 and only its slower form in base 3 fits in memory."""
+    if kernel != INT8 or os.environ.get(NO_CHECK):
+        return kernel
+    wide, narrow = (sum(weight_memory(m, k, isa) + context.memory(m) for m in models) for k in (INT8, BASE_3))
+    if not narrow <= (free := machine.free_memory()) < wide:
+        return kernel
+    log.warning(
+        f"{INT8} needs about {size_text(wide)} of memory, and {size_text(free)} is free, so {BASE_3} runs instead: "
+        "it gives the same results in less memory, more slowly"
+    )
+    return BASE_3
+
+
+def require_room(models: list[Model], kernel: Kernel, context: Context, setting: str, isa: Isa | None = None) -> None:
     """For models that one process holds together. `setting` is how the user would shorten the context."""
-    weights = sum(weight_memory(model, kernel) for model in models)
+    weights = sum(weight_memory(model, kernel, isa) for model in models)
     what = " with ".join(model.name for model in models)
     needed, cache = (sum(map(size, models)) for size in (context.memory, context.cache_bytes))
     require_memory(weights + needed - cache, what)

@@ -15,7 +15,7 @@ from ..errors import BitStateError
 from ..kernels import names, native
 from ..kernels.names import Head, Isa, Kernel
 from ..machine import usable_cores
-from ..models.footprint import Context, require_room
+from ..models.footprint import Context, kernel_that_fits, require_room
 from ..models.header import TYPES
 from ..models.model import Model
 from ..models.resolve import resolve
@@ -77,7 +77,9 @@ class Llama(_Base):  # type: ignore[misc]
         if isa:
             native.isa_number(isa)
         if not options.get("vocab_only"):
-            require_room([model], wanted, _context(model, options), "n_ctx")
+            context = _context(model, options)
+            wanted = kernel_that_fits([model], wanted, context, Isa.optional(isa))
+            require_room([model], wanted, context, "n_ctx", Isa.optional(isa))
         self.kernel, self.head, self.isa, self._file = kernel, head, isa, model
         options = {"n_threads": usable_cores(), "n_threads_batch": usable_cores(), **options}
         with _loading, variables(names.environment(wanted, setup.head, Isa.optional(isa))):

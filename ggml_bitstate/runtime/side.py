@@ -65,11 +65,11 @@ def usable_heads(model: Model, heads: list[Head]) -> list[Head]:
     return list(dict.fromkeys([DENSE, *heads]))
 
 
-def memory_for(model: Model, setups: list[Setup], tokens: int) -> int:
+def memory_for(model: Model, setups: list[Setup], tokens: int, isa: Isa | None = None) -> int:
     """Sides that map the same file share it; the others hold a copy each."""
     mapped = {s for s in setups if s.kernel.is_stock}
     copies = [s for s in setups if s not in mapped] + list({s.kernel: s for s in mapped}.values())
-    return sum(weight_memory(model, s.kernel) for s in copies) + Context(tokens).memory(model) * len(setups)
+    return sum(weight_memory(model, s.kernel, isa) for s in copies) + Context(tokens).memory(model) * len(setups)
 
 
 def warn_of_threads(threads: int) -> None:
@@ -78,10 +78,10 @@ def warn_of_threads(threads: int) -> None:
         log.warning(f"{threads} threads on {cores} usable cores can be many times slower; use -t {best}")
 
 
-def check_fit(model: Model, setups: list[Setup], threads: list[int], tokens: int) -> None:
+def check_fit(model: Model, setups: list[Setup], threads: list[int], tokens: int, isa: Isa | None = None) -> None:
     what = f"running {model.name} on {len(setups)} sides at once, each with a context of {tokens} tokens,"
     remedy = "close other programs, name fewer kernels with -k, ask for fewer tokens, or use a smaller model"
-    require_memory(memory_for(model, setups, tokens), what, remedy)
+    require_memory(memory_for(model, setups, tokens, isa), what, remedy)
     warn_of_threads(max(threads))
 
 

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
 from typing import NoReturn
@@ -13,7 +14,7 @@ from ..errors import BitStateError
 from ..kernels import names, native
 from ..kernels.names import DENSE, Head, Isa, Kernel
 from ..messages import log
-from ..models.footprint import Context, require_room, require_sane_context
+from ..models.footprint import Context, kernel_that_fits, require_room, require_sane_context
 from ..models.model import Model, open_model
 from ..models.resolve import from_hub, resolve
 from . import invocation as flag
@@ -87,25 +88,35 @@ def _open(text: str, head: Head, ternary: bool, shards: list[Path] | None = None
     return model
 
 
-def _check_models(call: Invocation, setup: Setup) -> dict[Option, dict[str, Model]]:
+def _open_models(call: Invocation, setup: Setup) -> dict[Option, dict[str, Model]]:
     """The main and the draft models, by what the user wrote for them."""
     shards = [storage.user_path(text) for value in call.values(flag.SHARDS) for text in value.split(",")]
     mains = {text: _open(text, setup.head, True, shards) for text in call.values(flag.MODEL)}
     drafts = {text: _open(text, setup.head, False) for text in call.values(flag.DRAFT)}
-    for model in mains.values():
-        if call.tool != BENCH:
-            model.require_tokenizer()
-        require_room([model, *drafts.values()], setup.kernel, *_context(call, model))
+    for model in mains.values() if call.tool != BENCH else ():
+        model.require_tokenizer()
     if call.values(flag.DOWNLOAD):
         log.warning("a model that the tool downloads itself is neither checked nor converted: prefer -m or -hf")
     return {flag.MODEL: mains, flag.DRAFT: drafts}
 
 
-def _name_loadable_files(call: Invocation, models: dict[Option, dict[str, Model]], setup: Setup, made: Build) -> None:
+def _fitted(call: Invocation, models: dict[Option, dict[str, Model]], setup: Setup, isa: Isa | None) -> Setup:
+    """A setup with which each main model fits in memory beside the drafts."""
+    kernel = setup.kernel
+    for model in models[flag.MODEL].values():
+        together, (context, setting) = [model, *models[flag.DRAFT].values()], _context(call, model)
+        kernel = kernel_that_fits(together, kernel, context, isa)
+        require_room(together, kernel, context, setting, isa)
+    return replace(setup, kernel=kernel)
+
+
+def _name_loadable_files(
+    call: Invocation, models: dict[Option, dict[str, Model]], setup: Setup, made: Build, isa: Isa | None
+) -> None:
     def on_demand(text: str) -> Model:
         model = _open(text, setup.head, False)
         model.require_tokenizer()
-        require_room([model], setup.kernel, Context(0), "-c")
+        require_room([model], setup.kernel, Context(0), "-c", isa)
         return setup.model_for(model, made)
 
     for option, found in models.items():
@@ -134,10 +145,11 @@ def prepare_tool(command: list[str], setup: Setup, isa: Isa | None, source: str 
         native.isa_number(isa)
     _require_repacking(call, setup)
     _download_hub_models(call)
-    models = _check_models(call, setup)
+    models = _open_models(call, setup)
+    setup = _fitted(call, models, setup, isa)
     _choose_threads(call)
     made = trusted_build(source, (call.tool,))
-    _name_loadable_files(call, models, setup, made)
+    _name_loadable_files(call, models, setup, made, isa)
     call.env |= names.environment(setup.kernel, setup.head, isa) | {"GGML_BITSTATE_REPORT": "1"}
     return made.bin / call.tool, call
 

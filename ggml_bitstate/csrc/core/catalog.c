@@ -70,6 +70,7 @@ const char * bs_kernel_name(int kernel) { return kernel >= 0 && kernel < BS_KERN
 const char * bs_isa_name(int isa) { return isa >= 0 && isa < ISA_COUNT ? ISAS[isa].name : NULL; }
 int bs_kernel_takes_any(int kernel) { return bs_kernels[kernel].takes_any; }
 int bs_isa_available(int isa) { return bs_isa_name(isa) && bs_tier_of(isa); }
+int bs_isa_has_dot(int isa) { return bs_tier_of(isa)->has_dot; }
 
 int bs_best_isa(void) {
     static _Atomic int best = -1;
@@ -118,8 +119,12 @@ static int choose_kernel(bs_config * config, const char * text, char * error, si
 }
 
 static int choose_isa(bs_config * config, const char * name, char * error, size_t size) {
-    for (int isa = ISA_COUNT - 1; isa >= 0; isa--) {
-        if ((!name || !*name || !strcmp(name, ISAS[isa].name)) && bs_isa_available(isa)) {
+    if (!name || !*name) {
+        config->isa = bs_best_isa();
+        return 0;
+    }
+    for (int isa = 0; isa < ISA_COUNT; isa++) {
+        if (!strcmp(name, ISAS[isa].name) && bs_isa_available(isa)) {
             config->isa = isa;
             return 0;
         }

@@ -46,6 +46,7 @@ typedef struct {
     const bs_functions * kernel[BS_KERNELS];
     bs_encoder encoder[BS_INPUTS];
     int sliced_rows;
+    bool has_dot;
     void (*encode_planes)(const float * w, int64_t cols, float scale, int8_t * high, int8_t * low);
     void (*digit_dots)(const int8_t * digits, int64_t cols, int64_t rows, const int16_t * h, int64_t * dots);
     void (*attend)(const bs_attention * a, int64_t first, int64_t end, float * partials, size_t stride);
@@ -56,6 +57,11 @@ const bs_tier * bs_tier_of(int isa);  // null if this CPU cannot run it
 
 BS_INLINE const bs_functions * bs_functions_of(const bs_config * config) {
     return bs_tier_of(config->isa)->kernel[config->kernel];
+}
+
+BS_INLINE const bs_functions * bs_form_of(const bs_matrix * m) {
+    const bs_functions * kernel = bs_functions_of(&m->config);
+    return kernel->form_for ? kernel->form_for(m) : kernel;
 }
 
 // Null if the kernel takes floats as they are.

@@ -37,7 +37,7 @@ typedef struct {
     void * scratch;
 } bs_panel;
 
-typedef struct {
+typedef struct bs_functions {
     size_t state_bytes, scratch_bytes;
     void (*build)(const bs_codes * codes, void * state);  // null if the state is the 128 floats themselves
     void (*run)(const bs_call * call);
@@ -46,6 +46,9 @@ typedef struct {
 
     void (*run_panel)(const bs_panel * panel);  // optional; for BS_LANES with one slice and no +2 codes
     size_t panel_scratch_bytes;
+
+    // Optional: the functions that take this matrix, for a kernel with several forms.
+    const struct bs_functions * (*form_for)(const bs_matrix * m);
 } bs_functions;
 
 BS_INLINE void assert_call(const bs_call * call) {

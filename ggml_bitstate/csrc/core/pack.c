@@ -2,6 +2,7 @@
 #include "all_codings.h"  // written by CMake from formats.def
 #include "catalog.h"
 
+enum { SCALE_BYTES = sizeof(uint16_t) };
 enum { FOUR_ZERO_WEIGHTS = 0x55 };  // as a byte of codes
 #define LOW_BIT_OF_EACH_CODE 0x5555555555555555
 
@@ -82,6 +83,8 @@ static bs_group read_group(const source * s, int64_t row, int64_t g) {
 
 static bool can_split_scales(int type) { return format_of(type)->weights < BS_GROUP; }
 
+static bool can_be_odd(int type) { return format_of(type)->largest_code > 2 || can_split_scales(type); }
+
 // What a tensor has that most kernels cannot represent.
 typedef struct {
     bool plus_two, split_scales;
@@ -89,7 +92,7 @@ typedef struct {
 
 static oddities scan(const source * s) {
     oddities found = { .plus_two = false };
-    if (format_of(s->type)->largest_code < 3 && !can_split_scales(s->type)) {
+    if (!can_be_odd(s->type)) {
         return found;
     }
     uint64_t both_bits = 0;
@@ -119,12 +122,20 @@ static const char * detour_for(int64_t cols, oddities found) {
 }
 
 static const struct {
-    int scales;  // for each group of a row
+    int rows;         // of a tile, or 0 if that depends on the instruction set
+    int row_bytes;    // of a block, for each row
+    int block_bytes;  // and besides
     void (*pack)(const bs_matrix * m, int64_t block, const bs_group * rows);
 } LAYOUTS[] = {
-    [BS_SLICED] = { .scales = 1, .pack = bs_pack_sliced },      [BS_LANES] = { .scales = 1, .pack = bs_pack_lanes },
-    [BS_LANES_HALVES] = { .scales = 2, .pack = bs_pack_lanes }, [BS_MASKS] = { .scales = 1, .pack = bs_pack_masks },
-    [BS_BYTES] = { .scales = 1, .pack = bs_pack_bytes },
+    [BS_SLICED] = { .row_bytes = GROUP_CODE_BYTES + SCALE_BYTES, .pack = bs_pack_sliced },
+    [BS_LANES] = { .rows = TILE_ROWS, .row_bytes = GROUP_CODE_BYTES + SCALE_BYTES, .pack = bs_pack_lanes },
+    [BS_LANES_HALVES] = { .rows = TILE_ROWS, .row_bytes = GROUP_CODE_BYTES + 2 * SCALE_BYTES, .pack = bs_pack_lanes },
+    [BS_BASE_3] = { .rows = BASE_3_ROWS,
+                    .row_bytes = SCALE_BYTES,
+                    .block_bytes = TILE_ROWS * GROUP_CODE_BYTES,
+                    .pack = bs_pack_base_3 },
+    [BS_MASKS] = { .rows = TILE_ROWS, .row_bytes = GROUP_CODE_BYTES + SCALE_BYTES, .pack = bs_pack_masks },
+    [BS_BYTES] = { .rows = TILE_ROWS, .row_bytes = GROUP_CODE_BYTES + SCALE_BYTES, .pack = bs_pack_bytes },
 };
 
 // Cuts along the width until there are JOBS jobs, where the shape allows. It must not depend on the team or the CPU.
@@ -135,8 +146,8 @@ static int slices_of(int64_t tiles, int groups) {
 
 static bs_matrix shape_of(int isa, int layout, int64_t rows, int64_t cols) {
     bs_matrix m = { .layout = layout, .rows = rows, .cols = cols };
-    m.tile_rows = layout == BS_SLICED ? bs_tier_of(isa)->sliced_rows : TILE_ROWS;
-    m.block_bytes = (size_t) m.tile_rows * (GROUP_CODE_BYTES + (size_t) LAYOUTS[layout].scales * sizeof(uint16_t));
+    m.tile_rows = LAYOUTS[layout].rows ? LAYOUTS[layout].rows : bs_tier_of(isa)->sliced_rows;
+    m.block_bytes = (size_t) (m.tile_rows * LAYOUTS[layout].row_bytes + LAYOUTS[layout].block_bytes);
     m.tiles = BS_CEIL(rows, m.tile_rows);
     m.groups = (int) BS_CEIL(cols, BS_GROUP);
     m.slices = slices_of(BS_CEIL(rows, layout == BS_SLICED ? MAX_TILE_ROWS : TILE_ROWS), m.groups);
@@ -145,11 +156,19 @@ static bs_matrix shape_of(int isa, int layout, int64_t rows, int64_t cols) {
 
 static size_t bytes_of(bs_matrix m) { return (size_t) m.tiles * (size_t) m.groups * m.block_bytes; }
 
+// With a dot instruction int8 reads base 3 fast enough that a file in base 3 keeps its size.
+static int layout_for(const bs_config * config, int type) {
+    const bool in_base_3 = format_of(type)->bytes * CODES_PER_BYTE < format_of(type)->weights;
+    if (config->kernel == BS_KERNEL_int8 && in_base_3 && bs_isa_has_dot(config->isa)) {
+        return BS_BASE_3;
+    }
+    return bs_kernels[config->kernel].layout;
+}
+
 size_t bs_packed_bytes(const bs_config * config, int type, int64_t rows, int64_t cols) {
-    const size_t wanted = bytes_of(shape_of(config->isa, bs_kernels[config->kernel].layout, rows, cols));
-    const size_t detour =
-        bytes_of(shape_of(config->isa, can_split_scales(type) ? BS_LANES_HALVES : BS_LANES, rows, cols));
-    return BS_MAX(wanted, detour);
+    const size_t wanted = bytes_of(shape_of(config->isa, layout_for(config, type), rows, cols));
+    const int if_odd = can_split_scales(type) ? BS_LANES_HALVES : BS_LANES;
+    return BS_MAX(wanted, can_be_odd(type) ? bytes_of(shape_of(config->isa, if_odd, rows, cols)) : 0);
 }
 
 void bs_lay_out(bs_matrix * m, const bs_config * config, int type, const void * raw, int64_t rows, int64_t cols,
@@ -158,10 +177,10 @@ void bs_lay_out(bs_matrix * m, const bs_config * config, int type, const void * 
     assert(BS_IS_ALIGNED(packed, BS_ALIGN));
     const oddities found = scan(&(source){ .type = type, .raw = raw, .rows = rows, .cols = cols });
     const char * detour = bs_kernels[config->kernel].takes_any ? NULL : detour_for(cols, found);
-    const int kernel = detour ? BS_KERNEL_int8 : config->kernel;
-    *m = shape_of(config->isa, found.split_scales ? BS_LANES_HALVES : bs_kernels[kernel].layout, rows, cols);
-    m->config = *config;
-    m->config.kernel = kernel;
+    bs_config runs = *config;
+    runs.kernel = detour ? BS_KERNEL_int8 : config->kernel;
+    *m = shape_of(runs.isa, found.split_scales ? BS_LANES_HALVES : layout_for(&runs, type), rows, cols);
+    m->config = runs;
     m->detour = detour;
     m->plus_two = found.plus_two;
     m->data = packed;

@@ -1,7 +1,7 @@
 #include "plan.h"
 
 bs_plan bs_plan_of(const bs_matrix * m, int64_t tokens, int nth, void * work) {
-    bs_plan p = { .m = m, .f = bs_functions_of(&m->config), .encode = bs_encoder_of(&m->config) };
+    bs_plan p = { .m = m, .f = bs_form_of(m), .encode = bs_encoder_of(&m->config) };
     const size_t round = (size_t) BS_MIN(tokens, ROUND_TOKENS);
     const size_t items = round * (size_t) m->groups;
     const size_t split_tiles = m->slices > 1 ? (size_t) m->tiles : 0;

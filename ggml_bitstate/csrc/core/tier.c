@@ -18,6 +18,7 @@ const bs_tier TIER = {
     },
     .encoder = { [BS_LNS8] = encode_lns8, [BS_LNS8_TWO_TERMS] = encode_two_terms, [BS_INT8] = encode_int8 },
     .sliced_rows = SLICED_ROWS,
+    .has_dot = HAS_DOT,
     .encode_planes = encode_planes,
     .digit_dots = digit_dots,
     .attend = attend,

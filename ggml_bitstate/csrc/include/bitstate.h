@@ -56,6 +56,7 @@ int bs_configure(bs_config * config, const char * kernel, const char * isa, char
 const char * bs_kernel_name(int kernel);  // null past the last
 const char * bs_isa_name(int isa);        // null past the last
 int bs_isa_available(int isa);
+int bs_isa_has_dot(int isa);  // VNNI or SDOT; the instruction set must be available
 int bs_isa_runs_on(int isa, uint32_t features);
 int bs_kernel_takes_any(int kernel);  // 0 if the tensors that bs_pack names in `detour` go to int8
 

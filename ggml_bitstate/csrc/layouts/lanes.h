@@ -22,7 +22,9 @@ typedef struct {
     uint16_t * scale;  // [span][row]
 } bs_lanes_block;
 
-BS_INLINE bool bs_is_lanes(const bs_matrix * m) { return m->layout == BS_LANES || m->layout == BS_LANES_HALVES; }
+BS_INLINE bool bs_is_lanes(const bs_matrix * m) {
+    return m->layout == BS_LANES || m->layout == BS_LANES_HALVES || m->layout == BS_BASE_3;
+}
 
 // A span is a run of a group's columns with one scale.
 BS_INLINE int bs_spans(const bs_matrix * m) { return m->layout == BS_LANES_HALVES ? 2 : 1; }
@@ -34,7 +36,7 @@ BS_INLINE bs_lanes_block bs_lanes_at(const bs_matrix * m, int64_t block) {
     return (bs_lanes_block) {
         .piece = m->data + block * PIECE_BYTES,
         .stream_bytes = stream_bytes,
-        .scale = scales + block * bs_spans(m) * TILE_ROWS,
+        .scale = scales + block * bs_spans(m) * m->tile_rows,
     };
 }
 

@@ -8,12 +8,14 @@ enum bs_layout {
     BS_SLICED,        // sliced.h
     BS_LANES,         // lanes.h
     BS_LANES_HALVES,  // the same, with a scale for each 64 columns
+    BS_BASE_3,        // base_3_lanes.h
     BS_MASKS,         // masks.h
     BS_BYTES,         // bytes.h
 };
 
 enum {
-    TILE_ROWS = 64,  // of every layout but BS_SLICED, whose height depends on the instruction set
+    TILE_ROWS = 64,  // of most layouts; the height of BS_SLICED depends on the instruction set
+    BASE_3_ROWS = 80,
     MAX_TILE_ROWS = 512,
 };
 
@@ -22,5 +24,6 @@ BS_INLINE char * bs_block_at(const bs_matrix * m, int64_t block) { return m->dat
 // Each writes one block from one group of each of its tile's rows.
 void bs_pack_sliced(const bs_matrix * m, int64_t block, const bs_group * rows);
 void bs_pack_lanes(const bs_matrix * m, int64_t block, const bs_group * rows);
+void bs_pack_base_3(const bs_matrix * m, int64_t block, const bs_group * rows);
 void bs_pack_masks(const bs_matrix * m, int64_t block, const bs_group * rows);
 void bs_pack_bytes(const bs_matrix * m, int64_t block, const bs_group * rows);

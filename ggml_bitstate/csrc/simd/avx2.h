@@ -20,12 +20,26 @@ BS_INLINE vint zip_high16(vint a, vint b) { return (vint) _mm256_unpackhi_epi16(
 BS_INLINE vint madd16(vint sum, vint a, vint b) { return (vint) _mm256_dpwssd_epi32(M(sum), M(a), M(b)); }
 BS_INLINE vint dot4(vint sum, vint codes, vint x) { return (vint) _mm256_dpbusd_epi32(M(sum), M(codes), M(x)); }
 BS_INLINE vint dot4_total(vint sum) { return sum; }
+
+enum { WIDE_BIAS = 128 };
+BS_INLINE vint wide_operand(vint bytes, vint x) {
+    (void) x;
+    return bytes ^ splat_bytes(WIDE_BIAS);
+}
+BS_INLINE vint wide_dot4(vint sum, vint operand, vint x) { return dot4(sum, operand, x); }
 #else
 BS_INLINE vint madd16(vint sum, vint a, vint b) { return sum + (vint) _mm256_madd_epi16(M(a), M(b)); }
 BS_INLINE vint dot4(vint sum, vint codes, vint x) {
     return in_order((vint) _mm256_add_epi16(M(sum), _mm256_maddubs_epi16(M(codes), M(x))));
 }
 BS_INLINE vint dot4_total(vint sum) { return (vint) _mm256_madd_epi16(M(sum), _mm256_set1_epi16(1)); }
+
+// With the sign of x moved to the bytes, a pair of products cannot saturate.
+enum { WIDE_BIAS = 0 };
+BS_INLINE vint wide_operand(vint bytes, vint x) { return (vint) _mm256_sign_epi8(M(bytes), M(x)); }
+BS_INLINE vint wide_dot4(vint sum, vint operand, vint x) {
+    return in_order(sum + dot4_total((vint) _mm256_maddubs_epi16(_mm256_abs_epi8(M(x)), M(operand))));
+}
 #endif
 
 BS_INLINE __m128i load16(const void * p) { return _mm_loadu_si128((const __m128i *) p); }

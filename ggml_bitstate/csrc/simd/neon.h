@@ -46,6 +46,15 @@ BS_INLINE vint dot4(vint sum, vint codes, vint x) {
 BS_INLINE vint dot4_total(vint sum) { return (vint) vpaddlq_s16(S16(sum)); }
 #endif
 
+enum { WIDE_BIAS = 0 };
+BS_INLINE vint wide_operand(vint bytes, vint x) {
+    (void) x;
+    return bytes;
+}
+BS_INLINE vint wide_dot4(vint sum, vint operand, vint x) {
+    return HAS_DOT ? dot4(sum, operand, x) : sum + dot4_total(dot4(splat(0), operand, x));
+}
+
 BS_INLINE vint lookup16(const uint8_t * table, vint i) { return (vint) vqtbl1q_u8(vld1q_u8(table), U8(i)); }
 BS_INLINE vint load_widened(const int8_t * p) { return (vint) vmovl_s8(vld1_s8(p)); }
 BS_INLINE vfloat load_halves(const uint16_t * p) { return (vfloat) vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(p))); }

@@ -26,6 +26,19 @@ BS_INLINE vint dot4(vint sum, vint codes, vint x) {
 }
 
 BS_INLINE vint dot4_total(vint sum) { return field(sum, 0, 16) + field(sum, 16, 16); }
+
+enum { WIDE_BIAS = 0 };
+BS_INLINE vint wide_operand(vint bytes, vint x) {
+    (void) x;
+    return bytes;
+}
+
+BS_INLINE vint wide_dot4(vint sum, vint operand, vint x) {
+    const vshort even = ((vshort) ((vword) operand << 8) >> 8) * ((vshort) ((vword) x << 8) >> 8);
+    const vshort odd = ((vshort) operand >> 8) * ((vshort) x >> 8);
+    return sum + dot4_total((vint) (even + odd));
+}
+
 BS_INLINE vlong load_shorts(const int16_t * p) { return (vlong) { p[0], p[1] }; }
 BS_INLINE vfloat multiply_add(vfloat a, vfloat b, vfloat c) { return a * b + c; }
 BS_INLINE float sum_floats(vfloat v) { return (v[0] + v[1]) + (v[2] + v[3]); }

@@ -10,6 +10,8 @@
 //   dot4(sum, codes, x)    sum + the products of each lane's four codes and int8s, in a form of its own that
 //   dot4_total(sum)        ... this turns into int32, if the steps times the largest code is at most 96
 //   dot4_merge(a, b)       a + b / 4, for two sums in that form of which b is a multiple of 4
+//   wide_operand(b, x)     signed bytes b, of which none is -128, as wide_dot4 wants them; tripling either is the same
+//   wide_dot4(sum, o, x)   sum + the products of each lane's four (b + WIDE_BIAS) and int8s, as int32
 //   load_widened(p)        2 LANES int8 values as int16
 //   load_shorts(p)         LANES / 2 int16 values as int64
 //   load_halves(p)         LANES fp16 values as floats

@@ -18,6 +18,7 @@ typedef uint32_t vuint VECTOR;
 typedef int64_t vlong VECTOR;
 typedef uint16_t vword VECTOR;
 typedef uint8_t vbyte VECTOR;
+typedef int8_t vchar VECTOR;
 typedef int16_t vshort VECTOR;
 typedef float vfloat VECTOR;
 

@@ -2,9 +2,11 @@
 //
 // Codes are weight + 1, so +2 costs nothing, and the activations' sum takes the 1 out again.
 //
-// Contract: it reads BS_LANES or BS_LANES_HALVES, with any codes. Its sums are exact for any int8, -128 too.
+// Contract: it reads BS_LANES or BS_LANES_HALVES, with any codes, or BS_BASE_3. Its sums are exact for any int8, -128
+// too.
 #pragma once
 
+#include "int8_base_3.h"
 #include "int8_direct.h"
 #include "int8_tables.h"
 #include "int8_unpacked.h"
@@ -90,7 +92,7 @@ static void inspect_int8(const bs_call * call) {
     count_int8_block(call);
 }
 
-static const bs_functions int8_kernel = {
+static const bs_functions int8_two_bits = {
     .state_bytes = sizeof(int8_state),
     .scratch_bytes = sizeof(unpacked_block),
     .build = build_int8,
@@ -99,3 +101,9 @@ static const bs_functions int8_kernel = {
     .run_panel = HAS_DOT ? NULL : int8_panel,  // with a dot instruction, multiplying takes no more operations
     .panel_scratch_bytes = sizeof(panel_scratch),
 };
+
+static const bs_functions * int8_form(const bs_matrix * m) {
+    return m->layout == BS_BASE_3 ? &int8_base_3_kernel : &int8_two_bits;
+}
+
+static const bs_functions int8_kernel = { .form_for = int8_form };

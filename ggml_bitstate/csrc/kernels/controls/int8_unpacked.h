@@ -4,7 +4,7 @@
 
 #include "int8_state.h"
 
-enum { MOST_UNPACKED_VECTORS = 80 / LANES };
+enum { MOST_UNPACKED_VECTORS = BASE_3_ROWS / LANES };
 
 // Of a block of `rows` rows: codes[step * rows / LANES + vector].
 typedef struct {
