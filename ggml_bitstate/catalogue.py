@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 C_SOURCES = Path(__file__).resolve().parent / "csrc"
+PHASES = 8  # the brief's, and every kernel's default
 
 
 class Role(Enum):
@@ -48,6 +49,7 @@ class KernelDescriptor:
     takes_any: bool = False
     dial: int = 0
     max_dial: int = 0
+    takes_phases: bool = False
 
     @property
     def in_state_domain(self) -> bool:

@@ -21,7 +21,8 @@ from ggml_bitstate.reference.matvec import int8_groups, matvec, relative_error
 
 RUNNABLE = native.available_isas()
 ENDS_OF_DIALS = [f"{name}:{dial}" for name, k in KERNELS.items() if k.max_dial for dial in (0, k.max_dial)]
-SETTINGS = [*KERNELS, *ENDS_OF_DIALS]
+FEWER_PHASES = ["bitstate:p4", "bitstate:p2", "bitstate-fine:1:p4", "bitstate-fine:4:p2"]
+SETTINGS = [*KERNELS, *ENDS_OF_DIALS, *FEWER_PHASES]
 
 
 def kernels_with(sum, input):
@@ -56,7 +57,7 @@ def encode(x, kernel, isa):
 def error_of(raw, type, x, kernel, **options):
     matrix = Matrix(raw, type, x.shape[1], kernel, **options)
     ran = Kernel(matrix.kernel)
-    return relative_error(matrix.matvec(x), matvec(raw, FORMATS[type], x, ran.name, ran.dial))
+    return relative_error(matrix.matvec(x), matvec(raw, FORMATS[type], x, ran.name, ran.dial, ran.phases))
 
 
 @pytest.mark.parametrize("kernel", kernels_with(Sum.PHASE_INTEGERS, Input.LNS8))
@@ -80,6 +81,17 @@ def test_second_terms_join_the_same_integers(kernel, codes):
         assert np.array_equal(integers(one_group(kernel, isa), codes), expected), isa
 
 
+@pytest.mark.parametrize("count", [4, 2])
+@given(codes=code_groups(256))
+@example(codes=np.full(256, 127, np.uint8))
+@example(codes=np.array([1, 0] * 64 + [255] * 128, np.uint8))
+def test_the_integers_are_as_exact_with_fewer_phases(count, codes):
+    codes = np.where(lns8.state(codes), codes | (8 // count - 1), codes)
+    expected = phases.direct(np.tile(TRITS, 2), codes)
+    for isa in RUNNABLE:
+        assert np.array_equal(integers(one_group(f"bitstate-fine:p{count}", isa), codes), expected), isa
+
+
 @pytest.mark.parametrize("kernel", kernels_with(Sum.ONE_INTEGER, Input.INT8))
 @given(codes=code_groups())
 @example(codes=np.full(128, 128, np.uint8))
@@ -96,24 +108,34 @@ def test_int8_holds_plus_two_times_minus_128(isa):
     assert (matrix.matvec(np.full((5, 128), -127)) == -2 * 127 * 128).all()
 
 
+@pytest.mark.parametrize("count", [8, 4, 2])
 @given(st.integers(0, 2**32), st.sampled_from([1e-30, 1e-3, 1, 1e30]), st.integers(1, 5), st.integers(0, 4))
-def test_the_encoders_match_the_reference(seed, scale, power, dial):
+def test_the_encoders_match_the_reference(count, seed, scale, power, dial):
     x = (gaussian(128, seed=seed) ** power * scale).astype(np.float32)
-    expected = lns8.encode_groups(x, dial)
+    expected = lns8.encode_groups(x, dial, count)
     for isa in RUNNABLE:
-        codes, gain, underflows = encode(x, f"bitstate-fine:{dial}", isa)
+        codes, gain, underflows = encode(x, f"bitstate-fine:{dial}:p{count}", isa)
         assert np.array_equal(codes, np.concatenate([expected.first[0], expected.second[0]]))
         assert gain == pytest.approx(expected.gain.item(), rel=1e-6)
         assert underflows == np.count_nonzero((expected.first == 0) & (x != 0))
         assert np.array_equal(encode(x, "int8", isa)[0][:128].view(np.int8), int8_groups(x)[0][0])
 
 
-def test_the_encoder_rounds_as_the_reference_on_both_sides_of_every_edge():
-    edges = (2.0 ** (-(np.arange(42) + 0.5) / 8)).astype(np.float32)
+@pytest.mark.parametrize("count", [8, 4, 2])
+def test_the_encoder_rounds_as_the_reference_on_both_sides_of_every_edge(count):
+    edges = (2.0 ** (-(np.arange(42) % (7 * count) + 0.5) / count)).astype(np.float32)
     x = np.concatenate([[1, 1e-4], edges, np.nextafter(edges, 2), np.nextafter(edges, 0)]).astype(np.float32)
-    codes, _, underflows = encode(x, "bitstate", None)
-    assert np.array_equal(codes[:128], lns8.encode_groups(x).first[0])
+    codes, _, underflows = encode(x, f"bitstate:p{count}", None)
+    assert np.array_equal(codes[:128], lns8.encode_groups(x, 0, count).first[0])
     assert (codes[0], codes[1], underflows) == (127, 0, 1)
+
+
+@pytest.mark.parametrize(("count", "error"), [(8, 0.0242), (4, 0.0487), (2, 0.097)])
+def test_half_the_phases_give_twice_the_error(count, error):
+    x = gaussian(256, 128)
+    encoded = lns8.encode_groups(x, 0, count)
+    assert len(np.unique(encoded.first[encoded.first > 0] % 8)) == count and not encoded.second.any()
+    assert np.linalg.norm(encoded.values() - x) / np.linalg.norm(x) == pytest.approx(error, rel=0.03)
 
 
 def test_second_terms_reduce_the_error():
@@ -253,6 +275,32 @@ def test_names_and_defaults_are_the_same_in_c():
         assert (config.dial, lib.bs_kernel_takes_any(config.kernel)) == (kernel.dial, kernel.takes_any)
         with pytest.raises(BitStateError, match="setting"):
             native.configure(f"{name}:{largest + 1}", None)
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "dial", "count"),
+    [
+        ("bitstate:p8", "bitstate", 0, 8),
+        ("bitstate:p4", "bitstate:p4", 0, 4),
+        ("bitstate-fine:3:p2", "bitstate-fine:p2", 3, 2),
+        ("bitstate-fine:01:p4", "bitstate-fine:1:p4", 1, 4),
+    ],
+)
+def test_phases_are_read_alike_in_python_and_c(text, name, dial, count):
+    kernel, config = Kernel(text), native.configure(text, None)
+    assert (kernel, kernel.dial, kernel.phases) == (name, dial, count)
+    assert (config.dial, 8 >> config.dropped_bits) == (dial, count)
+
+
+@pytest.mark.parametrize(
+    "text", ["bitstate:p3", "bitstate:4", "bitstate:", "bitstate:p4:p4", "bitstate-fine:p4:1", "int8:p4", "lns:p4"]
+)
+def test_a_bad_setting_gets_the_same_advice_in_python_and_c(text):
+    with pytest.raises(BitStateError, match="setting") as in_python:
+        Kernel(text)
+    with pytest.raises(BitStateError) as in_c:
+        native.configure(text, None)
+    assert str(in_python.value) == str(in_c.value)
 
 
 @pytest.mark.parametrize(

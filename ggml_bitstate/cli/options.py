@@ -36,8 +36,11 @@ def words(text: str) -> list[str]:
 
 
 def _kernel_list() -> str:
-    own = {f"{k.name}[:0-{k.max_dial}]" if k.max_dial else k.name: k.summary for k in KERNELS.values()}
-    return "\n".join(["kernels:", *(f"  {name:20}  {summary}" for name, summary in (BASELINES | own).items())])
+    own = {
+        k.name + f"[:0-{k.max_dial}]" * bool(k.max_dial) + "[:p4|:p2]" * k.takes_phases: k.summary
+        for k in KERNELS.values()
+    }
+    return "\n".join(["kernels:", *(f"  {name:28}  {summary}" for name, summary in (BASELINES | own).items())])
 
 
 def parser() -> argparse.ArgumentParser:

@@ -10,7 +10,7 @@ from msgspec import UNSET, Struct, UnsetType
 
 from .. import storage
 from ..build.builder import Build
-from ..catalogue import Role, kernels_in
+from ..catalogue import PHASES, Role, kernels_in
 from ..display.columns import Column, number, side_notes, slashed, stock_note, table_of
 from ..display.figures import colour, model_name, new_figure
 from ..display.markup import plain
@@ -333,7 +333,7 @@ def _plot_dial(evidence: Evidence) -> "Figure | None":
     points = {}
     for kernel, kld in _distances_from_f32(scored).items():
         setting = f"{FINE}:{kernel.dial}"  # bitstate is dial 0
-        if kernel.name in (BITSTATE, FINE) and (speed := micro.row(setting, "dial")):
+        if kernel.name in (BITSTATE, FINE) and kernel.phases == PHASES and (speed := micro.row(setting, "dial")):
             points[setting] = (given(speed.speedup), kld)
     figure, axis = new_figure(f"The dial of bitstate-fine, on {model_name(scored)}")
     axis.semilogy(*zip(*(points[setting] for setting in sorted(points)), strict=True), "o-", color=colour(BITSTATE))

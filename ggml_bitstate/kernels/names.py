@@ -2,25 +2,43 @@
 
 import re
 
-from ..catalogue import ISAS, KERNELS, KernelDescriptor
+from ..catalogue import ISAS, KERNELS, PHASES, KernelDescriptor
 from ..errors import BitStateError
 
 BASELINES = {"stock": "the tree's own path", "mainline": "stock, on the same weights stored as Q2_0"}
 HEAD_TOP_K = 40
+_SETTINGS = re.compile(r"(?::([0-9]{1,9}))?(?::p([248]))?")
+
+
+def _settings_advice(text: str, name: str) -> str:
+    own = KERNELS.get(name)
+    if own and own.max_dial:
+        phases = ", and after it :p4 or :p2 for fewer phases" if own.takes_phases else ""
+        return f"bad setting in kernel {text!r}: use a whole number from 0 to {own.max_dial}{phases}."
+    if own and own.takes_phases:
+        return f"kernel {text!r} takes no setting but its phases: write {name}, or add :p4 or :p2."
+    return f"kernel {text!r} takes no setting: write {name}."
 
 
 class Kernel(str):
-    """NAME, or NAME:DIAL where the dial is not the default."""
+    """NAME[:DIAL][:pPHASES], with only the settings that are not the default."""
 
     def __new__(cls, text: str) -> "Kernel":
-        name, colon, dial = str(text).partition(":")
         cls.require_among(text, (*BASELINES, *KERNELS))
-        default, largest = (KERNELS[name].dial, KERNELS[name].max_dial) if name in KERNELS else (0, 0)
-        if colon and not largest:
-            raise BitStateError(f"kernel {text!r} takes no setting: write {name}.")
-        if colon and not (re.fullmatch(r"[0-9]{1,9}", dial) and int(dial) <= largest):
-            raise BitStateError(f"bad setting in kernel {text!r}: use a whole number from 0 to {largest}.")
-        return super().__new__(cls, f"{name}:{int(dial)}" if colon and int(dial) != default else name)
+        name, colon, _ = str(text).partition(":")
+        if not colon:
+            return super().__new__(cls, name)
+        own, found = KERNELS.get(name), _SETTINGS.fullmatch(str(text), len(name))
+        dial, phases = found.groups() if found else (None, None)
+        if (
+            not own
+            or not found
+            or (dial and not (own.max_dial and int(dial) <= own.max_dial))
+            or (phases and not own.takes_phases)
+        ):
+            raise BitStateError(_settings_advice(text, name))
+        name += f":{int(dial)}" if dial and int(dial) != own.dial else ""
+        return super().__new__(cls, name + (f":p{phases}" if phases and int(phases) != PHASES else ""))
 
     @staticmethod
     def require_among(text: str, choices: tuple[str, ...]) -> None:
@@ -42,7 +60,11 @@ class Kernel(str):
 
     @property
     def dial(self) -> int:
-        return int(self.partition(":")[2] or self.descriptor.dial)
+        return next((int(part) for part in self.split(":") if part.isdigit()), self.descriptor.dial)
+
+    @property
+    def phases(self) -> int:
+        return int(self.partition(":p")[2] or PHASES)
 
 
 class Head(str):

@@ -102,7 +102,7 @@ class Contender:
         self.run(1)
         rows = np.unique(np.linspace(0, len(self._y) - 1, CHECKED_ROWS).astype(int))
         kernel = Kernel(self.name) if self.matrix else F32
-        want = matvec(problem.raw(rows), PQ2_0, problem.x[:1], kernel.name, kernel.dial)[0]
+        want = matvec(problem.raw(rows), PQ2_0, problem.x[:1], kernel.name, kernel.dial, kernel.phases)[0]
         typical = np.linalg.norm(problem.x[0]) * problem.scales.mean()  # so that one small sum is not the yardstick
         error = relative_error(np.append(self._y[rows], typical), np.append(want, typical))
         if not error <= (TOLERANCE if self.matrix else STOCK_TOLERANCE):

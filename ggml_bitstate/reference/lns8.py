@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..catalogue import PHASES
 from .blocks import GROUP, Array
 
 ONE, TOP, SIGN = 74, 127, 128
@@ -24,10 +25,10 @@ def decode(codes: Array) -> Array:
     return np.asarray(sign(codes) * 2.0 ** ((state(codes) - ONE) / 8))
 
 
-def nearest_state(x: Array) -> Array:
-    """Rounded in the log domain, and not yet held to 1..127."""
+def nearest_state(x: Array, phases: int = PHASES) -> Array:
+    """Rounded in the log domain to that many steps an octave, and not yet held to 1..127."""
     with np.errstate(divide="ignore"):
-        return np.asarray(np.rint(8 * np.log2(np.abs(x, dtype=np.float64))) + ONE)
+        return np.asarray(np.rint(phases * np.log2(np.abs(x, dtype=np.float64))) * (PHASES // phases) + ONE)
 
 
 def _codes(states: Array, x: Array, floor: int) -> Array:
@@ -58,14 +59,15 @@ def normalise(x: Array) -> tuple[Array, Array]:
     return np.divide(groups, peak, out=np.zeros_like(groups), where=peak > 0), peak.astype(np.float64)
 
 
-def encode_groups(x: Array, second_bands: int = 0) -> Encoded:
+def encode_groups(x: Array, second_bands: int = 0, phases: int = PHASES) -> Encoded:
     """The kernels' encoder. A gain puts each group's peak on state 127, and states under FLOOR become zero.
 
-    A rounding error is at most state 91. Those in the top `second_bands` bands from there get a second term.
+    Rounding errors from `second_bands` bands under state 96 upwards get a second term. With 0 bands, none does.
     """
     v, peak = normalise(x)
     top = 2.0 ** ((TOP - ONE) / 8)
-    first = _codes(nearest_state(v) + TOP - ONE, v, FLOOR)
+    first = _codes(nearest_state(v, phases) + TOP - ONE, v, FLOOR)
     error = v - (decode(first) / top).astype(np.float32)
-    second = _codes(nearest_state(error) + TOP - ONE, error, max(FLOOR, 96 - 8 * second_bands))
+    floor = max(FLOOR, 96 - 8 * second_bands) if second_bands else TOP + 1
+    second = _codes(nearest_state(error, phases) + TOP - ONE, error, floor)
     return Encoded(first, second, peak / top)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..catalogue import KERNELS, Format, Input, Sum
+from ..catalogue import KERNELS, PHASES, Format, Input, Sum
 from . import fractional, lns8, phases
 from .blocks import GROUP, Array, Buffer, dequantize, unpack
 
@@ -13,7 +13,7 @@ def int8_groups(x: Array) -> tuple[Array, Array]:
     return np.rint(v * np.float32(127)).astype(np.int8), peak / 127
 
 
-def rounded_input(x: Array, rounding: Input, dial: int) -> Array:
+def rounded_input(x: Array, rounding: Input, dial: int, phase_count: int = PHASES) -> Array:
     """The values that a kernel multiplies by, for x as [..., width]."""
     width = x.shape[-1]
     padded = np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, -width % GROUP)])
@@ -22,7 +22,7 @@ def rounded_input(x: Array, rounding: Input, dial: int) -> Array:
     elif rounding is Input.INT8:
         values = np.multiply(*int8_groups(padded))
     else:
-        values = lns8.encode_groups(padded, dial if rounding is Input.LNS8_TWO_TERMS else 0).values()
+        values = lns8.encode_groups(padded, dial if rounding is Input.LNS8_TWO_TERMS else 0, phase_count).values()
     return values.reshape(padded.shape)[..., :width]
 
 
@@ -39,12 +39,12 @@ def _pure_lns(raw: Buffer, fmt: Format, x: Array, bits: int) -> Array:
     return y
 
 
-def matvec(raw: Buffer, fmt: Format, x: Array, kernel: str, dial: int = 0) -> Array:
+def matvec(raw: Buffer, fmt: Format, x: Array, kernel: str, dial: int = 0, phase_count: int = PHASES) -> Array:
     """[token, row] for x as [token, width]."""
     if KERNELS[kernel].sum is Sum.LOG_SUM:
         return np.stack([_pure_lns(raw, fmt, token, dial) for token in x])
     weights = dequantize(raw, fmt.name).reshape(-1, x.shape[1])
-    return np.asarray(rounded_input(x, KERNELS[kernel].input, dial) @ weights.T.astype(np.float64))
+    return np.asarray(rounded_input(x, KERNELS[kernel].input, dial, phase_count) @ weights.T.astype(np.float64))
 
 
 def relative_error(got: Array, want: Array) -> float:

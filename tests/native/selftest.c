@@ -113,18 +113,17 @@ static float * multiply(const bs_matrix * m, const float * x, int tokens, int th
     return y;
 }
 
-static bs_matrix packed(int kernel, int isa, int type, const void * raw, int rows, int cols) {
+static bs_matrix packed(const char * kernel, int isa, int type, const void * raw, int rows, int cols) {
     bs_config config;
     bs_matrix m;
     char error[300];
-    snprintf(subject, sizeof subject, "%s, %s, type %d, %d x %d", bs_kernel_name(kernel), bs_isa_name(isa), type, rows,
-             cols);
-    CHECK(!bs_configure(&config, bs_kernel_name(kernel), bs_isa_name(isa), error, sizeof error));
+    snprintf(subject, sizeof subject, "%s, %s, type %d, %d x %d", kernel, bs_isa_name(isa), type, rows, cols);
+    CHECK(!bs_configure(&config, kernel, bs_isa_name(isa), error, sizeof error));
     bs_pack(&m, &config, type, raw, rows, cols, exactly(bs_packed_bytes(&config, type, rows, cols)));
     return m;
 }
 
-static void check_products(int kernel, int type, int rows, int cols, bool awkward) {
+static void check_products(const char * kernel, int type, int rows, int cols, bool awkward) {
     uint8_t * raw = weights(type, rows, cols, awkward);
     float *x = inputs((size_t) TOKENS * cols), *expected = NULL;
     const size_t row_bytes = (size_t) rows * sizeof(float);
@@ -174,7 +173,7 @@ static void check_integers(int kernel, int terms) {
             if (!bs_isa_available(isa)) {
                 continue;
             }
-            const bs_matrix m = packed(kernel, isa, BS_PQ2_0, raw, ROWS, 128);
+            const bs_matrix m = packed(bs_kernel_name(kernel), isa, BS_PQ2_0, raw, ROWS, 128);
             int32_t * got = calloc(8 * (size_t) m.tile_rows, sizeof *got);
             void * work = exactly(bs_work_bytes(&m, 1, 1));
             CHECK(bs_integers(&m, 0, 0, &codes, got, work));
@@ -294,11 +293,12 @@ static void check_stock(int cols) {
 }
 
 static void check_kernel(int kernel) {
-    check_products(kernel, BS_PQ2_0, MAX_TILE_ROWS + 3, 5 * BS_GROUP, false);
+    const char * name = bs_kernel_name(kernel);
+    check_products(name, BS_PQ2_0, MAX_TILE_ROWS + 3, 5 * BS_GROUP, false);
     for (int i = 0; bs_format_at(i); i++) {
         const bs_format * f = bs_format_at(i);
-        check_products(kernel, f->type_id, 3, 2 * f->weights, false);
-        check_products(kernel, f->type_id, TILE_ROWS + 1, 3 * f->weights, true);
+        check_products(name, f->type_id, 3, 2 * f->weights, false);
+        check_products(name, f->type_id, TILE_ROWS + 1, 3 * f->weights, true);
     }
     if (bs_kernels[kernel].sum == BS_PHASE_INTEGERS) {
         check_integers(kernel, bs_kernels[kernel].input == BS_LNS8_TWO_TERMS ? 2 * BS_GROUP : BS_GROUP);
@@ -307,9 +307,9 @@ static void check_kernel(int kernel) {
 
 // Hands a kernel a matrix that was packed for one with another layout, which a build without NDEBUG must stop at.
 static void break_contract(int kernel) {
-    const int other = bs_kernels[kernel].layout == BS_LANES ? BS_KERNEL_histogram : BS_KERNEL_int8;
+    const char * other = bs_kernels[kernel].layout == BS_LANES ? "histogram" : "int8";
     bs_matrix m = packed(other, 0, BS_PQ2_0, weights(BS_PQ2_0, 1, BS_GROUP, false), 1, BS_GROUP);
-    m.config = packed(kernel, 0, BS_PQ2_0, weights(BS_PQ2_0, 1, BS_GROUP, false), 1, BS_GROUP).config;
+    m.config = packed(bs_kernel_name(kernel), 0, BS_PQ2_0, weights(BS_PQ2_0, 1, BS_GROUP, false), 1, BS_GROUP).config;
     multiply(&m, inputs(BS_GROUP), 1, 1);
 }
 
@@ -322,6 +322,8 @@ int main(int argc, char ** argv) {
     for (int kernel = 0; kernel < BS_KERNELS; kernel++) {
         check_kernel(kernel);
     }
+    check_products("bitstate-fine:p4", BS_PQ2_0, MAX_TILE_ROWS + 3, 2 * BS_GROUP, false);
+    check_products("bitstate-fine:p2", BS_PQ2_0, MAX_TILE_ROWS + 3, 2 * BS_GROUP, false);
     check_head();
     check_attention();
     for (int cols = 128; cols <= 2048; cols += 128) {

@@ -1,6 +1,7 @@
 // Kernels and instruction sets by name.
 #include "catalog.h"
 
+#include <ctype.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -87,6 +88,44 @@ static void append(char * text, size_t size, const char * word) {
     snprintf(text + used, size - used, " %s", word);
 }
 
+// Each of these reads its setting if `text` starts with a valid one, and returns the rest.
+static const char * read_dial(bs_config * config, const char * text) {
+    const int largest = bs_kernels[config->kernel].max_dial;
+    if (!largest || text[0] != ':' || !isdigit((unsigned char) text[1])) {
+        return text;
+    }
+    char * end;
+    const long dial = strtol(text + 1, &end, 10);
+    if (dial > largest) {
+        return text;
+    }
+    config->dial = (int) dial;
+    return end;
+}
+
+static const char * read_phases(bs_config * config, const char * text) {
+    static const char * const SETTINGS[] = { ":p8", ":p4", ":p2" };  // by the bits that they drop
+    for (size_t i = 0; bs_kernels[config->kernel].takes_phases && i < BS_COUNT(SETTINGS); i++) {
+        if (!strcmp(text, SETTINGS[i])) {
+            config->dropped_bits = (int) i;
+            return "";
+        }
+    }
+    return text;
+}
+
+static void explain_settings(const bs_kernel_descriptor * k, const char * text, char * error, size_t size) {
+    if (k->max_dial) {
+        snprintf(error, size, "bad setting in kernel '%s': use a whole number from 0 to %d%s", text, k->max_dial,
+                 k->takes_phases ? ", and after it :p4 or :p2 for fewer phases" : "");
+    } else if (k->takes_phases) {
+        snprintf(error, size, "kernel '%s' takes no setting but its phases: write %s, or add :p4 or :p2", text,
+                 k->name);
+    } else {
+        snprintf(error, size, "kernel '%s' takes no setting: write %s", text, k->name);
+    }
+}
+
 static int choose_kernel(bs_config * config, const char * text, char * error, size_t size) {
     const size_t length = strcspn(text, ":");
     for (int k = 0; k < BS_KERNELS; k++) {
@@ -95,21 +134,11 @@ static int choose_kernel(bs_config * config, const char * text, char * error, si
         }
         config->kernel = k;
         config->dial = bs_kernels[k].dial;
-        if (!text[length]) {
-            return 0;
+        if (*read_phases(config, read_dial(config, text + length))) {
+            explain_settings(bs_kernels + k, text, error, size);
+            return 1;
         }
-        char * end;
-        const long dial = strtol(text + length + 1, &end, 10);
-        if (!bs_kernels[k].max_dial) {
-            snprintf(error, size, "kernel '%s' takes no setting: write %s", text, bs_kernels[k].name);
-        } else if (*end || end == text + length + 1 || dial < 0 || dial > bs_kernels[k].max_dial) {
-            snprintf(error, size, "bad setting in kernel '%s': use a whole number from 0 to %d", text,
-                     bs_kernels[k].max_dial);
-        } else {
-            config->dial = (int) dial;
-            return 0;
-        }
-        return 1;
+        return 0;
     }
     snprintf(error, size, "unknown kernel '%s': choose from", text);
     for (int k = 0; k < BS_KERNELS; k++) {

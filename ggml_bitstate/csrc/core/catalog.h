@@ -27,6 +27,7 @@ typedef struct {
     enum bs_sum sum;
     bool takes_any;      // +2 codes, a scale for each half of a group, and a last half group; else those go to int8
     int dial, max_dial;  // the default and the largest N in NAME:N
+    bool takes_phases;   // NAME:p4 and NAME:p2 round activations to that many of the eight
 } bs_kernel_descriptor;
 
 enum bs_kernel {
@@ -38,7 +39,7 @@ enum bs_kernel {
 
 extern const bs_kernel_descriptor bs_kernels[BS_KERNELS];
 
-typedef void (*bs_encoder)(const float * x, int dial, bs_codes * codes);
+typedef void (*bs_encoder)(const float * x, const bs_config * config, bs_codes * codes);
 
 // All the code that is compiled for one instruction set.
 typedef struct {

@@ -5,7 +5,7 @@ void bs_encode(const bs_config * config, const float * x, bs_codes * codes) {
     const bs_encoder encode = bs_encoder_of(config);
     memset(codes, 0, sizeof *codes);
     if (encode) {
-        encode(x, config->dial, codes);
+        encode(x, config, codes);
     }
 }
 

@@ -21,7 +21,6 @@ static int shift_for(float peak) {
 static bool is_ordinary(float gain) { return gain > FAINT_PEAK && gain < HUGE_PEAK / 1024; }
 
 void bs_prepare(const bs_plan * p, const float * x, int group, size_t item, bs_probe * probe) {
-    const int dial = p->m->config.dial;
     char * state = p->states + item * p->f->state_bytes;
     float copy[BS_GROUP];
     x += group * BS_GROUP;
@@ -31,7 +30,7 @@ void bs_prepare(const bs_plan * p, const float * x, int group, size_t item, bs_p
     }
     bs_codes codes;
     if (p->encode) {
-        p->encode(x, dial, &codes);
+        p->encode(x, &p->m->config, &codes);
     }
     const int shift = p->encode && is_ordinary(codes.gain) ? 0 : shift_for(peak_of(x, BS_GROUP));
     p->shifts[item] = (int8_t) shift;
@@ -41,7 +40,7 @@ void bs_prepare(const bs_plan * p, const float * x, int group, size_t item, bs_p
         }
         x = copy;
         if (p->encode) {
-            p->encode(x, dial, &codes);
+            p->encode(x, &p->m->config, &codes);
         }
     }
     if (!p->encode) {

@@ -49,9 +49,10 @@ typedef struct bs_config {
     int kernel, isa;
     int dial;             // see kernels.def
     const void * tables;  // the kernel's own, for that dial: shared, and never freed
+    int dropped_bits;     // of the three that number a phase: 0, 1 or 2, for 8, 4 or 2 phases
 } bs_config;
 
-// `kernel` is NAME or NAME:DIAL; a null or empty `isa` picks the best. Returns 0, or 1 with a message in `error`.
+// `kernel` is NAME[:DIAL][:pPHASES]; a null or empty `isa` picks the best. Returns 0, or 1 with a message in `error`.
 int bs_configure(bs_config * config, const char * kernel, const char * isa, char * error, size_t error_size);
 const char * bs_kernel_name(int kernel);  // null past the last
 const char * bs_isa_name(int isa);        // null past the last
@@ -128,7 +129,8 @@ typedef struct bs_codes {
 void bs_encode(const bs_config * config, const float * x, bs_codes * codes);
 
 // The exact integers behind one tile of one group, for any codes: integers[phase * tile_rows + row], zeroed by the
-// caller. int8 kernels fill phase 0. `work` holds bs_work_bytes(m, 1, 1). Returns 0 if the kernel forms no integers.
+// caller. int8 kernels fill phase 0. With fewer than eight phases, the codes must keep to those. `work` holds
+// bs_work_bytes(m, 1, 1). Returns 0 if the kernel forms no integers.
 int bs_integers(const bs_matrix * m, int64_t tile, int group, const bs_codes * codes, int32_t * integers, void * work);
 
 // A dense output head as eight trit planes: see head/planes.c.

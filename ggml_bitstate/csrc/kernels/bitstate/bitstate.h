@@ -5,7 +5,8 @@
 // are encode.h and wiring.h, once for all rows, and then route.h, reduce.h and materialise.h for each block.
 //
 // Contract: it reads BS_SLICED at this instruction set's height, so weights are -1, 0 or +1 with one scale a group. Its
-// integers are exact for any 256 codes. The encoder's codes nearly always fit one window, and others take up to three.
+// integers are exact for any 256 codes of the grid's phases. The encoder's codes nearly always fit one window, and
+// others take up to three.
 #pragma once
 
 #include "../../core/kernel.h"
@@ -13,7 +14,7 @@
 #include "reduce.h"
 #include "route.h"
 
-BS_INLINE void bitstate(const bs_call * call, int token, int32_t * integers, bs_probe * probe) {
+BS_INLINE void bitstate(grid g, const bs_call * call, int token, int32_t * integers, bs_probe * probe) {
     const wiring * w = (const wiring *) call->states + token;
     const sliced_block * block = sliced_at(call->m, call->index);
     sliced_scratch * s = call->scratch;
@@ -24,31 +25,49 @@ BS_INLINE void bitstate(const bs_call * call, int token, int32_t * integers, bs_
         probe->adders += w->adders;
     }
     if (probe && probe->trace_adders) {
-        probe->depth += (uint64_t) adder_depth(w) + SUM_BITS;
+        probe->depth += (uint64_t) (adder_depth(g, w) + sum_bits(g));
         probe->mark = bs_ticks();
     }
-    route(w, block, s, &next);
+    route(g, w, block, s, &next);
     bs_lap(probe, BS_ROUTE);
     float unit = w->unit;
     for (int window = 0; window < w->windows; window++) {
-        reduce(window, s, &next);
+        reduce(g, window, s, &next);
         bs_lap(probe, BS_REDUCE);
-        materialise(s, block->scale, unit, call->y + token * SLICED_ROWS, integers, w->low_band + window * WINDOW,
+        materialise(g, s, block->scale, unit, call->y + token * SLICED_ROWS, integers, w->low_band + window * g.window,
                     &next);
         bs_lap(probe, BS_MATERIALISE);
-        unit *= 1 << WINDOW;
+        unit *= (float) (1 << g.window);
     }
 }
 
-BS_COMPILE_BY_TOKEN(bitstate)
+// Defines NAME_kernel, the form for one grid.
+#define COMPILE_FOR_GRID(name, dropped_bits)                                                                           \
+    BS_INLINE void name(const bs_call * call, int token, int32_t * integers, bs_probe * probe) {                       \
+        bitstate(grid_of(dropped_bits), call, token, integers, probe);                                                 \
+    }                                                                                                                  \
+    BS_COMPILE_BY_TOKEN(name)                                                                                          \
+    static void build_##name(const bs_codes * codes, void * state) {                                                   \
+        build_wiring(grid_of(dropped_bits), codes, state);                                                             \
+    }                                                                                                                  \
+    static const bs_functions name##_kernel = {                                                                        \
+        .state_bytes = sizeof(wiring),                                                                                 \
+        .scratch_bytes = sizeof(sliced_scratch),                                                                       \
+        .build = build_##name,                                                                                         \
+        .run = run_##name,                                                                                             \
+        .inspect = inspect_##name,                                                                                     \
+    };
 
-static const bs_functions bitstate_kernel = {
-    .state_bytes = sizeof(wiring),
-    .scratch_bytes = sizeof(sliced_scratch),
-    .build = build_wiring,
-    .run = run_bitstate,
-    .inspect = inspect_bitstate,
-};
+COMPILE_FOR_GRID(eight_phases, 0)
+COMPILE_FOR_GRID(four_phases, 1)
+COMPILE_FOR_GRID(two_phases, 2)
+
+static const bs_functions * bitstate_form(const bs_matrix * m) {
+    static const bs_functions * const FORMS[] = { &eight_phases_kernel, &four_phases_kernel, &two_phases_kernel };
+    return FORMS[m->config.dropped_bits];
+}
+
+static const bs_functions bitstate_kernel = { .form_for = bitstate_form };
 
 // A second term is one more digit for the same adders, so only the encoder differs.
 #define fine_kernel bitstate_kernel

@@ -5,18 +5,21 @@
 #include "../../layouts/sliced.h"
 #include "wiring.h"
 
-enum {
-    SUM_BITS = WINDOW + 2,             // of one window's A[phase]
-    SUM_OFFSET = 1 << (SUM_BITS - 1),  // is added to it, so that it is never negative
-    LOW_BITS = 8,
-    HIGH_BITS = SUM_BITS - LOW_BITS,
-};
+enum { BYTE_BITS = 8, NIBBLE_BITS = 4 };
+
+// The bits of one window's A[phase], and what is added to it so that it is never negative.
+BS_INLINE int sum_bits(grid g) { return g.window + 2; }
+BS_INLINE int32_t sum_offset(grid g) { return 1 << (sum_bits(g) - 1); }
+
+// The planes that hold the bits above the low byte: a nibble's worth if that is enough.
+BS_INLINE int high_planes(grid g) { return sum_bits(g) <= BYTE_BITS + NIBBLE_BITS ? NIBBLE_BITS : BYTE_BITS; }
 
 typedef struct {
-    digit digit[CARRIES + MAX_ADDERS];    // by ref
-    vint low[PARTS][PHASES][LOW_BITS];    // the low byte of each row's A[phase]
-    vint high[PARTS][PHASES][HIGH_BITS];  // its high nibble, two rows to a byte
-    uintptr_t plane[MAX_REFS];            // the address of each ref's plus plane
+    digit digit[CARRIES + MAX_ADDERS];   // by ref
+    vint low[PARTS][PHASES][BYTE_BITS];  // the low byte of each row's A[phase]
+    vint high[PARTS]
+             [PHASES * NIBBLE_BITS];  // [phase][plane]: its high byte, or its high nibble with two rows to a byte
+    uintptr_t plane[MAX_REFS];        // the address of each ref's plus plane
 } sliced_scratch;
 
 BS_INLINE vint plus_of(uintptr_t plane, int part) { return ((const vint *) plane)[part]; }
@@ -34,12 +37,11 @@ BS_INLINE bit_sum add_bits(vint a, vint b, vint c) {
 
 // The next block is fetched a digit's worth at a time, at an even pace through all stages. In bursts, memory and
 // arithmetic would take turns. Reducing and materialising fetch a fixed number of pieces, and routing fetches the rest.
-enum {
-    BLOCK_PIECES = sizeof(sliced_block) / sizeof(digit),
-    REDUCE_PIECES = 6 * PHASES,
-    MATERIALISE_PIECES = 4 * LOW_BITS,
-    ROUTE_PIECES = BLOCK_PIECES - REDUCE_PIECES - MATERIALISE_PIECES,
-};
+enum { BLOCK_PIECES = sizeof(sliced_block) / sizeof(digit), REDUCE_PIECES_A_PHASE = 6, MATERIALISE_PIECES_A_PHASE = 4 };
+
+BS_INLINE int route_pieces(grid g) {
+    return BLOCK_PIECES - g.phases * (REDUCE_PIECES_A_PHASE + MATERIALISE_PIECES_A_PHASE);
+}
 
 // A busy core drops prefetches, and a dropped line would stall routing, which reads the block out of order. So with
 // AVX-512 each line is asked for twice, which pays on Zen 4. On Zen 3 it does not.

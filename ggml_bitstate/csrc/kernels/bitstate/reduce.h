@@ -1,5 +1,5 @@
-// Reduce: for each phase, a window of ten bands with two digits each ripples into a 12-bit integer without leaving
-// registers. Bit transposes then turn its planes into a byte and a nibble for each row. It is bound by logic and
+// Reduce: for each phase, a window of bands with two digits each ripples into an integer of 12 to 14 bits without
+// leaving registers. Bit transposes then turn its planes into bytes or nibbles for each row. It is bound by logic and
 // shifts.
 #pragma once
 
@@ -27,16 +27,16 @@ BS_INLINE void transpose(vint * x, int planes, vint * out) {
     }
 }
 
-// A[phase] + SUM_OFFSET. A band has two plus bits and two minus bits, and gets one carry up and two down from the band
+// A[phase] + sum_offset. A band has two plus bits and two minus bits, and gets one carry up and two down from the band
 // below.
-BS_INLINE void reduce_phase(const uintptr_t * plane, int part, vint * low, vint * high, const char ** next) {
-    vint bit[SUM_BITS], up = { 0 }, down = { 0 }, borrow = { 0 };
+BS_INLINE void reduce_phase(grid g, const uintptr_t * plane, int part, vint * low, vint * high, const char ** next) {
+    vint bit[2 * BYTE_BITS] = { { 0 } }, up = { 0 }, down = { 0 }, borrow = { 0 };
     BS_UNROLL
-    for (int band = 0; band < WINDOW; band++) {
-        if (band > 0 && band % (2 * PARTS) == 0) {
+    for (int band = 0; band < g.window; band++) {
+        if (band > 0 && band < LEAST_WINDOW && band % (2 * PARTS) == 0) {
             fetch_piece(next);
         }
-        const uintptr_t a = plane[BAND_REFS * band], b = plane[BAND_REFS * band + 1];
+        const uintptr_t a = plane[band_refs(g) * band], b = plane[band_refs(g) * band + 1];
         const bit_sum first = add_bits(plus_of(a, part), plus_of(b, part), minus_of(a, part));  // counts up
         const bit_sum second = add_bits(first.owed, minus_of(b, part), up);                     // counts down
         const bit_sum third = add_bits(down, borrow, second.owed);                              // counts down
@@ -46,22 +46,22 @@ BS_INLINE void reduce_phase(const uintptr_t * plane, int part, vint * low, vint 
         bit[band] = third.owed;
     }
     const bit_sum top = add_bits(down, borrow, up);
-    bit[WINDOW] = top.owed;
-    bit[WINDOW + 1] = ~top.carry;  // inverting the sign bit adds SUM_OFFSET
+    bit[g.window] = top.owed;
+    bit[g.window + 1] = ~top.carry;  // inverting the sign bit adds sum_offset
     fetch_piece(next);
-    transpose(bit, LOW_BITS, low);
-    in_order(low[LOW_BITS - 1]);
+    transpose(bit, BYTE_BITS, low);
+    in_order(low[BYTE_BITS - 1]);
     if (PARTS == 1) {
         fetch_piece(next);
     }
-    transpose(bit + LOW_BITS, HIGH_BITS, high);
+    transpose(bit + BYTE_BITS, high_planes(g), high);
 }
 
-BS_INLINE void reduce(int window, sliced_scratch * s, const char ** next) {
-    const uintptr_t * plane = s->plane + window * WINDOW_REFS;
-    for (int phase = 0; phase < PHASES; phase++) {
+BS_INLINE void reduce(grid g, int window, sliced_scratch * s, const char ** next) {
+    const uintptr_t * plane = s->plane + window * window_refs(g);
+    for (int phase = 0; phase < g.phases; phase++) {
         for (int part = 0; part < PARTS; part++) {
-            reduce_phase(plane + 2 * phase, part, s->low[part][phase], s->high[part][phase], next);
+            reduce_phase(g, plane + 2 * phase, part, s->low[part][phase], s->high[part] + phase * high_planes(g), next);
         }
     }
 }

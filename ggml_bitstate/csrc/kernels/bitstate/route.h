@@ -5,10 +5,11 @@
 
 // Turns each ref into an address. A ref that is not negative counts planes from the start of the scratch. A column's
 // ref is its plane's number plus INT16_MIN, so it counts from an origin that far above the block.
-BS_INLINE void locate_planes(const wiring * w, const sliced_block * block, sliced_scratch * s, const char ** next) {
+BS_INLINE void locate_planes(grid g, const wiring * w, const sliced_block * block, sliced_scratch * s,
+                             const char ** next) {
     const int64_t scratch_origin = (int64_t) s->digit;
     const int64_t column_origin = (int64_t) block->column - INT16_MIN * PLANE_BYTES;
-    const int count = ref_count(w);
+    const int count = ref_count(g, w);
     for (int first = 0; first < count; first += REFS_AT_ONCE) {
         fetch_piece(next);
         BS_UNROLL
@@ -23,8 +24,8 @@ BS_INLINE void locate_planes(const wiring * w, const sliced_block * block, slice
 
 // Three signed digits are three plus bits and three minus bits. One full adder takes two of the plus bits and a minus
 // bit, and another takes the rest. Each gives half of the sum and half of the carry.
-BS_INLINE void run_adders(const wiring * w, sliced_scratch * s, const char ** next) {
-    const uintptr_t * in = s->plane + first_pair_ref(w);
+BS_INLINE void run_adders(grid g, const wiring * w, sliced_scratch * s, const char ** next) {
+    const uintptr_t * in = s->plane + first_pair_ref(g, w);
     const int adders = w->adders;
     for (int i = 0; i < adders; i++) {
         const uintptr_t a = in[2 * i], b = in[2 * i + 1], c = in[2 * adders + i];
@@ -41,14 +42,14 @@ BS_INLINE void run_adders(const wiring * w, sliced_scratch * s, const char ** ne
     }
 }
 
-BS_INLINE void route(const wiring * w, const sliced_block * block, sliced_scratch * s, const char ** next) {
-    const char * end = *next + ROUTE_PIECES * sizeof(digit);
+BS_INLINE void route(grid g, const wiring * w, const sliced_block * block, sliced_scratch * s, const char ** next) {
+    const char * end = *next + (size_t) route_pieces(g) * sizeof(digit);
     BS_UNROLL
     for (int i = 0; i < 2 * PARTS; i++) {
         ((vint *) &s->digit[ZERO_REF])[i] = splat(0);
     }
-    locate_planes(w, block, s, next);
-    run_adders(w, s, next);
+    locate_planes(g, w, block, s, next);
+    run_adders(g, w, s, next);
     while (*next < end) {
         fetch_piece(next);
     }

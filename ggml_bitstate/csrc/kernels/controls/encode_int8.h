@@ -3,8 +3,8 @@
 
 #include "../../core/floats.h"
 
-static void encode_int8(const float * restrict x, int dial, bs_codes * restrict out) {
-    (void) dial;
+static void encode_int8(const float * restrict x, const bs_config * config, bs_codes * restrict out) {
+    (void) config;
     const float peak = peak_of(x, BS_GROUP);
     out->gain = peak / INT8_MAX;
     out->underflows = 0;
