@@ -70,6 +70,7 @@ const bs_tier * bs_tier_of(int isa) {
 const char * bs_kernel_name(int kernel) { return kernel >= 0 && kernel < BS_KERNELS ? bs_kernels[kernel].name : NULL; }
 const char * bs_isa_name(int isa) { return isa >= 0 && isa < ISA_COUNT ? ISAS[isa].name : NULL; }
 int bs_kernel_takes_any(int kernel) { return bs_kernels[kernel].takes_any; }
+int bs_kernel_reads_in_place(int kernel) { return bs_kernels[kernel].layout == BS_AS_STORED; }
 int bs_isa_available(int isa) { return bs_isa_name(isa) && bs_tier_of(isa); }
 int bs_isa_has_dot(int isa) { return bs_tier_of(isa)->has_dot; }
 

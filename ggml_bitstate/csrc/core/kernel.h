@@ -55,7 +55,7 @@ BS_INLINE void assert_call(const bs_call * call) {
     (void) call;
     assert(call->index >= 0 && call->index < call->m->tiles * call->m->groups);
     assert(call->tokens >= 1);
-    assert(BS_IS_ALIGNED(call->m->data, BS_ALIGN));
+    assert(call->m->layout == BS_AS_STORED || BS_IS_ALIGNED(call->m->data, BS_ALIGN));
     assert(BS_IS_ALIGNED(call->y, CACHE_LINE));
     assert(BS_IS_ALIGNED(call->scratch, BS_ALIGN));
 }

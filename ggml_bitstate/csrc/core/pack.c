@@ -20,7 +20,7 @@ const bs_format * bs_format_at(int index) {
     return index >= 0 && (size_t) index < BS_COUNT(FORMATS) ? FORMATS[index] : NULL;
 }
 
-static const bs_format * format_of(int type) {
+const bs_format * bs_format_of(int type) {
     for (size_t i = 0; i < BS_COUNT(FORMATS); i++) {
         if (FORMATS[i]->type_id == type) {
             return FORMATS[i];
@@ -30,7 +30,7 @@ static const bs_format * format_of(int type) {
 }
 
 int bs_type_of(int id, int64_t weights, size_t bytes) {
-    for (size_t i = 0; format_of(id) && i < BS_COUNT(FORMATS); i++) {
+    for (size_t i = 0; bs_format_of(id) && i < BS_COUNT(FORMATS); i++) {
         if (FORMATS[i]->weights == weights && (size_t) FORMATS[i]->bytes == bytes) {
             return FORMATS[i]->type_id;
         }
@@ -81,9 +81,9 @@ static bs_group read_group(const source * s, int64_t row, int64_t g) {
     return out;
 }
 
-static bool can_split_scales(int type) { return format_of(type)->weights < BS_GROUP; }
+static bool can_split_scales(int type) { return bs_format_of(type)->weights < BS_GROUP; }
 
-static bool can_be_odd(int type) { return format_of(type)->largest_code > 2 || can_split_scales(type); }
+static bool can_be_odd(int type) { return bs_format_of(type)->largest_code > 2 || can_split_scales(type); }
 
 // What a tensor has that most kernels cannot represent.
 typedef struct {
@@ -136,6 +136,7 @@ static const struct {
                     .pack = bs_pack_base_3 },
     [BS_MASKS] = { .rows = TILE_ROWS, .row_bytes = GROUP_CODE_BYTES + SCALE_BYTES, .pack = bs_pack_masks },
     [BS_BYTES] = { .rows = TILE_ROWS, .row_bytes = GROUP_CODE_BYTES + SCALE_BYTES, .pack = bs_pack_bytes },
+    [BS_AS_STORED] = { .rows = TILE_ROWS },
 };
 
 // Cuts along the width until there are JOBS jobs, where the shape allows. It must not depend on the team or the CPU.
@@ -158,14 +159,16 @@ static size_t bytes_of(bs_matrix m) { return (size_t) m.tiles * (size_t) m.group
 
 // With a dot instruction int8 reads base 3 fast enough that a file in base 3 keeps its size.
 static int layout_for(const bs_config * config, int type) {
-    const bool in_base_3 = format_of(type)->bytes * CODES_PER_BYTE < format_of(type)->weights;
-    if (config->kernel == BS_KERNEL_int8 && in_base_3 && bs_isa_has_dot(config->isa)) {
+    if (config->kernel == BS_KERNEL_int8 && bs_is_base_3(bs_format_of(type)) && bs_isa_has_dot(config->isa)) {
         return BS_BASE_3;
     }
     return bs_kernels[config->kernel].layout;
 }
 
 size_t bs_packed_bytes(const bs_config * config, int type, int64_t rows, int64_t cols) {
+    if (bs_kernel_reads_in_place(config->kernel)) {
+        return (size_t) rows * bs_row_bytes(bs_format_of(type), cols);
+    }
     const size_t wanted = bytes_of(shape_of(config->isa, layout_for(config, type), rows, cols));
     const int if_odd = can_split_scales(type) ? BS_LANES_HALVES : BS_LANES;
     return BS_MAX(wanted, can_be_odd(type) ? bytes_of(shape_of(config->isa, if_odd, rows, cols)) : 0);
@@ -173,9 +176,11 @@ size_t bs_packed_bytes(const bs_config * config, int type, int64_t rows, int64_t
 
 void bs_lay_out(bs_matrix * m, const bs_config * config, int type, const void * raw, int64_t rows, int64_t cols,
                 void * packed) {
-    assert(format_of(type) && rows > 0 && cols > 0 && cols % format_of(type)->weights == 0);
-    assert(BS_IS_ALIGNED(packed, BS_ALIGN));
-    const oddities found = scan(&(source){ .type = type, .raw = raw, .rows = rows, .cols = cols });
+    assert(bs_format_of(type) && rows > 0 && cols > 0 && cols % bs_format_of(type)->weights == 0);
+    const bool in_place = bs_kernel_reads_in_place(config->kernel);
+    assert(in_place || BS_IS_ALIGNED(packed, BS_ALIGN));
+    const source s = { .type = type, .raw = raw, .rows = rows, .cols = cols };
+    const oddities found = in_place ? (oddities){ .plus_two = true } : scan(&s);
     const char * detour = bs_kernels[config->kernel].takes_any ? NULL : detour_for(cols, found);
     bs_config runs = *config;
     runs.kernel = detour ? BS_KERNEL_int8 : config->kernel;
@@ -184,10 +189,22 @@ void bs_lay_out(bs_matrix * m, const bs_config * config, int type, const void * 
     m->detour = detour;
     m->plus_two = found.plus_two;
     m->data = packed;
+    m->type = type;
+    m->stored_row_bytes = bs_row_bytes(bs_format_of(type), cols);
+    if (in_place) {
+        m->block_bytes = TILE_ROWS * bs_row_bytes(bs_format_of(type), BS_GROUP);
+    }
 }
 
 void bs_fill(const bs_matrix * m, int type, const void * raw, int share, int shares) {
     assert(share >= 0 && share < shares);
+    if (m->layout == BS_AS_STORED) {
+        const size_t bytes = (size_t) m->rows * m->stored_row_bytes;
+        const size_t first = bytes * (size_t) share / (size_t) shares,
+                     end = bytes * (size_t) (share + 1) / (size_t) shares;
+        memcpy(m->data + first, (const char *) raw + first, end - first);
+        return;
+    }
     const source s = { .type = type, .raw = raw, .rows = m->rows, .cols = m->cols };
     const int64_t end = m->tiles * (share + 1) / shares;
     for (int64_t tile = m->tiles * share / shares; tile < end; tile++) {

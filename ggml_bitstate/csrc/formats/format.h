@@ -17,8 +17,12 @@ typedef struct {
 } bs_format;
 
 const bs_format * bs_format_at(int index);  // in the order of formats.def; null past the last
+const bs_format * bs_format_of(int type);   // null if it is none of ours
 
 enum { CODES_PER_BYTE = 4, GROUP_CODE_BYTES = BS_GROUP / CODES_PER_BYTE };
+
+BS_INLINE bool bs_is_base_3(const bs_format * f) { return f->bytes * CODES_PER_BYTE < f->weights; }
+BS_INLINE size_t bs_row_bytes(const bs_format * f, int64_t cols) { return (size_t) (cols / f->weights * f->bytes); }
 
 // 128 weights of one row, as every format is read and every layout is written.
 typedef struct {

@@ -59,7 +59,8 @@ const char * bs_isa_name(int isa);        // null past the last
 int bs_isa_available(int isa);
 int bs_isa_has_dot(int isa);  // VNNI or SDOT; the instruction set must be available
 int bs_isa_runs_on(int isa, uint32_t features);
-int bs_kernel_takes_any(int kernel);  // 0 if the tensors that bs_pack names in `detour` go to int8
+int bs_kernel_takes_any(int kernel);       // 0 if the tensors that bs_pack names in `detour` go to int8
+int bs_kernel_reads_in_place(int kernel);  // if so, bs_lay_out may take `raw` itself as `packed`, and needs no bs_fill
 
 typedef struct bs_matrix {
     bs_config config;  // the kernel that runs; where that is not the one asked for, `detour` says why
@@ -70,6 +71,8 @@ typedef struct bs_matrix {
     size_t block_bytes;  // one tile of one group
     char * data;
     int plus_two;  // it may have +2 codes
+    int type;      // that it was stored as
+    size_t stored_row_bytes;
 } bs_matrix;
 
 size_t bs_packed_bytes(const bs_config * config, int type, int64_t rows, int64_t cols);

@@ -13,6 +13,7 @@ enum {
     STREAMS = 4,
     CHUNKS_PER_STREAM = CHUNKS / STREAMS,
     PIECE_BYTES = TILE_ROWS * GROUP_CODE_BYTES / STREAMS,  // what one stream has of one block
+    BLOCKS_AHEAD = FETCH_AHEAD / STREAMS / PIECE_BYTES,
     SCALES_PER_LINE = CACHE_LINE / sizeof(uint16_t),
 };
 
@@ -20,6 +21,11 @@ typedef struct {
     char * piece;  // of the first stream
     size_t stream_bytes;
     uint16_t * scale;  // [span][row]
+
+    // What to prefetch while this block is read: the same three, further on.
+    const char * piece_ahead;
+    size_t stream_bytes_ahead;
+    const uint16_t * scale_ahead;
 } bs_lanes_block;
 
 BS_INLINE bool bs_is_lanes(const bs_matrix * m) {
@@ -32,11 +38,16 @@ BS_INLINE int bs_spans(const bs_matrix * m) { return m->layout == BS_LANES_HALVE
 BS_INLINE bs_lanes_block bs_lanes_at(const bs_matrix * m, int64_t block) {
     assert(bs_is_lanes(m));
     const size_t stream_bytes = (size_t) (m->tiles * m->groups) * PIECE_BYTES;
-    uint16_t * scales = (uint16_t *) (m->data + STREAMS * stream_bytes);
+    const int block_scales = bs_spans(m) * m->tile_rows;
+    char * piece = m->data + block * PIECE_BYTES;
+    uint16_t * scale = (uint16_t *) (m->data + STREAMS * stream_bytes) + block * block_scales;
     return (bs_lanes_block) {
-        .piece = m->data + block * PIECE_BYTES,
+        .piece = piece,
         .stream_bytes = stream_bytes,
-        .scale = scales + block * bs_spans(m) * m->tile_rows,
+        .scale = scale,
+        .piece_ahead = piece + BLOCKS_AHEAD * PIECE_BYTES,
+        .stream_bytes_ahead = stream_bytes,
+        .scale_ahead = scale + BLOCKS_AHEAD * block_scales,
     };
 }
 
@@ -57,14 +68,12 @@ BS_INLINE char * bs_lanes_codes(const bs_lanes_block * block, unsigned chunk, un
 
 // Fetches what one stream will have at this line of its piece when the thread has read FETCH_AHEAD more bytes.
 BS_INLINE void fetch_codes(const bs_lanes_block * block, unsigned stream, unsigned line) {
-    fetch_to_l2(bs_lanes_line(block, stream, line) + FETCH_AHEAD / STREAMS);
+    fetch_to_l2(block->piece_ahead + stream * block->stream_bytes_ahead + CACHE_LINE * (size_t) line);
 }
 
 BS_INLINE void fetch_scales(const bs_lanes_block * block, int block_scales) {
-    enum { BLOCKS_AHEAD = FETCH_AHEAD / STREAMS / PIECE_BYTES };
-    const uint16_t * ahead = block->scale + BLOCKS_AHEAD * block_scales;
     for (int scale = 0; scale < block_scales; scale += SCALES_PER_LINE) {
-        fetch_to_l2(ahead + scale);
+        fetch_to_l2(block->scale_ahead + scale);
     }
 }
 

@@ -11,6 +11,7 @@ enum bs_layout {
     BS_BASE_3,        // base_3_lanes.h
     BS_MASKS,         // masks.h
     BS_BYTES,         // bytes.h
+    BS_AS_STORED,     // the rows of a format, as a file has them
 };
 
 enum {

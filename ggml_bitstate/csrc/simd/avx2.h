@@ -15,6 +15,8 @@ BS_INLINE vint zip_low8(vint a, vint b) { return (vint) _mm256_unpacklo_epi8(M(a
 BS_INLINE vint zip_high8(vint a, vint b) { return (vint) _mm256_unpackhi_epi8(M(a), M(b)); }
 BS_INLINE vint zip_low16(vint a, vint b) { return (vint) _mm256_unpacklo_epi16(M(a), M(b)); }
 BS_INLINE vint zip_high16(vint a, vint b) { return (vint) _mm256_unpackhi_epi16(M(a), M(b)); }
+BS_INLINE vint zip_low32(vint a, vint b) { return (vint) _mm256_unpacklo_epi32(M(a), M(b)); }
+BS_INLINE vint zip_high32(vint a, vint b) { return (vint) _mm256_unpackhi_epi32(M(a), M(b)); }
 
 #if defined(BS_SIMD_DOT)
 BS_INLINE vint madd16(vint sum, vint a, vint b) { return (vint) _mm256_dpwssd_epi32(M(sum), M(a), M(b)); }
@@ -45,6 +47,9 @@ BS_INLINE vint wide_dot4(vint sum, vint operand, vint x) {
 BS_INLINE __m128i load16(const void * p) { return _mm_loadu_si128((const __m128i *) p); }
 BS_INLINE vint lookup16(const uint8_t * table, vint i) {
     return (vint) _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load16(table)), M(i));
+}
+BS_INLINE vint load_rows(const char * p, size_t stride) {
+    return (vint) _mm256_inserti128_si256(_mm256_castsi128_si256(load16(p)), load16(p + stride), 1);
 }
 BS_INLINE vint load_widened(const int8_t * p) { return (vint) _mm256_cvtepi8_epi16(load16(p)); }
 BS_INLINE vlong load_shorts(const int16_t * p) {

@@ -27,6 +27,8 @@ BS_INLINE vint zip_low8(vint a, vint b) { return (vint) _mm512_unpacklo_epi8(M(a
 BS_INLINE vint zip_high8(vint a, vint b) { return (vint) _mm512_unpackhi_epi8(M(a), M(b)); }
 BS_INLINE vint zip_low16(vint a, vint b) { return (vint) _mm512_unpacklo_epi16(M(a), M(b)); }
 BS_INLINE vint zip_high16(vint a, vint b) { return (vint) _mm512_unpackhi_epi16(M(a), M(b)); }
+BS_INLINE vint zip_low32(vint a, vint b) { return (vint) _mm512_unpacklo_epi32(M(a), M(b)); }
+BS_INLINE vint zip_high32(vint a, vint b) { return (vint) _mm512_unpackhi_epi32(M(a), M(b)); }
 
 #if defined(BS_SIMD_DOT)
 BS_INLINE vint madd16(vint sum, vint a, vint b) { return (vint) _mm512_dpwssd_epi32(M(sum), M(a), M(b)); }
@@ -56,15 +58,20 @@ BS_INLINE vint wide_dot4(vint sum, vint operand, vint x) {
 }
 #endif
 
+BS_INLINE __m128i load16(const void * p) { return _mm_loadu_si128((const __m128i *) p); }
 BS_INLINE vint lookup16(const uint8_t * table, vint i) {
-    return (vint) _mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128((const __m128i *) table)), M(i));
+    return (vint) _mm512_shuffle_epi8(_mm512_broadcast_i32x4(load16(table)), M(i));
 }
 
 BS_INLINE __m256i load32(const void * p) { return _mm256_loadu_si256((const __m256i *) p); }
-BS_INLINE vint load_widened(const int8_t * p) { return (vint) _mm512_cvtepi8_epi16(load32(p)); }
-BS_INLINE vlong load_shorts(const int16_t * p) {
-    return (vlong) _mm512_cvtepi16_epi64(_mm_loadu_si128((const __m128i *) p));
+BS_INLINE vint load_rows(const char * p, size_t stride) {
+    __m512i rows = _mm512_castsi128_si512(load16(p));
+    rows = _mm512_inserti32x4(rows, load16(p + stride), 1);
+    rows = _mm512_inserti32x4(rows, load16(p + 2 * stride), 2);
+    return (vint) _mm512_inserti32x4(rows, load16(p + 3 * stride), 3);
 }
+BS_INLINE vint load_widened(const int8_t * p) { return (vint) _mm512_cvtepi8_epi16(load32(p)); }
+BS_INLINE vlong load_shorts(const int16_t * p) { return (vlong) _mm512_cvtepi16_epi64(load16(p)); }
 BS_INLINE vfloat load_halves(const uint16_t * p) { return (vfloat) _mm512_cvtph_ps(load32(p)); }
 BS_INLINE vint gather(const void * table, vint i) { return (vint) _mm512_i32gather_epi32(M(i), table, 4); }
 BS_INLINE vint ones_where(uint64_t bits) { return (vint) _mm512_maskz_mov_epi8(bits, _mm512_set1_epi8(1)); }

@@ -28,6 +28,8 @@ BS_INLINE vint zip_low8(vint a, vint b) { return (vint) vzip1q_u8(U8(a), U8(b));
 BS_INLINE vint zip_high8(vint a, vint b) { return (vint) vzip2q_u8(U8(a), U8(b)); }
 BS_INLINE vint zip_low16(vint a, vint b) { return (vint) vzip1q_s16(S16(a), S16(b)); }
 BS_INLINE vint zip_high16(vint a, vint b) { return (vint) vzip2q_s16(S16(a), S16(b)); }
+BS_INLINE vint zip_low32(vint a, vint b) { return (vint) vzip1q_s32(S32(a), S32(b)); }
+BS_INLINE vint zip_high32(vint a, vint b) { return (vint) vzip2q_s32(S32(a), S32(b)); }
 
 BS_INLINE vint madd16(vint sum, vint a, vint b) {
     return sum +
@@ -56,6 +58,10 @@ BS_INLINE vint wide_dot4(vint sum, vint operand, vint x) {
 }
 
 BS_INLINE vint lookup16(const uint8_t * table, vint i) { return (vint) vqtbl1q_u8(vld1q_u8(table), U8(i)); }
+BS_INLINE vint load_rows(const char * p, size_t stride) {
+    (void) stride;
+    return load(p);
+}
 BS_INLINE vint load_widened(const int8_t * p) { return (vint) vmovl_s8(vld1_s8(p)); }
 BS_INLINE vfloat load_halves(const uint16_t * p) { return (vfloat) vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(p))); }
 BS_INLINE vlong load_shorts(const int16_t * p) { return (vlong) { p[0], p[1] }; }

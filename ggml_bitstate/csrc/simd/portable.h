@@ -12,6 +12,8 @@ BS_INLINE vint zip_low8(vint a, vint b) { return (vint) ZIP_LOW8(a, b); }
 BS_INLINE vint zip_high8(vint a, vint b) { return (vint) ZIP_HIGH8(a, b); }
 BS_INLINE vint zip_low16(vint a, vint b) { return (vint) ZIP_LOW16(a, b); }
 BS_INLINE vint zip_high16(vint a, vint b) { return (vint) ZIP_HIGH16(a, b); }
+BS_INLINE vint zip_low32(vint a, vint b) { return (vint) { a[0], b[0], a[1], b[1] }; }
+BS_INLINE vint zip_high32(vint a, vint b) { return (vint) { a[2], b[2], a[3], b[3] }; }
 
 // The signed field of `bits` bits at `at`, in each lane.
 BS_INLINE vint field(vint v, int at, int bits) { return shift_up(v, 32 - at - bits) >> (32 - bits); }
@@ -37,6 +39,11 @@ BS_INLINE vint wide_dot4(vint sum, vint operand, vint x) {
     const vshort even = ((vshort) ((vword) operand << 8) >> 8) * ((vshort) ((vword) x << 8) >> 8);
     const vshort odd = ((vshort) operand >> 8) * ((vshort) x >> 8);
     return sum + dot4_total((vint) (even + odd));
+}
+
+BS_INLINE vint load_rows(const char * p, size_t stride) {
+    (void) stride;
+    return load(p);
 }
 
 BS_INLINE vlong load_shorts(const int16_t * p) { return (vlong) { p[0], p[1] }; }

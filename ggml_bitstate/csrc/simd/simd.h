@@ -4,7 +4,7 @@
 //   xor3(a, b, c)          a ^ b ^ c
 //   majority(a, b, c)      of each bit
 //   swap_bits(a, b, s, m)  exchanges the bits m << s of *a with the bits m of *b, in every byte
-//   zip_low8, zip_high8, zip_low16, zip_high16     interleave, within each 16 bytes
+//   zip_low8, zip_high8, and so for 16 and 32 bits     interleave, within each 16 bytes
 //   lookup16(table, i)     table[i] for each byte i, which is under 16
 //   madd16(sum, a, b)      sum + the products of each lane's two int16 pairs
 //   dot4(sum, codes, x)    sum + the products of each lane's four codes and int8s, in a form of its own that
@@ -12,6 +12,7 @@
 //   dot4_merge(a, b)       a + b / 4, for two sums in that form of which b is a multiple of 4
 //   wide_operand(b, x)     signed bytes b, of which none is -128, as wide_dot4 wants them; tripling either is the same
 //   wide_dot4(sum, o, x)   sum + the products of each lane's four (b + WIDE_BIAS) and int8s, as int32
+//   load_rows(p, stride)   16 bytes from each of p, p + stride, and so on
 //   load_widened(p)        2 LANES int8 values as int16
 //   load_shorts(p)         LANES / 2 int16 values as int64
 //   load_halves(p)         LANES fp16 values as floats

@@ -13,18 +13,6 @@
 
 enum { UNPACK_FROM_TOKENS = 2 * BATCH_TOKENS };
 
-BS_INLINE void unpack_lanes(const bs_lanes_block * block, int spans, unpacked_block * w) {
-    for (int chunk = 0; chunk < CHUNKS; chunk++) {
-        fetch_eighth(block, chunk, spans);
-        for (int v = 0; v < ROW_VECTORS; v++) {
-            unpack_chunk(w, TILE_ROWS, load(bs_lanes_codes(block, chunk, v * LANES)), chunk, v);
-            if (chunk < spans) {
-                w->scale[chunk][v] = load_halves(block->scale + chunk * TILE_ROWS + v * LANES);
-            }
-        }
-    }
-}
-
 BS_INLINE void int8_unpacked(const bs_call * call, int spans) {
     const bs_lanes_block block = bs_lanes_at(call->m, call->index);
     unpack_lanes(&block, spans, call->scratch);

@@ -23,6 +23,18 @@ BS_INLINE void unpack_chunk(unpacked_block * w, int rows, vint packed, int chunk
     }
 }
 
+BS_INLINE void unpack_lanes(const bs_lanes_block * block, int spans, unpacked_block * w) {
+    for (int chunk = 0; chunk < CHUNKS; chunk++) {
+        fetch_eighth(block, chunk, spans);
+        for (int v = 0; v < ROW_VECTORS; v++) {
+            unpack_chunk(w, TILE_ROWS, load(bs_lanes_codes(block, chunk, v * LANES)), chunk, v);
+            if (chunk < spans) {
+                w->scale[chunk][v] = load_halves(block->scale + chunk * TILE_ROWS + v * LANES);
+            }
+        }
+    }
+}
+
 // One span of a block of `rows` rows, for at most BATCH_TOKENS tokens.
 BS_INLINE void multiply_span(const unpacked_block * w, int rows, const int8_state * s, int tokens, int span, int spans,
                              float * y) {

@@ -1,0 +1,216 @@
+// `int8-mapped`: int8 on rows as a file stores them, so that a model is used where it is mapped.
+//
+// Each block is transposed into scratch, a row to a lane, and then multiplied as int8 would. A tile's rows are
+// contiguous, so the next tile is prefetched in order while this one is read across. It is bound by memory, or without
+// VNNI by int8's operations and a quarter more.
+//
+// Contract: it reads BS_AS_STORED, with any codes, at any alignment. Its sums are exact for any int8.
+#pragma once
+
+#include "int8_base_3.h"
+#include "int8_direct.h"
+
+enum {
+    WORDS = 4,                                                    // of 32 bits, that load_rows takes of each row
+    MOST_STORED_BYTES = GROUP_CODE_BYTES + 2 * sizeof(uint16_t),  // of one group of a row
+};
+
+typedef struct {
+    unpacked_block unpacked;  // first, since multiply_unpacked looks there
+    vint lanes[CHUNKS * ROW_VECTORS];
+    uint16_t scale[2 * TILE_ROWS];
+    char padded[TILE_ROWS][MOST_STORED_BYTES];
+} mapped_scratch;
+
+// One group of a tile's rows.
+typedef struct {
+    const char * first;
+    size_t stride;
+} stored_rows;
+
+// A block that runs past the last row or column is copied, with zeros there.
+BS_INLINE stored_rows rows_of(const bs_call * call) {
+    const bs_matrix * m = call->m;
+    const int64_t row = call->index / m->groups * TILE_ROWS;
+    const size_t stride = m->stored_row_bytes, group_bytes = m->block_bytes / TILE_ROWS;
+    const size_t at = (size_t) (call->index % m->groups) * group_bytes;
+    const char * first = m->data + (size_t) row * stride + at;
+    if (row + TILE_ROWS <= m->rows && at + group_bytes <= stride) {
+        return (stored_rows) { .first = first, .stride = stride };
+    }
+    mapped_scratch * s = call->scratch;
+    memset(s->padded, 0, sizeof s->padded);
+    for (int64_t r = 0; r < BS_MIN(TILE_ROWS, m->rows - row); r++) {
+        memcpy(s->padded[r], first + (size_t) r * stride, BS_MIN(group_bytes, stride - at));
+    }
+    return (stored_rows) { .first = s->padded[0], .stride = sizeof *s->padded };
+}
+
+// The scratch as a block of lanes.h, which prefetches this block's share of the next tile, from each of its quarters.
+BS_INLINE bs_lanes_block block_in_scratch(const bs_call * call) {
+    const bs_matrix * m = call->m;
+    mapped_scratch * s = call->scratch;
+    const size_t quarter = TILE_ROWS / STREAMS * m->stored_row_bytes, share = m->block_bytes / STREAMS;
+    const char * next_tile = m->data + (size_t) (call->index / m->groups + 1) * STREAMS * quarter;
+    const bs_lanes_block block = {
+        .piece = (char *) s->lanes,
+        .stream_bytes = PIECE_BYTES,
+        .scale = s->scale,
+        .piece_ahead = next_tile + (size_t) (call->index % m->groups) * share,
+        .stream_bytes_ahead = quarter,
+        .scale_ahead = s->scale,
+    };
+    BS_UNROLL
+    for (unsigned stream = 0; stream < STREAMS; stream++) {
+        fetch_codes(&block, stream, PIECE_BYTES / CACHE_LINE);  // with its scales, a share is longer than a piece
+    }
+    return block;
+}
+
+// words[i] gets bytes `at` + 4 i to `at` + 4 i + 3 of LANES rows, a row in each lane.
+BS_INLINE void load_words(stored_rows rows, int first_row, int at, vint words[WORDS]) {
+    vint in[WORDS];
+    BS_UNROLL
+    for (int i = 0; i < WORDS; i++) {
+        in[i] = load_rows(rows.first + (size_t) (first_row + i) * rows.stride + at, WORDS * rows.stride);
+    }
+    const vint even_low = zip_low32(in[0], in[2]), even_high = zip_high32(in[0], in[2]);
+    const vint odd_low = zip_low32(in[1], in[3]), odd_high = zip_high32(in[1], in[3]);
+    words[0] = zip_low32(even_low, odd_low);
+    words[1] = zip_high32(even_low, odd_low);
+    words[2] = zip_low32(even_high, odd_high);
+    words[3] = zip_high32(even_high, odd_high);
+}
+
+BS_INLINE void copy_scales(stored_rows rows, int first_row, int at, uint16_t * scale) {
+    BS_UNROLL
+    for (int i = 0; i < LANES; i++) {
+        memcpy(scale + first_row + i, rows.first + (size_t) (first_row + i) * rows.stride + at, sizeof *scale);
+    }
+}
+
+// A stored word has column 4 b + s where lanes.h has 4 s + b, so the activations are transposed to match.
+static void build_transposed(const bs_codes * codes, void * state) {
+    int8_state * s = state;
+    build_int8(codes, s);
+    for (int chunk = 0; chunk < BS_GROUP; chunk += CHUNK_COLUMNS) {
+        BS_UNROLL
+        for (int j = 0; j < CHUNK_COLUMNS; j++) {
+            s->x[chunk + j] = (int8_t) codes->code[chunk + j % STEP_COLUMNS * CHUNK_STEPS + j / STEP_COLUMNS];
+        }
+    }
+}
+
+BS_INLINE void two_bit_block(const bs_call * call, const bs_format * f, int spans, int32_t * integers) {
+    const stored_rows rows = rows_of(call);
+    const bs_lanes_block block = block_in_scratch(call);
+    const int second_half = spans == 2 ? f->bytes : HALF_GROUP / CODES_PER_BYTE;
+    for (int row = 0; row < TILE_ROWS; row += LANES) {
+        BS_UNROLL
+        for (int half = 0; half < 2; half++) {
+            vint words[WORDS];
+            load_words(rows, row, f->codes_at + half * second_half, words);
+            BS_UNROLL
+            for (int i = 0; i < WORDS; i++) {
+                store(bs_lanes_codes(&block, (unsigned) (WORDS * half + i), (unsigned) row), words[i]);
+            }
+            if (half < spans) {
+                copy_scales(rows, row, f->scale_at + half * second_half, block.scale + half * TILE_ROWS);
+            }
+        }
+    }
+    if (call->tokens == 1) {
+        int8_token(&block, (const int8_state *) call->states, spans, call->y, integers);
+    } else {
+        unpack_lanes(&block, spans, call->scratch);
+        multiply_unpacked(call, TILE_ROWS, spans);
+    }
+}
+
+BS_INLINE void two_bits_in_place(const bs_call * call, int32_t * integers) {
+    assert_call(call);
+    assert(call->m->layout == BS_AS_STORED);
+    const bs_format * f = bs_format_of(call->m->type);
+    if (f->weights == HALF_GROUP) {
+        two_bit_block(call, f, 2, integers);
+    } else {
+        two_bit_block(call, f, 1, integers);
+    }
+}
+
+// The code of the leading digit of formats/base_3.h's fractions, which are unsigned.
+BS_INLINE vint stored_codes(vint fractions) { return leading_codes(fractions ^ splat_bytes(128)); }
+
+// A word's digit n is step `first_step` + n `steps_apart`.
+BS_INLINE void unpack_digits(unpacked_block * w, int vector, vint word, int first_step, int steps_apart) {
+    BS_UNROLL
+    for (int n = 0; n < BYTE_DIGITS; n++) {
+        put_codes(w, TILE_ROWS, first_step + n * steps_apart, vector, stored_codes(word));
+        word = tripled(word);
+    }
+}
+
+// The three runs of formats/base_3.h are four words, two words, and half of one, beside the scale.
+static void run_base_3_in_place(const bs_call * call) {
+    enum { SECOND_RUN_STEP = WORDS * BYTE_DIGITS, THIRD_RUN_STEP = SECOND_RUN_STEP + 2 * BYTE_DIGITS };
+    assert_call(call);
+    assert(call->m->layout == BS_AS_STORED);
+    const bs_format * f = bs_format_of(call->m->type);
+    const stored_rows rows = rows_of(call);
+    const bs_lanes_block block = block_in_scratch(call);
+    unpacked_block * w = call->scratch;
+    for (int v = 0; v < ROW_VECTORS; v++) {
+        vint first[WORDS], last[WORDS];
+        load_words(rows, v * LANES, 0, first);
+        load_words(rows, v * LANES, f->bytes - WORDS * (int) sizeof(int32_t), last);
+        copy_scales(rows, v * LANES, f->scale_at, block.scale);
+        for (int eighth = v * CHUNKS / ROW_VECTORS; eighth < (v + 1) * CHUNKS / ROW_VECTORS; eighth++) {
+            fetch_eighth(&block, eighth, 1);
+        }
+        BS_UNROLL
+        for (int i = 0; i < WORDS; i++) {
+            unpack_digits(w, v, first[i], i, WORDS);
+        }
+        unpack_digits(w, v, last[1], SECOND_RUN_STEP, 2);
+        unpack_digits(w, v, last[2], SECOND_RUN_STEP + 1, 2);
+        const vint two_digits = (last[3] & UINT16_MAX) | shift_up(tripled(last[3]), 16);
+        put_codes(w, TILE_ROWS, THIRD_RUN_STEP, v, stored_codes(two_digits));
+        put_codes(w, TILE_ROWS, THIRD_RUN_STEP + 1, v, stored_codes(tripled(tripled(two_digits))));
+    }
+    for (int v = 0; v < ROW_VECTORS; v++) {
+        w->scale[0][v] = load_halves(block.scale + v * LANES);
+    }
+    multiply_unpacked(call, TILE_ROWS, 1);
+}
+
+static void inspect_base_3_in_place(const bs_call * call) {
+    run_base_3_in_place(call);
+    count_int8_block(call);
+}
+
+static void run_two_bits_in_place(const bs_call * call) { two_bits_in_place(call, NULL); }
+
+static void inspect_two_bits_in_place(const bs_call * call) {
+    two_bits_in_place(call, call->integers);
+    count_int8_block(call);
+}
+
+static const bs_functions * int8_mapped_form(const bs_matrix * m) {
+    static const bs_functions TWO_BITS = {
+        .state_bytes = sizeof(int8_state),
+        .scratch_bytes = sizeof(mapped_scratch),
+        .build = build_transposed,
+        .run = run_two_bits_in_place,
+        .inspect = inspect_two_bits_in_place,
+    };
+    static const bs_functions BASE_3 = {
+        .state_bytes = sizeof(int8_state),
+        .scratch_bytes = sizeof(mapped_scratch),
+        .build = build_int8,
+        .run = run_base_3_in_place,
+        .inspect = inspect_base_3_in_place,
+    };
+    return bs_is_base_3(bs_format_of(m->type)) ? &BASE_3 : &TWO_BITS;
+}
+
+static const bs_functions int8_mapped_kernel = { .form_for = int8_mapped_form };
