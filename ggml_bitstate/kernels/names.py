@@ -54,6 +54,11 @@ class Kernel(str):
         return self in BASELINES
 
     @property
+    def reads_in_place(self) -> bool:
+        """It uses the mapped file, whose pages all processes share."""
+        return self.is_stock or self.descriptor.layout == "BS_AS_STORED"
+
+    @property
     def descriptor(self) -> KernelDescriptor:
         """The baselines have none."""
         return KERNELS[self.name]

@@ -23,7 +23,7 @@ _BYTES_A_VALUE = {name.lower(): size / weights for name, weights, size in TYPES.
 
 def _loaded_size(model: Model, tensor: Tensor, kernel: Kernel, isa: Isa | None) -> int:
     """A repacked matrix takes PQ2_0's 34 bytes a group, Q2_0's 36 if its halves' scales differ, or less in base 3."""
-    if kernel.is_stock or not tensor.format or not tensor.is_matrix:
+    if kernel.reads_in_place or not tensor.format or not tensor.is_matrix:
         return tensor.size
     groups = -(-tensor.shape[0] // GROUP)
     held = Q2_0 if has_split_scales(next(model.chunks(tensor, 1)), tensor.format) else PQ2_0  # judged by the first row

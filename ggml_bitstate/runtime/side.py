@@ -67,8 +67,8 @@ def usable_heads(model: Model, heads: list[Head]) -> list[Head]:
 
 def memory_for(model: Model, setups: list[Setup], tokens: int, isa: Isa | None = None) -> int:
     """Sides that map the same file share it; the others hold a copy each."""
-    mapped = {s for s in setups if s.kernel.is_stock}
-    copies = [s for s in setups if s not in mapped] + list({s.kernel: s for s in mapped}.values())
+    mapped = {s for s in setups if s.kernel.reads_in_place}
+    copies = [s for s in setups if s not in mapped] + list({s.kernel == MAINLINE: s for s in mapped}.values())
     return sum(weight_memory(model, s.kernel, isa) for s in copies) + Context(tokens).memory(model) * len(setups)
 
 

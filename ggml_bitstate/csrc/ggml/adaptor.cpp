@@ -54,6 +54,15 @@ struct settings {
         return value && *value ? value : unset;
     }
 
+    bool reads_in_place(const ggml_tensor * t) const {
+        return is_ternary(t) && bs_kernel_reads_in_place(config.kernel);
+    }
+
+    ggml_backend_buffer_type_t home_of(const ggml_tensor * t) const {
+        return reads_in_place(t) ? ggml_backend_cpu_bitstate_mapped_buffer_type()
+                                 : ggml_backend_cpu_bitstate_buffer_type();
+    }
+
     bool takes(const ggml_tensor * t) const {
         if (t->ne[2] != 1 || t->ne[3] != 1 || t->view_src) {
             return false;
@@ -72,17 +81,32 @@ bool evenly_spaced(const ggml_tensor * t) {
     return t->nb[2] == t->nb[1] * size_t(t->ne[1]) && t->nb[3] == t->nb[2] * size_t(t->ne[2]);
 }
 
-// A tensor that was repacked. Its buffer owns this and the packed memory.
+// A program's log may be off, so this goes straight to stderr.
+void warn_once_of_a_copy(const char * kernel) {
+    static std::once_flag once;
+    std::call_once(once, [&] {
+        fprintf(stderr, "bitstate: warning: %s runs on a copy of the weights: mmap is off, or patch 0017 was skipped\n",
+                kernel);
+    });
+}
+
+// A tensor that one of our kernels took. Its buffer owns this and the packed memory.
 struct repacked : ggml::cpu::tensor_traits {
     settings wanted;
     bs_matrix matrix = {};
     bs_head head = {};
 
     void pack(const ggml_tensor * t, const void * raw) {
-        char * packed = aligned(t->data);
+        const bool in_place = wanted.reads_in_place(t);
+        char * packed = in_place ? (char *) t->data : aligned(t->data);
         if (is_ternary(t)) {
             bs_lay_out(&matrix, &wanted.config, format_of(t), raw, t->ne[1], t->ne[0], packed);
-            fill(format_of(t), raw);
+            if (packed != raw) {
+                fill(format_of(t), raw);
+            }
+            if (in_place && packed != raw) {
+                warn_once_of_a_copy(bs_kernel_name(wanted.config.kernel));
+            }
             if (matrix.detour) {
                 GGML_LOG_WARN("bitstate: %s runs on int8, not %s: %s\n", t->name, bs_kernel_name(wanted.config.kernel),
                               matrix.detour);
@@ -190,7 +214,8 @@ struct bystander : ggml::cpu::tensor_traits {
 };
 
 bool is_ours(const ggml_tensor * t) {
-    return t && t->buffer && t->buffer->buft == ggml_backend_cpu_bitstate_buffer_type();
+    const ggml_backend_buffer_type_t type = t && t->buffer ? t->buffer->buft : nullptr;
+    return type == ggml_backend_cpu_bitstate_buffer_type() || type == ggml_backend_cpu_bitstate_mapped_buffer_type();
 }
 
 struct extra_buffer_type : ggml::cpu::extra_buffer_type {
@@ -209,7 +234,7 @@ struct extra_buffer_type : ggml::cpu::extra_buffer_type {
             if (x->buffer && !ggml_backend_buft_is_host(x->buffer->buft)) {
                 return false;
             }
-            if (!src->data && !settings().takes(src)) {
+            if (!src->data && !(settings().takes(src) && settings().home_of(src) == src->buffer->buft)) {
                 return false;
             }
         }
@@ -224,9 +249,14 @@ struct extra_buffer_type : ggml::cpu::extra_buffer_type {
     }
 };
 
+// ggml offers every op to every extra buffer type, and the first of our two answers for both.
+struct mapped_buffer_type : extra_buffer_type {
+    ggml::cpu::tensor_traits * get_tensor_traits(const ggml_tensor *) override { return nullptr; }
+};
+
 size_t get_alloc_size(ggml_backend_buffer_type_t, const ggml_tensor * t) {
     const settings wanted;
-    if (!wanted.takes(t)) {
+    if (!wanted.takes(t) || wanted.reads_in_place(t)) {
         return ggml_nbytes(t);
     }
     const size_t packed = is_ternary(t) ? bs_packed_bytes(&wanted.config, format_of(t), t->ne[1], t->ne[0])
@@ -291,19 +321,29 @@ ggml_backend_buffer_t alloc_buffer(ggml_backend_buffer_type_t buft, size_t size)
     return ggml_backend_buffer_init(buft, iface, new storage{ memory, {} }, size);
 }
 
+ggml_backend_buffer_type buffer_type(const char * (*get_name)(ggml_backend_buffer_type_t),
+                                     ggml::cpu::extra_buffer_type * extra) {
+    ggml_backend_buffer_type t = {};  // by name: the struct's length differs between trees
+    t.iface.get_name = get_name;
+    t.iface.alloc_buffer = alloc_buffer;
+    t.iface.get_alignment = [](ggml_backend_buffer_type_t) { return size_t(TENSOR_ALIGNMENT); };
+    t.iface.get_alloc_size = get_alloc_size;
+    t.device = ggml_backend_reg_dev_get(ggml_backend_cpu_reg(), 0);
+    t.context = extra;
+    return t;
+}
+
 }  // namespace
 }  // namespace bitstate
 
 ggml_backend_buffer_type_t ggml_backend_cpu_bitstate_buffer_type(void) {
-    static ggml_backend_buffer_type type = [] {
-        ggml_backend_buffer_type t = {};  // by name: the struct's length differs between trees
-        t.iface.get_name = [](ggml_backend_buffer_type_t) { return "CPU_BITSTATE"; };
-        t.iface.alloc_buffer = bitstate::alloc_buffer;
-        t.iface.get_alignment = [](ggml_backend_buffer_type_t) { return size_t(TENSOR_ALIGNMENT); };
-        t.iface.get_alloc_size = bitstate::get_alloc_size;
-        t.device = ggml_backend_reg_dev_get(ggml_backend_cpu_reg(), 0);
-        t.context = static_cast<ggml::cpu::extra_buffer_type *>(new bitstate::extra_buffer_type);
-        return t;
-    }();
+    static ggml_backend_buffer_type type = bitstate::buffer_type(
+        [](ggml_backend_buffer_type_t) { return "CPU_BITSTATE"; }, new bitstate::extra_buffer_type);
+    return &type;
+}
+
+ggml_backend_buffer_type_t ggml_backend_cpu_bitstate_mapped_buffer_type(void) {
+    static ggml_backend_buffer_type type = bitstate::buffer_type(
+        [](ggml_backend_buffer_type_t) { return "CPU_BITSTATE_MAPPED"; }, new bitstate::mapped_buffer_type);
     return &type;
 }

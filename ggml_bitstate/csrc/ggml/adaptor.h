@@ -11,6 +11,10 @@ extern "C" {
 
 ggml_backend_buffer_type_t ggml_backend_cpu_bitstate_buffer_type(void);
 
+// For a kernel that reads weights as they are stored. A loader may point a tensor's `data` at a mapped file that
+// outlives it, and then set the tensor from that address: nothing is copied, and the buffer's own pages stay untouched.
+ggml_backend_buffer_type_t ggml_backend_cpu_bitstate_mapped_buffer_type(void);
+
 // What has run since the last reset, as JSON that lasts until the next call. A reset with `profile` set starts timing
 // thread 0; only one graph may run at a time while that is on.
 GGML_BACKEND_API const char * ggml_bitstate_tally(void);
