@@ -41,11 +41,11 @@ BS_INLINE void base_3_token(const bs_lanes_block * block, const int8_state * s, 
                 dots[BYTE_DIGITS] = wide_dot4(dots[BYTE_DIGITS], r, x);
             }
         }
-        const int32_t bias = (3 - 1) * WIDE_BIAS * span_sum(s, 0, 1);
+        const int32_t minus_bias = (3 - 1) * WIDE_BIAS * minus_span_sum(s, 0, 1);
         BS_UNROLL
         for (int n = 0; n < BYTE_DIGITS; n++) {
             const int row = LINE_ROWS * n + (int) v * LANES;
-            const vint total = (3 * dots[n] - dots[n + 1] - bias) >> 8;
+            const vint total = (3 * dots[n] - dots[n + 1] + minus_bias) >> 8;
             add_integers(integers, row, total);
             add_total(y + row, total, load_halves(block->scale + row), s);
         }

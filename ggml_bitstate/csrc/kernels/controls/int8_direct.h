@@ -53,7 +53,7 @@ BS_INLINE void int8_token(const bs_lanes_block * block, const int8_state * s, in
             BS_UNROLL
             for (int v = 0; v < VECTORS; v++) {
                 const int row = (int) first_row + v * LANES;
-                const vint total = dot4_total(sums[v].ones) - span_sum(s, span, spans);
+                const vint total = dot4_total(sums[v].ones) + minus_span_sum(s, span, spans);
                 add_integers(integers, row, total);
                 add_total(y + row, total, load_halves(block->scale + span * TILE_ROWS + row), s);
             }
@@ -65,7 +65,14 @@ BS_INLINE void int8_token(const bs_lanes_block * block, const int8_state * s, in
 BS_INLINE void int8_few(const bs_lanes_block * block, const int8_state * s, int tokens, float * y) {
     fetch_scales(block, TILE_ROWS);
     for (unsigned first_row = 0; first_row < TILE_ROWS; first_row += BATCH_VECTORS * LANES) {
-        vint sum[BATCH_TOKENS][BATCH_VECTORS] = { { { 0 } } };
+        vint sum[BATCH_TOKENS][BATCH_VECTORS];
+        BS_UNROLL
+        for (int t = 0; t < tokens; t++) {
+            BS_UNROLL
+            for (int v = 0; v < BATCH_VECTORS; v++) {
+                sum[t][v] = begin_span(s + t, 0, 1);
+            }
+        }
         BS_UNROLL
         for (int chunk = 0; chunk < CHUNKS; chunk++) {
             vint packed[BATCH_VECTORS];
@@ -91,7 +98,7 @@ BS_INLINE void int8_few(const bs_lanes_block * block, const int8_state * s, int 
             const vfloat scale = load_halves(block->scale + row);
             BS_UNROLL
             for (int t = 0; t < tokens; t++) {
-                add_total(y + t * TILE_ROWS + row, dot4_total(sum[t][v]) - span_sum(s + t, 0, 1), scale, s + t);
+                add_total(y + t * TILE_ROWS + row, end_span(sum[t][v], s + t, 0, 1), scale, s + t);
             }
         }
     }

@@ -13,7 +13,7 @@ enum {
 
 typedef struct {
     _Alignas(16) int8_t x[BS_GROUP];
-    int32_t sum[2];  // of each half
+    int32_t minus_sum[3];  // of each half, and of both
     float gain;
 } int8_state;
 
@@ -26,12 +26,23 @@ static void build_int8(const bs_codes * codes, void * state) {
         for (int j = 0; j < HALF_GROUP; j++) {
             sum += s->x[HALF_GROUP * half + j];
         }
-        s->sum[half] = sum;
+        s->minus_sum[half] = -sum;
     }
+    s->minus_sum[2] = s->minus_sum[0] + s->minus_sum[1];
 }
 
-BS_INLINE int32_t span_sum(const int8_state * s, int span, int spans) {
-    return spans == 2 ? s->sum[span] : s->sum[0] + s->sum[1];
+BS_INLINE int32_t minus_span_sum(const int8_state * s, int span, int spans) {
+    return s->minus_sum[spans == 2 ? span : 2];
+}
+
+// Codes are weight + 1, so a span's dot with them must lose the activations' sum. A dot instruction can start from
+// that.
+BS_INLINE vint begin_span(const int8_state * s, int span, int spans) {
+    return splat(HAS_DOT ? minus_span_sum(s, span, spans) : 0);
+}
+
+BS_INLINE vint end_span(vint sum, const int8_state * s, int span, int spans) {
+    return dot4_total(sum) + (HAS_DOT ? 0 : minus_span_sum(s, span, spans));
 }
 
 BS_INLINE vint step_inputs(const int8_state * s, int step) { return splat_from(s->x + STEP_COLUMNS * step); }

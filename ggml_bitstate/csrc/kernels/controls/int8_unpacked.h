@@ -50,7 +50,7 @@ BS_INLINE void multiply_span(const unpacked_block * w, int rows, const int8_stat
         for (int t = 0; t < tokens; t++) {
             BS_UNROLL
             for (int v = 0; v < vectors; v++) {
-                sum[t][v] = splat(0);
+                sum[t][v] = begin_span(s + t, span, spans);
             }
         }
         BS_UNROLL_4
@@ -68,7 +68,7 @@ BS_INLINE void multiply_span(const unpacked_block * w, int rows, const int8_stat
         for (int t = 0; t < tokens; t++) {
             BS_UNROLL
             for (int v = 0; v < vectors; v++) {
-                add_total(y + t * rows + (first + v) * LANES, dot4_total(sum[t][v]) - span_sum(s + t, span, spans),
+                add_total(y + t * rows + (first + v) * LANES, end_span(sum[t][v], s + t, span, spans),
                           w->scale[span][first + v], s + t);
             }
         }
