@@ -37,7 +37,8 @@ static void prepare_share(const bs_round * r, const float * x, size_t x_stride, 
                 fetch_line(m, block, line - ASK_AGAIN_AFTER);
             }
         }
-        bs_prepare(r->plan, x + (size_t) (item % r->tokens) * x_stride, item / r->tokens, (size_t) item, probe);
+        const int token = item / m->groups, group = item % m->groups;  // in the order of x
+        bs_prepare(r->plan, x + (size_t) token * x_stride, group, (size_t) (group * r->tokens + token), probe);
     }
 }
 
