@@ -23,3 +23,13 @@ BS_INLINE void fetch_part_ahead(const void * block, size_t block_bytes, int part
     const size_t bytes = block_bytes / (size_t) parts;
     fetch_ahead((const char *) block + bytes * (size_t) part, (int) BS_CEIL(bytes, CACHE_LINE));
 }
+
+// For a reader that passes `from` in steps of `lines`: fetches further ahead, from eight pages in turn. The hardware
+// follows a stream in each page, and one core reads several streams faster than one.
+BS_INLINE void fetch_pages_ahead(const void * from, int lines) {
+    enum { PAGE = 4096, PAGES = 8, SPAN = PAGES * PAGE };
+    const uintptr_t step_bytes = (uintptr_t) lines * CACHE_LINE, within = (uintptr_t) from % SPAN,
+                    step = within / step_bytes;
+    const uintptr_t span = (uintptr_t) from - within + SPAN / 2;
+    fetch_lines((const void *) (span + step % PAGES * PAGE + step / PAGES * step_bytes), lines);
+}

@@ -44,11 +44,12 @@ BS_INLINE int route_pieces(grid g) {
 }
 
 // A busy core drops prefetches, and a dropped line would stall routing, which reads the block out of order. So with
-// AVX-512 each line is asked for twice, which pays on Zen 4. On Zen 3 it does not.
+// AVX-512 each line is asked for twice, first from memory in several streams. With AVX2, which arithmetic bounds, that
+// does not pay.
 BS_INLINE void fetch_piece(const char ** next) {
     enum { LINES = sizeof(digit) / CACHE_LINE };
     if (VECTOR_BYTES == 64) {
-        fetch_ahead(*next, LINES);
+        fetch_pages_ahead(*next, LINES);
     }
     fetch_lines(*next, LINES);
     *next += sizeof(digit);
