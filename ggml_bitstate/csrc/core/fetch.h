@@ -8,6 +8,8 @@ enum { FETCH_AHEAD = 8192 };  // bytes between a prefetch into L2 and its use
 BS_INLINE void fetch_to_l1(const void * line) { __builtin_prefetch(line, 0, 3); }
 BS_INLINE void fetch_to_l2(const void * line) { __builtin_prefetch(line, 0, 2); }
 
+BS_INLINE void fetch_to_write(const void * line) { __builtin_prefetch(line, 1, 2); }
+
 BS_INLINE void fetch_lines(const void * from, int lines) {
     BS_UNROLL
     for (int l = 0; l < lines; l++) {

@@ -3,10 +3,22 @@
 // or a panel.
 #include "jobs.h"
 
+#include "fetch.h"
+
 // A helper's first block was never prefetched, so it leaves this much of the end of a run to its owner.
-enum { LEFT_TO_OWNER_BYTES = 1 << 17 };
+enum { LEFT_TO_OWNER_BYTES = 3 << 14 };
 
 static int slice_start(const bs_matrix * m, int slice) { return slice * m->groups / m->slices; }
+
+// The output of a batch is out of cache and far apart, so storing it would wait for each line in turn.
+static void fetch_output(const bs_round * r, int64_t tile, int token, int tokens) {
+    const int rows = r->plan->m->tile_rows;
+    for (int t = token; t < token + tokens; t++) {
+        for (int row = 0; row < rows; row += CACHE_LINE / (int) sizeof(float)) {
+            fetch_to_write(r->y + (size_t) t * r->y_stride + tile * rows + row);
+        }
+    }
+}
 
 // Sums one slice of one tile into call.y, from the round's `token` on.
 static void run_slice(const bs_round * r, bs_call call, int64_t tile, int slice, int token) {
@@ -18,7 +30,10 @@ static void run_slice(const bs_round * r, bs_call call, int64_t tile, int slice,
     memset(call.y, 0, (size_t) call.tokens * (size_t) p->m->tile_rows * sizeof(float));
     call.index = tile * p->m->groups + first;
     call.states = p->states + (size_t) first * group_bytes + (size_t) token * p->f->state_bytes;
+    const int tokens_a_group = BS_CEIL(call.tokens, p->m->groups);
     for (int g = first; g < end; g++) {
+        const int fetched = g * tokens_a_group;
+        fetch_output(r, tile, token + fetched, BS_MIN(tokens_a_group, call.tokens - fetched));
         if (shifted) {
             bs_run_shifted(p, &call, (size_t) (g * r->tokens + token));
         } else {
