@@ -2,6 +2,7 @@
 
 #include "ggml-cpu.h"
 #include "ggml-impl.h"
+#include "products.h"
 #include "tally.h"
 #include "traits.h"
 
@@ -75,8 +76,6 @@ struct settings {
     }
 };
 
-char * aligned(void * p) { return (char *) GGML_PAD((uintptr_t) p, BS_ALIGN); }
-
 bool evenly_spaced(const ggml_tensor * t) {
     return t->nb[2] == t->nb[1] * size_t(t->ne[1]) && t->nb[3] == t->nb[2] * size_t(t->ne[2]);
 }
@@ -141,16 +140,17 @@ struct repacked : ggml::cpu::tensor_traits {
 
     int64_t top_k() const { return std::min({ HEAD_TOP_K, head.rows, wanted.cap ? wanted.cap : HEAD_TOP_K }); }
 
+    // Enough for fuse_products, since ggml takes the largest of all nodes.
     bool work_size(int n_threads, const ggml_tensor * op, size_t & size) override {
         const int64_t tokens = ggml_nrows(op);
-        size = BS_ALIGN + (head.rows ? bs_head_work_bytes(&head, tokens) : bs_work_bytes(&matrix, tokens, n_threads));
+        size = BS_ALIGN + (head.rows ? bs_head_work_bytes(&head, tokens)
+                                     : BS_MOST_PRODUCTS * bs_work_bytes(&matrix, tokens, n_threads));
         return true;
     }
 
     bool compute_forward(ggml_compute_params * params, ggml_tensor * op) override {
         const ggml_tensor * x = op->src[1];
-        const bs_team team = { params->ith, params->nth, [](void * pool) { ggml_barrier((ggml_threadpool *) pool); },
-                               params->threadpool };
+        const bs_team team = team_of(params);
         if (team.ith == 0) {
             tally_op(op, &matrix.config);
         }
@@ -202,7 +202,7 @@ struct bystander : ggml::cpu::tensor_traits {
     bool work_size(int, const ggml_tensor *, size_t &) override { return false; }
 
     bool compute_forward(ggml_compute_params * params, ggml_tensor * op) override {
-        if (params->ith != 0) {
+        if (params->ith != 0 || !params->threadpool) {
             return false;
         }
         tally_op(op, nullptr);
@@ -334,6 +334,20 @@ ggml_backend_buffer_type buffer_type(const char * (*get_name)(ggml_backend_buffe
 }
 
 }  // namespace
+
+bs_team team_of(const ggml_compute_params * params) {
+    return { params->ith, params->nth, [](void * pool) { ggml_barrier((ggml_threadpool *) pool); },
+             params->threadpool };
+}
+
+const bs_matrix * matrix_of(const ggml_tensor * op) {
+    if (!op || op->op != GGML_OP_MUL_MAT || !is_ours(op->src[0]) || !op->src[0]->extra) {
+        return nullptr;
+    }
+    const bs_matrix & m = ((const repacked *) op->src[0]->extra)->matrix;
+    return m.rows && evenly_spaced(op) && evenly_spaced(op->src[1]) ? &m : nullptr;
+}
+
 }  // namespace bitstate
 
 ggml_backend_buffer_type_t ggml_backend_cpu_bitstate_buffer_type(void) {

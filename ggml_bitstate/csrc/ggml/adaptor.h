@@ -7,7 +7,11 @@
 
 #include "ggml-backend.h"
 
+struct ggml_compute_params;
+
+#ifdef __cplusplus
 extern "C" {
+#endif
 
 ggml_backend_buffer_type_t ggml_backend_cpu_bitstate_buffer_type(void);
 
@@ -15,8 +19,17 @@ ggml_backend_buffer_type_t ggml_backend_cpu_bitstate_buffer_type(void);
 // outlives it, and then set the tensor from that address: nothing is copied, and the buffer's own pages stay untouched.
 ggml_backend_buffer_type_t ggml_backend_cpu_bitstate_mapped_buffer_type(void);
 
+// Patch 0018 calls this for each node. It runs that node with some that follow, and returns how many follow; or it does
+// nothing, and returns 0. `compute` runs one op.
+typedef void (*ggml_bitstate_compute)(struct ggml_compute_params * params, struct ggml_tensor * op);
+int ggml_bitstate_fuse(const struct ggml_cgraph * graph, int node, struct ggml_compute_params * params,
+                       ggml_bitstate_compute compute);
+
 // What has run since the last reset, as JSON that lasts until the next call. A reset with `profile` set starts timing
 // thread 0; only one graph may run at a time while that is on.
 GGML_BACKEND_API const char * ggml_bitstate_tally(void);
 GGML_BACKEND_API void ggml_bitstate_reset(bool profile);
+
+#ifdef __cplusplus
 }
+#endif

@@ -5,6 +5,8 @@ if (NOT TARGET bitstate-kernels)
 endif()
 set(adaptor "${BITSTATE_ROOT}/ggml/adaptor.cpp" "${BITSTATE_ROOT}/ggml/tally.cpp")
 target_sources(${GGML_CPU_NAME} PRIVATE ${adaptor})
+# Patch 0018 compiles these, since only a tree that it fits has what they use.
+set(fusion "${BITSTATE_ROOT}/ggml/fusion.cpp" "${BITSTATE_ROOT}/ggml/row_ops.cpp" "${BITSTATE_ROOT}/ggml/convolution.cpp")
 target_link_libraries(${GGML_CPU_NAME} PRIVATE bitstate-kernels pthread)
 
 if (BITSTATE_DRIVE AND NOT TARGET bitstate-drive)
@@ -15,5 +17,6 @@ if (BITSTATE_DRIVE AND NOT TARGET bitstate-drive)
     target_link_libraries(bitstate-blocks PRIVATE ggml-base)
     add_dependencies(bitstate-drive bitstate-blocks)
 endif()
-set_source_files_properties(${adaptor} "${BITSTATE_ROOT}/drive/drive.cpp" "${BITSTATE_ROOT}/stock/dot.c" "${BITSTATE_ROOT}/stock/rows.c"
+set_source_files_properties(${adaptor} ${fusion} "${BITSTATE_ROOT}/drive/drive.cpp" "${BITSTATE_ROOT}/stock/dot.c" "${BITSTATE_ROOT}/stock/rows.c"
     PROPERTIES COMPILE_OPTIONS "$<$<BOOL:${BITSTATE_WERROR}>:-Werror>")
+set_property(SOURCE "${BITSTATE_ROOT}/ggml/convolution.cpp" APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)

@@ -1,0 +1,76 @@
+"""Nodes that run as one step give the bits that they give one by one, with fewer barriers."""
+
+import subprocess
+
+import numpy as np
+import pytest
+from conftest import ROOT
+from samples import TOKENS, gaussian, random_raw, side
+
+from ggml_bitstate import Matrix
+from ggml_bitstate.kernels import native
+from ggml_bitstate.kernels.native import ffi, pointer
+from ggml_bitstate.runtime.worker import Worker
+
+
+@pytest.mark.parametrize("kernel", ["bitstate", "bitstate-fine:p4", "int8", "int8-mapped", "f32"])
+@pytest.mark.parametrize(("tokens", "threads"), [(1, 1), (1, 3), (70, 3)])
+def test_products_of_one_input_give_what_each_gives_alone(kernel, tokens, threads):
+    lib, x = native.library(), gaussian(tokens, 640)
+    matrices = [Matrix(random_raw(rows, 640, seed=rows), "PQ2_0", 640, kernel) for rows in (2100, 3, 600)]
+    ys = [np.full((tokens, m.rows), np.nan, np.float32) for m in matrices]
+    outputs = [pointer(y, "float") for y in ys]
+    products = ffi.new("bs_product[]", [(m._c, y, m.rows) for m, y in zip(matrices, outputs, strict=True)])
+    work = pointer(native.aligned_bytes(sum(lib.bs_work_bytes(m._c, tokens, threads) for m in matrices)))
+    native.as_team(
+        threads, lambda team: lib.bs_matmuls(products, 3, pointer(x, "float"), 640, tokens, work, team, ffi.NULL)
+    )
+    assert all(np.array_equal(y, m.matvec(x)) for m, y in zip(matrices, ys, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "shared"),
+    [
+        (("bitstate", "PQ2_0"), ("bitstate", "PTQ1_0"), True),
+        (("bitstate", "PQ2_0"), ("bitstate:p4", "PQ2_0"), False),
+        (("bitstate", "PQ2_0"), ("int8", "PQ2_0"), False),
+        (("int8-mapped", "PQ2_0"), ("int8-mapped", "PTQ1_0"), False),
+    ],
+)
+def test_only_matrices_with_the_same_states_share_them(first, second, shared):
+    a, b = (Matrix(random_raw(4, 128, type), type, 128, kernel) for kernel, type in (first, second))
+    assert native.library().bs_share_states(a._c, b._c) == shared
+
+
+@pytest.mark.parametrize("model", ["tiny", "small"])
+@pytest.mark.parametrize(("kernel", "threads"), [("stock", 2), ("int8", 1), ("bitstate", 5)])
+def test_fusion_changes_no_bit_of_prompts_small_batches_or_tokens(built, request, monkeypatch, model, kernel, threads):
+    def outputs():
+        with side(built, request.getfixturevalue(model), kernel, threads=threads) as running:
+            return np.stack([running.call(Worker.prompt, list(range(size))) for size in (70, 1, 2, 3, 1, 33)])
+
+    fused = outputs()
+    monkeypatch.setenv("GGML_CPU_DISABLE_FUSION", "1")
+    assert fused.std() > 0 and np.array_equal(fused, outputs())
+
+
+@pytest.mark.native
+@pytest.mark.parametrize("threads", [2, 16])
+def test_fusion_saves_over_a_third_of_a_tokens_barriers(built, tiny, tmp_path, monkeypatch, threads):
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", ROOT / "tests/native/count_barriers.c", "-o", tmp_path / "count.so"], check=True
+    )
+    count = np.memmap(tmp_path / "count", np.uint64, "w+", shape=1)
+    monkeypatch.setenv("BARRIER_COUNT", str(tmp_path / "count"))
+    monkeypatch.setenv("LD_PRELOAD", str(tmp_path / "count.so"))
+
+    def barriers():
+        with side(built, tiny, "int8", threads=threads) as running:
+            running.call(Worker.logits, TOKENS[:1])
+            count[0] = 0
+            running.call(Worker.logits, TOKENS[:1])
+        return int(count[0])
+
+    fused = barriers()
+    monkeypatch.setenv("GGML_CPU_DISABLE_FUSION", "1")
+    assert 0 < fused < 2 / 3 * barriers()
