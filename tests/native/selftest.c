@@ -272,6 +272,68 @@ static void check_attention(void) {
     free(values);
 }
 
+// As with attention, instruction sets may round it differently.
+static void check_delta_net(void) {
+    enum { SIZE = 96, LENGTH = 17, ALL = LENGTH * SIZE };
+    float *state = inputs(SIZE * SIZE), *vectors = inputs(ALL), gates[LENGTH], expected[ALL], got[ALL];
+    for (int i = 0; i < ALL; i++) {
+        vectors[i] /= 64;
+        gates[i / SIZE] = -0.125f;
+    }
+    for (int isa = 0; bs_isa_name(isa); isa++) {
+        if (!bs_isa_available(isa)) {
+            continue;
+        }
+        snprintf(subject, sizeof subject, "delta net, %s", bs_isa_name(isa));
+        const size_t state_bytes = SIZE * SIZE * sizeof *state;
+        const bs_delta_net net = {
+            .state = memcpy(exactly(state_bytes), state, state_bytes),
+            .queries = vectors,
+            .keys = vectors,
+            .values = vectors,
+            .log_decays = gates,
+            .betas = gates,
+            .outputs = isa ? got : expected,
+            .query_stride = SIZE,
+            .key_stride = SIZE,
+            .value_stride = SIZE,
+            .decay_stride = 1,
+            .beta_stride = 1,
+            .output_stride = SIZE,
+            .size = SIZE,
+            .tokens = LENGTH,
+            .scale = 0.5f,
+        };
+        bs_run_delta_net(isa, &net);
+        for (int i = 0; isa && i < ALL; i++) {
+            CHECK(fabsf(got[i] - expected[i]) < 1e-4f);
+        }
+        free(net.state);
+    }
+    free(state);
+    free(vectors);
+}
+
+// A prompt on a matrix tall enough for panels, where there is no dot instruction.
+static void check_panels(void) {
+    enum { ROWS = 33 * TILE_ROWS - 5, COLS = 2 * BS_GROUP, PROMPT = PANEL_TOKENS - 1 };
+    uint8_t * raw = weights(BS_PQ2_0, ROWS, COLS, false);
+    float * x = inputs(PROMPT * COLS);
+    for (int isa = 0; bs_isa_name(isa); isa++) {
+        if (!bs_isa_available(isa)) {
+            continue;
+        }
+        const bs_matrix m = packed("int8", isa, BS_PQ2_0, raw, ROWS, COLS);
+        float *all = multiply(&m, x, PROMPT, THREADS), *last = multiply(&m, x + (PROMPT - 1) * COLS, 1, 1);
+        CHECK(!memcmp(all + (PROMPT - 1) * ROWS, last, ROWS * sizeof *last));
+        free(all);
+        free(last);
+        free(m.data);
+    }
+    free(raw);
+    free(x);
+}
+
 static void check_stock(int cols) {
     uint8_t *two_bit = weights(BS_PQ2_0, 1, cols, true), *base_3 = weights(BS_PTQ1_0, 1, cols, true);
     uint8_t * q8_0 = weights(BS_PQ2_0, 1, 4 * cols, true);  // 34 bytes with a scale first, as Q8_0 is
@@ -324,7 +386,9 @@ int main(int argc, char ** argv) {
     }
     check_products("bitstate-fine:p4", BS_PQ2_0, MAX_TILE_ROWS + 3, 2 * BS_GROUP, false);
     check_products("bitstate-fine:p2", BS_PQ2_0, MAX_TILE_ROWS + 3, 2 * BS_GROUP, false);
+    check_panels();
     check_head();
+    check_delta_net();
     check_attention();
     for (int cols = 128; cols <= 2048; cols += 128) {
         check_stock(cols);

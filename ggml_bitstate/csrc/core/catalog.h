@@ -51,6 +51,7 @@ typedef struct {
     void (*encode_planes)(const float * w, int64_t cols, float scale, int8_t * high, int8_t * low);
     void (*digit_dots)(const int8_t * digits, int64_t cols, int64_t rows, const int16_t * h, int64_t * dots);
     void (*attend)(const bs_attention * a, int64_t first, int64_t end, float * partials, size_t stride);
+    void (*delta_net)(const bs_delta_net * d);
     uint64_t (*read)(const char * memory, size_t bytes, int streams, size_t ahead);
 } bs_tier;
 

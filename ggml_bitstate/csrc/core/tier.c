@@ -5,6 +5,7 @@
 #include "../kernels/controls/encode_int8.h"
 #include "../layouts/sliced.h"
 #include "../ops/attention.h"
+#include "../ops/delta_net.h"
 #include "../simd/needs.h"
 #include "all_kernels.h"  // written by CMake from kernels.def
 #include "catalog.h"
@@ -22,5 +23,6 @@ const bs_tier TIER = {
     .encode_planes = encode_planes,
     .digit_dots = digit_dots,
     .attend = attend,
+    .delta_net = delta_net,
     .read = read_streams,
 };

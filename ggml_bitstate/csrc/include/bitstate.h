@@ -181,6 +181,21 @@ int bs_attention_fits(const bs_attention * a);  // 0 if bs_attend does not take 
 // For each head, over the positions from `first` to before `end`, writes at partials + head * stride: the largest
 // score, the sum of exp(score - largest), and the values summed with those weights.
 void bs_attend(int isa, const bs_attention * a, int64_t first, int64_t end, float * partials, size_t stride);
+
+// One head of a gated delta net, over several tokens: see ops/delta_net.h. Strides are from token to token, in
+// elements.
+typedef struct bs_delta_net {
+    float * state;  // [value][key], updated in place
+    const float *queries, *keys, *values, *log_decays, *betas;
+    float * outputs;
+    size_t query_stride, key_stride, value_stride, decay_stride, beta_stride, output_stride;
+    int size;  // of a key and of a value
+    int64_t tokens;
+    float scale;  // of the outputs
+} bs_delta_net;
+
+int bs_delta_net_pays(const bs_delta_net * d);  // 0 if bs_run_delta_net does not take this size, or the tokens are few
+void bs_run_delta_net(int isa, const bs_delta_net * d);
 int bs_best_isa(void);
 // cffi: end
 
