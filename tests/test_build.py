@@ -107,7 +107,7 @@ def test_a_git_tree_with_the_types_skips_patch_0001(theirs):
 
 def test_an_optional_patch_is_skipped_and_a_required_one_names_its_hunk(theirs, capsys):
     edit(theirs / "src/models/qwen35.cpp", "build_rs(inp, ssm", "build_state(inp, ssm")
-    assert [name[:4] for name in prepared(theirs).skipped] == ["0004"]
+    assert [name[:4] for name in prepared(theirs).skipped] == ["0004", "0020"]
     assert "skipping the optional patch 0004" in capsys.readouterr().err
     edit(theirs / "ggml/src/ggml-cpu/ggml-cpu.cpp", "> bufts;", "> list;")
     with pytest.raises(BitStateError, match=r"0002.*hunk for ggml/src/ggml-cpu/ggml-cpu.cpp near line \d+ looks for"):
@@ -140,8 +140,8 @@ def test_a_speed_patch_that_fits_is_still_skipped_where_the_op_differs(theirs, c
     """As in the fork, whose delta net applies its gates' activations itself. No hunk touches the changed line."""
     ops = theirs / "ggml/src/ggml-cpu/ops.cpp"
     ops.write_text(re.sub(r"(const float +beta_val += )", r"\1 1.0f / ", ops.read_text(), count=1))
-    assert [name[:4] for name in prepared(theirs).skipped] == ["0004", "0005", "0006", "0014"]
-    assert capsys.readouterr().err.count("not what it was proved on") == 4
+    assert [name[:4] for name in prepared(theirs).skipped] == ["0004", "0005", "0006", "0014", "0022", "0023"]
+    assert capsys.readouterr().err.count("not what it was proved on") == 6
 
 
 def test_a_rotated_model_is_refused_without_the_hadamard_contract(built, tiny, theirs):
@@ -239,6 +239,8 @@ def test_the_required_patches_fit_a_neighbouring_release(tmp_path, monkeypatch):
 @pytest.mark.trees
 def test_a_git_tree_without_the_speed_patches_gives_the_same_logits(built, tiny, tmp_path, monkeypatch):
     monkeypatch.setenv("BITSTATE_VENDOR", str(tmp_path / "vendor"))
+    monkeypatch.setenv("GGML_BITSTATE_PLAIN_DELTA_NET", "1")
+    monkeypatch.setenv("GGML_BITSTATE_PLAIN_NORM", "1")
     monkeypatch.setattr(storage, "PATCHES", shutil.copytree(storage.PATCHES, tmp_path / "patches"))
     for patch in sorted(storage.PATCHES.iterdir())[2:]:
         patch.unlink()
