@@ -1,7 +1,9 @@
 """The kernels inside llama.cpp."""
 
 import os
+import re
 import signal
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -99,6 +101,24 @@ def test_repacking_does_not_double_memory(built, tmp_path):
             running.call(Worker.logits, TOKENS[:1])
             peaks[kernel] = running.call(Worker.peak_rss)
     assert model.file_bytes < peaks["stock"] and peaks["bitstate"] < peaks["stock"] + 0.35 * model.file_bytes
+
+
+@pytest.mark.parametrize("type", FORMATS)
+def test_int8_mapped_runs_from_the_files_own_pages(built, tmp_path, type):
+    model = open_model(write_small(tmp_path / "m.gguf", FORMATS[type], layers=6, width=2048, ffn=8192))
+    private, found = {}, {}
+    for kernel in ("stock", "int8", "int8-mapped"):
+        with side(built, model, kernel) as running:
+            found[kernel] = running.call(Worker.logits, TOKENS[:1])
+            status = Path(f"/proc/{running.process.pid}/status").read_text()
+            private[kernel] = 1024 * int(re.search(r"RssAnon:\s*(\d+)", status)[1])
+            assert running.call(Worker.tally).share_of(Kernel(kernel)) == 1 and not any(
+                "copy" in line for line in running.log()
+            )
+    assert private["int8-mapped"] - private["stock"] < 0.1 * model.file_bytes < (private["int8"] - private["stock"]) / 5
+    assert np.array_equal(found["int8-mapped"], found["int8"]) or (
+        type == "Q2_0" and relative_error(found["int8-mapped"], found["int8"]) < 0.05  # it scales each half apart
+    )
 
 
 def test_a_crash_is_reported_with_its_signal_and_log(built, tmp_path):

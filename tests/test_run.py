@@ -4,6 +4,7 @@ import os
 import re
 import resource
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -134,6 +135,15 @@ def test_mlock_locks_the_repacked_weights_and_not_the_files_copy(built, tmp_path
     assert 1024 * sum(int(kb) for inode, kb in maps if inode == "0") > 0.85 * path.stat().st_size
     llama.close()
     assert locked() - before < 0.1 * path.stat().st_size
+
+
+@pytest.mark.parametrize("mapped", [True, False])
+def test_int8_mapped_says_so_when_it_has_to_copy(built, small, capfd, mapped):
+    script = f"import ggml_bitstate as g; m = g.Llama({str(small.path)!r}, kernel='int8-mapped', use_mmap={mapped}, "
+    script += "verbose=False); m.eval([1, 2])"
+    subprocess.run([sys.executable, "-c", script], check=True, env=os.environ | {"GGML_BITSTATE_REPORT": "1"})
+    said = capfd.readouterr().err
+    assert said.count("runs on a copy") == (not mapped) and re.search(r"int8-mapped \S+ ran 100.0%", said)
 
 
 def test_ld_library_path_cannot_replace_our_libraries(bitstate, built, small, tmp_path):
