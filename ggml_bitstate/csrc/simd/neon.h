@@ -54,7 +54,10 @@ BS_INLINE vint wide_operand(vint bytes, vint x) {
     return bytes;
 }
 BS_INLINE vint wide_dot4(vint sum, vint operand, vint x) {
-    return HAS_DOT ? dot4(sum, operand, x) : sum + dot4_total(dot4(splat(0), operand, x));
+    if (HAS_DOT) {
+        return dot4(sum, operand, x);
+    }
+    return sum + dot4_total(dot4(splat(0), operand, x));
 }
 
 BS_INLINE vint lookup16(const uint8_t * table, vint i) { return (vint) vqtbl1q_u8(vld1q_u8(table), U8(i)); }
