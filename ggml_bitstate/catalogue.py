@@ -71,6 +71,10 @@ class Format:
     largest_code: int
     tags: str
 
+    @property
+    def in_base_3(self) -> bool:
+        return 4 * self.bytes < self.weights
+
     def bytes_for(self, weights: int) -> int:
         return weights // self.weights * self.bytes
 
@@ -95,6 +99,7 @@ KERNELS = {fields["name"]: KernelDescriptor(**fields) for _, fields in _entries(
 FORMATS = {name: Format(name, **fields) for name, fields in _entries("formats.def", "BS_FORMAT")}
 ISAS: tuple[str, ...] = tuple(fields["name"] for _, fields in _entries("isas.def", "BS_ISA"))
 PQ2_0, PTQ1_0, Q2_0 = FORMATS["PQ2_0"], FORMATS["PTQ1_0"], FORMATS["Q2_0"]
+TQ2_0, TQ1_0 = FORMATS["TQ2_0"], FORMATS["TQ1_0"]
 
 
 def kernels_in(*roles: Role) -> tuple[str, ...]:

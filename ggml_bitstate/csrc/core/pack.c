@@ -192,7 +192,7 @@ void bs_lay_out(bs_matrix * m, const bs_config * config, int type, const void * 
     m->type = type;
     m->stored_row_bytes = bs_row_bytes(bs_format_of(type), cols);
     if (in_place) {
-        m->block_bytes = TILE_ROWS * bs_row_bytes(bs_format_of(type), BS_GROUP);
+        m->block_bytes = bs_row_bytes(bs_format_of(type), TILE_ROWS * BS_GROUP);
     }
 }
 

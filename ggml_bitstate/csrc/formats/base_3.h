@@ -22,15 +22,19 @@ static inline void base_3_digits(const uint8_t * restrict stored, uint8_t * rest
     base_3_run(stored + 24, 2, 4, digits + 24 * 5);
 }
 
+static inline void pack_digits(const uint8_t * digits, uint8_t * codes) {
+    uint32_t four[GROUP_CODE_BYTES];
+    memcpy(four, digits, sizeof four);
+    for (int i = 0; i < GROUP_CODE_BYTES; i++) {
+        codes[i] = byte_of_codes(four[i]);
+    }
+}
+
 static inline void base_3(const uint8_t * stored, int first, int count, uint8_t * codes) {
     (void) first;
     (void) count;
     assert(first == 0 && count == BS_GROUP);
     uint8_t digits[BS_GROUP];
-    uint32_t four[GROUP_CODE_BYTES];
     base_3_digits(stored, digits);
-    memcpy(four, digits, sizeof four);
-    for (int i = 0; i < GROUP_CODE_BYTES; i++) {  // the code at bit 8 k goes to bit 2 k
-        codes[i] = (uint8_t) (four[i] | four[i] >> 6 | four[i] >> 12 | four[i] >> 18);
-    }
+    pack_digits(digits, codes);
 }

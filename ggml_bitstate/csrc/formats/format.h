@@ -24,6 +24,9 @@ enum { CODES_PER_BYTE = 4, GROUP_CODE_BYTES = BS_GROUP / CODES_PER_BYTE };
 BS_INLINE bool bs_is_base_3(const bs_format * f) { return f->bytes * CODES_PER_BYTE < f->weights; }
 BS_INLINE size_t bs_row_bytes(const bs_format * f, int64_t cols) { return (size_t) (cols / f->weights * f->bytes); }
 
+// From a code in each of four bytes: the one at bit 8 k goes to bit 2 k.
+BS_INLINE uint8_t byte_of_codes(uint32_t four) { return (uint8_t) (four | four >> 6 | four >> 12 | four >> 18); }
+
 // 128 weights of one row, as every format is read and every layout is written.
 typedef struct {
     uint8_t codes[GROUP_CODE_BYTES];  // in the order of two_bits.h

@@ -12,7 +12,7 @@
 
 enum {
     WORDS = 4,                                                    // of 32 bits, that load_rows takes of each row
-    MOST_STORED_BYTES = GROUP_CODE_BYTES + 2 * sizeof(uint16_t),  // of one group of a row
+    MOST_STORED_BYTES = 2 * GROUP_CODE_BYTES + sizeof(uint16_t),  // of the blocks that hold one group
 };
 
 typedef struct {
@@ -22,28 +22,34 @@ typedef struct {
     char padded[TILE_ROWS][MOST_STORED_BYTES];
 } mapped_scratch;
 
-// One group of a tile's rows.
+// The stored blocks that hold one group of a tile's rows.
 typedef struct {
     const char * first;
     size_t stride;
+    bool is_second_group;  // of blocks that hold two
 } stored_rows;
 
-// A block that runs past the last row or column is copied, with zeros there.
-BS_INLINE stored_rows rows_of(const bs_call * call) {
+// Those that run past the last row or column are copied, with zeros there.
+BS_INLINE stored_rows rows_of(const bs_call * call, const bs_format * f) {
     const bs_matrix * m = call->m;
     const int64_t row = call->index / m->groups * TILE_ROWS;
-    const size_t stride = m->stored_row_bytes, group_bytes = m->block_bytes / TILE_ROWS;
-    const size_t at = (size_t) (call->index % m->groups) * group_bytes;
-    const char * first = m->data + (size_t) row * stride + at;
-    if (row + TILE_ROWS <= m->rows && at + group_bytes <= stride) {
-        return (stored_rows) { .first = first, .stride = stride };
+    const int col = (int) (call->index % m->groups) * BS_GROUP;
+    const size_t at = (size_t) (col / f->weights * f->bytes), bytes = (size_t) (f->weights < BS_GROUP ? 2 * f->bytes : f->bytes);
+    const stored_rows rows = {
+        .first = m->data + (size_t) row * m->stored_row_bytes + at,
+        .stride = m->stored_row_bytes,
+        .is_second_group = col % f->weights,
+    };
+    if (row + TILE_ROWS <= m->rows && at + bytes <= rows.stride) {
+        return rows;
     }
     mapped_scratch * s = call->scratch;
+    assert(bytes <= sizeof *s->padded);
     memset(s->padded, 0, sizeof s->padded);
     for (int64_t r = 0; r < BS_MIN(TILE_ROWS, m->rows - row); r++) {
-        memcpy(s->padded[r], first + (size_t) r * stride, BS_MIN(group_bytes, stride - at));
+        memcpy(s->padded[r], rows.first + (size_t) r * rows.stride, BS_MIN(bytes, rows.stride - at));
     }
-    return (stored_rows) { .first = s->padded[0], .stride = sizeof *s->padded };
+    return (stored_rows) { .first = s->padded[0], .stride = sizeof *s->padded, .is_second_group = rows.is_second_group };
 }
 
 // The scratch as a block of lanes.h, which prefetches this block's share of the next tile, from each of its quarters.
@@ -101,15 +107,26 @@ static void build_transposed(const bs_codes * codes, void * state) {
     }
 }
 
+// The same for TQ2_0, whose word i has column 32 s + 4 i + b there.
+static void build_for_tq2_0(const bs_codes * codes, void * state) {
+    int8_state * s = state;
+    build_int8(codes, s);
+    for (int step = 0; step < GROUP_STEPS; step++) {
+        const int column = step % CHUNK_STEPS * GROUP_CODE_BYTES + step / CHUNK_STEPS * STEP_COLUMNS;
+        memcpy(s->x + STEP_COLUMNS * step, codes->code + column, STEP_COLUMNS);
+    }
+}
+
 BS_INLINE void two_bit_block(const bs_call * call, const bs_format * f, int spans, int32_t * integers) {
-    const stored_rows rows = rows_of(call);
+    const stored_rows rows = rows_of(call, f);
     const bs_lanes_block block = block_in_scratch(call);
+    const int codes_at = f->codes_at + rows.is_second_group * GROUP_CODE_BYTES;
     const int second_half = spans == 2 ? f->bytes : HALF_GROUP / CODES_PER_BYTE;
     for (int row = 0; row < TILE_ROWS; row += LANES) {
         BS_UNROLL
         for (int half = 0; half < 2; half++) {
             vint words[WORDS];
-            load_words(rows, row, f->codes_at + half * second_half, words);
+            load_words(rows, row, codes_at + half * second_half, words);
             BS_UNROLL
             for (int i = 0; i < WORDS; i++) {
                 store(bs_lanes_codes(&block, (unsigned) (WORDS * half + i), (unsigned) row), words[i]);
@@ -141,41 +158,69 @@ BS_INLINE void two_bits_in_place(const bs_call * call, int32_t * integers) {
 // The code of the leading digit of formats/base_3.h's fractions, which are unsigned.
 BS_INLINE vint stored_codes(vint fractions) { return leading_codes(fractions ^ splat_bytes(128)); }
 
-// A word's digit n is step `first_step` + n `steps_apart`.
-BS_INLINE void unpack_digits(unpacked_block * w, int vector, vint word, int first_step, int steps_apart) {
+// A run of formats/base_3.h that is `count` words long, and whose first weights are step `first_step` of this group.
+BS_INLINE void unpack_run(unpacked_block * w, int vector, const vint * words, int count, int digits, int first_step) {
     BS_UNROLL
-    for (int n = 0; n < BYTE_DIGITS; n++) {
-        put_codes(w, TILE_ROWS, first_step + n * steps_apart, vector, stored_codes(word));
-        word = tripled(word);
+    for (int i = 0; i < count; i++) {
+        vint word = words[i];
+        BS_UNROLL
+        for (int n = 0; n < digits; n++) {
+            const int step = first_step + n * count + i;
+            if (step >= 0 && step < GROUP_STEPS) {
+                put_codes(w, TILE_ROWS, step, vector, stored_codes(word));
+            }
+            word = tripled(word);
+        }
     }
 }
 
-// The three runs of formats/base_3.h are four words, two words, and half of one, beside the scale.
+// The runs are four words, two words, and half of one.
+BS_INLINE void unpack_ptq1_0(unpacked_block * w, stored_rows rows, int v) {
+    enum { LAST_WORDS_AT = 12, THIRD_RUN_STEP = 6 * BYTE_DIGITS };
+    vint first[WORDS], last[WORDS];
+    load_words(rows, v * LANES, 0, first);
+    load_words(rows, v * LANES, LAST_WORDS_AT, last);
+    unpack_run(w, v, first, 4, BYTE_DIGITS, 0);
+    unpack_run(w, v, last + 1, 2, BYTE_DIGITS, 4 * BYTE_DIGITS);
+    const vint two_digits = (last[3] & UINT16_MAX) | shift_up(tripled(last[3]), 16);
+    put_codes(w, TILE_ROWS, THIRD_RUN_STEP, v, stored_codes(two_digits));
+    put_codes(w, TILE_ROWS, THIRD_RUN_STEP + 1, v, stored_codes(tripled(tripled(two_digits))));
+}
+
+// The runs are eight words, four and one. The first group is four digits of the first run.
+BS_INLINE void unpack_tq1_0(unpacked_block * w, stored_rows rows, int v) {
+    enum { SECOND_RUN_AT = 32, LAST_WORDS_AT = 36 };
+    vint first[2 * WORDS], second[WORDS], last[WORDS];
+    load_words(rows, v * LANES, 0, first);
+    load_words(rows, v * LANES, SECOND_RUN_AT / 2, first + WORDS);
+    if (!rows.is_second_group) {
+        unpack_run(w, v, first, 8, BYTE_DIGITS, 0);
+        return;
+    }
+    load_words(rows, v * LANES, SECOND_RUN_AT, second);
+    load_words(rows, v * LANES, LAST_WORDS_AT, last);
+    unpack_run(w, v, first, 8, BYTE_DIGITS, -GROUP_STEPS);
+    unpack_run(w, v, second, 4, BYTE_DIGITS, 8 * BYTE_DIGITS - GROUP_STEPS);
+    unpack_run(w, v, last + 3, 1, BYTE_DIGITS - 1, 12 * BYTE_DIGITS - GROUP_STEPS);
+}
+
 static void run_base_3_in_place(const bs_call * call) {
-    enum { SECOND_RUN_STEP = WORDS * BYTE_DIGITS, THIRD_RUN_STEP = SECOND_RUN_STEP + 2 * BYTE_DIGITS };
     assert_call(call);
     assert(call->m->layout == BS_AS_STORED);
     const bs_format * f = bs_format_of(call->m->type);
-    const stored_rows rows = rows_of(call);
+    const stored_rows rows = rows_of(call, f);
     const bs_lanes_block block = block_in_scratch(call);
     unpacked_block * w = call->scratch;
     for (int v = 0; v < ROW_VECTORS; v++) {
-        vint first[WORDS], last[WORDS];
-        load_words(rows, v * LANES, 0, first);
-        load_words(rows, v * LANES, f->bytes - WORDS * (int) sizeof(int32_t), last);
         copy_scales(rows, v * LANES, f->scale_at, block.scale);
         for (int eighth = v * CHUNKS / ROW_VECTORS; eighth < (v + 1) * CHUNKS / ROW_VECTORS; eighth++) {
             fetch_eighth(&block, eighth, 1);
         }
-        BS_UNROLL
-        for (int i = 0; i < WORDS; i++) {
-            unpack_digits(w, v, first[i], i, WORDS);
+        if (call->m->type == BS_TQ1_0) {
+            unpack_tq1_0(w, rows, v);
+        } else {
+            unpack_ptq1_0(w, rows, v);
         }
-        unpack_digits(w, v, last[1], SECOND_RUN_STEP, 2);
-        unpack_digits(w, v, last[2], SECOND_RUN_STEP + 1, 2);
-        const vint two_digits = (last[3] & UINT16_MAX) | shift_up(tripled(last[3]), 16);
-        put_codes(w, TILE_ROWS, THIRD_RUN_STEP, v, stored_codes(two_digits));
-        put_codes(w, TILE_ROWS, THIRD_RUN_STEP + 1, v, stored_codes(tripled(tripled(two_digits))));
     }
     for (int v = 0; v < ROW_VECTORS; v++) {
         w->scale[0][v] = load_halves(block.scale + v * LANES);
@@ -195,21 +240,19 @@ static void inspect_two_bits_in_place(const bs_call * call) {
     count_int8_block(call);
 }
 
+#define MAPPED_FORM(builder, coding) \
+    { \
+        .state_bytes = sizeof(int8_state), .scratch_bytes = sizeof(mapped_scratch), .build = builder, \
+        .run = run_##coding##_in_place, .inspect = inspect_##coding##_in_place, \
+    }
+
 static const bs_functions * int8_mapped_form(const bs_matrix * m) {
-    static const bs_functions TWO_BITS = {
-        .state_bytes = sizeof(int8_state),
-        .scratch_bytes = sizeof(mapped_scratch),
-        .build = build_transposed,
-        .run = run_two_bits_in_place,
-        .inspect = inspect_two_bits_in_place,
-    };
-    static const bs_functions BASE_3 = {
-        .state_bytes = sizeof(int8_state),
-        .scratch_bytes = sizeof(mapped_scratch),
-        .build = build_int8,
-        .run = run_base_3_in_place,
-        .inspect = inspect_base_3_in_place,
-    };
+    static const bs_functions TWO_BITS = MAPPED_FORM(build_transposed, two_bits);
+    static const bs_functions TQ2_0 = MAPPED_FORM(build_for_tq2_0, two_bits);
+    static const bs_functions BASE_3 = MAPPED_FORM(build_int8, base_3);
+    if (m->type == BS_TQ2_0) {
+        return &TQ2_0;
+    }
     return bs_is_base_3(bs_format_of(m->type)) ? &BASE_3 : &TWO_BITS;
 }
 
