@@ -49,6 +49,7 @@ class KernelDescriptor:
     takes_any: bool = False
     dial: int = 0
     max_dial: int = 0
+    has_wide_form: bool = False
     takes_phases: bool = False
 
     @property
@@ -79,6 +80,18 @@ class Format:
         return weights // self.weights * self.bytes
 
 
+@dataclass(frozen=True)
+class WholeTensorType:
+    """A type with one scale for a tensor, and so with no blocks."""
+
+    name: str
+    type_id: int
+    file_type: int
+    tags: str
+
+
+TernaryType = Format | WholeTensorType
+
 _CONSTANTS = {f"BS_{value.name}": value for kind in (Role, Input, Sum) for value in kind} | {
     "true": True,
     "false": False,
@@ -100,6 +113,8 @@ FORMATS = {name: Format(name, **fields) for name, fields in _entries("formats.de
 ISAS: tuple[str, ...] = tuple(fields["name"] for _, fields in _entries("isas.def", "BS_ISA"))
 PQ2_0, PTQ1_0, Q2_0 = FORMATS["PQ2_0"], FORMATS["PTQ1_0"], FORMATS["Q2_0"]
 TQ2_0, TQ1_0 = FORMATS["TQ2_0"], FORMATS["TQ1_0"]
+I2_S = WholeTensorType("I2_S", type_id=36, file_type=40, tags="I2_S")
+TERNARY_TYPES: dict[str, TernaryType] = {**FORMATS, I2_S.name: I2_S}
 
 
 def kernels_in(*roles: Role) -> tuple[str, ...]:
@@ -108,5 +123,5 @@ def kernels_in(*roles: Role) -> tuple[str, ...]:
 
 def format_names() -> str:
     """For a sentence: A, B or C."""
-    *others, last = FORMATS
+    *others, last = TERNARY_TYPES
     return f"{', '.join(others)} or {last}"

@@ -123,8 +123,17 @@ static bs_matrix packed(const char * kernel, int isa, int type, const void * raw
     return m;
 }
 
-static void check_products(const char * kernel, int type, int rows, int cols, bool awkward) {
-    uint8_t * raw = weights(type, rows, cols, awkward);
+static uint8_t * with_row_scales(uint8_t * raw, int type, int rows, int cols) {
+    const bs_format * f = format_of(type);
+    const size_t row_bytes = bs_row_bytes(f, cols);
+    for (size_t at = 0; at < (size_t) rows * row_bytes; at += (size_t) f->bytes) {
+        memmove(raw + at + f->scale_at, raw + at / row_bytes * row_bytes + f->scale_at, sizeof(uint16_t));
+    }
+    return raw;
+}
+
+// It frees `raw`.
+static void check_products_of(uint8_t * raw, const char * kernel, int type, int rows, int cols) {
     float *x = inputs((size_t) TOKENS * cols), *expected = NULL;
     const size_t row_bytes = (size_t) rows * sizeof(float);
     for (int isa = 0; bs_isa_name(isa); isa++) {
@@ -146,6 +155,14 @@ static void check_products(const char * kernel, int type, int rows, int cols, bo
     free(raw);
     free(x);
     free(expected);
+}
+
+static void check_products(const char * kernel, int type, int rows, int cols, bool awkward) {
+    check_products_of(weights(type, rows, cols, awkward), kernel, type, rows, cols);
+}
+
+static void check_wide_products(const char * kernel, int type, int rows, int cols) {
+    check_products_of(with_row_scales(weights(type, rows, cols, false), type, rows, cols), kernel, type, rows, cols);
 }
 
 // All the largest; the smallest beside the most negative; all zero; then random ones.
@@ -190,6 +207,44 @@ static void check_integers(int kernel, int terms) {
                 for (int p = 0; p < 8; p++) {
                     CHECK(got[p * m.tile_rows + row] == a[p] && tiled[p] == a[p] && counted[p] == a[p]);
                 }
+            }
+            free(got);
+            free(work);
+            free(m.data);
+        }
+    }
+    free(raw);
+}
+
+// The same over a whole row, which is long enough for the longest runs.
+static void check_wide_integers(void) {
+    enum { GROUPS = 2 * MOST_RUN_GROUPS, COLS = GROUPS * BS_GROUP, TERMS = 2 * BS_GROUP };
+    bs_pq2_0 * raw = (bs_pq2_0 *) with_row_scales(weights(BS_PQ2_0, 1, COLS, false), BS_PQ2_0, 1, COLS);
+    for (int round = 0; round < 5; round++) {
+        bs_codes codes[GROUPS];
+        int64_t expected[8] = { 0 };
+        for (int g = 0; g < GROUPS; g++) {
+            int8_t t[TERMS];
+            int64_t a[8];
+            for (int j = 0; j < TERMS; j++) {
+                codes[g].code[j] = code_for(round, j);
+                t[j] = (int8_t) (two_bit_code(raw[g].codes, j % BS_GROUP) - 1);
+            }
+            ref_phases_direct(t, codes[g].code, TERMS, a);
+            for (int p = 0; p < 8; p++) {
+                expected[p] += a[p];
+            }
+        }
+        for (int isa = 0; bs_isa_name(isa); isa++) {
+            if (!bs_isa_available(isa)) {
+                continue;
+            }
+            const bs_matrix m = packed("bitstate-fine", isa, BS_PQ2_0, raw, 1, COLS);
+            int64_t * got = calloc(8 * (size_t) m.tile_rows, sizeof *got);
+            void * work = exactly(bs_work_bytes(&m, 1, 1));
+            bs_wide_integers(&m, 0, codes, got, work);
+            for (int p = 0; p < 8; p++) {
+                CHECK(got[p * m.tile_rows] == expected[p]);
             }
             free(got);
             free(work);
@@ -315,9 +370,12 @@ static void check_delta_net(void) {
 }
 
 // A prompt on a matrix tall enough for panels, where there is no dot instruction.
-static void check_panels(void) {
+static void check_panels(bool wide) {
     enum { ROWS = 33 * TILE_ROWS - 5, COLS = 2 * BS_GROUP, PROMPT = PANEL_TOKENS - 1 };
     uint8_t * raw = weights(BS_PQ2_0, ROWS, COLS, false);
+    if (wide) {
+        with_row_scales(raw, BS_PQ2_0, ROWS, COLS);
+    }
     float * x = inputs(PROMPT * COLS);
     for (int isa = 0; bs_isa_name(isa); isa++) {
         if (!bs_isa_available(isa)) {
@@ -362,6 +420,10 @@ static void check_kernel(int kernel) {
         check_products(name, f->type_id, 3, 2 * f->weights, false);
         check_products(name, f->type_id, TILE_ROWS + 1, 3 * f->weights, true);
     }
+    if (bs_kernels[kernel].has_wide_form) {
+        check_wide_products(name, BS_TQ2_0, MAX_TILE_ROWS + 3, 8 * BS_GROUP);
+        check_wide_products(name, BS_TQ1_0, 3, (MOST_RUN_GROUPS + 2) * BS_GROUP);
+    }
     if (bs_kernels[kernel].sum == BS_PHASE_INTEGERS) {
         check_integers(kernel, bs_kernels[kernel].input == BS_LNS8_TWO_TERMS ? 2 * BS_GROUP : BS_GROUP);
     }
@@ -386,7 +448,9 @@ int main(int argc, char ** argv) {
     }
     check_products("bitstate-fine:p4", BS_PQ2_0, MAX_TILE_ROWS + 3, 2 * BS_GROUP, false);
     check_products("bitstate-fine:p2", BS_PQ2_0, MAX_TILE_ROWS + 3, 2 * BS_GROUP, false);
-    check_panels();
+    check_wide_integers();
+    check_panels(false);
+    check_panels(true);
     check_head();
     check_delta_net();
     check_attention();

@@ -13,7 +13,8 @@ void bs_repeat(const bs_matrix * m, const bs_workload * load, bs_probe * probe) 
     bs_matrix copy = *m;
     for (int64_t i = load->first; i < load->first + load->repetitions; i++) {
         copy.data = load->weights + (size_t) (i % load->copies) * load->stride;
-        bs_matmul(&copy, load->x + i % load->inputs * load->cols, 0, load->y, 0, 1, load->work, &alone, probe);
+        const float * x = load->x + i % load->inputs * load->tokens * load->cols;
+        bs_matmul(&copy, x, (size_t) load->cols, load->y, (size_t) load->rows, load->tokens, load->work, &alone, probe);
     }
 }
 

@@ -4,11 +4,11 @@
 #include "../include/bitstate.h"
 
 // cffi: begin
-// Repetition i multiplies copy i % copies of a matrix by input i % inputs, for i from `first` on.
+// Repetition i multiplies copy i % copies of a matrix by batch i % inputs of `tokens` tokens, for i from `first` on.
 typedef struct bs_workload {
     char * weights;
     size_t stride;
-    int64_t copies, inputs, first, repetitions, rows, cols;
+    int64_t copies, inputs, first, repetitions, rows, cols, tokens;
     const float * x;
     float * y;
     void * work;

@@ -27,6 +27,7 @@ typedef struct {
     enum bs_sum sum;
     bool takes_any;      // +2 codes, a scale for each half of a group, and a last half group; else those go to int8
     int dial, max_dial;  // the default and the largest N in NAME:N
+    bool has_wide_form;  // for a matrix with one scale a row
     bool takes_phases;   // NAME:p4 and NAME:p2 round activations to that many of the eight
 } bs_kernel_descriptor;
 
@@ -39,13 +40,15 @@ enum bs_kernel {
 
 extern const bs_kernel_descriptor bs_kernels[BS_KERNELS];
 
-typedef void (*bs_encoder)(const float * x, const bs_config * config, bs_codes * codes);
+// Encodes one group. `token` is null unless the whole token shares a gain.
+typedef void (*bs_encoder)(const float * x, const bs_config * config, const bs_range * token, bs_codes * codes);
 
 // All the code that is compiled for one instruction set.
 typedef struct {
     uint32_t needs;  // bs_cpu_feature bits
     const bs_functions * kernel[BS_KERNELS];
     bs_encoder encoder[BS_INPUTS];
+    bs_range (*range_of)(const float * x, int64_t cols);
     int sliced_rows;
     bool has_dot;
     void (*encode_planes)(const float * w, int64_t cols, float scale, int8_t * high, int8_t * low);

@@ -7,6 +7,7 @@ typedef struct {
     const bs_plan * plan;
     float * y;
     size_t y_stride;
+    const float * factor;
     int tokens;
     bool by_slice;
     bool has_shifts;
@@ -19,7 +20,8 @@ typedef struct {
 BS_INLINE int64_t share_start(int64_t count, int ith, int nth) { return count * ith / nth; }
 
 // Each thread calls this, and the team must pass a barrier before bs_run_jobs.
-bs_round bs_begin_round(const bs_plan * p, float * y, size_t y_stride, int tokens, const bs_team * team);
+bs_round bs_begin_round(const bs_plan * p, const bs_product * product, int64_t first_token, int tokens,
+                        const bs_team * team);
 
 // The first block of this thread's first job.
 int64_t bs_first_block(const bs_round * r, const bs_team * team);

@@ -6,21 +6,33 @@
 //   - `run` multiplies one block by the states of `tokens` tokens, and adds the products to y[token][tile_rows].
 //   - Its result for a token has the same bits on every instruction set, and for any `tokens`.
 //   - It writes only to y, the scratch, the integers and the probe. It may prefetch past the end of the matrix.
+// A wide form, for a matrix with one scale a row, differs in this: y holds exact sums of the form's own type, which
+// `finish` scales once the whole row is in them. Exact sums may be taken in any order, and so cut in any way.
 // Each kernel's file adds its own terms. Builds without NDEBUG assert them.
 #pragma once
 
 #include "../layouts/layouts.h"
 
+// What a wide form's encoder knows of the whole token.
+typedef struct {
+    float peak;      // NaN if any value is not finite
+    int floor_drop;  // states by which LNS8's floors come down, where most values lie far under the peak
+} bs_range;
+
 typedef struct {
     const bs_matrix * m;
     int64_t index;        // of the block
+    int blocks;           // from that one on; above 1 only for a form with `build_run`
     const char * states;  // [token]
+    size_t state_bytes;
     int tokens;
     float * y;
     void * scratch;
     int32_t * integers;  // see bs_integers; may be null
     bs_probe * probe;    // not null in `inspect`
 } bs_call;
+
+enum { MOST_RUN_GROUPS = 28 };
 
 // A panel is many tiles by PANEL_TOKENS tokens, over the whole width: for a kernel that has more to share among rows
 // than a state. It sets y itself, to the bits that `run` would give.
@@ -32,7 +44,8 @@ typedef struct {
     int tiles, tokens;
     const char * states;  // [group][token]
     size_t group_bytes;
-    float * y;  // of the first token, at row 0
+    const float * peaks;  // [token], for a wide form
+    float * y;            // of the first token, at row 0
     size_t y_stride;
     void * scratch;
 } bs_panel;
@@ -46,6 +59,15 @@ typedef struct bs_functions {
 
     void (*run_panel)(const bs_panel * panel);  // optional; for BS_LANES with one slice and no +2 codes
     size_t panel_scratch_bytes;
+
+    // Of a wide form.
+    size_t sum_bytes;
+    void (*add)(void * sums, const void * terms, int count);
+    void (*finish)(const void * sums, const float * scales, float peak, int rows, float * y);
+
+    // In place of `build`, for a wide form whose state covers a run of up to MOST_RUN_GROUPS groups.
+    void (*build_run)(const bs_codes * codes, int groups, void * state);
+    size_t (*run_state_bytes)(int groups);
 
     // Optional: the functions that take this matrix, for a kernel with several forms.
     const struct bs_functions * (*form_for)(const bs_matrix * m);

@@ -4,7 +4,7 @@
 
 static bool any_shift(const bs_plan * p, int tokens) {
     int8_t any = 0;
-    for (int item = 0; item < p->m->groups * tokens; item++) {
+    for (int item = 0; item < p->steps * tokens; item++) {
         any |= p->shifts[item];
     }
     return any;
@@ -23,13 +23,15 @@ BS_INLINE void fetch_line(const bs_matrix * m, int64_t block, size_t line) {
 static void prepare_share(const bs_round * r, const float * x, size_t x_stride, const bs_team * team,
                           bs_probe * probe) {
     enum { ASK_AGAIN_AFTER = FETCH_AHEAD / 2 / CACHE_LINE };  // lines; a busy core drops prefetches
-    const bs_matrix * m = r->plan->m;
+    const bs_plan * p = r->plan;
+    const bs_matrix * m = p->m;
     const int64_t block = bs_first_block(r, team);
-    const int begin = (int) share_start(m->groups * r->tokens, team->ith, team->nth);
-    const int end = (int) share_start(m->groups * r->tokens, team->ith + 1, team->nth);
+    const int begin = (int) share_start(p->steps * r->tokens, team->ith, team->nth);
+    const int end = (int) share_start(p->steps * r->tokens, team->ith + 1, team->nth);
     const size_t lines = (FETCH_AHEAD + (m->layout == BS_SLICED ? m->block_bytes : 0)) / CACHE_LINE;
     const size_t lines_per_item = BS_CEIL(lines, (size_t) BS_MAX(1, end - begin));
     size_t line = 0;
+    bs_range range = { .peak = 0 };
     for (int item = begin; item < end; item++) {
         for (const size_t until = BS_MIN(line + lines_per_item, lines); line < until; line++) {
             fetch_line(m, block, line);
@@ -37,14 +39,27 @@ static void prepare_share(const bs_round * r, const float * x, size_t x_stride, 
                 fetch_line(m, block, line - ASK_AGAIN_AFTER);
             }
         }
-        const int token = item / m->groups, group = item % m->groups;  // in the order of x
-        bs_prepare(r->plan, x + (size_t) token * x_stride, group, (size_t) (group * r->tokens + token), probe);
+        const int token = item / p->steps, step = item % p->steps;  // in the order of x
+        const float * own = x + (size_t) token * x_stride;
+        const size_t place = (size_t) (step * r->tokens + token);
+        if (!m->wide) {
+            bs_prepare(p, own, step, place, probe);
+            continue;
+        }
+        if (item == begin || step == 0) {  // threads that share a token each scan it, which is cheaper than a barrier
+            range = bs_tier_of(m->config.isa)->range_of(own, m->cols);
+        }
+        if (step == 0) {
+            p->peaks[token] = range.peak;
+        }
+        bs_prepare_wide(p, own, range, step, place, probe);
     }
 }
 
 int bs_share_states(const bs_matrix * a, const bs_matrix * b) {
     return a->cols == b->cols && a->config.kernel == b->config.kernel && a->config.isa == b->config.isa &&
-           a->config.dial == b->config.dial && bs_form_of(a) == bs_form_of(b);
+           a->config.dial == b->config.dial && a->config.dropped_bits == b->config.dropped_bits &&
+           bs_form_of(a) == bs_form_of(b);
 }
 
 int64_t bs_matmuls(const bs_product * products, int count, const float * x, size_t x_stride, int64_t tokens,
@@ -61,6 +76,7 @@ int64_t bs_matmuls(const bs_product * products, int count, const float * x, size
         plans[i] = bs_plan_of(products[i].m, tokens, team->nth, unused);
         plans[i].states = plans[0].states;
         plans[i].shifts = plans[0].shifts;
+        plans[i].peaks = plans[0].peaks;
         unused += plans[i].bytes;
     }
     int64_t done = 0;
@@ -71,8 +87,7 @@ int64_t bs_matmuls(const bs_product * products, int count, const float * x, size
         }
         bs_round rounds[BS_MOST_PRODUCTS] = { { .plan = NULL } };
         for (int i = 0; i < count; i++) {
-            const size_t stride = products[i].y_stride;
-            rounds[i] = bs_begin_round(plans + i, products[i].y + (size_t) token * stride, stride, round_tokens, team);
+            rounds[i] = bs_begin_round(plans + i, products + i, token, round_tokens, team);
         }
         if (probe) {
             probe->mark = bs_ticks();

@@ -1,6 +1,7 @@
 // From the blocks of a format to the blocks of a layout.
 #include "all_codings.h"  // written by CMake from formats.def
 #include "catalog.h"
+#include "floats.h"
 
 enum { SCALE_BYTES = sizeof(uint16_t) };
 enum { FOUR_ZERO_WEIGHTS = 0x55 };  // as a byte of codes
@@ -111,6 +112,57 @@ static oddities scan(const source * s) {
     return found;
 }
 
+static uint16_t stored_scale(const bs_format * f, const uint8_t * block) {
+    uint16_t scale;
+    memcpy(&scale, block + f->scale_at, sizeof scale);
+    return scale;
+}
+
+static bool is_empty(const uint8_t * codes, int bytes) {
+    return codes[0] == FOUR_ZERO_WEIGHTS && !memcmp(codes, codes + 1, (size_t) bytes - 1);
+}
+
+// Finds the scale that a row's weights share, if they do. Quantisers give a block of zeros a scale of its own.
+static bool find_row_scale(const source * s, int64_t row, uint16_t * scale) {
+    const bs_format * f = bs_format_of(s->type);
+    const size_t row_bytes = bs_row_bytes(f, s->cols);
+    const uint8_t *block = s->raw + (size_t) row * row_bytes, *end = block + row_bytes;
+    *scale = stored_scale(f, block);
+    while (block < end && stored_scale(f, block) == *scale) {
+        block += f->bytes;
+    }
+    bool seen = false;
+    for (int64_t g = 0; block < end && g < s->cols / BS_GROUP; g++) {
+        const bs_group in = read_group(s, row, g);
+        for (int half = 0; half < 2; half++) {
+            if (is_empty(in.codes + half * GROUP_CODE_BYTES / 2, GROUP_CODE_BYTES / 2)) {
+                continue;
+            }
+            if (seen && in.scale[half] != *scale) {
+                return false;
+            }
+            seen = true;
+            *scale = in.scale[half];
+        }
+    }
+    return true;
+}
+
+static bool can_be_wide(const bs_config * config, int64_t cols) {
+    return bs_kernels[config->kernel].has_wide_form && cols > BS_GROUP && cols <= BS_MOST_WIDE_COLS &&
+           cols % BS_GROUP == 0;
+}
+
+static bool has_row_scales(const source * s) {
+    uint16_t scale;
+    for (int64_t row = 0; row < s->rows; row++) {
+        if (!find_row_scale(s, row, &scale)) {
+            return false;
+        }
+    }
+    return true;
+}
+
 static const char * detour_for(int64_t cols, oddities found) {
     if (cols % BS_GROUP) {
         return "its width is an odd multiple of 64";
@@ -145,17 +197,21 @@ static int slices_of(int64_t tiles, int groups) {
     return (int) BS_MAX(1, BS_MIN(BS_CEIL(JOBS, tiles), groups / LEAST_GROUPS));
 }
 
-static bs_matrix shape_of(int isa, int layout, int64_t rows, int64_t cols) {
-    bs_matrix m = { .layout = layout, .rows = rows, .cols = cols };
+static bs_matrix shape_of(int isa, int layout, bool wide, int64_t rows, int64_t cols) {
+    bs_matrix m = { .layout = layout, .wide = wide, .rows = rows, .cols = cols };
     m.tile_rows = LAYOUTS[layout].rows ? LAYOUTS[layout].rows : bs_tier_of(isa)->sliced_rows;
     m.block_bytes = (size_t) (m.tile_rows * LAYOUTS[layout].row_bytes + LAYOUTS[layout].block_bytes);
+    if (wide) {
+        const int zero_column = layout == BS_SLICED ? m.tile_rows / CODES_PER_BYTE : 0;
+        m.block_bytes = m.block_bytes - (size_t) (m.tile_rows * SCALE_BYTES) + (size_t) zero_column;
+    }
     m.tiles = BS_CEIL(rows, m.tile_rows);
     m.groups = (int) BS_CEIL(cols, BS_GROUP);
     m.slices = slices_of(BS_CEIL(rows, layout == BS_SLICED ? MAX_TILE_ROWS : TILE_ROWS), m.groups);
+    m.bytes =
+        (size_t) m.tiles * ((size_t) m.groups * m.block_bytes + (wide ? (size_t) m.tile_rows * sizeof(float) : 0));
     return m;
 }
-
-static size_t bytes_of(bs_matrix m) { return (size_t) m.tiles * (size_t) m.groups * m.block_bytes; }
 
 // With a dot instruction int8 reads base 3 fast enough that a file in base 3 keeps its size.
 static int layout_for(const bs_config * config, int type) {
@@ -169,9 +225,11 @@ size_t bs_packed_bytes(const bs_config * config, int type, int64_t rows, int64_t
     if (bs_kernel_reads_in_place(config->kernel)) {
         return (size_t) rows * bs_row_bytes(bs_format_of(type), cols);
     }
-    const size_t wanted = bytes_of(shape_of(config->isa, layout_for(config, type), rows, cols));
-    const int if_odd = can_split_scales(type) ? BS_LANES_HALVES : BS_LANES;
-    return BS_MAX(wanted, can_be_odd(type) ? bytes_of(shape_of(config->isa, if_odd, rows, cols)) : 0);
+    const int layout = layout_for(config, type), if_odd = can_split_scales(type) ? BS_LANES_HALVES : BS_LANES;
+    const size_t grouped = shape_of(config->isa, layout, false, rows, cols).bytes;
+    const size_t wide = shape_of(config->isa, layout, can_be_wide(config, cols), rows, cols).bytes;
+    const size_t odd = can_be_odd(type) ? shape_of(config->isa, if_odd, false, rows, cols).bytes : 0;
+    return BS_MAX(BS_MAX(grouped, wide), odd);
 }
 
 void bs_lay_out(bs_matrix * m, const bs_config * config, int type, const void * raw, int64_t rows, int64_t cols,
@@ -180,11 +238,13 @@ void bs_lay_out(bs_matrix * m, const bs_config * config, int type, const void * 
     const bool in_place = bs_kernel_reads_in_place(config->kernel);
     assert(in_place || BS_IS_ALIGNED(packed, BS_ALIGN));
     const source s = { .type = type, .raw = raw, .rows = rows, .cols = cols };
-    const oddities found = in_place ? (oddities){ .plus_two = true } : scan(&s);
+    oddities found = in_place ? (oddities){ .plus_two = true } : scan(&s);
+    const bool wide = can_be_wide(config, cols) && has_row_scales(&s);
+    found.split_scales &= !wide;
     const char * detour = bs_kernels[config->kernel].takes_any ? NULL : detour_for(cols, found);
     bs_config runs = *config;
     runs.kernel = detour ? BS_KERNEL_int8 : config->kernel;
-    *m = shape_of(runs.isa, found.split_scales ? BS_LANES_HALVES : layout_for(&runs, type), rows, cols);
+    *m = shape_of(runs.isa, found.split_scales ? BS_LANES_HALVES : layout_for(&runs, type), wide, rows, cols);
     m->config = runs;
     m->detour = detour;
     m->plus_two = found.plus_two;
@@ -193,13 +253,14 @@ void bs_lay_out(bs_matrix * m, const bs_config * config, int type, const void * 
     m->stored_row_bytes = bs_row_bytes(bs_format_of(type), cols);
     if (in_place) {
         m->block_bytes = bs_row_bytes(bs_format_of(type), TILE_ROWS * BS_GROUP);
+        m->bytes = (size_t) rows * m->stored_row_bytes;
     }
 }
 
 void bs_fill(const bs_matrix * m, int type, const void * raw, int share, int shares) {
     assert(share >= 0 && share < shares);
     if (m->layout == BS_AS_STORED) {
-        const size_t bytes = (size_t) m->rows * m->stored_row_bytes;
+        const size_t bytes = m->bytes;
         const size_t first = bytes * (size_t) share / (size_t) shares,
                      end = bytes * (size_t) (share + 1) / (size_t) shares;
         memcpy(m->data + first, (const char *) raw + first, end - first);
@@ -214,6 +275,11 @@ void bs_fill(const bs_matrix * m, int type, const void * raw, int share, int sha
                 rows[row] = read_group(&s, tile * m->tile_rows + row, g);
             }
             LAYOUTS[m->layout].pack(m, tile * m->groups + g, rows);
+        }
+        for (int64_t row = tile * m->tile_rows; m->wide && row < BS_MIN((tile + 1) * m->tile_rows, m->rows); row++) {
+            uint16_t scale;
+            find_row_scale(&s, row, &scale);
+            bs_row_scales(m)[row] = bs_half_to_float(scale);
         }
     }
 }

@@ -19,14 +19,18 @@ typedef struct {
     const bs_matrix * m;
     const bs_functions * f;
     bs_encoder encode;
+    int steps;   // along the width, each with a state: the groups, or runs of them
+    int slices;  // of those steps
     int job_tokens;
+    size_t state_bytes, sums_bytes;  // for one token: of a step, and of a tile
     bool has_panels;
     size_t thread_bytes, bytes;
     bs_counter * taken;     // [thread]: how many jobs of its run
     bs_counter * finished;  // [tile]: how many of its slices are done
-    float * partial;        // [tile][slice][row]
-    char * states;          // [group][token]
+    char * partial;         // [tile][slice][row]
+    char * states;          // [step][token]
     int8_t * shifts;        // [group][token]: see prepare.c
+    float * peaks;          // [token], for a wide form
     char * threads;         // [thread]: the kernel's scratch, then two sets of sums for one job
 } bs_plan;
 
@@ -36,15 +40,35 @@ bs_plan bs_plan_of(const bs_matrix * m, int64_t tokens, int nth, void * work);
 // A call for one token with that thread's scratch and sums. The caller adds the block and the states.
 BS_INLINE bs_call bs_call_for(const bs_plan * p, int ith, bs_probe * probe) {
     char * own = p->threads + (size_t) ith * p->thread_bytes;
-    return (bs_call) {
-        .m = p->m, .tokens = 1, .y = (float *) (own + BS_PAD(p->f->scratch_bytes)), .scratch = own, .probe = probe
-    };
+    return (bs_call) { .m = p->m,
+                       .blocks = 1,
+                       .state_bytes = p->state_bytes,
+                       .tokens = 1,
+                       .y = (float *) (own + BS_PAD(p->f->scratch_bytes)),
+                       .scratch = own,
+                       .probe = probe };
 }
 
 BS_INLINE void bs_run(const bs_plan * p, const bs_call * call) { (call->probe ? p->f->inspect : p->f->run)(call); }
 
+// The first group of a step.
+BS_INLINE int bs_step_start(const bs_plan * p, int step) {
+    return p->f->build_run ? step * p->m->groups / p->steps : step;
+}
+
+BS_INLINE void bs_build(const bs_plan * p, const bs_codes * codes, int groups, void * state) {
+    if (p->f->build_run) {
+        p->f->build_run(codes, groups, state);
+    } else {
+        p->f->build(codes, state);
+    }
+}
+
 // Makes state and shift number `item` from one group of the token at `x`.
 void bs_prepare(const bs_plan * p, const float * x, int group, size_t item, bs_probe * probe);
+
+// The same for one step of a wide form.
+void bs_prepare_wide(const bs_plan * p, const float * x, bs_range range, int step, size_t item, bs_probe * probe);
 
 // bs_run for a call whose first state is number `item`, and whose tokens may have shifts.
 void bs_run_shifted(const bs_plan * p, const bs_call * whole, size_t item);

@@ -21,7 +21,7 @@ static int shift_for(float peak) {
 static bool is_ordinary(float gain) { return gain > FAINT_PEAK && gain < HUGE_PEAK / 1024; }
 
 void bs_prepare(const bs_plan * p, const float * x, int group, size_t item, bs_probe * probe) {
-    char * state = p->states + item * p->f->state_bytes;
+    char * state = p->states + item * p->state_bytes;
     float copy[BS_GROUP];
     x += group * BS_GROUP;
     if (BS_GROUP * (group + 1) > p->m->cols) {
@@ -30,7 +30,7 @@ void bs_prepare(const bs_plan * p, const float * x, int group, size_t item, bs_p
     }
     bs_codes codes;
     if (p->encode) {
-        p->encode(x, &p->m->config, &codes);
+        p->encode(x, &p->m->config, NULL, &codes);
     }
     const int shift = p->encode && is_ordinary(codes.gain) ? 0 : shift_for(peak_of(x, BS_GROUP));
     p->shifts[item] = (int8_t) shift;
@@ -40,7 +40,7 @@ void bs_prepare(const bs_plan * p, const float * x, int group, size_t item, bs_p
         }
         x = copy;
         if (p->encode) {
-            p->encode(x, &p->m->config, &codes);
+            p->encode(x, &p->m->config, NULL, &codes);
         }
     }
     if (!p->encode) {
@@ -49,6 +49,20 @@ void bs_prepare(const bs_plan * p, const float * x, int group, size_t item, bs_p
     }
     bs_lap(probe, BS_ENCODE);
     p->f->build(&codes, state);
+    bs_lap(probe, BS_BUILD);
+}
+
+// A wide form needs no shifts: it divides by the peak here, and multiplies by it in double precision.
+void bs_prepare_wide(const bs_plan * p, const float * x, bs_range range, int step, size_t item, bs_probe * probe) {
+    const int first = bs_step_start(p, step), groups = bs_step_start(p, step + 1) - first;
+    char * state = p->states + item * p->state_bytes;
+    bs_codes codes[MOST_RUN_GROUPS];
+    for (int g = 0; g < groups; g++) {
+        p->encode(x + (first + g) * BS_GROUP, &p->m->config, &range, codes + g);
+    }
+    p->shifts[item] = 0;
+    bs_lap(probe, BS_ENCODE);
+    bs_build(p, codes, groups, state);
     bs_lap(probe, BS_BUILD);
 }
 
@@ -66,6 +80,6 @@ void bs_run_shifted(const bs_plan * p, const bs_call * whole, size_t item) {
             y[row] += ldexpf(shifted[row], -shift);
         }
         y += rows;
-        call.states += p->f->state_bytes;
+        call.states += p->state_bytes;
     }
 }

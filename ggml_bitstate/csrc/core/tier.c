@@ -3,6 +3,7 @@
 #include "../head/planes_rows.h"
 #include "../kernels/bitstate/encode.h"
 #include "../kernels/controls/encode_int8.h"
+#include "../kernels/range.h"
 #include "../layouts/sliced.h"
 #include "../ops/attention.h"
 #include "../ops/delta_net.h"
@@ -18,6 +19,7 @@ const bs_tier TIER = {
 #undef BS_KERNEL
     },
     .encoder = { [BS_LNS8] = encode_lns8, [BS_LNS8_TWO_TERMS] = encode_two_terms, [BS_INT8] = encode_int8 },
+    .range_of = range_of,
     .sliced_rows = SLICED_ROWS,
     .has_dot = HAS_DOT,
     .encode_planes = encode_planes,

@@ -95,33 +95,35 @@ struct repacked : ggml::cpu::tensor_traits {
     bs_matrix matrix = {};
     bs_head head = {};
 
-    void pack(const ggml_tensor * t, const void * raw) {
+    void pack_ternary(const ggml_tensor * t, const void * raw) {
         const bool in_place = wanted.reads_in_place(t);
         char * packed = in_place ? (char *) t->data : aligned(t->data);
-        if (is_ternary(t)) {
-            bs_lay_out(&matrix, &wanted.config, format_of(t), raw, t->ne[1], t->ne[0], packed);
-            if (packed != raw) {
-                fill(format_of(t), raw);
-            }
-            if (in_place && packed != raw) {
-                warn_once_of_a_copy(bs_kernel_name(wanted.config.kernel));
-            }
-            if (matrix.detour) {
-                GGML_LOG_WARN("bitstate: %s runs on int8, not %s: %s\n", t->name, bs_kernel_name(wanted.config.kernel),
-                              matrix.detour);
-            }
-            if (wanted.planes && is_head(t)) {
-                GGML_LOG_WARN("bitstate: the head is ternary already, so planes would gain nothing; left alone\n");
-            }
-            return;
+        bs_lay_out(&matrix, &wanted.config, format_of(t), raw, t->ne[1], t->ne[0], packed);
+        if (packed != raw) {
+            fill(format_of(t), raw);
         }
-        const int64_t bad = bs_head_pack(&head, wanted.config.isa, t->type, raw, t->ne[1], t->ne[0], packed);
-        if (bad >= 0) {
+        if (in_place && packed != raw) {
+            warn_once_of_a_copy(bs_kernel_name(wanted.config.kernel));
+        }
+        if (matrix.detour) {
+            GGML_LOG_WARN("bitstate: %s runs on int8, not %s: %s\n", t->name, bs_kernel_name(wanted.config.kernel),
+                          matrix.detour);
+        }
+        if (wanted.planes && is_head(t)) {
+            GGML_LOG_WARN("bitstate: the head is ternary already, so planes would gain nothing; left alone\n");
+        }
+    }
+
+    void pack_head_rows(const ggml_tensor * t, const void * raw, int64_t first, int64_t rows) {
+        bs_head_lay_out(&head, wanted.config.isa, t->ne[1], t->ne[0], aligned(t->data));
+        if (const int64_t bad = bs_head_fill(&head, t->type, raw, first, rows); bad >= 0) {
             throw std::runtime_error("bitstate: row " + std::to_string(bad) +
                                      " of the head is not finite in fp16: use the dense head");
         }
-        GGML_LOG_WARN("bitstate: planes head: when decoding, logits outside the top %d are stage-1 estimates\n",
-                      int(top_k()));
+        if (first == 0) {
+            GGML_LOG_WARN("bitstate: planes head: when decoding, logits outside the top %d are stage-1 estimates\n",
+                          int(top_k()));
+        }
     }
 
     // ggml has no threads yet while a model loads. Half of this time is page faults, which threads share too.
@@ -281,8 +283,14 @@ void set_tensor(ggml_backend_buffer_t, ggml_tensor * t, const void * data, size_
         memcpy((char *) t->data + offset, data, size);
         return;
     }
-    GGML_ASSERT(offset == 0 && size == ggml_nbytes(t) && "bitstate repacks whole tensors only");
-    ((repacked *) t->extra)->pack(t, data);
+    repacked * own = (repacked *) t->extra;
+    if (is_ternary(t)) {
+        GGML_ASSERT(offset == 0 && size == ggml_nbytes(t) && "bitstate repacks whole tensors only");
+        own->pack_ternary(t, data);
+    } else {
+        GGML_ASSERT(offset % t->nb[1] == 0 && size % t->nb[1] == 0 && "bitstate repacks whole rows of a head only");
+        own->pack_head_rows(t, data, int64_t(offset / t->nb[1]), int64_t(size / t->nb[1]));
+    }
 }
 
 void get_tensor(ggml_backend_buffer_t, const ggml_tensor * t, void * data, size_t offset, size_t size) {

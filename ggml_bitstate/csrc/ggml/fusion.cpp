@@ -22,23 +22,34 @@ int graph_walk::after(int node) const {
     return node;
 }
 
-// Matmuls with one input, which is then encoded and wired once.
+// The number by which `op` multiplies `product` in place, if that is what it does.
+static const float * factor_of(const ggml_tensor * op, const ggml_tensor * product) {
+    if (!op || op->op != GGML_OP_MUL || op->src[0] != product || op->data != product->data) {
+        return nullptr;
+    }
+    const ggml_tensor * factor = op->src[1];
+    return factor->op == GGML_OP_NONE && is_plain(factor) && ggml_nelements(factor) == 1 ? (const float *) factor->data
+                                                                                         : nullptr;
+}
+
+// Matmuls with one input, which is then encoded and wired once, each with its tensor's scale if it has one.
 int fuse_products(const graph_walk & walk, int first) {
     const ggml_tensor * x = walk.at(first)->src[1];
     const ggml_tensor * ops[BS_MOST_PRODUCTS];
     bs_product products[BS_MOST_PRODUCTS];
     int count = 0, last = NOT_FUSED;
-    for (int node = first; count < BS_MOST_PRODUCTS; node = walk.after(node)) {
+    for (int node = first; count < BS_MOST_PRODUCTS; node = walk.after(last)) {
         const ggml_tensor * op = walk.at(node);
         const bs_matrix * m = matrix_of(op);
         if (!m || op->src[1] != x || (count && !bs_share_states(products[0].m, m))) {
             break;
         }
         ops[count] = op;
-        products[count++] = { m, (float *) op->data, op->nb[1] / sizeof(float) };
-        last = node;
+        const float * factor = factor_of(walk.at(walk.after(node)), op);
+        products[count++] = { m, (float *) op->data, op->nb[1] / sizeof(float), factor };
+        last = factor ? walk.after(node) : node;
     }
-    if (count < 2) {
+    if (last <= first) {
         return NOT_FUSED;
     }
     const bs_team team = team_of(walk.params);

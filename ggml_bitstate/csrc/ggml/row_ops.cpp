@@ -20,7 +20,7 @@ bool is_hadamard(const ggml_tensor * t) {
 
 bool is_by_element(const ggml_tensor * t) {
     return t->op == GGML_OP_ADD || t->op == GGML_OP_MUL || t->op == GGML_OP_SCALE || t->op == GGML_OP_UNARY ||
-           (t->op == GGML_OP_GLU && t->src[1]);
+           t->op == GGML_OP_SQR || (t->op == GGML_OP_GLU && t->src[1]);
 }
 
 // The Hadamard transform never reads its matrix.

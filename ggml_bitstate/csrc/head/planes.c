@@ -91,15 +91,25 @@ static float round_to_half(float x) {
     return nearbyintf(x / step) * step;
 }
 
-int64_t bs_head_pack(bs_head * head, int isa, int type, const void * raw, int64_t rows, int64_t cols, void * packed) {
-    enum { RUN = 512 };
-    float w[RUN];
+void bs_head_lay_out(bs_head * head, int isa, int64_t rows, int64_t cols, void * packed) {
     lay_out(head, rows, cols, packed);
     head->isa = isa;
-    for (int64_t row = 0; row < rows; row++) {
+}
+
+int64_t bs_head_pack(bs_head * head, int isa, int type, const void * raw, int64_t rows, int64_t cols, void * packed) {
+    bs_head_lay_out(head, isa, rows, cols, packed);
+    return bs_head_fill(head, type, raw, 0, rows);
+}
+
+int64_t bs_head_fill(const bs_head * head, int type, const void * raw, int64_t first, int64_t rows) {
+    enum { RUN = 512 };
+    assert(first >= 0 && first + rows <= head->rows);
+    float w[RUN];
+    const int64_t cols = head->cols;
+    for (int64_t row = first; row < first + rows; row++) {
         float peak = 0;
         for (int64_t j = 0; j < cols; j += RUN) {
-            read_dense(type, raw, row * cols + j, BS_MIN(RUN, cols - j), w);
+            read_dense(type, raw, (row - first) * cols + j, BS_MIN(RUN, cols - j), w);
             const float part = peak_of(w, BS_MIN(RUN, cols - j));
             if (!(part < ROUNDS_PAST_HALF)) {
                 return row;
@@ -113,8 +123,8 @@ int64_t bs_head_pack(bs_head * head, int isa, int type, const void * raw, int64_
         int64_t squares = 0;
         for (int64_t j = 0; j < cols; j += RUN) {
             const int64_t n = BS_MIN(RUN, cols - j);
-            read_dense(type, raw, row * cols + j, n, w);
-            bs_tier_of(isa)->encode_planes(w, n, head->scale[row], high + j, low + j);
+            read_dense(type, raw, (row - first) * cols + j, n, w);
+            bs_tier_of(head->isa)->encode_planes(w, n, head->scale[row], high + j, low + j);
             int32_t part = 0;
             for (int64_t i = j; i < j + n; i++) {
                 part += low[i] * low[i];

@@ -21,6 +21,7 @@ enum bs_type {
 
 // cffi: begin
 #define BS_GROUP 128  // weights that share a scale, and activations that share a gain
+#define BS_MOST_WIDE_COLS 32768
 #define BS_ALIGN 128  // of packed matrices and work buffers
 
 // The bs_type that a tree means by ggml's type `id`, given the size of its block there; -1 if it is none of ours.
@@ -73,6 +74,8 @@ typedef struct bs_matrix {
     int plus_two;  // it may have +2 codes
     int type;      // that it was stored as
     size_t stored_row_bytes;
+    int wide;      // each row has one scale, so a token has one gain, and sums are exact over the whole row
+    size_t bytes;  // of `data` that are used
 } bs_matrix;
 
 size_t bs_packed_bytes(const bs_config * config, int type, int64_t rows, int64_t cols);
@@ -114,6 +117,7 @@ typedef struct bs_product {
     const bs_matrix * m;
     float * y;
     size_t y_stride;
+    const float * factor;  // if not null, each finished output is multiplied by it
 } bs_product;
 
 // bs_matmul for several matrices with one input, which is encoded and wired once. Each pair must satisfy
@@ -130,6 +134,12 @@ typedef struct bs_codes {
 } bs_codes;
 
 void bs_encode(const bs_config * config, const float * x, bs_codes * codes);
+
+// The groups of one token as a wide form encodes them, all with the same gain. `cols` is a multiple of BS_GROUP.
+void bs_encode_wide(const bs_config * config, const float * x, int64_t cols, bs_codes * groups);
+
+// bs_integers over the whole width of a wide matrix, for the codes of each of its groups.
+void bs_wide_integers(const bs_matrix * m, int64_t tile, const bs_codes * groups, int64_t * integers, void * work);
 
 // The exact integers behind one tile of one group, for any codes: integers[phase * tile_rows + row], zeroed by the
 // caller. int8 kernels fill phase 0. With fewer than eight phases, the codes must keep to those. `work` holds
@@ -155,6 +165,9 @@ typedef struct bs_head_result {
 size_t bs_head_bytes(int64_t rows, int64_t cols);
 // Returns -1, or the first row that is not finite or has no fp16 scale.
 int64_t bs_head_pack(bs_head * head, int isa, int type, const void * raw, int64_t rows, int64_t cols, void * packed);
+// The same in steps: lay the head out once, then fill it with any runs of rows. `raw` starts at row `first`.
+void bs_head_lay_out(bs_head * head, int isa, int64_t rows, int64_t cols, void * packed);
+int64_t bs_head_fill(const bs_head * head, int type, const void * raw, int64_t first, int64_t rows);
 size_t bs_head_work_bytes(const bs_head * head, int64_t tokens);
 
 // Every row from all eight planes.

@@ -32,7 +32,7 @@ void bs_pack_base_3(const bs_matrix * m, int64_t block, const bs_group * rows) {
             memcpy(bs_base_3_codes(&out, step, lane), bytes[step], sizeof bytes[step]);
         }
     }
-    for (int row = 0; row < BASE_3_ROWS; row++) {
+    for (int row = 0; !m->wide && row < BASE_3_ROWS; row++) {
         out.scale[row] = rows[row].scale[0];
     }
 }

@@ -11,7 +11,7 @@ static uint32_t transpose_codes(uint32_t x) { return swap_within(swap_within(x, 
 
 void bs_pack_lanes(const bs_matrix * m, int64_t block, const bs_group * rows) {
     const bs_lanes_block out = bs_lanes_at(m, block);
-    const int spans = bs_spans(m);
+    const int spans = bs_block_scales(m);
     for (unsigned row = 0; row < TILE_ROWS; row++) {
         uint32_t lanes[CHUNKS];
         memcpy(lanes, rows[row].codes, sizeof lanes);

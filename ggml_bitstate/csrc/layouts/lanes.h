@@ -35,10 +35,14 @@ BS_INLINE bool bs_is_lanes(const bs_matrix * m) {
 // A span is a run of a group's columns with one scale.
 BS_INLINE int bs_spans(const bs_matrix * m) { return m->layout == BS_LANES_HALVES ? 2 : 1; }
 
+// The scales that a block has for each row.
+enum { BY_ROW, BY_GROUP, BY_HALF };
+BS_INLINE int bs_block_scales(const bs_matrix * m) { return m->wide ? BY_ROW : bs_spans(m); }
+
 BS_INLINE bs_lanes_block bs_lanes_at(const bs_matrix * m, int64_t block) {
     assert(bs_is_lanes(m));
     const size_t stream_bytes = (size_t) (m->tiles * m->groups) * PIECE_BYTES;
-    const int block_scales = bs_spans(m) * m->tile_rows;
+    const int block_scales = bs_block_scales(m) * m->tile_rows;
     char * piece = m->data + block * PIECE_BYTES;
     uint16_t * scale = (uint16_t *) (m->data + STREAMS * stream_bytes) + block * block_scales;
     return (bs_lanes_block) {
@@ -92,7 +96,7 @@ BS_INLINE void fetch_eighth(const bs_lanes_block * block, int eighth, int spans)
 BS_INLINE void fetch_lanes_line(const bs_matrix * m, int64_t index, size_t line) {
     enum { CODE_LINES_PER_SCALE_LINE = GROUP_CODE_BYTES / sizeof(uint16_t) };
     const bs_lanes_block block = bs_lanes_at(m, index);
-    if (line % CODE_LINES_PER_SCALE_LINE == 0) {
+    if (!m->wide && line % CODE_LINES_PER_SCALE_LINE == 0) {
         fetch_to_l2(block.scale + line / CODE_LINES_PER_SCALE_LINE * SCALES_PER_LINE);
     }
     fetch_to_l2(bs_lanes_line(&block, line % STREAMS, line / STREAMS));

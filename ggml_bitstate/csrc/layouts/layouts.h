@@ -22,6 +22,9 @@ enum {
 
 BS_INLINE char * bs_block_at(const bs_matrix * m, int64_t block) { return m->data + (size_t) block * m->block_bytes; }
 
+// A wide matrix has no scales in its blocks. One for each row follows the last block.
+BS_INLINE float * bs_row_scales(const bs_matrix * m) { return (float *) bs_block_at(m, m->tiles * m->groups); }
+
 // Each writes one block from one group of each of its tile's rows.
 void bs_pack_sliced(const bs_matrix * m, int64_t block, const bs_group * rows);
 void bs_pack_lanes(const bs_matrix * m, int64_t block, const bs_group * rows);

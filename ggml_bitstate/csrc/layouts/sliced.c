@@ -67,6 +67,10 @@ void bs_pack_sliced(const bs_matrix * m, int64_t block, const bs_group * rows) {
             pack_lane(rows, plane_bytes, half, lane, out);
         }
     }
+    if (m->wide) {
+        memset(out + 2 * BS_GROUP * plane_bytes, 0, 2 * (size_t) plane_bytes);  // see wide_block
+        return;
+    }
     uint16_t * scale = (uint16_t *) (out + 2 * BS_GROUP * plane_bytes);
     for (int row = 0; row < m->tile_rows; row++) {
         scale[row] = rows[row].scale[0];

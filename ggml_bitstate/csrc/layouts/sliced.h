@@ -23,6 +23,17 @@ typedef struct {
     uint16_t scale[SLICED_ROWS];
 } sliced_block;
 
+// A wide matrix has no scales here. In their place is a column of zeros, for the wiring to fill its gaps with.
+typedef struct {
+    digit column[BS_GROUP];
+    digit zeros;
+} wide_block;
+
+BS_INLINE const wide_block * wide_at(const bs_matrix * m, int64_t block) {
+    assert(m->layout == BS_SLICED && m->tile_rows == SLICED_ROWS && m->block_bytes == sizeof(wide_block));
+    return (const wide_block *) bs_block_at(m, block);
+}
+
 BS_INLINE const sliced_block * sliced_at(const bs_matrix * m, int64_t block) {
     assert(m->layout == BS_SLICED && m->tile_rows == SLICED_ROWS && m->block_bytes == sizeof(sliced_block));
     return (const sliced_block *) bs_block_at(m, block);

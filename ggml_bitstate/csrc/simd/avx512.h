@@ -10,6 +10,8 @@
 
 #define M(v) ((__m512i) (v))
 
+enum { HAS_SELECT = 1 };
+
 // Truth tables of three inputs, for vpternlog.
 enum { XOR_OF_ALL = 0x96, MAJORITY = 0xe8, THIRD_CHOOSES_FIRST = 0xe4 };
 

@@ -15,6 +15,8 @@
 #define S16(v) ((int16x8_t) (v))
 #define S32(v) ((int32x4_t) (v))
 
+enum { HAS_SELECT = 1 };
+
 BS_INLINE vint xor3(vint a, vint b, vint c) { return (a ^ b) ^ c; }
 BS_INLINE vint majority(vint a, vint b, vint c) { return (vint) vbslq_u8(U8(a ^ b), U8(c), U8(a)); }
 

@@ -3,6 +3,8 @@
 
 #include "vector.h"
 
+enum { HAS_SELECT = 0 };
+
 BS_INLINE vint xor3(vint a, vint b, vint c) { return (a ^ b) ^ c; }
 BS_INLINE vint majority(vint a, vint b, vint c) { return (a & b) | ((a ^ b) & c); }
 

@@ -2,7 +2,7 @@
 // portable.h is the definition that the others must match.
 //
 //   xor3(a, b, c)          a ^ b ^ c
-//   majority(a, b, c)      of each bit
+//   majority(a, b, c)      of each bit; with HAS_SELECT, it is one operation after xor3
 //   swap_bits(a, b, s, m)  exchanges the bits m << s of *a with the bits m of *b, in every byte
 //   zip_low8, zip_high8, and so for 16 and 32 bits     interleave, within each 16 bytes
 //   lookup16(table, i)     table[i] for each byte i, which is under 16

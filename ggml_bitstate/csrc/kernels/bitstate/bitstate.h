@@ -13,6 +13,7 @@
 #include "materialise.h"
 #include "reduce.h"
 #include "route.h"
+#include "wide/wide.h"
 
 BS_INLINE void bitstate(grid g, const bs_call * call, int token, int32_t * integers, bs_probe * probe) {
     const wiring * w = (const wiring *) call->states + token;
@@ -64,7 +65,7 @@ COMPILE_FOR_GRID(two_phases, 2)
 
 static const bs_functions * bitstate_form(const bs_matrix * m) {
     static const bs_functions * const FORMS[] = { &eight_phases_kernel, &four_phases_kernel, &two_phases_kernel };
-    return FORMS[m->config.dropped_bits];
+    return m->wide ? &wide_bitstate_kernel : FORMS[m->config.dropped_bits];
 }
 
 static const bs_functions bitstate_kernel = { .form_for = bitstate_form };

@@ -1,8 +1,10 @@
 // Encode: 128 activations to LNS8 codes and one gain. No operation here rounds differently on another instruction set.
 //
-// The gain puts the group's peak on the top state, so nothing saturates. reference/lns8.py has the same in numpy.
+// The gain puts the peak of the group, or in a wide form of the token, on the top state, so nothing saturates.
+// reference/lns8.py has the same in numpy.
 #pragma once
 
+#include "../../core/kernel.h"
 #include "../../simd/simd.h"
 #include "grid.h"
 
@@ -45,8 +47,11 @@ BS_INLINE vint signed_code(vint state, vfloat v, int floor) {
 }
 
 // Rounding errors from `bands` bands under DIAL_STATE upwards get a second term. With 0 bands, none does.
-BS_INLINE void encode_terms(grid g, const float * x, int bands, bs_codes * out) {
-    const float peak = peak_of(x, BS_GROUP);
+BS_INLINE void encode_terms(grid g, const float * x, int bands, const bs_range * token, bs_codes * out) {
+    const float peak = token ? token->peak : peak_of(x, BS_GROUP);
+    const int drop = token ? token->floor_drop : 0;
+    const int first_floor = BS_MAX(1, FLOOR_STATE - drop);
+    const int second_floor = BS_MAX(first_floor, DIAL_STATE - PHASES * bands - drop);
     out->gain = peak * GAIN_OF_PEAK;
     out->underflows = 0;
     memset(out->code, 0, sizeof out->code);
@@ -59,13 +64,12 @@ BS_INLINE void encode_terms(grid g, const float * x, int bands, bs_codes * out) 
         const vfloat input = (vfloat) load(x + j);
         const vfloat v = input / peak;
         vfloat rounded;
-        const vint first = signed_code(nearest_state(g, v, &rounded), v, FLOOR_STATE);
+        const vint first = signed_code(nearest_state(g, v, &rounded), v, first_floor);
         store(wide + j, first);
         lost -= (first == 0) & (input != 0);
         if (bands) {
             const vfloat error = v - rounded;
-            const int floor = BS_MAX(FLOOR_STATE, DIAL_STATE - PHASES * bands);
-            store(wide + BS_GROUP + j, signed_code(nearest_state(g, error, &rounded), error, floor));
+            store(wide + BS_GROUP + j, signed_code(nearest_state(g, error, &rounded), error, second_floor));
         }
     }
     for (int j = 0; j < (bands ? 2 : 1) * BS_GROUP; j++) {
@@ -76,20 +80,20 @@ BS_INLINE void encode_terms(grid g, const float * x, int bands, bs_codes * out) 
     }
 }
 
-BS_INLINE void encode_on_grid(const float * x, int dropped_bits, int bands, bs_codes * out) {
+BS_INLINE void encode_on_grid(const float * x, int dropped_bits, int bands, const bs_range * token, bs_codes * out) {
     if (dropped_bits == 0) {
-        encode_terms(grid_of(0), x, bands, out);
+        encode_terms(grid_of(0), x, bands, token, out);
     } else if (dropped_bits == 1) {
-        encode_terms(grid_of(1), x, bands, out);
+        encode_terms(grid_of(1), x, bands, token, out);
     } else {
-        encode_terms(grid_of(2), x, bands, out);
+        encode_terms(grid_of(2), x, bands, token, out);
     }
 }
 
-static void encode_lns8(const float * x, const bs_config * config, bs_codes * out) {
-    encode_on_grid(x, config->dropped_bits, 0, out);
+static void encode_lns8(const float * x, const bs_config * config, const bs_range * token, bs_codes * out) {
+    encode_on_grid(x, config->dropped_bits, 0, token, out);
 }
 
-static void encode_two_terms(const float * x, const bs_config * config, bs_codes * out) {
-    encode_on_grid(x, config->dropped_bits, config->dial, out);
+static void encode_two_terms(const float * x, const bs_config * config, const bs_range * token, bs_codes * out) {
+    encode_on_grid(x, config->dropped_bits, config->dial, token, out);
 }

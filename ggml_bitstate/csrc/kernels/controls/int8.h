@@ -13,85 +13,94 @@
 
 enum { UNPACK_FROM_TOKENS = 2 * BATCH_TOKENS };
 
-BS_INLINE void int8_unpacked(const bs_call * call, int spans) {
+BS_INLINE void int8_unpacked(const bs_call * call, int scales) {
     const bs_lanes_block block = bs_lanes_at(call->m, call->index);
-    unpack_lanes(&block, spans, call->scratch);
-    multiply_unpacked(call, TILE_ROWS, spans);
+    unpack_lanes(&block, scales, call->scratch);
+    multiply_unpacked(call, TILE_ROWS, scales);
 }
 
-BS_APART void int8_one(const bs_call * call, int token) {
+BS_INLINE void int8_single(const bs_call * call, int token, int scales, int32_t * integers) {
     const bs_lanes_block block = bs_lanes_at(call->m, call->index);
-    int8_token(&block, (const int8_state *) call->states + token, 1, sums_of(call, token), NULL);
+    int8_token(&block, (const int8_state *) call->states + token, scales, sums_of(call, token), integers);
 }
 
-BS_APART void int8_many(const bs_call * call) { int8_unpacked(call, 1); }
-
-BS_APART void int8_several(const bs_call * call) {
+// Takes the tokens in twos, threes and fours. Returns how many it took, which leaves at most one.
+BS_INLINE int int8_small_batch(const bs_call * call, int scales) {
     const bs_lanes_block block = bs_lanes_at(call->m, call->index);
     const int8_state * s = (const int8_state *) call->states;
     int token = 0;
     if (call->tokens >= BATCH_TOKENS) {
-        int8_few(&block, s, BATCH_TOKENS, call->y);
+        int8_few(&block, s, BATCH_TOKENS, scales, call->y);
         token = BATCH_TOKENS;
     }
     switch (call->tokens - token) {
     case 3:
-        int8_few(&block, s + token, 3, sums_of(call, token));
-        break;
+        int8_few(&block, s + token, 3, scales, sums_of(call, token));
+        return call->tokens;
     case 2:
-        int8_few(&block, s + token, 2, sums_of(call, token));
-        break;
-    case 1:
-        int8_one(call, token);
-        break;
+        int8_few(&block, s + token, 2, scales, sums_of(call, token));
+        return call->tokens;
+    default:
+        return token;
     }
 }
+
+// Defines run_NAME and inspect_NAME for one kind of scales.
+#define COMPILE_INT8(name, scales)                                                                                     \
+    BS_APART void name##_one(const bs_call * call, int token) { int8_single(call, token, scales, NULL); }              \
+    BS_APART int name##_several(const bs_call * call) { return int8_small_batch(call, scales); }                       \
+    BS_APART void name##_many(const bs_call * call) { int8_unpacked(call, scales); }                                   \
+    static void run_##name(const bs_call * call) {                                                                     \
+        assert_call(call);                                                                                             \
+        if (call->tokens >= UNPACK_FROM_TOKENS) {                                                                      \
+            name##_many(call);                                                                                         \
+            return;                                                                                                    \
+        }                                                                                                              \
+        const int done = call->tokens > 1 ? name##_several(call) : 0;                                                  \
+        if (done < call->tokens) {                                                                                     \
+            name##_one(call, done);                                                                                    \
+        }                                                                                                              \
+    }                                                                                                                  \
+    static void inspect_##name(const bs_call * call) {                                                                 \
+        if (call->integers) {                                                                                          \
+            int8_single(call, 0, scales, call->integers);                                                              \
+        } else {                                                                                                       \
+            run_##name(call);                                                                                          \
+        }                                                                                                              \
+        count_int8_block(call);                                                                                        \
+    }
+
+COMPILE_INT8(int8_grouped, BY_GROUP)
+COMPILE_INT8(int8_wide, BY_ROW)
 
 // A scale for each half of a group is rare, and gets two forms.
-BS_APART void int8_halves(const bs_call * call) {
-    const bs_lanes_block block = bs_lanes_at(call->m, call->index);
-    if (call->tokens > 1) {
-        int8_unpacked(call, 2);
-    } else {
-        int8_token(&block, (const int8_state *) call->states, 2, call->y, call->integers);
-    }
-}
-
-static void run_int8(const bs_call * call) {
+static void run_int8_halves(const bs_call * call) {
     assert_call(call);
-    if (bs_spans(call->m) == 2) {
-        int8_halves(call);
-    } else if (call->tokens >= UNPACK_FROM_TOKENS) {
-        int8_many(call);
-    } else if (call->tokens > 1) {
-        int8_several(call);
+    if (call->tokens > 1) {
+        int8_unpacked(call, BY_HALF);
     } else {
-        int8_one(call, 0);
+        int8_single(call, 0, BY_HALF, call->integers);
     }
 }
 
-static void inspect_int8(const bs_call * call) {
-    if (call->integers && bs_spans(call->m) == 1) {
-        const bs_lanes_block block = bs_lanes_at(call->m, call->index);
-        int8_token(&block, (const int8_state *) call->states, 1, call->y, call->integers);
-    } else {
-        run_int8(call);
-    }
+static void inspect_int8_halves(const bs_call * call) {
+    run_int8_halves(call);
     count_int8_block(call);
 }
 
-static const bs_functions int8_two_bits = {
-    .state_bytes = sizeof(int8_state),
-    .scratch_bytes = sizeof(unpacked_block),
-    .build = build_int8,
-    .run = run_int8,
-    .inspect = inspect_int8,
-    .run_panel = HAS_DOT ? NULL : int8_panel,  // with a dot instruction, multiplying takes no more operations
-    .panel_scratch_bytes = sizeof(panel_scratch),
-};
+// With a dot instruction, multiplying takes no more operations than a panel's tables.
+#define INT8_FORM(name)                                                                                                \
+    .state_bytes = sizeof(int8_state), .scratch_bytes = sizeof(unpacked_block), .build = build_int8,                   \
+    .run = run_##name, .inspect = inspect_##name, .run_panel = HAS_DOT ? NULL : int8_panel,                            \
+    .panel_scratch_bytes = sizeof(panel_scratch)
 
 static const bs_functions * int8_form(const bs_matrix * m) {
-    return m->layout == BS_BASE_3 ? &int8_base_3_kernel : &int8_two_bits;
+    static const bs_functions FORMS[] = {
+        [BY_ROW] = { INT8_FORM(int8_wide), WIDE_INT8_SUMS },
+        [BY_GROUP] = { INT8_FORM(int8_grouped) },
+        [BY_HALF] = { INT8_FORM(int8_halves) },
+    };
+    return m->layout == BS_BASE_3 ? base_3_form(m) : FORMS + bs_block_scales(m);
 }
 
 static const bs_functions int8_kernel = { .form_for = int8_form };

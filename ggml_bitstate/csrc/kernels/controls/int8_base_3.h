@@ -25,7 +25,8 @@ BS_INLINE vint read_step(const bs_lanes_block * block, unsigned step, unsigned s
     return load(bs_lanes_line(block, stream, step / STREAMS) + vector * VECTOR_BYTES);
 }
 
-BS_INLINE void base_3_token(const bs_lanes_block * block, const int8_state * s, float * y, int32_t * integers) {
+BS_INLINE void base_3_token(const bs_lanes_block * block, const int8_state * s, int scales, float * y,
+                            int32_t * integers) {
     for (unsigned v = 0; v < LINE_VECTORS; v++) {
         vint dots[BYTE_DIGITS + 1] = { { 0 } };
         for (unsigned step = 0; step < GROUP_STEPS; step += STREAMS) {
@@ -47,7 +48,7 @@ BS_INLINE void base_3_token(const bs_lanes_block * block, const int8_state * s, 
             const int row = LINE_ROWS * n + (int) v * LANES;
             const vint total = (3 * dots[n] - dots[n + 1] + minus_bias) >> 8;
             add_integers(integers, row, total);
-            add_total(y + row, total, load_halves(block->scale + row), s);
+            add_total(y + row, total, scales, load_scales(block->scale + row, scales), s);
         }
     }
 }
@@ -59,7 +60,7 @@ BS_INLINE vint leading_codes(vint fractions) {
     return (vint) (-not_minus - plus);
 }
 
-BS_APART void base_3_many(const bs_call * call) {
+BS_INLINE void base_3_many(const bs_call * call, int scales) {
     const bs_lanes_block block = bs_lanes_at(call->m, call->index);
     unpacked_block * w = call->scratch;
     for (unsigned v = 0; v < LINE_VECTORS; v++) {
@@ -72,37 +73,47 @@ BS_APART void base_3_many(const bs_call * call) {
             }
         }
     }
-    for (int v = 0; v < BASE_3_ROWS / LANES; v++) {
+    for (int v = 0; scales != BY_ROW && v < BASE_3_ROWS / LANES; v++) {
         w->scale[0][v] = load_halves(block.scale + v * LANES);
     }
-    multiply_unpacked(call, BASE_3_ROWS, 1);
+    multiply_unpacked(call, BASE_3_ROWS, scales);
 }
 
-BS_INLINE void base_3_block(const bs_call * call, int32_t * integers) {
+BS_INLINE void base_3_block(const bs_call * call, int scales) {
     const bs_lanes_block block = bs_lanes_at(call->m, call->index);
     assert_call(call);
     assert(call->m->layout == BS_BASE_3);
-    fetch_scales(&block, BASE_3_ROWS);
+    fetch_scales(&block, scales * BASE_3_ROWS);
     if (call->tokens >= UNPACK_BASE_3_FROM_TOKENS) {
-        base_3_many(call);
+        base_3_many(call, scales);
         return;
     }
     for (int token = 0; token < call->tokens; token++) {
-        base_3_token(&block, (const int8_state *) call->states + token, call->y + token * BASE_3_ROWS, integers);
+        base_3_token(&block, (const int8_state *) call->states + token, scales, call->y + token * BASE_3_ROWS,
+                     call->integers);
     }
 }
 
-static void run_base_3(const bs_call * call) { base_3_block(call, NULL); }
+static void run_base_3(const bs_call * call) {
+    if (call->m->wide) {
+        base_3_block(call, BY_ROW);
+    } else {
+        base_3_block(call, BY_GROUP);
+    }
+}
 
 static void inspect_base_3(const bs_call * call) {
-    base_3_block(call, call->integers);
+    run_base_3(call);
     count_int8_block(call);
 }
 
-static const bs_functions int8_base_3_kernel = {
-    .state_bytes = sizeof(int8_state),
-    .scratch_bytes = sizeof(unpacked_block),
-    .build = build_int8,
-    .run = run_base_3,
-    .inspect = inspect_base_3,
-};
+#define BASE_3_FORM                                                                                                    \
+    .state_bytes = sizeof(int8_state), .scratch_bytes = sizeof(unpacked_block), .build = build_int8,                   \
+    .run = run_base_3, .inspect = inspect_base_3
+
+static const bs_functions * base_3_form(const bs_matrix * m) {
+    static const bs_functions GROUPED = { BASE_3_FORM }, WIDE = { BASE_3_FORM, WIDE_INT8_SUMS };
+    return m->wide ? &WIDE : &GROUPED;
+}
+
+static const bs_functions int8_base_3_kernel = { .form_for = base_3_form };

@@ -33,11 +33,11 @@ BS_INLINE vint read_chunk(const bs_lanes_block * block, unsigned chunk, unsigned
     return in_order(load(bs_lanes_codes(block, chunk, row)));
 }
 
-BS_INLINE void int8_token(const bs_lanes_block * block, const int8_state * s, int spans, float * y,
+BS_INLINE void int8_token(const bs_lanes_block * block, const int8_state * s, int scales, float * y,
                           int32_t * integers) {
     enum { VECTORS = 4 };
-    const int span_chunks = CHUNKS / spans;
-    fetch_scales(block, spans * TILE_ROWS);
+    const int spans = spans_of(scales), span_chunks = CHUNKS / spans;
+    fetch_scales(block, scales * TILE_ROWS);
     for (int span = 0; span < spans; span++) {
         BS_UNROLL
         for (unsigned first_row = 0; first_row < TILE_ROWS; first_row += VECTORS * LANES) {
@@ -55,15 +55,15 @@ BS_INLINE void int8_token(const bs_lanes_block * block, const int8_state * s, in
                 const int row = (int) first_row + v * LANES;
                 const vint total = dot4_total(sums[v].ones) + minus_span_sum(s, span, spans);
                 add_integers(integers, row, total);
-                add_total(y + row, total, load_halves(block->scale + span * TILE_ROWS + row), s);
+                add_total(y + row, total, scales, load_scales(block->scale + span * TILE_ROWS + row, scales), s);
             }
         }
     }
 }
 
 // For 2 to BATCH_TOKENS tokens, each vector of codes is unpacked in a register for all of them.
-BS_INLINE void int8_few(const bs_lanes_block * block, const int8_state * s, int tokens, float * y) {
-    fetch_scales(block, TILE_ROWS);
+BS_INLINE void int8_few(const bs_lanes_block * block, const int8_state * s, int tokens, int scales, float * y) {
+    fetch_scales(block, scales * TILE_ROWS);
     for (unsigned first_row = 0; first_row < TILE_ROWS; first_row += BATCH_VECTORS * LANES) {
         vint sum[BATCH_TOKENS][BATCH_VECTORS];
         BS_UNROLL
@@ -95,10 +95,10 @@ BS_INLINE void int8_few(const bs_lanes_block * block, const int8_state * s, int 
         BS_UNROLL
         for (unsigned v = 0; v < BATCH_VECTORS; v++) {
             const unsigned row = first_row + v * LANES;
-            const vfloat scale = load_halves(block->scale + row);
+            const vfloat scale = load_scales(block->scale + row, scales);
             BS_UNROLL
             for (int t = 0; t < tokens; t++) {
-                add_total(y + t * TILE_ROWS + row, end_span(sum[t][v], s + t, 0, 1), scale, s + t);
+                add_total(y + t * TILE_ROWS + row, end_span(sum[t][v], s + t, 0, 1), scales, scale, s + t);
             }
         }
     }

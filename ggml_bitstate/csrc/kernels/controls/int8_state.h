@@ -53,7 +53,38 @@ BS_INLINE void count_int8_block(const bs_call * call) {
     call->probe->blocks += (uint64_t) call->tokens;
 }
 
-// Every form ends in this, so all give the same bits.
-BS_INLINE void add_total(float * y, vint total, vfloat scale, const int8_state * s) {
-    *(vfloat *) y += to_float(total) * (scale * s->gain);
+// `scales` is BY_ROW, BY_GROUP or BY_HALF.
+BS_INLINE int spans_of(int scales) { return scales == BY_HALF ? 2 : 1; }
+
+BS_INLINE vfloat load_scales(const uint16_t * scale, int scales) {
+    return scales == BY_ROW ? (vfloat) { 0 } : load_halves(scale);
 }
+
+// Every form ends in this, so all give the same bits. By row, y holds int32 sums.
+BS_INLINE void add_total(float * y, vint total, int scales, vfloat scale, const int8_state * s) {
+    if (scales == BY_ROW) {
+        *(vint *) y += total;
+    } else {
+        *(vfloat *) y += to_float(total) * (scale * s->gain);
+    }
+}
+
+static void add_int8_sums(void * restrict sums, const void * restrict terms, int count) {
+    for (int i = 0; i < count; i++) {
+        ((int32_t *) sums)[i] += ((const int32_t *) terms)[i];
+    }
+}
+
+BS_INLINE float finished_int8(int32_t sum, float scale, float peak) {
+    return (float) ((double) sum * scale * ((double) peak / INT8_MAX));
+}
+
+static void finish_int8(const void * restrict sums, const float * restrict scales, float peak, int rows,
+                        float * restrict y) {
+    for (int row = 0; row < rows; row++) {
+        y[row] = finished_int8(((const int32_t *) sums)[row], scales[row], peak);
+    }
+}
+
+// The fields that every wide form of int8 has.
+#define WIDE_INT8_SUMS .sum_bytes = sizeof(int32_t), .add = add_int8_sums, .finish = finish_int8

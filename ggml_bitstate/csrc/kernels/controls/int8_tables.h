@@ -117,16 +117,24 @@ BS_INLINE void add_totals(float * y, const vword sum[TOKEN_VECTORS], float scale
     }
 }
 
+// The same where y holds int32 sums.
+BS_INLINE void add_exactly(float * y, const vword sum[TOKEN_VECTORS]) {
+    BS_UNROLL
+    for (int i = 0; i < 2 * TOKEN_VECTORS; i++) {
+        ((vint *) y)[i] += shift_up((vint) sum[i / 2], i % 2 ? 0 : 16) >> 16;
+    }
+}
+
 // Takes one chunk of every row. A group's first chunk starts the sums, and its last adds them to y.
-BS_INLINE void add_chunk(const bs_panel * p, int group, int chunk, bool first, bool last) {
+BS_INLINE void add_chunk(const bs_panel * p, int group, int chunk, bool first, bool last, bool wide) {
     panel_scratch * w = p->scratch;
     for (int tile = 0; tile < p->tiles; tile++) {
         const bs_lanes_block block = bs_lanes_at(p->m, (p->first_tile + tile) * p->m->groups + group);
         find_entries(w, &block, (unsigned) chunk);
-        for (int row = 0; last && row < TILE_ROWS; row += LANES) {
+        for (int row = 0; last && !wide && row < TILE_ROWS; row += LANES) {
             store(w->scale + row, (vint) load_halves(block.scale + row));
         }
-        if (first) {
+        if (first && !p->m->wide) {
             fetch_lines(block.scale, TILE_ROWS / SCALES_PER_LINE);
         }
         token_sums * sums = w->sum + tile * TILE_ROWS;
@@ -138,6 +146,10 @@ BS_INLINE void add_chunk(const bs_panel * p, int group, int chunk, bool first, b
                 sum[v] = first ? (vword) { 0 } : sums[row].of[v];
             }
             add_entries(sum, w, row);
+            if (last && wide) {
+                add_exactly(w->y[tile * TILE_ROWS + row], sum);
+                continue;
+            }
             if (last) {
                 add_totals(w->y[tile * TILE_ROWS + row], sum, w->scale[row], w->gain);
                 continue;
@@ -154,12 +166,17 @@ static inline void store_panel(const bs_panel * p) {
     const panel_scratch * w = p->scratch;
     const int64_t first = p->first_tile * TILE_ROWS;
     const int rows = (int) BS_MIN(p->tiles * TILE_ROWS, p->m->rows - first);
+    const float * scales = p->m->wide ? bs_row_scales(p->m) + first : NULL;
     for (int strip = 0; strip < rows; strip += TILE_ROWS) {
         const int end = BS_MIN(strip + TILE_ROWS, rows);
         for (int t = 0; t < p->tokens; t++) {
+            const float peak = scales ? p->peaks[t] : 0;
             float * y = p->y + (size_t) t * p->y_stride + first;
             for (int row = strip; row < end; row++) {
                 y[row] = w->y[row][t];
+            }
+            for (int row = strip; scales && row < end; row++) {
+                y[row] = finished_int8((int32_t) bits_of(y[row]), scales[row], peak);
             }
         }
     }
@@ -177,11 +194,13 @@ static inline void int8_panel(const bs_panel * p) {
                 fill_table(w, chunk, byte);
             }
             if (chunk == 0) {
-                add_chunk(p, group, 0, true, false);
+                add_chunk(p, group, 0, true, false, false);
+            } else if (chunk == CHUNKS - 1 && p->m->wide) {
+                add_chunk(p, group, CHUNKS - 1, false, true, true);
             } else if (chunk == CHUNKS - 1) {
-                add_chunk(p, group, CHUNKS - 1, false, true);
+                add_chunk(p, group, CHUNKS - 1, false, true, false);
             } else {
-                add_chunk(p, group, chunk, false, false);
+                add_chunk(p, group, chunk, false, false, false);
             }
         }
     }

@@ -23,12 +23,12 @@ BS_INLINE void unpack_chunk(unpacked_block * w, int rows, vint packed, int chunk
     }
 }
 
-BS_INLINE void unpack_lanes(const bs_lanes_block * block, int spans, unpacked_block * w) {
+BS_INLINE void unpack_lanes(const bs_lanes_block * block, int scales, unpacked_block * w) {
     for (int chunk = 0; chunk < CHUNKS; chunk++) {
-        fetch_eighth(block, chunk, spans);
+        fetch_eighth(block, chunk, scales);
         for (int v = 0; v < ROW_VECTORS; v++) {
             unpack_chunk(w, TILE_ROWS, load(bs_lanes_codes(block, chunk, v * LANES)), chunk, v);
-            if (chunk < spans) {
+            if (chunk < scales) {
                 w->scale[chunk][v] = load_halves(block->scale + chunk * TILE_ROWS + v * LANES);
             }
         }
@@ -36,10 +36,10 @@ BS_INLINE void unpack_lanes(const bs_lanes_block * block, int spans, unpacked_bl
 }
 
 // One span of a block of `rows` rows, for at most BATCH_TOKENS tokens.
-BS_INLINE void multiply_span(const unpacked_block * w, int rows, const int8_state * s, int tokens, int span, int spans,
+BS_INLINE void multiply_span(const unpacked_block * w, int rows, const int8_state * s, int tokens, int span, int scales,
                              float * y) {
     enum { MOST_VECTORS = 5 };
-    const int all = rows / LANES;
+    const int spans = spans_of(scales), all = rows / LANES;
     const int vectors = all % BATCH_VECTORS ? all : BATCH_VECTORS;
     const int first_step = span * GROUP_STEPS / 2;
     const int end_step = first_step + GROUP_STEPS / spans;
@@ -68,25 +68,26 @@ BS_INLINE void multiply_span(const unpacked_block * w, int rows, const int8_stat
         for (int t = 0; t < tokens; t++) {
             BS_UNROLL
             for (int v = 0; v < vectors; v++) {
-                add_total(y + t * rows + (first + v) * LANES, end_span(sum[t][v], s + t, span, spans),
-                          w->scale[span][first + v], s + t);
+                add_total(y + t * rows + (first + v) * LANES, end_span(sum[t][v], s + t, span, spans), scales,
+                          scales == BY_ROW ? (vfloat) { 0 } : w->scale[span][first + v], s + t);
             }
         }
     }
 }
 
 // All the call's tokens, by the block in its scratch.
-BS_INLINE void multiply_unpacked(const bs_call * call, int rows, int spans) {
+BS_INLINE void multiply_unpacked(const bs_call * call, int rows, int scales) {
+    const int spans = spans_of(scales);
     const int8_state * s = (const int8_state *) call->states;
     int token = 0;
     for (; token + BATCH_TOKENS <= call->tokens; token += BATCH_TOKENS) {
         for (int span = 0; span < spans; span++) {
-            multiply_span(call->scratch, rows, s + token, BATCH_TOKENS, span, spans, call->y + token * rows);
+            multiply_span(call->scratch, rows, s + token, BATCH_TOKENS, span, scales, call->y + token * rows);
         }
     }
     for (; token < call->tokens; token++) {
         for (int span = 0; span < spans; span++) {
-            multiply_span(call->scratch, rows, s + token, 1, span, spans, call->y + token * rows);
+            multiply_span(call->scratch, rows, s + token, 1, span, scales, call->y + token * rows);
         }
     }
 }
