@@ -9,7 +9,7 @@ from .errors import BitStateError
 if TYPE_CHECKING:
     from .kernels.head import PlanesHead
     from .kernels.matrix import Matrix
-    from .reference.blocks import dequantize
+    from .reference.weights import dequantize
     from .runtime.llama import Llama as Llama
 
 # Llama is left out, because merely naming it builds llama.cpp.
@@ -19,7 +19,7 @@ _HOMES = {
     "Llama": ".runtime.llama",
     "Matrix": ".kernels.matrix",
     "PlanesHead": ".kernels.head",
-    "dequantize": ".reference.blocks",
+    "dequantize": ".reference.weights",
 }
 
 

@@ -48,7 +48,5 @@ def test_bad_input():
         dequantize(bytes(33), "PQ2_0")
     with pytest.raises(BitStateError, match="choose from"):
         dequantize(bytes(34), "Q4_0")
-    with pytest.raises(BitStateError, match="TQ2_0, a ternary type"):
-        dequantize(bytes(66), "tq2_0")
     with pytest.raises(BitStateError, match=r"\+2"):
         pack(np.full(128, 3), np.ones(1), PTQ1_0)

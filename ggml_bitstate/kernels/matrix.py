@@ -6,25 +6,46 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..arguments import whole_number
-from ..catalogue import KERNELS
+from ..catalogue import KERNELS, Format
 from ..errors import BitStateError
-from ..reference.blocks import Buffer, as_blocks, format_named
+from ..reference import i2_s
+from ..reference.blocks import Array, Buffer, as_blocks, type_named
 from . import native
 from .names import INT8, Kernel
 from .native import ffi, pointer
 
 
+def _blocks(raw: Buffer, type: str, cols: int, order: i2_s.Order) -> tuple[Array, Format, np.float32]:
+    """The blocks to pack, their format, and the scale of the whole tensor."""
+    kind = type_named(type)
+    if isinstance(kind, Format):
+        return as_blocks(raw, kind), kind, np.float32(1)
+    (codes, scale), fmt = i2_s.split(raw, order), i2_s.carrier(cols)
+    if codes.size % cols:
+        raise BitStateError(f"{codes.size} weights of {kind.name} is not one or more rows of {cols}: check cols.")
+    return as_blocks(i2_s.carried(codes, cols), fmt), fmt, scale
+
+
 class Matrix:
-    """`raw` holds rows of `cols` weights as blocks of `type`. It is copied, not kept.
+    """`raw` holds rows of `cols` weights as blocks of `type`, or as a whole I2_S tensor. It is copied, not kept.
 
     `kernel` and `isa` then name what really runs: a tensor that the kernel cannot represent goes to "int8", with a
     warning.
     """
 
-    def __init__(self, raw: Buffer, type: str, cols: int, kernel: str = "bitstate", isa: str | None = None) -> None:
+    def __init__(
+        self,
+        raw: Buffer,
+        type: str,
+        cols: int,
+        kernel: str = "bitstate",
+        isa: str | None = None,
+        *,
+        i2s_order: str = "GROUP_128",
+    ) -> None:
         Kernel.require_among(kernel, tuple(KERNELS))
-        fmt, wanted = format_named(type), Kernel(kernel)
-        blocks, cols = as_blocks(raw, fmt), whole_number("cols", cols)
+        wanted, cols = Kernel(kernel), whole_number("cols", cols)
+        blocks, fmt, self._scale = _blocks(raw, type, cols, i2_s.Order.named(i2s_order))
         if cols <= 0 or cols % fmt.weights:
             raise BitStateError(f"cols is {cols}: {fmt.name} needs a positive multiple of {fmt.weights}.")
         self.cols = cols
@@ -50,4 +71,5 @@ class Matrix:
         work = native.aligned_bytes(lib.bs_work_bytes(self._c, tokens, native.team_size(threads)))
         arguments = (pointer(values, "float"), self.cols, pointer(y, "float"), self.rows, tokens, pointer(work))
         native.as_team(threads, lambda team: lib.bs_matmul(self._c, *arguments, team, ffi.NULL))
+        y *= self._scale
         return y

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..catalogue import FORMATS, Format, format_names
+from ..catalogue import FORMATS, TERNARY_TYPES, Format, TernaryType
 from ..errors import BitStateError
 
 Array = NDArray[Any]
@@ -15,30 +15,27 @@ Buffer = bytes | bytearray | memoryview | Array
 GROUP = 128
 
 SCALE_BYTES = 2
-UNSUPPORTED = {34: "TQ1_0", 35: "TQ2_0", 36: "I2_S"}  # ternary types that no kernel takes, by type id
+MOST_WIDE_COLS = 32_768
 
 
-def unsupported(subject: str, name: str) -> BitStateError:
-    return BitStateError(
-        f"{subject} {name}, a ternary type that this version cannot run: use a model in {format_names()}."
-    )
+def type_named(name: str) -> TernaryType:
+    if (upper := str(name).upper()) not in TERNARY_TYPES:
+        raise BitStateError(f"unknown type {name!r}: choose from {', '.join(TERNARY_TYPES)}.")
+    return TERNARY_TYPES[upper]
 
 
-def format_named(name: str) -> Format:
-    if (upper := str(name).upper()) in UNSUPPORTED.values():
-        raise unsupported("the type is", upper)
-    if upper not in FORMATS:
-        raise BitStateError(f"unknown type {name!r}: choose from {', '.join(FORMATS)}.")
-    return FORMATS[upper]
-
-
-def as_blocks(raw: Buffer, fmt: Format) -> Array:
+def as_bytes(raw: Buffer) -> Array:
     try:
         data = np.frombuffer(np.ascontiguousarray(raw) if isinstance(raw, np.ndarray | memoryview) else raw, np.uint8)
     except (TypeError, ValueError):
         raise BitStateError(f"raw is a {type(raw).__name__}: pass the blocks as bytes or a uint8 array.") from None
     if isinstance(raw, np.ndarray) and raw.dtype.hasobject:
         raise BitStateError("raw holds Python objects: pass the blocks as bytes or a uint8 array.")
+    return data
+
+
+def as_blocks(raw: Buffer, fmt: Format) -> Array:
+    data = as_bytes(raw)
     if data.size % fmt.bytes:
         raise BitStateError(
             f"{data.size} bytes is not a whole number of {fmt.bytes}-byte {fmt.name} blocks: check the type and length."
@@ -72,6 +69,20 @@ def has_split_scales(raw: Buffer, fmt: Format) -> bool:
     return bool(np.any(bits[:-1:2] != bits[1::2]))
 
 
+def shared_scales(codes: Array, scales: Array, span: int) -> Array | None:
+    """The one scale of each `span` weights, if each has one. Quantisers give a block of zeros a scale of its own."""
+    bits = scales.view(np.uint16).reshape(codes.size // span, -1)
+    counts = np.any(codes != 1, axis=1).reshape(bits.shape)
+    first = np.take_along_axis(bits, counts.argmax(axis=1)[:, None], axis=1)
+    return None if np.any(counts & (bits != first)) else first[:, 0].view(np.float16)
+
+
+def suits_wide_form(raw: Buffer, fmt: Format, cols: int) -> bool:
+    """Whether each row has one scale, and a width that the wide forms take."""
+    fits = GROUP < cols <= MOST_WIDE_COLS and cols % GROUP == 0
+    return fits and shared_scales(*unpack(raw, fmt), cols) is not None
+
+
 def pack(codes: Array, scales: Array, fmt: Format) -> Array:
     """The blocks for `codes`, in order. Each of `scales` covers an equal run of them, of one block or more."""
     codes = np.ascontiguousarray(codes, np.uint8).reshape(-1, fmt.weights)
@@ -83,10 +94,3 @@ def pack(codes: Array, scales: Array, fmt: Format) -> Array:
     each = np.repeat(scales.astype("<f2").ravel(), len(codes) // scales.size)
     blocks[:, fmt.scale_at : fmt.scale_at + SCALE_BYTES] = each[:, None].view(np.uint8)
     return blocks
-
-
-def dequantize(raw: Buffer, type: str) -> NDArray[np.float32]:
-    """The weights in `raw`, which holds blocks of a format such as "PQ2_0", as flat float32."""
-    codes, scales = unpack(raw, format_named(type))
-    weights: NDArray[np.float32] = np.multiply(codes.view(np.int8) - 1, scales[:, None], dtype=np.float32)
-    return weights.ravel()

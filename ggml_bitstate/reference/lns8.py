@@ -9,6 +9,8 @@ from .blocks import GROUP, Array
 
 ONE, TOP, SIGN = 74, 127, 128
 FLOOR = 64  # the smallest state that the kernels' encoder keeps
+DIAL_STATE = 96
+USUAL_STATES_UNDER_PEAK = 22  # for a few thousand Gaussian values
 F = 2.0 ** ((np.arange(8) - 2) / 8)
 
 
@@ -31,7 +33,7 @@ def nearest_state(x: Array, phases: int = PHASES) -> Array:
         return np.asarray(np.rint(phases * np.log2(np.abs(x, dtype=np.float64))) * (PHASES // phases) + ONE)
 
 
-def _codes(states: Array, x: Array, floor: int) -> Array:
+def _codes(states: Array, x: Array, floor: Array | int) -> Array:
     return np.where(states >= floor, np.minimum(states, TOP) + SIGN * (x < 0), 0).astype(np.uint8)
 
 
@@ -41,7 +43,7 @@ def encode(x: Array) -> Array:
 
 
 class Encoded(NamedTuple):
-    """x is about gain * (decode(first) + decode(second)), with one gain for each row of 128 codes."""
+    """x is about gain * (decode(first) + decode(second)), with one gain for each row of codes."""
 
     first: Array
     second: Array
@@ -51,12 +53,37 @@ class Encoded(NamedTuple):
         return np.asarray(self.gain * (decode(self.first) + decode(self.second)))
 
 
-def normalise(x: Array) -> tuple[Array, Array]:
-    """Groups of 128 divided by their peaks, in float32 as the kernels do it, and the peaks: NaN if not finite."""
-    groups = np.asarray(x, np.float32).reshape(-1, GROUP)
+def normalise(x: Array, span: int = GROUP) -> tuple[Array, Array]:
+    """Runs of `span` values divided by their peaks, in float32 as the kernels do, and the peaks: NaN if not finite."""
+    groups = np.asarray(x, np.float32).reshape(-1, span)
     peak = np.abs(groups).max(axis=1, keepdims=True)
     peak[~np.isfinite(peak)] = np.nan
     return np.divide(groups, peak, out=np.zeros_like(groups), where=peak > 0), peak.astype(np.float64)
+
+
+def floor_drop(tokens: Array) -> Array:
+    """The states by which a wide form lowers its floors, for each row: how much further than usual the typical value
+    lies under the peak. The top bits of a float stand for its logarithm."""
+    magnitudes = np.abs(tokens, dtype=np.float32).view(np.int32)
+    states = magnitudes >> 20
+    typical = states.sum(axis=1) // np.maximum(np.count_nonzero(magnitudes, axis=1), 1)
+    return np.asarray(np.maximum(0, states.max(axis=1) - typical - USUAL_STATES_UNDER_PEAK)[:, None])
+
+
+def _encode(v: Array, peak: Array, drop: Array | int, second_bands: int, phases: int) -> Encoded:
+    top = 2.0 ** ((TOP - ONE) / 8)
+    floor = np.maximum(1, FLOOR - drop)
+    first = _codes(nearest_state(v, phases) + TOP - ONE, v, floor)
+    error = v - (decode(first) / top).astype(np.float32)
+    second_floor = np.maximum(floor, DIAL_STATE - 8 * second_bands - drop) if second_bands else TOP + 1
+    second = _codes(nearest_state(error, phases) + TOP - ONE, error, second_floor)
+    return Encoded(first, second, peak / top)
+
+
+def encode_tokens(x: Array, second_bands: int = 0, phases: int = PHASES) -> Encoded:
+    """The wide forms' encoder: as `encode_groups`, with one gain for each row of x, and lower floors under outliers."""
+    tokens = x.reshape(-1, x.shape[-1])
+    return _encode(*normalise(tokens, x.shape[-1]), floor_drop(tokens), second_bands, phases)
 
 
 def encode_groups(x: Array, second_bands: int = 0, phases: int = PHASES) -> Encoded:
@@ -64,10 +91,4 @@ def encode_groups(x: Array, second_bands: int = 0, phases: int = PHASES) -> Enco
 
     Rounding errors from `second_bands` bands under state 96 upwards get a second term. With 0 bands, none does.
     """
-    v, peak = normalise(x)
-    top = 2.0 ** ((TOP - ONE) / 8)
-    first = _codes(nearest_state(v, phases) + TOP - ONE, v, FLOOR)
-    error = v - (decode(first) / top).astype(np.float32)
-    floor = max(FLOOR, 96 - 8 * second_bands) if second_bands else TOP + 1
-    second = _codes(nearest_state(error, phases) + TOP - ONE, error, floor)
-    return Encoded(first, second, peak / top)
+    return _encode(*normalise(x), 0, second_bands, phases)

@@ -4,25 +4,27 @@ import numpy as np
 
 from ..catalogue import KERNELS, PHASES, Format, Input, Sum
 from . import fractional, lns8, phases
-from .blocks import GROUP, Array, Buffer, dequantize, unpack
+from .blocks import GROUP, Array, Buffer, suits_wide_form, unpack
+from .weights import dequantize
 
 
-def int8_groups(x: Array) -> tuple[Array, Array]:
-    """The control's encoder: int8 values by group of 128, and each group's step."""
-    v, peak = lns8.normalise(x)
+def int8_groups(x: Array, span: int = GROUP) -> tuple[Array, Array]:
+    """The control's encoder: int8 values by run of `span`, and each run's step."""
+    v, peak = lns8.normalise(x, span)
     return np.rint(v * np.float32(127)).astype(np.int8), peak / 127
 
 
-def rounded_input(x: Array, rounding: Input, dial: int, phase_count: int = PHASES) -> Array:
+def rounded_input(x: Array, rounding: Input, dial: int, phase_count: int = PHASES, wide: bool = False) -> Array:
     """The values that a kernel multiplies by, for x as [..., width]."""
     width = x.shape[-1]
     padded = np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, -width % GROUP)])
     if rounding is Input.FLOATS:
         values = padded.astype(np.float64)
     elif rounding is Input.INT8:
-        values = np.multiply(*int8_groups(padded))
+        values = np.multiply(*int8_groups(padded, width if wide else GROUP))
     else:
-        values = lns8.encode_groups(padded, dial if rounding is Input.LNS8_TWO_TERMS else 0, phase_count).values()
+        encode = lns8.encode_tokens if wide else lns8.encode_groups
+        values = encode(padded, dial if rounding is Input.LNS8_TWO_TERMS else 0, phase_count).values()
     return values.reshape(padded.shape)[..., :width]
 
 
@@ -39,12 +41,15 @@ def _pure_lns(raw: Buffer, fmt: Format, x: Array, bits: int) -> Array:
     return y
 
 
-def matvec(raw: Buffer, fmt: Format, x: Array, kernel: str, dial: int = 0, phase_count: int = PHASES) -> Array:
-    """[token, row] for x as [token, width]."""
+def matvec(
+    raw: Buffer, fmt: Format, x: Array, kernel: str, dial: int = 0, phase_count: int = PHASES, wide: bool | None = None
+) -> Array:
+    """[token, row] for x as [token, width]. If `raw` is part of a matrix, `wide` speaks for the whole."""
     if KERNELS[kernel].sum is Sum.LOG_SUM:
         return np.stack([_pure_lns(raw, fmt, token, dial) for token in x])
     weights = dequantize(raw, fmt.name).reshape(-1, x.shape[1])
-    return np.asarray(rounded_input(x, KERNELS[kernel].input, dial, phase_count) @ weights.T.astype(np.float64))
+    wide = KERNELS[kernel].has_wide_form and (suits_wide_form(raw, fmt, x.shape[1]) if wide is None else wide)
+    return np.asarray(rounded_input(x, KERNELS[kernel].input, dial, phase_count, wide) @ weights.T.astype(np.float64))
 
 
 def relative_error(got: Array, want: Array) -> float:
