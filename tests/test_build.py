@@ -83,7 +83,13 @@ def test_a_repeat_compiles_nothing(built):
     before = dates(built.bin)
     assert builder.build("default") == built and dates(built.bin) == before
     assert built.tree.hadamard and not built.tree.skipped
-    assert {id: fmt.name for id, fmt in built.formats.items()} == {42: "Q2_0", 142: "PQ2_0", 143: "PTQ1_0"}
+    assert {id: fmt.name for id, fmt in built.formats.items()} == {
+        34: "TQ1_0",
+        35: "TQ2_0",
+        42: "Q2_0",
+        142: "PQ2_0",
+        143: "PTQ1_0",
+    }
 
 
 def test_a_folder_is_copied_and_only_changes_are_carried_over(theirs):

@@ -19,6 +19,8 @@ from ggml_bitstate.reference.matvec import matvec, relative_error
 from ggml_bitstate.runtime.matmuls import max_matmul_error
 from ggml_bitstate.runtime.worker import Worker
 
+BONSAI_TYPES = [name for name, fmt in FORMATS.items() if fmt.weights <= 128]
+
 
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_each_kernel_runs_every_matmul_rightly(built, tiny, kernel):
@@ -30,7 +32,7 @@ def test_each_kernel_runs_every_matmul_rightly(built, tiny, kernel):
     assert (tally.share_of(Kernel(kernel)), tally.isa_of(Kernel(kernel))) == (1, native.best_isa())
 
 
-@pytest.mark.parametrize("type", FORMATS)
+@pytest.mark.parametrize("type", BONSAI_TYPES)
 def test_stock_is_right_at_widths_128_384_and_640(built, type):
     model = resolve(f"shape:qwen3-tiny:{type}")
     with side(built, model, "stock", watch=True) as running:
@@ -47,7 +49,7 @@ def test_stock_is_right_at_widths_128_384_and_640(built, type):
 def test_logits_do_not_depend_on_threads_instruction_set_or_type(built, tiny, kernel):
     expected = logits(built, tiny, kernel, threads=1, isa="portable")
     assert np.array_equal(logits(built, tiny, kernel, threads=3), expected)
-    for type in FORMATS.keys() - {"PQ2_0"}:
+    for type in BONSAI_TYPES[1:]:
         assert np.array_equal(logits(built, resolve(f"shape:bonsai2-tiny:{type}"), kernel), expected)
 
 

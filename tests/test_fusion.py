@@ -20,7 +20,7 @@ def test_products_of_one_input_give_what_each_gives_alone(kernel, tokens, thread
     matrices = [Matrix(random_raw(rows, 640, seed=rows), "PQ2_0", 640, kernel) for rows in (2100, 3, 600)]
     ys = [np.full((tokens, m.rows), np.nan, np.float32) for m in matrices]
     outputs = [pointer(y, "float") for y in ys]
-    products = ffi.new("bs_product[]", [(m._c, y, m.rows) for m, y in zip(matrices, outputs, strict=True)])
+    products = ffi.new("bs_product[]", [(m._c, y, m.rows, ffi.NULL) for m, y in zip(matrices, outputs, strict=True)])
     work = pointer(native.aligned_bytes(sum(lib.bs_work_bytes(m._c, tokens, threads) for m in matrices)))
     native.as_team(
         threads, lambda team: lib.bs_matmuls(products, 3, pointer(x, "float"), 640, tokens, work, team, ffi.NULL)
