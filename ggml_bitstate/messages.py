@@ -1,5 +1,6 @@
 """Notices and progress. Both go to standard error, so that standard output holds results alone."""
 
+import functools
 import logging
 import re
 import sys
@@ -31,6 +32,12 @@ log.setLevel(logging.INFO)
 log.propagate = False
 log.addHandler(_StandardError())
 log.handlers[-1].setFormatter(_Formatter())
+
+
+@functools.cache
+def say_once(notice: str, subject: object) -> None:
+    """For what every side of a comparison would say again of one subject."""
+    log.info(notice)
 
 
 class _PlainLines:

@@ -10,7 +10,7 @@ import pytest
 from samples import known_answers, logits, make_legacy, patched, recoded, write_small, write_sparse, write_split
 
 from ggml_bitstate import BitStateError, dequantize, machine
-from ggml_bitstate.catalogue import FORMATS, PQ2_0, PTQ1_0, Q2_0
+from ggml_bitstate.catalogue import PQ2_0, PTQ1_0, Q2_0
 from ggml_bitstate.cli.main import main
 from ggml_bitstate.models import demo, inspection, shapes, twins
 from ggml_bitstate.models.header import read_header
@@ -51,7 +51,7 @@ def test_mixed_types(built, clean, tmp_path):
         return recoded(tensor, lambda *same: same, target=target)
 
     model = open_model(write_small(tmp_path / "m.gguf", edit=edit))
-    assert model.types == sorted(FORMATS) and np.array_equal(logits(built, model), clean)
+    assert model.types == ["PQ2_0", "PTQ1_0", "Q2_0"] and np.array_equal(logits(built, model), clean)
 
 
 def test_zero_and_negative_scales(built, tmp_path):
@@ -96,10 +96,7 @@ def bad_files(small, folder):
     yield patched(good, 8, "<Q", 1 << 40), "tensor count is 1099511627776, beyond the limit of 65536"
     yield patched(good, 24, "<Q", 1 << 40), "beyond the limit"
     yield patched(good, first.entry - 8, "<Q", 1 << 62), "beyond the limit"
-    yield patched(good, first.entry, "<I", 36), "holds I2_S, a ternary type"
-    for type_id, name in ((34, "TQ1_0"), (35, "TQ2_0")):
-        write_gguf(folder / name, "llama", {}, [Planned("w", (256, 4), type_id, lambda: [np.zeros(300, np.uint8)])])
-        yield (folder / name).read_bytes(), f"holds {name}, a ternary type"
+    yield patched(good, first.entry, "<I", 36), "fit no layout of I2_S"
     yield b"".join(shard.read_bytes() for shard in write_split(folder)), "joined end to end"
     for architecture, message in (("clip", "vision projector"), ("llama", "no ternary tensor")):
         write_gguf(folder / architecture, architecture, {}, [f32("w", np.ones((4, 4)))])

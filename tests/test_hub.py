@@ -139,6 +139,5 @@ def test_every_published_tag(files, wanted, chosen):
     assert choose("o/r", files, wanted) == [files[chosen]]
 
 
-def test_a_bitnet_repository_is_refused_by_its_type():
-    with pytest.raises(BitStateError, match="has I2_S, a ternary type"):
-        choose("o/r", ["ggml-model-i2_s.gguf"], None)
+def test_the_bitnet_repository_needs_no_type():
+    assert choose("o/r", ["ggml-model-i2_s.gguf"], None) == ["ggml-model-i2_s.gguf"]

@@ -55,6 +55,10 @@ def parser() -> argparse.ArgumentParser:
         if "model" in shared:
             sub.add_argument("model", nargs="?", metavar="MODEL", help=_MODEL)
             sub.add_argument("-m", "--model", dest="model_flag", metavar="MODEL", help="the same, as a flag")
+        if {"model", "tool"} & set(shared):
+            sub.add_argument(
+                "--i2s-order", metavar="ORDER", help="GROUP_64 for an I2_S file from Microsoft's ARM quantizer"
+            )
         if "source" in shared:
             sub.add_argument("--source", help=_SOURCE)
         if "isa" in shared:
@@ -81,8 +85,8 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--scan", action="store_true", help="read every weight: zeros, +2 codes, unusual scales")
 
     sub = command("make-model", "write a stand-in model")
-    sub.add_argument("name", metavar="NAME", help="demo or shape:NAME")
-    sub.add_argument("--type", help=f"{format_names()} (default: PQ2_0)")
+    sub.add_argument("name", metavar="NAME", help="demo, demo-rows or shape:NAME")
+    sub.add_argument("--type", help=f"{format_names()} (default: PQ2_0, or I2_S for BitNet 2B4T)")
     sub.add_argument("--head", help="a dense head: f16, bf16 or q8_0")
     sub.add_argument("--out", type=Path, metavar="FILE", help="a new file (default: the cache)")
 
@@ -104,6 +108,7 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("-k", "--kernel", type=words, metavar="K,...", help="default: all")
     sub.add_argument("-r", "--repetitions", type=number(1), help="interleaved rounds (default: 15, or 3 if quick)")
     sub.add_argument("--quick", action="store_true", help="fewer points and rounds")
+    sub.add_argument("--spans", action="store_true", help="instead, sweep the columns that one scale spans")
 
     sub = command("study", "answer the brief on this machine, and write the report", *measuring, "threads")
     sub.add_argument("--quick", action="store_true", help="about 2 minutes on two cores, instead of 25")
@@ -112,7 +117,7 @@ def parser() -> argparse.ArgumentParser:
     sub = command("report", "turn a folder of records into README.md, tables and plots", "results")
     sub.add_argument("folder", nargs="?", type=Path, metavar="DIR", help="default: results")
 
-    sub = command("run", "run one of llama.cpp's tools with a kernel", "source", "isa", "memory", "kernels")
+    sub = command("run", "run one of llama.cpp's tools with a kernel", "tool", "source", "isa", "memory", "kernels")
     sub.add_argument("-k", "--kernel", default="bitstate", help="default: bitstate")
     sub.add_argument("--head", default="dense", help="for a dense head: planes or planes:CAP")
     sub.add_argument("tool", nargs=argparse.REMAINDER, metavar="-- TOOL ARGS", help="such as llama-cli -m demo")

@@ -2,6 +2,8 @@
 
 One trit a weight would destroy the model, so each weight becomes three balanced-ternary digits, laid side by side with
 scales 9s, 3s and s. Rows are repeated three times, which makes every hidden vector three copies of itself.
+
+`demo-rows` has no rotation and one scale a row, so there the factors 9, 3 and 1 go into the three copies of each input.
 """
 
 import functools
@@ -17,7 +19,7 @@ from safetensors import safe_open
 from ..catalogue import Format
 from ..reference.blocks import GROUP, Array, pack
 from .hub import download
-from .writer import Planned, dense, f32, rotation_keys
+from .writer import Plan, Planned, dense, f32, rotation_keys
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ORIGINAL_WIDTH, LAYERS, VOCABULARY, HEAD_SIZE = 576, 30, 49_152, 64
@@ -31,6 +33,7 @@ _MATRICES = {
     "ffn_up": ("mlp.up_proj", WIDTH, FFN),
     "ffn_down": ("mlp.down_proj", FFN, WIDTH),
 }
+_DIGIT_SHARES = (1, 1 / 3, 1 / 9)
 _SIGNS = {width: np.random.default_rng(width).choice([-1, 1], width) for width in (WIDTH, FFN)}
 _SYLVESTER = functools.reduce(np.kron, [np.array([[1, 1], [1, -1]])] * int(math.log2(BLOCK)))
 _ROTATION = (_SYLVESTER / math.sqrt(BLOCK)).astype(np.float32)
@@ -40,13 +43,24 @@ def _padded(w: Array, width: int, rows: int | None = None) -> Array:
     return np.pad(w.astype(np.float32), ((0, (rows or len(w)) - len(w)), (0, width - w.shape[1])))
 
 
-def _digits(w: Array, fmt: Format) -> Array:
-    """Folds the signs and the Hadamard into `w`, and packs its three digit matrices side by side."""
-    groups = ((w * _SIGNS[w.shape[1]].astype(np.float32)).reshape(-1, BLOCK) @ _ROTATION).reshape(len(w), -1, GROUP)
+def _digits(groups: Array) -> tuple[Array, Array]:
+    """For [row, group, weight]: the three digit matrices side by side, and each group's step."""
     step = np.abs(groups).max(axis=2, keepdims=True) / 13
     level = (np.rint(np.divide(groups, step, out=np.zeros_like(groups), where=step > 0)) + 13).astype(np.uint8)
-    codes = np.concatenate([level // 9, level // 3 % 3, level % 3], axis=1)
+    return np.concatenate([level // 9, level // 3 % 3, level % 3], axis=1), step
+
+
+def _by_group(w: Array, fmt: Format) -> Array:
+    """With the signs and the Hadamard folded in."""
+    rotated = (w * _SIGNS[w.shape[1]].astype(np.float32)).reshape(-1, BLOCK) @ _ROTATION
+    codes, step = _digits(rotated.reshape(len(w), -1, max(GROUP, fmt.weights)))
     return pack(codes, np.concatenate([9 * step, 3 * step, step], axis=1), fmt)
+
+
+def _by_row(w: Array, fmt: Format, share: float = 1) -> Array:
+    """`share` multiplies the output."""
+    codes, step = _digits(w[:, None])
+    return pack(codes, 9 * step * share, fmt)
 
 
 def _tokenizer() -> dict[str, Any]:
@@ -66,12 +80,13 @@ def _tokenizer() -> dict[str, Any]:
     }
 
 
-def plan(fmt: Format, head: str | None) -> tuple[str, dict[str, Any], list[Planned]]:
+def plan(fmt: Format, head: str | None, by_row: bool = False) -> Plan:
+    shares, packed = (_DIGIT_SHARES, _by_row) if by_row else ((1.0, 1.0, 1.0), _by_group)
     checkpoint = safe_open(download(REPOSITORY, "model.safetensors"), "numpy")
 
     def norm(name: str, source: str) -> Planned:
         weights = _padded(checkpoint.get_tensor(f"model.{source}.weight")[None], WIDTH)[0]
-        return f32(f"{name}.weight", np.tile(weights * np.sqrt(ORIGINAL_WIDTH / WIDTH), 3))
+        return f32(f"{name}.weight", np.outer(shares, weights * np.sqrt(ORIGINAL_WIDTH / WIDTH)).ravel())
 
     def matrix(layer: int, name: str) -> Planned:
         source, width, rows = _MATRICES[name]
@@ -80,7 +95,9 @@ def plan(fmt: Format, head: str | None) -> tuple[str, dict[str, Any], list[Plann
             w = _padded(checkpoint.get_tensor(f"model.layers.{layer}.{source}.weight"), width, rows)
             if name in ("attn_q", "attn_k"):  # llama.cpp rotates neighbours, where the checkpoint rotates halves
                 w = w.reshape(-1, 2, HEAD_SIZE // 2, width).swapaxes(1, 2).reshape(rows, width)
-            return [_digits(w, fmt)] * 3
+            if by_row and name in ("attn_v", "ffn_up"):  # they make the inputs of attn_output and ffn_down
+                return [_by_row(w, fmt, share) for share in shares]
+            return [packed(w, fmt)] * 3
 
         return Planned(f"blk.{layer}.{name}.weight", (3 * width, 3 * rows), fmt.type_id, chunks)
 
@@ -90,9 +107,9 @@ def plan(fmt: Format, head: str | None) -> tuple[str, dict[str, Any], list[Plann
     shape = (3 * WIDTH, VOCABULARY)
     tensors = [
         dense("token_embd.weight", shape, "f16", lambda: (np.tile(rows, 3) for rows in table())),
-        dense("output.weight", shape, head, lambda: (np.tile(rows / 3, 3) for rows in table()))
+        dense("output.weight", shape, head, lambda: (np.tile(rows / sum(shares), 3) for rows in table()))
         if head
-        else Planned("output.weight", shape, fmt.type_id, lambda: (_digits(rows, fmt) for rows in table())),
+        else Planned("output.weight", shape, fmt.type_id, lambda: (packed(rows, fmt) for rows in table())),
         norm("output_norm", "norm"),
     ]
     for layer in range(LAYERS):
@@ -112,6 +129,8 @@ def plan(fmt: Format, head: str | None) -> tuple[str, dict[str, Any], list[Plann
         "llama.rope.freq_base": 1e5,
         "llama.rope.dimension_count": HEAD_SIZE,
     }
+    if by_row:
+        return "llama", metadata | _tokenizer(), tensors
     signs = {3 * width: np.tile(values, 3) for width, values in _SIGNS.items()}
     folded = [t.name for t in tensors if t.type_id == fmt.type_id]
     return "llama", metadata | _tokenizer() | rotation_keys(BLOCK, signs, folded, latent=False, tied=False), tensors

@@ -4,33 +4,49 @@ import os
 from dataclasses import dataclass
 
 from .. import machine
-from ..catalogue import PQ2_0, PTQ1_0, Q2_0
+from ..catalogue import PQ2_0, Q2_0
 from ..errors import BitStateError, size_text
 from ..kernels import native
 from ..kernels.names import BASE_3, DENSE, INT8, Head, Isa, Kernel
 from ..messages import log
-from ..reference.blocks import GROUP, has_split_scales
+from ..reference.blocks import GROUP, SCALE_BYTES, has_split_scales, suits_wide_form
 from .header import TYPES, Tensor
 from .model import DENSE_TYPES, Model
 
 RUNTIME_BYTES = 300 << 20  # the vocabulary and compute buffers, roughly
-BASE_3_BYTES = GROUP / 5 + 2  # of a group: five weights a byte, and a scale
+BASE_3_BYTES = GROUP / 5 + SCALE_BYTES  # of a group: five weights a byte, and a scale
+ROW_SCALE_BYTES = 4
 NO_CHECK = "BITSTATE_NO_MEMORY_CHECK"
 ABSURD_CONTEXT = 8  # times the trained one
 _OVERRIDE = f"To try anyway, pass --no-memory-check or set {NO_CHECK}=1."
 _BYTES_A_VALUE = {name.lower(): size / weights for name, weights, size in TYPES.values()}
 
 
+def _is_base_3(tensor: Tensor) -> bool:
+    return tensor.format is not None and tensor.format.in_base_3
+
+
 def _loaded_size(model: Model, tensor: Tensor, kernel: Kernel, isa: Isa | None) -> int:
     """A repacked matrix takes PQ2_0's 34 bytes a group, Q2_0's 36 if its halves' scales differ, or less in base 3."""
-    if kernel.reads_in_place or not tensor.format or not tensor.is_matrix:
+    if not tensor.format:
         return tensor.size
+    if kernel.reads_in_place or not tensor.is_matrix:
+        return tensor.format.bytes_for(tensor.weights)
     groups = -(-tensor.shape[0] // GROUP)
     held = Q2_0 if has_split_scales(next(model.chunks(tensor, 1)), tensor.format) else PQ2_0  # judged by the first row
-    stays_in_base_3 = kernel == INT8 and tensor.format is PTQ1_0 and native.has_dot(isa)
+    stays_in_base_3 = kernel == INT8 and _is_base_3(tensor) and native.has_dot(isa)
     if stays_in_base_3 or (kernel == BASE_3 and held is PQ2_0):
         return round(BASE_3_BYTES * groups * tensor.rows)
     return held.bytes_for(GROUP * groups * tensor.rows)
+
+
+def _dropped_scales(model: Model, tensor: Tensor, kernel: Kernel) -> int:
+    """The bytes that a wide form does not read, though they are set aside. The first row judges this too."""
+    if kernel.is_stock or not (kernel.descriptor.has_wide_form and tensor.format and tensor.is_matrix):
+        return 0
+    if not suits_wide_form(next(model.chunks(tensor, 1)), tensor.format, tensor.shape[0]):
+        return 0
+    return tensor.rows * (SCALE_BYTES * tensor.shape[0] // GROUP - ROW_SCALE_BYTES)
 
 
 def bytes_per_token(model: Model, kernel: Kernel, head: Head = DENSE, isa: Isa | None = None) -> int:
@@ -40,7 +56,7 @@ def bytes_per_token(model: Model, kernel: Kernel, head: Head = DENSE, isa: Isa |
     def read(tensor: Tensor) -> int:
         if tensor is model.head and head.is_planes and tensor.type_name in DENSE_TYPES:
             return tensor.weights  # planes 0-4 are one byte
-        size = _loaded_size(model, tensor, kernel, isa)
+        size = _loaded_size(model, tensor, kernel, isa) - _dropped_scales(model, tensor, kernel)
         return size * used // experts if "_exps." in tensor.name and 0 < used <= experts else size
 
     return sum(map(read, model.decoded_with))
@@ -49,7 +65,7 @@ def bytes_per_token(model: Model, kernel: Kernel, head: Head = DENSE, isa: Isa |
 def weight_memory(model: Model, kernel: Kernel, isa: Isa | None = None) -> int:
     """Every expert counts here. A table that is only looked up stays in the file."""
     held = INT8 if kernel == BASE_3 else kernel  # room for +2 codes is set aside before the tensor is read
-    return sum(_loaded_size(model, t, kernel if t.format is PTQ1_0 else held, isa) for t in model.decoded_with)
+    return sum(_loaded_size(model, t, kernel if _is_base_3(t) else held, isa) for t in model.decoded_with)
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from typing import Any, BinaryIO
 
 from gguf.constants import GGML_QUANT_SIZES
 
-from ..catalogue import FORMATS, PQ2_0, Q2_0, Format, format_names
+from ..catalogue import FORMATS, I2_S, PQ2_0, Q2_0, Format, format_names
 from ..errors import BitStateError, size_text
-from ..reference.blocks import UNSUPPORTED, unsupported
+from ..reference import i2_s
 
 MAX_ENTRIES = 65_536  # tensors, and metadata keys
 MAX_ARRAY = 2_000_000
@@ -22,6 +22,9 @@ KEPT_ARRAY = 512  # llama.cpp's most layers; longer arrays are skipped
 TERNARY = {f.type_id: f for f in FORMATS.values()}
 TYPES = {int(t): (t.name, *sizes) for t, sizes in GGML_QUANT_SIZES.items()}
 TYPES |= {43: ("F8_E4M3", 1, 1)} | {f.type_id: (f.name, f.weights, f.bytes) for f in FORMATS.values()}
+TYPES[I2_S.type_id] = (I2_S.name, Q2_0.weights, Q2_0.weights // i2_s.CODES_PER_BYTE)  # before its trailer
+COMPANION = "_scale"  # ends the name of the tensor that holds a SEQUENTIAL tensor's scale
+_LOOKUP_TABLE_IDS = (38, 39, 42)  # of Microsoft's TL1 and TL2, which clash with mainline's types
 _SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
 _STRING, _ARRAY = 8, 9
 _AGAIN = "download it again."
@@ -35,6 +38,11 @@ class Tensor:
     offset: int  # from the start of the data
     entry: int  # where the header holds its type and offset
     legacy: bool = False  # the file calls it Q2_0, and it is PQ2_0
+    sequential: bool = False  # it is I2_S in that order, and so has no trailer
+
+    @property
+    def is_i2_s(self) -> bool:
+        return self.type_id == I2_S.type_id
 
     @property
     def stored_id(self) -> int:
@@ -64,11 +72,12 @@ class Tensor:
     @property
     def size(self) -> int:
         _, weights, size = TYPES[self.type_id]
-        return self.weights // weights * size
+        return self.weights // weights * size + (i2_s.TRAILER_BYTES if self.is_i2_s and not self.sequential else 0)
 
     @property
     def format(self) -> Format | None:
-        return TERNARY.get(self.type_id)
+        """Of the blocks that Model.chunks gives, if it is ternary."""
+        return i2_s.carrier(self.shape[0]) if self.is_i2_s else TERNARY.get(self.type_id)
 
 
 @dataclass(frozen=True)
@@ -79,6 +88,7 @@ class Header:
     data_start: int
     alignment: int
     legacy: bool
+    value_places: dict[str, slice]  # where the file holds each key's type and value
 
 
 def padded(size: int, alignment: int) -> int:
@@ -145,12 +155,23 @@ class _Reader:
         self.file.seek(at)
         return self.file.read(4) == b"GGUF"
 
+    def lookup_tables(self) -> BitStateError:
+        return BitStateError(
+            f"{self.path} seems to be in TL1 or TL2, Microsoft's lookup-table types, whose layout depends on the build "
+            "that wrote them: use the model's I2_S file."
+        )
+
     def tensor(self) -> Tensor:
         name = self.string()
         shape = tuple(self.count("tensor length", 1 << 32) for _ in range(self.count("tensor rank", 4, "I")))
         entry, type_id, offset = self.at, self.number("I"), self.number("Q")
-        if type_id in UNSUPPORTED and type_id not in TYPES:
-            raise unsupported(f"{self.path} holds", UNSUPPORTED[type_id])
+        if type_id in _LOOKUP_TABLE_IDS and type_id not in TYPES:
+            raise self.lookup_tables()
+        if type_id == I2_S.type_id and shape and shape[0] % TYPES[type_id][1]:
+            raise BitStateError(
+                f"{self.path} has the I2_S tensor {name[:80]!r}, whose rows of {shape[0]} weights no kernel takes: "
+                f"use a model whose widths are multiples of {TYPES[type_id][1]}."
+            )
         if type_id not in TYPES:
             raise BitStateError(
                 f"{self.path} has the unknown type id {type_id} in tensor {name[:80]!r}: "
@@ -188,27 +209,51 @@ def _end_of(tensors: list[Tensor], alignment: int) -> int | None:
     return end
 
 
+def _with_i2_s_order(tensors: list[Tensor], alignment: int) -> list[Tensor]:
+    """SEQUENTIAL shows in its companions, or in offsets that leave no room for trailers."""
+    sequential = [replace(t, sequential=t.is_i2_s) for t in tensors]
+    names = {t.name for t in tensors}
+    has_companions = any(t.is_i2_s and t.name + COMPANION in names for t in tensors)
+    return sequential if has_companions or _end_of(tensors, alignment) is None else tensors
+
+
+def _misfit(reader: _Reader, architecture: object, tensors: list[Tensor]) -> BitStateError:
+    if any(t.is_i2_s for t in tensors):
+        return BitStateError(
+            f"{reader.path} has tensors of type {I2_S.type_id} whose offsets fit no layout of I2_S. It is damaged, or "
+            f"in llama.cpp's removed IQ4_NL_4_4, which had that id: get the model's I2_S file."
+        )
+    if str(architecture).startswith("bitnet") and any(t.type_id in _LOOKUP_TABLE_IDS for t in tensors):
+        return reader.lookup_tables()
+    return reader.damaged("its tensors' offsets do not match their sizes")
+
+
 def _parse(reader: _Reader) -> Header:
     reader.number("I")
     if (version := reader.number("I")) not in (2, 3):
         raise BitStateError(f"{reader.path} is GGUF version {version}: use a little-endian file of version 2 or 3.")
     tensor_count, key_count = reader.count("tensor count", MAX_ENTRIES), reader.count("key count", MAX_ENTRIES)
-    metadata = {reader.string(): reader.value(reader.number("I")) for _ in range(key_count)}
+    metadata, places = {}, {}
+    for _ in range(key_count):
+        key, start = reader.string(), reader.at
+        metadata[key] = reader.value(reader.number("I"))
+        places[key] = slice(start, reader.at)
     tensors = [reader.tensor() for _ in range(tensor_count)]
     alignment = metadata.get("general.alignment", 32)
     if not isinstance(alignment, int) or alignment < 1 or alignment & (alignment - 1):
         raise reader.damaged("its alignment is not a power of two")
     data_start = padded(reader.at, alignment)
     present = reader.size - data_start
+    tensors = _with_i2_s_order(tensors, alignment)
 
     # Nothing marks the legacy layout, which is PQ2_0 under Q2_0's id, but the offsets and the file's size.
-    as_legacy = [replace(t, type_id=PQ2_0.type_id, legacy=True) if t.format is Q2_0 else t for t in tensors]
+    as_legacy = [replace(t, type_id=PQ2_0.type_id, legacy=True) if t.type_id == Q2_0.type_id else t for t in tensors]
     end, legacy_end = _end_of(tensors, alignment), _end_of(as_legacy, alignment)
     legacy = legacy_end is not None and (end is None or legacy_end <= present <= padded(legacy_end, alignment) < end)
     if legacy:
         tensors, end = as_legacy, legacy_end
     if end is None:
-        raise reader.damaged("its tensors' offsets do not match their sizes")
+        raise _misfit(reader, metadata.get("general.architecture"), tensors)
     if tensors and end > present:
         raise BitStateError(
             f"{reader.path} is truncated by {end - present} bytes ({size_text(reader.size)} of "
@@ -220,7 +265,7 @@ def _parse(reader: _Reader) -> Header:
             f"{reader.path} is several GGUF files joined end to end, as by cat. Shards are not joined that way: "
             "keep them apart in one folder and give any of them, or merge them with llama-gguf-split --merge."
         )
-    return Header(reader.path, metadata, tensors, data_start, alignment, legacy)
+    return Header(reader.path, metadata, tensors, data_start, alignment, legacy, places)
 
 
 def read_header(path: Path) -> Header:

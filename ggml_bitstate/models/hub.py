@@ -8,13 +8,12 @@ from pathlib import Path
 
 import huggingface_hub
 
-from ..catalogue import FORMATS, format_names
+from ..catalogue import TERNARY_TYPES, format_names
 from ..errors import BitStateError
 from ..messages import log
-from ..reference.blocks import UNSUPPORTED, unsupported
 from .model import SHARD
 
-TAGS = {name: tuple(fmt.tags.split()) for name, fmt in FORMATS.items()}
+TAGS = {name: tuple(fmt.tags.split()) for name, fmt in TERNARY_TYPES.items()}
 _STAND_INS = "To go on without it, use a stand-in: `demo` (trained) or `shape:bonsai2-2b` (random weights, for speed)."
 
 
@@ -88,9 +87,6 @@ def choose(repository: str, files: list[str], wanted: str | None) -> list[str]:
                 several = ", ".join(models[stem][0] for stem in found)
                 raise BitStateError(f"{repository} has several {tag} models ({several}): write {repository}:FILE.gguf.")
             return models[plain]
-    others = [name for name in UNSUPPORTED.values() if any(_has_tag(stem, name) for stem in models)]
-    if others and not wanted:
-        raise unsupported(f"{repository} has", others[0])
     raise BitStateError(
         f"{repository} has no {wanted or format_names()} file (its GGUFs: {listed}): "
         f"choose another type, or write {repository}:FILE.gguf."
@@ -99,8 +95,6 @@ def choose(repository: str, files: list[str], wanted: str | None) -> list[str]:
 
 def _require_ternary_tag(tag: str) -> None:
     """Before gigabytes are downloaded only to be refused."""
-    if tag.upper() in UNSUPPORTED.values():
-        raise unsupported("the type is", tag.upper())
     known = [known for own in TAGS.values() for known in own]
     if not (tag.lower().endswith(".gguf") or any(_has_tag(tag, part) for part in (*known, "MTP"))):
         raise BitStateError(f"unknown type {tag!r}: choose from {', '.join(known)}, or name a file.")

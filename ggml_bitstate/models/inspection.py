@@ -12,6 +12,7 @@ from ..reference.blocks import unpack
 from .footprint import Context, bytes_per_token, weight_memory
 from .header import Tensor
 from .model import DENSE_TYPES, Model
+from .repairs import repairs_for
 
 _SHOWN = (STOCK, *map(Kernel, kernels_in(Role.TUNED) + kernels_in(Role.YARDSTICK)))
 
@@ -41,13 +42,14 @@ def _scan(model: Model) -> dict[str, Any]:
         for chunk in model.chunks(tensor) if tensor.format else ():
             assert tensor.format
             codes, halves = unpack(chunk, tensor.format)
-            scales = halves.astype(np.float32)
+            scales = halves.astype(np.float32) * np.float32(model.tensor_scale(tensor))
             found = {"zero": codes == 1, "two": codes == 3, "none": scales == 0, "negative": scales < 0}
             totals.update({name: int(np.count_nonzero(mask)) for name, mask in found.items()})
             totals.update(weights=codes.size, broken=int(np.count_nonzero(~np.isfinite(scales))))
             usual = np.abs(scales[np.isfinite(scales) & (scales != 0)])
             smallest, largest = float(usual.min(initial=smallest)), float(usual.max(initial=largest))
     return {
+        "wide_matrices": sum(model.suits_wide_form(t) for t in model.decoded_with if t.is_matrix),
         "zero_share": totals["zero"] / totals["weights"],
         "plus_two_codes": totals["two"],
         "zero_scales": totals["none"],
@@ -72,6 +74,8 @@ def inspect(model: Model, scan: bool) -> dict[str, Any]:
         "shards": len(model.headers),
         "types": ", ".join(f"{count} {name}" for name, count in types.most_common()),
         "layout": "legacy group-128 under Q2_0's id" if described.legacy else "current",
+        "i2s_order": model.order and model.order.name,
+        "repairs": "; ".join(repair.notice for repair in repairs_for(model)) or None,
         "rotation": _rotation(model),
         "ternary_weights": described.ternary_weights,
         "bytes_per_token": bytes_per_token(model, STOCK),

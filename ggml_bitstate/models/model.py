@@ -1,9 +1,10 @@
 """A ternary model on disk: one GGUF file, or its shards."""
 
 import functools
+import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,12 @@ from .. import storage
 from ..catalogue import format_names
 from ..errors import BitStateError
 from ..kernels.names import Kernel
-from ..reference.blocks import GROUP, UNSUPPORTED, Array, has_split_scales, unpack, unsupported
-from .header import MAX_ENTRIES, Header, Tensor, read_header
+from ..reference import i2_s
+from ..reference.blocks import GROUP, Array, has_split_scales, suits_wide_form, unpack
+from ..reference.i2_s import Order
+from .header import COMPANION, MAX_ENTRIES, Header, Tensor, read_header
 
+ORDER_VARIABLE = "BITSTATE_I2S_ORDER"
 STAND_IN_KEY = "bitstate.stand_in"
 STAND_INS = {"random": "stand-in with random weights", "trained": "trained stand-in"}
 SHARD = re.compile(r"(.*)-(\d{5})-of-(\d{5})\.gguf")
@@ -44,6 +48,7 @@ class ModelFacts(Struct, frozen=True, kw_only=True):
 class Model:
     name: str
     headers: list[Header]
+    order: Order | None = None  # of its I2_S tensors, if it has any
 
     @property
     def path(self) -> Path:
@@ -114,9 +119,57 @@ class Model:
         return {t.name: header for header in self.headers for t in header.tensors}
 
     def chunks(self, tensor: Tensor, weights: int = 1 << 24) -> Iterator[Array]:
-        """The tensor's bytes as [row, byte], about `weights` weights at a time."""
+        """The tensor's bytes as [row, byte], about `weights` weights at a time. I2_S comes in its carrier format."""
+        width = tensor.shape[0]
+        step = max(1, weights // width)
+        if not (tensor.is_i2_s and self.order):
+            yield from self._rows(tensor, step, tensor.size // tensor.rows)
+            return
+        for stored in self._rows(tensor, step + step % 2, width // i2_s.CODES_PER_BYTE):  # a run may cover two rows
+            yield i2_s.carried(i2_s.decode(stored, self.order, f"{tensor.name} of {self.name}"), width)
+
+    def tensor_scale(self, tensor: Tensor) -> float:
+        """What multiplies all the weights that `chunks` gives: I2_S's own scale, or 1."""
+        if not tensor.is_i2_s:
+            return 1
+        holder = self.tensors[tensor.name + COMPANION] if tensor.sequential else tensor
+        header, within = self._header_of[holder.name], 0 if tensor.sequential else tensor.size - i2_s.TRAILER_BYTES
+        return float(np.fromfile(header.path, "<f4", 1, offset=header.data_start + holder.offset + within)[0])
+
+    def suits_wide_form(self, tensor: Tensor) -> bool:
+        fmt = tensor.format
+        return fmt is not None and all(
+            suits_wide_form(own, fmt, tensor.shape[0]) for own in self.chunks(tensor, 1 << 20)
+        )
+
+    def in_order(self, name: str | None) -> "Model":
+        """With its I2_S tensors checked, and read in the order of that name, or else the one that they seem to have."""
+        wanted = Order.named(name) if name else None
+        if not (tensors := [t for t in self.tensors.values() if t.is_i2_s]):
+            return self
+        sequential = tensors[0].sequential
+        order = wanted or (Order.SEQUENTIAL if sequential else Order.GROUP_128)
+        if sequential != (order is Order.SEQUENTIAL):
+            evident = "has no trailers, so it is" if sequential else "has trailers, so it is not"
+            raise BitStateError(
+                f"{self.name} cannot be {order.name}: its I2_S {evident} SEQUENTIAL. Leave the order unset."
+            )
+        for tensor in tensors:
+            if problem := self._i2_s_problem(tensor, order):
+                raise BitStateError(f"{self.path} is damaged: {tensor.name[:80]!r} {problem}; download it again.")
+        return replace(self, order=order)
+
+    def _i2_s_problem(self, tensor: Tensor, order: Order) -> str | None:
+        companion = self.tensors.get(tensor.name + COMPANION)
+        if tensor.sequential != (order is Order.SEQUENTIAL) or tensor.weights % order.value:
+            return f"cannot be I2_S in the order {order.name}"
+        if tensor.sequential and not (companion and (companion.type_name, companion.weights) == ("F32", 1)):
+            return f"has no scale, either after its codes or as one F32 in a tensor whose name adds {COMPANION}"
+        scale = self.tensor_scale(tensor)
+        return None if np.isfinite(scale) else f"has the scale {scale}"
+
+    def _rows(self, tensor: Tensor, step: int, row_bytes: int) -> Iterator[Array]:
         header = self._header_of[tensor.name]
-        step, row_bytes = max(1, weights // tensor.shape[0]), tensor.size // tensor.rows
         with header.path.open("rb") as file:
             file.seek(header.data_start + tensor.offset)
             for row in range(0, tensor.rows, step):
@@ -130,8 +183,9 @@ class Model:
             return None
         if tensor.shape[0] % GROUP:
             return "odd multiple of 64"
+        wide = functools.cache(lambda: kernel.descriptor.has_wide_form and self.suits_wide_form(tensor))
         for chunk in self.chunks(tensor) if scan else ():
-            if has_split_scales(chunk, fmt):
+            if has_split_scales(chunk, fmt) and not wide():
                 return "halves with different scales"
             if fmt.largest_code > 2 and unpack(chunk, fmt)[0].max() > 2:
                 return "+2 codes"
@@ -182,8 +236,6 @@ def open_model(path: Path, name: str | None = None, ternary: bool = True, more_s
             f"{path} is a vision projector (mmproj), not the language model: give the model's own GGUF."
         )
     if ternary and not model.types:
-        if other := next((t for t in model.tensors.values() if t.type_id in UNSUPPORTED), None):
-            raise unsupported(f"{path} holds", other.type_name)
         found = ", ".join(sorted({t.type_name for t in model.tensors.values()})) or "nothing"
         raise BitStateError(f"{path} has no ternary tensor (it holds {found}): use a {format_names()} model.")
-    return model
+    return model.in_order(os.environ.get(ORDER_VARIABLE))

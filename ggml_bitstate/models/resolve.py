@@ -6,7 +6,7 @@ import re
 from .. import storage
 from ..errors import BitStateError
 from .model import Model, open_model
-from .stand_ins import StandIn
+from .stand_ins import PREFIX, StandIn
 
 _REVISION = r"\w[\w./-]*"
 _HUB_NAME = re.compile(
@@ -32,7 +32,7 @@ def from_hub(text: str, ternary: bool = True) -> Model:
 def resolve(text: str, ternary: bool = True) -> Model:
     """Without `ternary`, a model of any type will do."""
     path = storage.user_path(text)
-    if re.match(r"demo($|[:+])|shape:", text) and not path.is_file():
+    if PREFIX.match(text) and not path.is_file():
         stand_in = StandIn.parse(text)
         return open_model(stand_in.cached(), str(stand_in))
     return open_model(path, ternary=ternary) if os.path.lexists(path) else from_hub(text, ternary)

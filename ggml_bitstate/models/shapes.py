@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from ..catalogue import Format
+from ..errors import BitStateError
 from ..reference.blocks import GROUP, Array, pack
-from .writer import Planned, dense, f32, rotation_keys
+from .writer import Plan, Planned, dense, f32, rotation_keys
 
 
 @dataclass(frozen=True)
@@ -48,38 +49,48 @@ def random_codes(rng: np.random.Generator, groups: int, zeros: int = 42) -> Arra
     return np.where(is_zero, 1, 2 * rng.integers(0, 2, (groups, GROUP), np.uint8)).astype(np.uint8)
 
 
+def _drawn(fmt: Format) -> int:
+    """The weights that are drawn together, with one scale."""
+    return max(GROUP, fmt.weights)
+
+
 @functools.cache
 def _pool(fmt: Format) -> Array:
     rng = np.random.default_rng(0)
-    return pack(random_codes(rng, _POOL), rng.uniform(0.010, 0.020, _POOL), fmt).reshape(_POOL, -1)
+    groups = _POOL * _drawn(fmt) // GROUP
+    return pack(random_codes(rng, groups), rng.uniform(0.010, 0.020, _POOL), fmt).reshape(_POOL, -1)
 
 
-def _rng(name: str) -> np.random.Generator:
+def rng_for(name: str) -> np.random.Generator:
     return np.random.default_rng(zlib.crc32(name.encode()))
 
 
 def _ternary(name: str, width: int, rows: int, fmt: Format) -> Planned:
-    """Groups are drawn from a pool by the tensor's name, so every type holds the same weights."""
+    """Groups are drawn from a pool by the tensor's name, so types with a scale for every 128 hold the same weights."""
+    if width % fmt.weights:
+        raise BitStateError(f"{fmt.name} cannot hold this stand-in's rows of {width}: choose another type or shape.")
 
     def chunks() -> Iterator[Array]:
-        rng, groups = _rng(name), width * rows // GROUP
+        rng, groups = rng_for(name), width * rows // _drawn(fmt)
         for done in range(0, groups, _CHUNK // GROUP):
             yield _pool(fmt).take(rng.integers(0, _POOL, min(_CHUNK // GROUP, groups - done)), axis=0)
 
     return Planned(name, (width, rows), fmt.type_id, chunks)
 
 
-def _gaussian(name: str, width: int, rows: int, head: str) -> Planned:
+def gaussian_table(name: str, width: int, rows: int, head: str, mean: float = 0) -> Planned:
+    """`mean` is in standard deviations."""
+
     def chunks() -> Iterator[Array]:
-        rng, step = _rng(name), _CHUNK // width
+        rng, step = rng_for(name), _CHUNK // width
         for done in range(0, rows, step):
-            yield 0.02 * rng.standard_normal((min(step, rows - done), width), np.float32)
+            yield 0.02 * (rng.standard_normal((min(step, rows - done), width), np.float32) + np.float32(mean))
 
     return dense(name, (width, rows), head, chunks)
 
 
 def _layer(s: Shape, index: int, fmt: Format) -> list[Planned]:
-    rng, hybrid = _rng(f"blk.{index}"), s.architecture == "qwen35"
+    rng, hybrid = rng_for(f"blk.{index}"), s.architecture == "qwen35"
     matrices = {"ffn_gate": (s.width, s.ffn), "ffn_up": (s.width, s.ffn), "ffn_down": (s.ffn, s.width)}
     small = {
         f"{name}.weight": np.ones(s.width) for name in ("attn_norm", "post_attention_norm" if hybrid else "ffn_norm")
@@ -105,7 +116,7 @@ def _layer(s: Shape, index: int, fmt: Format) -> list[Planned]:
     return ternary + [f32(f"blk.{index}.{name}", values) for name, values in small.items()]
 
 
-def _tokenizer(size: int) -> dict[str, Any]:
+def byte_tokenizer(size: int) -> dict[str, Any]:
     """Byte-level BPE with one merge, padded with unused tokens."""
     visible = [b for b in range(256) if 33 <= b <= 126 or (b >= 161 and b != 173)]
     tokens = [chr(b) for b in visible] + [chr(256 + i) for i in range(256 - len(visible))] + ["Ġt", "<|endoftext|>"]
@@ -122,12 +133,12 @@ def _tokenizer(size: int) -> dict[str, Any]:
     }
 
 
-def plan(s: Shape, fmt: Format, head: str | None) -> tuple[str, dict[str, Any], list[Planned]]:
+def plan(s: Shape, fmt: Format, head: str | None) -> Plan:
     head = head or s.head
     tables = ["token_embd.weight"] if s.tied else ["token_embd.weight", "output.weight"]
     tensors = [_ternary(name, s.width, s.vocabulary, fmt) for name in tables]
     if head:
-        tensors[-1] = _gaussian(tables[-1], s.width, s.vocabulary, head)
+        tensors[-1] = gaussian_table(tables[-1], s.width, s.vocabulary, head)
     tensors += [f32("output_norm.weight", np.ones(s.width))]
     tensors += [t for index in range(s.layers) for t in _layer(s, index, fmt)]
     keys: dict[str, Any] = {
@@ -146,9 +157,9 @@ def plan(s: Shape, fmt: Format, head: str | None) -> tuple[str, dict[str, Any], 
         keys |= {"rope.dimension_count": 64, "rope.dimension_sections": [11, 11, 10, 0], "full_attention_interval": 4}
         keys |= {"ssm.conv_kernel": 4, "ssm.state_size": 128, "ssm.group_count": 16}
         keys |= {"ssm.time_step_rank": s.rank, "ssm.inner_size": 128 * s.rank}
-    metadata = {f"{s.architecture}.{key}": value for key, value in keys.items()} | _tokenizer(s.vocabulary)
+    metadata = {f"{s.architecture}.{key}": value for key, value in keys.items()} | byte_tokenizer(s.vocabulary)
     if s.rotation:
         folded = [t for t in tensors if t.type_id == fmt.type_id and t.name != "token_embd.weight"]
-        signs = {w: _rng(f"signs {w}").choice([-1, 1], w) for w in sorted({t.shape[0] for t in folded})}
+        signs = {w: rng_for(f"signs {w}").choice([-1, 1], w) for w in sorted({t.shape[0] for t in folded})}
         metadata |= rotation_keys(s.rotation, signs, [t.name for t in folded], latent=True, tied=s.tied)
     return s.architecture, metadata, tensors

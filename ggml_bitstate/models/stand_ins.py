@@ -5,53 +5,68 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .. import storage
-from ..catalogue import Format
+from ..catalogue import I2_S, PQ2_0, Format, TernaryType
 from ..errors import BitStateError
 from ..messages import log
-from ..reference.blocks import format_named
-from . import shapes
+from ..reference.blocks import type_named
+from . import bitnet_shapes, shapes
 from .model import STAND_IN_KEY
-from .writer import HEAD_TYPES, write_gguf
+from .writer import HEAD_TYPES, Plan, write_gguf
 
 RECIPE = 1  # raise it when a stand-in's weights change, so that cached files are made again
-NAMES = ("demo", *(f"shape:{name}" for name in shapes.SHAPES))
+TRAINED = ("demo", "demo-rows")
+NAMES = (*TRAINED, *(f"shape:{name}" for name in (*shapes.SHAPES, *bitnet_shapes.SHAPES)))
+PREFIX = re.compile(r"demo(-rows)?($|[:+])|shape:")
+
+
+def _usual_type(base: str) -> TernaryType:
+    return I2_S if base.removeprefix("shape:") in bitnet_shapes.SHAPES else PQ2_0
 
 
 @dataclass(frozen=True)
 class StandIn:
     base: str
-    format: Format
+    format: TernaryType
     head: str | None
 
     @classmethod
     def parse(cls, text: str, type: str | None = None, head: str | None = None) -> "StandIn":
         """NAME[:TYPE][+HEAD]."""
-        match = re.fullmatch(r"(demo|shape:[^:+]*)(?::([^+]*))?(?:\+(.*))?", text)
+        match = re.fullmatch(r"(demo|demo-rows|shape:[^:+]*)(?::([^+]*))?(?:\+(.*))?", text)
         if not match or match[1] not in NAMES:
             raise BitStateError(f"unknown stand-in {text!r}: choose from {', '.join(NAMES)}.")
         head = (head or match[3] or "").lower() or None
         if head and head not in HEAD_TYPES:
             raise BitStateError(f"unknown head type {head!r}: choose from {', '.join(HEAD_TYPES)}.")
-        return cls(match[1], format_named(type or match[2] or "PQ2_0"), head)
+        return cls(match[1], type_named(type or match[2] or _usual_type(match[1]).name), head)
 
     def __str__(self) -> str:
-        kind = "" if self.format.name == "PQ2_0" else f":{self.format.name}"
+        kind = "" if self.format is _usual_type(self.base) else f":{self.format.name}"
         return self.base + kind + (f"+{self.head}" if self.head else "")
 
-    def write(self, path: Path) -> None:
-        log.info(f"making {self}")
-        if self.base == "demo":
-            from . import demo  # its imports are slow
+    def _plan(self) -> Plan:
+        name = self.base.removeprefix("shape:")
+        if name in bitnet_shapes.SHAPES:
+            return bitnet_shapes.plan(bitnet_shapes.SHAPES[name], self.format, self.head)
+        if not isinstance(self.format, Format):
+            raise BitStateError(
+                f"{self.format.name} has one scale for a tensor, and {self.base} needs more: choose another type, or "
+                "shape:bitnet-2b4t."
+            )
+        if name in shapes.SHAPES:
+            return shapes.plan(shapes.SHAPES[name], self.format, self.head)
+        from . import demo  # its imports are slow
 
-            architecture, metadata, tensors = demo.plan(self.format, self.head)
-        else:
-            shape = shapes.SHAPES[self.base.removeprefix("shape:")]
-            architecture, metadata, tensors = shapes.plan(shape, self.format, self.head)
+        return demo.plan(self.format, self.head, by_row=name == "demo-rows")
+
+    def write(self, path: Path) -> None:
+        architecture, metadata, tensors = self._plan()
+        log.info(f"making {self}")
         general = {
             "general.name": f"{self.base} (BitState stand-in)",
             "general.file_type": self.format.file_type,
             "general.quantization_version": 2,
-            STAND_IN_KEY: "trained" if self.base == "demo" else "random",
+            STAND_IN_KEY: "trained" if self.base in TRAINED else "random",
         }
         write_gguf(path, architecture, general | metadata, tensors)
 

@@ -1,7 +1,6 @@
 """Cached copies of a model with some tensors stored another way. The user's file is only read."""
 
 import functools
-import struct
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -12,11 +11,13 @@ import numpy as np
 from .. import storage
 from ..catalogue import PQ2_0, Q2_0, Format
 from ..errors import BitStateError
-from ..messages import QUIET_START, log, track
+from ..messages import log, say_once
 from ..reference.blocks import Array, has_split_scales, pack, unpack
-from .header import Header, Tensor, padded, read_header
+from .copies import KeyChanges, write_copy
+from .header import COMPANION, TERNARY, Header, Tensor, read_header
 from .model import DENSE_TYPES, Model
-from .writer import append_tensor
+from .repairs import repairs_for
+from .writer import Planned, f32
 
 Retype = Callable[[Tensor], Tensor]  # gives a tensor as the copy is to hold it
 
@@ -35,7 +36,7 @@ def _repacked(chunk: Array, source: Format, target: Format, name: str) -> Array:
 
 def _converted(model: Model, tensor: Tensor, target: Tensor) -> Iterator[Array]:
     for chunk in model.chunks(tensor):
-        if target.type_id == tensor.type_id:
+        if target.type_id == (tensor.format or tensor).type_id:
             yield chunk
         elif tensor.format and target.format:
             yield _repacked(chunk, tensor.format, target.format, f"{tensor.name} of {model.name}")
@@ -44,60 +45,81 @@ def _converted(model: Model, tensor: Tensor, target: Tensor) -> Iterator[Array]:
             yield gguf.quantize(values, gguf.GGMLQuantizationType(target.type_id))
 
 
-def _rewritten(header: Header, retype: Retype) -> tuple[bytearray, int]:
-    """The header with new types and offsets, and the size of its data."""
-    with header.path.open("rb") as file:
-        raw = bytearray(file.read(header.data_start).ljust(header.data_start, b"\0"))
-    offset = 0
-    for tensor in map(retype, header.tensors):
-        struct.pack_into("<IQ", raw, tensor.entry, tensor.stored_id, offset)
-        offset += padded(tensor.size, header.alignment)
-    return raw, offset
+def _planned(model: Model, header: Header, retype: Retype) -> Iterator[Planned]:
+    """An I2_S tensor's scale goes into a float32 tensor beside it, which llama.cpp multiplies the product by."""
+    companions = {t.name + COMPANION for t in model.tensors.values() if t.sequential}
+    for tensor in (t for t in header.tensors if t.name not in companions):
+        target = retype(tensor)
+        chunks = functools.partial(_converted, model, tensor, target)
+        yield Planned(tensor.name, tensor.shape, target.type_id, chunks, target.legacy)
+        if not tensor.is_i2_s:
+            continue
+        if tensor.layer is None or not tensor.is_matrix:
+            raise BitStateError(
+                f"{tensor.name} of {model.name} is I2_S, and llama.cpp can scale only the matrices of a layer: use a "
+                "file that stores it in another type."
+            )
+        yield f32(tensor.name.removesuffix("weight") + "scale", np.array([model.tensor_scale(tensor)]))
 
 
-def _write_copy(model: Model, header: Header, purpose: str, retype: Retype, path: Path) -> None:
+def _key_changes(model: Model, header: Header, plans: list[list[Planned]]) -> KeyChanges:
+    repairs = repairs_for(model) if header is model.headers[0] else []
+    values = {key: value for repair in repairs for key, value in repair.values.items()}
+    if model.order and "general.file_type" in header.metadata:  # I2_S's number is Q1_0's in mainline
+        values["general.file_type"] = np.uint32(
+            next(TERNARY[t.type_id] for own in plans for t in own if t.type_id in TERNARY).file_type
+        )
+    if "split.tensors.count" in header.metadata:
+        values["split.tensors.count"] = np.int32(sum(map(len, plans)))
+    return KeyChanges(values, {old: new for repair in repairs for old, new in repair.renamed.items()})
+
+
+def _write_twin(header: Header, changes: KeyChanges, tensors: list[Planned], purpose: str, path: Path) -> None:
     log.info(f"copying {header.path.name} to {path.parent} {purpose}")
-    raw, size = _rewritten(header, retype)
-    with storage.new_file(path) as scratch, scratch.open("wb") as file:
-        storage.require_space(path.parent, len(raw) + size, f"a copy of {model.name} {purpose}")
-        file.write(raw)
-        for tensor in track(header.tensors, f"copying {path.name}", "tensors", QUIET_START):
-            append_tensor(file, _converted(model, tensor, retype(tensor)), header.alignment)
+    with storage.new_file(path) as scratch:
+        write_copy(header, changes, tensors, scratch, path.name)
 
 
 def _twin(model: Model, purpose: str, retype: Retype) -> Model:
+    """It has the repairs too."""
     stats = [(header.path.resolve(), header.path.stat()) for header in model.headers]
-    key = storage.digest(purpose, *(f"{path} {stat.st_size} {stat.st_mtime_ns}" for path, stat in stats))
-    folder = storage.cache() / "models" / f"twin-{key}"
-    copies = (
-        storage.cached_file(folder / header.path.name, functools.partial(_write_copy, model, header, purpose, retype))
-        for header in model.headers
-    )
-    return Model(model.name, list(map(read_header, copies)))
+    sources = [f"{path} {stat.st_size} {stat.st_mtime_ns}" for path, stat in stats]
+    settings = [*map(repr, repairs := repairs_for(model)), *([model.order.name] if model.order else [])]
+    folder = storage.cache() / "models" / f"twin-{storage.digest(purpose, *sources, *settings)}"
+    for repair in repairs:
+        say_once(f"{model.name}: {repair.notice}", model.path)
+    plans = [list(_planned(model, header, retype)) for header in model.headers]
+    copies = []
+    for header, tensors in zip(model.headers, plans, strict=True):
+        write = functools.partial(_write_twin, header, _key_changes(model, header, plans), tensors, purpose)
+        copies.append(read_header(storage.cached_file(folder / header.path.name, write)))
+    return Model(model.name, copies)
 
 
 def loadable(model: Model, formats: dict[int, Format]) -> Model:
-    """The model itself if a tree can load it, else a copy in PQ2_0. `formats` is what the tree reads under each id."""
+    """The model itself if a tree can load it, else a copy that it can. `formats` is what it reads under each id."""
 
-    def misread(tensor: Tensor) -> bool:
-        return tensor.format is not None and formats.get(tensor.stored_id) is not tensor.format
+    def readable(tensor: Tensor) -> Tensor:
+        fmt = tensor.format
+        if fmt is None or formats.get(tensor.stored_id) is fmt:
+            return tensor
+        if formats.get(fmt.type_id) is not fmt and tensor.shape[0] % PQ2_0.weights:
+            raise BitStateError(
+                f"{tensor.name} of {model.name} is {tensor.shape[0]} wide, and this tree reads only groups of "
+                f"{PQ2_0.weights}: use the default tree."
+            )
+        return replace(tensor, type_id=(fmt if formats.get(fmt.type_id) is fmt else PQ2_0).type_id, legacy=False)
 
-    if not (tensors := list(filter(misread, model.tensors.values()))):
-        return model
-    if odd := next((t for t in tensors if t.shape[0] % PQ2_0.weights), None):
-        raise BitStateError(
-            f"{odd.name} of {model.name} is {odd.shape[0]} wide, and this tree reads only groups of {PQ2_0.weights}: "
-            "use the default tree."
-        )
-    kinds = sorted({"legacy Q2_0" if t.legacy else t.type_name for t in tensors})
-    log.info(
-        f"this tree cannot read the {' or '.join(kinds)} in {model.name}: using a PQ2_0 copy; your file is untouched"
+    def described(t: Tensor) -> str:
+        return "legacy Q2_0" if t.legacy else f"I2_S ({model.order.name})" if t.is_i2_s and model.order else t.type_name
+
+    if not (moved := [t for t in model.tensors.values() if readable(t) is not t]):
+        return _twin(model, "with repaired metadata", readable) if repairs_for(model) else model
+    kinds, targets = (" and ".join(sorted(set(map(described, own)))) for own in (moved, map(readable, moved)))
+    say_once(
+        f"this tree cannot read the {kinds} in {model.name}: using a {targets} copy; your file is untouched", model.path
     )
-    return _twin(
-        model,
-        f"with {' and '.join(kinds)} as PQ2_0",
-        lambda t: replace(t, type_id=PQ2_0.type_id, legacy=False) if misread(t) else t,
-    )
+    return _twin(model, f"with {kinds} as {targets}", readable)
 
 
 def as_q2_0(model: Model, formats: dict[int, Format]) -> Model:
@@ -105,7 +127,7 @@ def as_q2_0(model: Model, formats: dict[int, Format]) -> Model:
     if not (fmt := formats.get(Q2_0.type_id)):
         raise BitStateError("this tree has no Q2_0, so there is no `mainline` side: leave it out of -k.")
     if all(t.stored_id == Q2_0.type_id for t in model.tensors.values() if t.format) and model.types == [fmt.name]:
-        return model
+        return loadable(model, formats)
     legacy = fmt is not Q2_0
     purpose = "as legacy Q2_0" if legacy else "as Q2_0"
     return _twin(model, purpose, lambda t: replace(t, type_id=fmt.type_id, legacy=legacy) if t.format else t)

@@ -9,6 +9,7 @@ import gguf
 import numpy as np
 
 from .. import storage
+from ..catalogue import Q2_0
 from ..messages import QUIET_START, track
 from ..reference.blocks import Array
 from .header import Tensor
@@ -22,10 +23,18 @@ class Planned:
     shape: tuple[int, ...]  # width first
     type_id: int
     chunks: Callable[[], Iterable[Array]]
+    legacy: bool = False  # as in Tensor
+
+    @property
+    def stored_id(self) -> int:
+        return Q2_0.type_id if self.legacy else self.type_id
 
     @property
     def size(self) -> int:
         return Tensor(self.name, self.shape, self.type_id, 0, 0).size
+
+
+Plan = tuple[str, dict[str, Any], list[Planned]]  # the architecture, the metadata and the tensors
 
 
 def f32(name: str, values: Array) -> Planned:

@@ -67,12 +67,14 @@ class Llama(_Base):  # type: ignore[misc]
         kernel: str = "bitstate",
         head: str = "dense",
         isa: str | None = None,
+        i2s_order: str | None = None,
         **options: Any,
     ) -> None:
         self._stack = contextlib.ExitStack()  # the base class closes this on deletion, even after a refusal below
         if not isinstance(model_path, str | bytes | os.PathLike):
             raise BitStateError(f"model_path is {model_path!r}: pass a path or a model's name.")
         wanted, model = Kernel(kernel), resolve(os.fsdecode(model_path))
+        model = model.in_order(i2s_order) if i2s_order else model
         setup = Setup(wanted, usable_heads(model, [Head.of_library(head)])[-1])
         if isa:
             native.isa_number(isa)

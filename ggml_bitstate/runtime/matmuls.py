@@ -35,8 +35,9 @@ def max_matmul_error(model: Model, products: list[Product], kernel: Kernel) -> f
         ran = INT8 if model.detour(tensor, kernel) else kernel
         inputs, outputs = (np.stack(part) for part in zip(*seen, strict=True))
         chunks = model.chunks(tensor, 1 << 20) if not _is_slow(ran) else [next(model.chunks(tensor))[:LNS_ROWS]]
+        wide = model.suits_wide_form(tensor)
         want = np.concatenate(
-            [matvec(chunk, tensor.format, inputs, ran.name, ran.dial, ran.phases) for chunk in chunks], axis=1
+            [matvec(chunk, tensor.format, inputs, ran.name, ran.dial, ran.phases, wide) for chunk in chunks], axis=1
         )
         errors += [relative_error(got[: want.shape[1]], wanted) for got, wanted in zip(outputs, want, strict=True)]
     return max(errors, default=float("inf"))

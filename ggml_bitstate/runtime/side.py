@@ -23,6 +23,7 @@ from ..messages import log
 from ..models import twins
 from ..models.footprint import Context, require_memory, weight_memory
 from ..models.model import DENSE_TYPES, Model
+from ..models.repairs import has_squared_relu
 from .worker import Failed, Worker
 
 P = ParamSpec("P")
@@ -31,6 +32,7 @@ T = TypeVar("T")
 # Banners, that our contexts are short, and that a tree without patch 0010 has no name for a file's type.
 _NO_NEWS = re.compile(r"^(\w+:)?[\s*]*$|n_ctx\w* \(\d+\) < n_ctx_train|unknown type (pq2_0|ptq1_0)$")
 _MOST_WARNINGS = 12
+SQUARED_RELU_PATCH = "0025"
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,11 @@ class Setup:
             raise BitStateError(
                 f"{model.name} is Hadamard-rotated, and {build.tree.name} ignores prism.hadamard, so it would write "
                 "nonsense: use the default tree or --source prism."
+            )
+        if has_squared_relu(model) and not any(name.startswith(SQUARED_RELU_PATCH) for name in build.tree.patches):
+            raise BitStateError(
+                f"{model.name} needs squared ReLU, and patch {SQUARED_RELU_PATCH} did not fit {build.tree.name}, so "
+                "it would run with SiLU: use the default tree."
             )
         convert = twins.as_q2_0 if self.kernel == MAINLINE and model.types else twins.loadable
         model = convert(model, build.formats)
