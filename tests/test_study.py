@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from samples import gaussian, write_small
 
 from ggml_bitstate import BitStateError
 from ggml_bitstate.catalogue import KERNELS
-from ggml_bitstate.experiments import EXPERIMENTS, load_records, microbench, verdict
+from ggml_bitstate.experiments import EXPERIMENTS, load_records, microbench, spans, verdict
 from ggml_bitstate.measure import contenders
 from ggml_bitstate.measure.crossover import crossover
 from ggml_bitstate.measure.evidence import Evidence
@@ -47,6 +48,7 @@ def test_the_report_opens_with_five_lines_and_seven_criteria(folder):
     assert {path.stem for path in (folder / "plots").iterdir()} >= {
         "1-roofline",
         "1-reuse",
+        "1-spans",
         "1-cost-split",
         "1-latency",
     }
@@ -66,6 +68,18 @@ def test_the_microbenchmark_has_every_kernel_sweep_and_metric(folder):
     assert per_group == pytest.approx(4 * 64, rel=1e-3)
     assert headline["lns"]["table_accesses"] > 0 == headline["bitstate"]["popcounts_per_s"]
     assert (histogram["ipc"] is None) == (histogram["cycles_source"] == "estimated from time")
+
+
+def test_the_span_sweep_has_every_regime_and_its_crossover(folder):
+    record = Evidence(load_records(folder)[0]).best(spans.Spans)
+    (curves,) = record.curves.values()
+    assert {regime: [row.span for row in curve] for regime, curve in curves.items()} == {
+        regime: [128, 512, 2560] for regime in ("cache", "stream", "batch")
+    }
+    assert not any(row.wide for row in record.rows if row.span == 128)
+    for row, speedup in zip(curves["cache"], (0.5, 2, 3), strict=True):
+        row.speedup_int8 = speedup
+    assert re.search(r"from cache .*\| 256 ", "".join(spans.EXPERIMENT.table(record)))
 
 
 def test_the_microbenchmark_refuses_to_time_a_wrong_kernel(monkeypatch):
@@ -186,5 +200,5 @@ def test_the_committed_records_open_whole_and_give_a_full_report(tmp_path):
     assert not damaged and {r.kind() for r in found.values()} >= {"tg128", "parity", "microbench", "head-bounds"}
     assert "not measured" not in write_report(copy)
     assert {path.stem for path in (copy / "plots").glob("1-*")} == {
-        f"1-{name}" for e in EXPERIMENTS for name in e.plots
+        f"1-{name}" for e in EXPERIMENTS for name in e.plots if e.record in map(type, found.values())
     }

@@ -11,7 +11,7 @@ from ..build.builder import Build, build_kernels
 from ..display import markup
 from ..environment import variables
 from ..errors import BitStateError, size_text
-from ..experiments import experiment_of, microbench, parity, tg128
+from ..experiments import experiment_of, microbench, parity, spans, tg128
 from ..experiments.study import run_study
 from ..kernels import native
 from ..kernels.names import BITSTATE, Head, Isa, Kernel
@@ -23,18 +23,19 @@ from ..measure.experiment import Study
 from ..measure.records import AnyRecord
 from ..messages import log
 from ..models import footprint, inspection
-from ..models.model import Model
+from ..models.model import ORDER_VARIABLE, Model
 from ..models.resolve import resolve
 from ..models.stand_ins import StandIn
+from ..reference.i2_s import Order
 from ..runtime.side import Setup, check_fit, usable_heads
 from ..runtime.tools import run_tool
 from ..runtime.trial import trusted_build
 
 
-def _model(options: Namespace) -> Model:
+def _model(options: Namespace, default: str = "demo") -> Model:
     if options.model and options.model_flag:
         raise BitStateError("the model is given twice: keep either MODEL or -m.")
-    return resolve(options.model or options.model_flag or "demo")
+    return resolve(options.model or options.model_flag or default)
 
 
 def _sides(options: Namespace) -> tuple[Model, list[Kernel], list[Head]]:
@@ -151,7 +152,20 @@ def _contender(name: str) -> str:
     return name if name in TREE_DOTS else Kernel(name)
 
 
+def _spans(options: Namespace) -> int:
+    for name in (kernels := options.kernel or [BITSTATE]):
+        Kernel.require_among(name, spans.SWEPT_KERNELS)
+    model, threads = _model(options, spans.model_for(options.quick)), machine.usable_cores()
+    model.require_tokenizer()
+    check_fit(model, [parity.BASELINE], [threads], parity.CONTEXT)
+    rounds = options.repetitions or microbench.default_rounds(options.quick)
+    record = spans.measure(_ready(options), model, list(map(Kernel, kernels)), rounds, options.quick, options.isa)
+    return _deliver([record], model, options)
+
+
 def _microbench(options: Namespace) -> int:
+    if options.spans:
+        return _spans(options)
     kernels = options.kernel and list(map(_contender, options.kernel))
     model, threads = _model(options), machine.usable_cores()
     model.require_tokenizer()
@@ -202,7 +216,10 @@ def dispatch(options: Namespace) -> int:
             setattr(options, name, storage.user_path(value))
     if "isa" in options:
         options.isa = Isa.optional(options.isa)
-    with variables({footprint.NO_CHECK: "1"} if getattr(options, "no_memory_check", False) else {}):
+    settings = {footprint.NO_CHECK: "1"} if getattr(options, "no_memory_check", False) else {}
+    if order := getattr(options, "i2s_order", None):
+        settings[ORDER_VARIABLE] = Order.named(order).name
+    with variables(settings):
         return COMMANDS[options.command](options) or 0
 
 

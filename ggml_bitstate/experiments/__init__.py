@@ -5,12 +5,14 @@ from typing import Any
 
 from ..measure.experiment import Experiment
 from ..measure.records import AnyRecord, load_all
-from . import activations, head_bounds, microbench, parity, precision, tg128
+from . import activations, head_bounds, microbench, parity, precision, rounding, spans, tg128
 
 EXPERIMENTS: tuple[Experiment[Any], ...] = (
     tg128.EXPERIMENT,
     parity.EXPERIMENT,
     microbench.EXPERIMENT,
+    spans.EXPERIMENT,
+    rounding.EXPERIMENT,
     precision.EXPERIMENT,
     activations.EXPERIMENT,
     head_bounds.EXPERIMENT,

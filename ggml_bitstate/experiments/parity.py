@@ -41,6 +41,7 @@ CHARACTERS_PER_TOKEN = 32  # at most, for deciding how much of a text to read
 MOST_CHARACTERS = 1 << 26
 ABSURD_PERPLEXITY = 300
 BASELINE, YARDSTICK = Setup(STOCK), Setup(F32)
+BY_ROW = "demo-rows"  # its quality stands beside that of the model under study, and never in its place
 FINE = Kernel("bitstate-fine")
 
 
@@ -92,7 +93,7 @@ class Parity(Record[ParitySettings, ParityRow], tag="parity", kw_only=True):
 def best_quality(evidence: Evidence, kernel: str = BITSTATE) -> Parity | None:
     """The longest text wins here, since short ones are for the slow kernels."""
     fitting = (r for r in evidence.sound(Parity) if r.row(kernel) and r.rows[0].quality_meaningful)
-    return max(fitting, key=lambda record: (record.settings.n_tokens, standing(record)), default=None)
+    return max(fitting, key=lambda r: (r.model.name != BY_ROW, r.settings.n_tokens, standing(r)), default=None)
 
 
 # Measuring
@@ -259,6 +260,7 @@ def _steps(study: Study) -> Iterator[Step]:
     around_the_default = [f"{FINE}:{FINE.dial + step}" for step in (-1, 0, 1)]
     with_dials = [own for name in tuned for own in (around_the_default if name == FINE else [name])]
     yield from comparison("quality", study.trained, dense(with_dials), 512)
+    yield from comparison("quality by row", resolve(BY_ROW), dense(tuned), 512)
     yield from comparison("pure LNS", study.trained, dense([BITSTATE, *(f"lns:{b}" for b in (0, 2, 4, 6, 8))]), 48)
     yield from comparison("head quality", resolve("demo+f16"), [Setup(INT8, head) for head in STUDIED_HEADS], 512)
 

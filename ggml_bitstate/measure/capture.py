@@ -44,6 +44,17 @@ def capture(build: Build, model: Model, threads: int) -> dict[str, Array]:
     return {layer: np.stack(list(own.values())) for layer, own in tiles.items() if own}
 
 
+def token_inputs(build: Build, model: Model, threads: int) -> dict[str, Array]:
+    """Whole inputs as [token or layer, column], by the kind of matrix that takes them, such as ffn_down."""
+    found = defaultdict(list)
+    for name, x in watch_inputs(build, model, threads):
+        if (tensor := model.tensors[name]).format and tensor.layer is not None and np.isfinite(x).all():
+            found[name.split(".")[2], len(x)].append(x)
+    if not found:
+        raise CheckFailed(f"{model.name} failed: its layers give no finite activations; {likely_cause(model)}.")
+    return {kind: np.stack(inputs) for (kind, _), inputs in found.items()}
+
+
 def pooled(layers: dict[str, Array]) -> Array:
     return np.random.default_rng(0).permutation(np.concatenate(list(layers.values())))
 

@@ -45,8 +45,10 @@ class ContenderName(str):
 @dataclass(frozen=True)
 class Problem:
     codes: Array  # [row, column]
-    scales: Array  # one for each 256 weights, which every contender can hold
+    scales: Array  # [row, span]; a tree's dot products need spans of 256
     x: Array  # [input, column]
+    tokens: int = 1  # in a batch, which only our kernels take
+    parts: int = 1  # matrices of this size that make up the whole, and so are in cache together
 
     @functools.cached_property
     def unique_states(self) -> float:
@@ -70,10 +72,10 @@ def is_in(build: Build, name: str) -> bool:
 
 
 class Contender:
-    """Multiplies copy after copy of a matrix, each by a fresh input. With no `arena`, one copy stays in cache."""
+    """Multiplies copy after copy of a matrix, each by a fresh input. With no `arena`, its parts stay in cache."""
 
     def __init__(self, name: str, problem: Problem, arena: Array | None, build: Build, isa: Isa | None) -> None:
-        self.name, self.matrix = name, None
+        self.name, self.parts, self.matrix = name, problem.parts, None
         self._drive: Any = ffi.dlopen(str(build.drive)) if name in TREE_DOTS else None
         rows, cols = problem.codes.shape
         if name == TQ2_0:
@@ -83,16 +85,17 @@ class Contender:
             one = pack(problem.codes, problem.scales, build.formats[TREE_DOTS[name]]).ravel()
         else:
             self.matrix = Matrix(problem.raw(), PQ2_0.name, cols, name, isa)
-            one = self.matrix._packed[: self.matrix._c.tiles * self.matrix._c.groups * self.matrix._c.block_bytes]
+            one = self.matrix._packed[: self.matrix._c.bytes]
         self.bytes, stride = len(one), len(one) + -len(one) % 128
-        memory = native.aligned_bytes(stride) if arena is None else arena
+        memory = native.aligned_bytes(problem.parts * stride) if arena is None else arena
         copies = len(memory) // stride
         memory[: copies * stride].reshape(copies, stride)[:, : len(one)] = one
-        self._y = np.zeros(rows, np.float32)
-        work_bytes = native.library().bs_work_bytes(self.matrix._c, 1, 1) if self.matrix else 4 * cols
+        self._y = np.zeros((problem.tokens, rows), np.float32)
+        work_bytes = native.library().bs_work_bytes(self.matrix._c, problem.tokens, 1) if self.matrix else 4 * cols
         self._alive = pointer(memory), pointer(problem.x, "float"), pointer(self._y, "float")
         self._work = pointer(native.aligned_bytes(work_bytes))
-        fields = {"stride": stride, "copies": copies, "inputs": len(problem.x), "rows": rows, "cols": cols}
+        fields = {"stride": stride, "copies": copies, "rows": rows, "cols": cols}
+        fields |= {"inputs": len(problem.x) // problem.tokens, "tokens": problem.tokens}
         pointers = dict(zip(("weights", "x", "y", "work"), (*self._alive, self._work), strict=True))
         self._load = ffi.new("bs_workload *", fields | pointers)
         self.error = self._check(problem)
@@ -100,11 +103,11 @@ class Contender:
     def _check(self, problem: Problem) -> float:
         """The very loop that will be timed, against the reference."""
         self.run(1)
-        rows = np.unique(np.linspace(0, len(self._y) - 1, CHECKED_ROWS).astype(int))
+        rows = np.unique(np.linspace(0, len(problem.codes) - 1, CHECKED_ROWS).astype(int))
         kernel = Kernel(self.name) if self.matrix else F32
-        want = matvec(problem.raw(rows), PQ2_0, problem.x[:1], kernel.name, kernel.dial, kernel.phases)[0]
+        want = matvec(problem.raw(rows), PQ2_0, problem.x[: problem.tokens], kernel.name, kernel.dial, kernel.phases)
         typical = np.linalg.norm(problem.x[0]) * problem.scales.mean()  # so that one small sum is not the yardstick
-        error = relative_error(np.append(self._y[rows], typical), np.append(want, typical))
+        error = relative_error(np.append(self._y[:, rows], typical), np.append(want, typical))
         if not error <= (TOLERANCE if self.matrix else STOCK_TOLERANCE):
             raise CheckFailed(
                 f"{self.name} failed: it is off by {error:.2g} from its reference, so it is not timed: report this."

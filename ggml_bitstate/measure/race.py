@@ -1,5 +1,6 @@
 """Times the contenders for one problem against each other, in interleaved rounds."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,21 +44,29 @@ class Race:
             self._arenas[-1].fill(0)
         return self._arenas[index]
 
+    def contenders(self, entries: list[tuple[str, Problem]], streaming: bool) -> list[Contender]:
+        return [
+            Contender(name, problem, self._arena(i) if streaming else None, self._build, self._isa)
+            for i, (name, problem) in enumerate(entries)
+        ]
+
     def run(
         self, names: list[str], problem: Problem, rounds: int, streaming: bool, with_read: bool
     ) -> dict[str, Timing]:
         """`with_read` adds the fastest of the plain reads."""
-        sides: list[Contender | Reader] = [
-            Contender(name, problem, self._arena(i) if streaming else None, self._build, self._isa)
-            for i, name in enumerate(names)
-        ]
+        sides: list[Contender | Reader] = [*self.contenders([(name, problem) for name in names], streaming)]
         if with_read:
             sides += [Reader(problem, self._arena(len(names) + i), pattern) for i, pattern in enumerate(PATTERNS)]
-        timings = [Timing(side, max(1, round(SAMPLE_SECONDS / side.run(3))), []) for side in sides]
-        for turn in range(rounds):
-            for timing in (timings[i] for i in rotated(len(sides), turn)):
-                if not streaming:
-                    timing.side.run(1)  # brings its matrix back into the cache
-                timing.samples.append(timing.side.run(timing.repetitions))
+        timings = interleaved(sides, rounds, streaming)
         reads = {READ: min(timings[len(names) :], key=lambda timing: timing.seconds)} if with_read else {}
         return dict(zip(names, timings, strict=False)) | reads
+
+
+def interleaved(sides: Sequence[Contender | Reader], rounds: int, streaming: bool) -> list[Timing]:
+    timings = [Timing(side, max(1, round(SAMPLE_SECONDS / side.run(3))), []) for side in sides]
+    for turn in range(rounds):
+        for timing in (timings[i] for i in rotated(len(sides), turn)):
+            if not streaming and isinstance(timing.side, Contender):
+                timing.side.run(timing.side.parts)  # brings its matrix back into the cache
+            timing.samples.append(timing.side.run(timing.repetitions))
+    return timings
