@@ -9,6 +9,7 @@
 #undef _mm256_dpwssd_epi32
 #undef _mm512_dpwssd_epi32
 #undef _mm512_cvtepi16_epi64
+#undef _mm512_cvtepi32_pd
 #undef _mm512_cvtph_ps
 #undef _mm512_i32gather_epi32
 #undef _mm512_reduce_add_epi32
@@ -26,6 +27,7 @@
         load(out);                                                                                                     \
     })
 #define _mm512_cvtepi16_epi64(v) BY_LANE(int64_t, 8, ((__v8hi) (v))[l])
+#define _mm512_cvtepi32_pd(v) ((simde__m512d) BY_LANE(double, 8, ((vint) simde_mm512_castsi256_si512(v))[l]))
 #define _mm512_cvtph_ps(v) BY_LANE(float, 16, bs_half_to_float((uint16_t) ((__v16hi) (v))[l]))
 #define _mm512_i32gather_epi32(i, table, scale)                                                                        \
     BY_LANE(int32_t, 16, splat_from((const char *) (table) + (scale) * ((vint) (i))[l])[0])

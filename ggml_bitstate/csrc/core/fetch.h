@@ -26,12 +26,32 @@ BS_INLINE void fetch_part_ahead(const void * block, size_t block_bytes, int part
     fetch_ahead((const char *) block + bytes * (size_t) part, (int) BS_CEIL(bytes, CACHE_LINE));
 }
 
-// For a reader that passes `from` in steps of `lines`: fetches further ahead, from eight pages in turn. The hardware
-// follows a stream in each page, and one core reads several streams faster than one.
+enum { PAGE_BYTES = 4096, SPAN_PAGES = 8, SPAN_BYTES = SPAN_PAGES * PAGE_BYTES };
+
+// Reorders steps of `lines` so that they visit the eight pages of a span in turn. The hardware follows a stream in each
+// page, and one core reads several streams faster than one.
+BS_INLINE uintptr_t across_pages(uintptr_t at, int lines) {
+    const uintptr_t step_bytes = (uintptr_t) lines * CACHE_LINE, within = at % SPAN_BYTES, step = within / step_bytes;
+    return at - within + step % SPAN_PAGES * PAGE_BYTES + step / SPAN_PAGES * step_bytes;
+}
+
+// For a reader that passes `from` in steps of `lines`: fetches further ahead, in that order.
 BS_INLINE void fetch_pages_ahead(const void * from, int lines) {
-    enum { PAGE = 4096, PAGES = 8, SPAN = PAGES * PAGE };
-    const uintptr_t step_bytes = (uintptr_t) lines * CACHE_LINE, within = (uintptr_t) from % SPAN,
-                    step = within / step_bytes;
-    const uintptr_t span = (uintptr_t) from - within + SPAN / 2;
-    fetch_lines((const void *) (span + step % PAGES * PAGE + step / PAGES * step_bytes), lines);
+    fetch_lines((const void *) (across_pages((uintptr_t) from, lines) + SPAN_BYTES / 2), lines);
+}
+
+// The weights that one thread is working through, and how far it has fetched them. Nothing beyond them is fetched.
+typedef struct {
+    const char * start;
+    size_t bytes, fetched;
+} bs_fetcher;
+
+BS_INLINE void fetch_until(bs_fetcher * f, size_t wanted) {
+    enum { STEP_LINES = 4 };
+    for (; f->fetched < wanted; f->fetched += STEP_LINES * CACHE_LINE) {
+        const size_t at = across_pages(f->fetched, STEP_LINES);
+        if (at < f->bytes) {
+            fetch_lines(f->start + at, STEP_LINES);
+        }
+    }
 }

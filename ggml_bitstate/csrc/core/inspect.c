@@ -20,12 +20,14 @@ void bs_encode_wide(const bs_config * config, const float * x, int64_t cols, bs_
 static void show_integers(const bs_plan * p, int64_t block, int groups, const bs_codes * codes, int32_t * integers) {
     bs_probe probe = { .mark = 0 };
     bs_call call = bs_call_for(p, 0, &probe);
+    bs_fetcher nothing = { .start = p->m->data };
+    call.fetcher = &nothing;
     call.index = block;
     call.blocks = groups;
     call.states = p->states;
     call.integers = integers;
     memset(call.y, 0, p->sums_bytes);
-    bs_build(p, codes, groups, p->states);
+    bs_build(p, codes, groups, p->states, &nothing);
     bs_run(p, &call);
 }
 

@@ -165,6 +165,15 @@ int64_t bs_first_block(const bs_round * r, const bs_team * team) {
     return first_block(r, share_start(r->jobs, team->ith, team->nth));
 }
 
+static bs_fetcher fetcher_of(const bs_round * r, int64_t first_job, int64_t end_job) {
+    const bs_matrix * m = r->plan->m;
+    if (!r->plan->f->build_run) {
+        return (bs_fetcher){ .start = NULL };
+    }
+    const int64_t first = first_block(r, first_job), end = first_block(r, end_job);
+    return (bs_fetcher){ .start = bs_block_at(m, first), .bytes = (size_t) (end - first) * m->block_bytes };
+}
+
 bs_round bs_begin_round(const bs_plan * p, const bs_product * product, int64_t first_token, int tokens,
                         const bs_team * team) {
     const bs_matrix * m = p->m;
@@ -173,6 +182,8 @@ bs_round bs_begin_round(const bs_plan * p, const bs_product * product, int64_t f
     r.by_slice = tokens == 1 && p->slices > 1;
     r.jobs_per_tile = r.by_slice ? p->slices : BS_CEIL(tokens, p->job_tokens);
     r.jobs = m->tiles * r.jobs_per_tile;
+    r.fetcher =
+        fetcher_of(&r, share_start(r.jobs, team->ith, team->nth), share_start(r.jobs, team->ith + 1, team->nth));
 
     atomic_store_explicit(&p->taken[team->ith].value, 0, memory_order_relaxed);
     const int64_t end = r.by_slice ? share_start(m->tiles, team->ith + 1, team->nth) : 0;
@@ -194,7 +205,9 @@ static void read_in_order(const char * block, size_t bytes) {
 static int64_t share_jobs(const bs_round * r, const bs_team * team, bs_probe * probe) {
     enum { PARTS_OF_THE_REST = 4 };
     const bs_matrix * m = r->plan->m;
-    const bs_call call = bs_call_for(r->plan, team->ith, probe);
+    bs_fetcher fetcher = r->fetcher;
+    bs_call call = bs_call_for(r->plan, team->ith, probe);
+    call.fetcher = &fetcher;
     const size_t tile_bytes = m->block_bytes * (size_t) m->groups;
     const int64_t left_to_owner =
         r->tokens > 1 ? 0 : (int64_t) (LEFT_TO_OWNER_BYTES * (size_t) r->plan->slices / tile_bytes);
@@ -210,6 +223,9 @@ static int64_t share_jobs(const bs_round * r, const bs_team * team, bs_probe * p
             }
             const int64_t count = BS_CEIL(left, PARTS_OF_THE_REST);
             const int64_t first = start + atomic_fetch_add_explicit(taken, count, memory_order_relaxed);
+            if (helped && first < end) {
+                fetcher = fetcher_of(r, first, BS_MIN(first + count, end));
+            }
             for (int64_t job = first; job < BS_MIN(first + count, end); job++) {
                 if (helped && job == first && m->layout == BS_SLICED && !m->wide) {
                     read_in_order(bs_block_at(m, first_block(r, job)), m->block_bytes);

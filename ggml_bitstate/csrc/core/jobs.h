@@ -14,6 +14,7 @@ typedef struct {
     int panel_tiles;  // 0 if the jobs are not panels
     int jobs_per_tile;
     int64_t jobs;
+    bs_fetcher fetcher;  // of this thread's own jobs
 } bs_round;
 
 // Where thread `ith`'s contiguous share of `count` things begins.

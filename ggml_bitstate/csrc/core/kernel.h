@@ -12,6 +12,7 @@
 #pragma once
 
 #include "../layouts/layouts.h"
+#include "fetch.h"
 
 // What a wide form's encoder knows of the whole token.
 typedef struct {
@@ -28,8 +29,9 @@ typedef struct {
     int tokens;
     float * y;
     void * scratch;
-    int32_t * integers;  // see bs_integers; may be null
-    bs_probe * probe;    // not null in `inspect`
+    bs_fetcher * fetcher;  // for a form with `build_run`
+    int32_t * integers;    // see bs_integers; may be null
+    bs_probe * probe;      // not null in `inspect`
 } bs_call;
 
 enum { MOST_RUN_GROUPS = 28 };
@@ -66,7 +68,7 @@ typedef struct bs_functions {
     void (*finish)(const void * sums, const float * scales, float peak, int rows, float * y);
 
     // In place of `build`, for a wide form whose state covers a run of up to MOST_RUN_GROUPS groups.
-    void (*build_run)(const bs_codes * codes, int groups, void * state);
+    void (*build_run)(const bs_codes * codes, int groups, void * state, bs_fetcher * fetcher);
     size_t (*run_state_bytes)(int groups);
 
     // Optional: the functions that take this matrix, for a kernel with several forms.

@@ -20,15 +20,15 @@ BS_INLINE void fetch_line(const bs_matrix * m, int64_t block, size_t line) {
 }
 
 // Prepares this thread's share of the activations, while the start of its first job is on its way from memory.
-static void prepare_share(const bs_round * r, const float * x, size_t x_stride, const bs_team * team,
-                          bs_probe * probe) {
+static void prepare_share(bs_round * r, const float * x, size_t x_stride, const bs_team * team, bs_probe * probe) {
     enum { ASK_AGAIN_AFTER = FETCH_AHEAD / 2 / CACHE_LINE };  // lines; a busy core drops prefetches
     const bs_plan * p = r->plan;
     const bs_matrix * m = p->m;
     const int64_t block = bs_first_block(r, team);
     const int begin = (int) share_start(p->steps * r->tokens, team->ith, team->nth);
     const int end = (int) share_start(p->steps * r->tokens, team->ith + 1, team->nth);
-    const size_t lines = (FETCH_AHEAD + (m->layout == BS_SLICED ? m->block_bytes : 0)) / CACHE_LINE;
+    const size_t bytes = FETCH_AHEAD + (m->layout == BS_SLICED ? m->block_bytes : 0);
+    const size_t lines = p->f->build_run ? 0 : bytes / CACHE_LINE;  // that fetches for itself
     const size_t lines_per_item = BS_CEIL(lines, (size_t) BS_MAX(1, end - begin));
     size_t line = 0;
     bs_range range = { .peak = 0 };
@@ -52,7 +52,7 @@ static void prepare_share(const bs_round * r, const float * x, size_t x_stride, 
         if (step == 0) {
             p->peaks[token] = range.peak;
         }
-        bs_prepare_wide(p, own, range, step, place, probe);
+        bs_prepare_wide(p, own, range, step, place, &r->fetcher, probe);
     }
 }
 

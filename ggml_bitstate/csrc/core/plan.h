@@ -56,9 +56,9 @@ BS_INLINE int bs_step_start(const bs_plan * p, int step) {
     return p->f->build_run ? step * p->m->groups / p->steps : step;
 }
 
-BS_INLINE void bs_build(const bs_plan * p, const bs_codes * codes, int groups, void * state) {
+BS_INLINE void bs_build(const bs_plan * p, const bs_codes * codes, int groups, void * state, bs_fetcher * fetcher) {
     if (p->f->build_run) {
-        p->f->build_run(codes, groups, state);
+        p->f->build_run(codes, groups, state, fetcher);
     } else {
         p->f->build(codes, state);
     }
@@ -68,7 +68,8 @@ BS_INLINE void bs_build(const bs_plan * p, const bs_codes * codes, int groups, v
 void bs_prepare(const bs_plan * p, const float * x, int group, size_t item, bs_probe * probe);
 
 // The same for one step of a wide form.
-void bs_prepare_wide(const bs_plan * p, const float * x, bs_range range, int step, size_t item, bs_probe * probe);
+void bs_prepare_wide(const bs_plan * p, const float * x, bs_range range, int step, size_t item, bs_fetcher * fetcher,
+                     bs_probe * probe);
 
 // bs_run for a call whose first state is number `item`, and whose tokens may have shifts.
 void bs_run_shifted(const bs_plan * p, const bs_call * whole, size_t item);

@@ -53,7 +53,8 @@ void bs_prepare(const bs_plan * p, const float * x, int group, size_t item, bs_p
 }
 
 // A wide form needs no shifts: it divides by the peak here, and multiplies by it in double precision.
-void bs_prepare_wide(const bs_plan * p, const float * x, bs_range range, int step, size_t item, bs_probe * probe) {
+void bs_prepare_wide(const bs_plan * p, const float * x, bs_range range, int step, size_t item, bs_fetcher * fetcher,
+                     bs_probe * probe) {
     const int first = bs_step_start(p, step), groups = bs_step_start(p, step + 1) - first;
     char * state = p->states + item * p->state_bytes;
     bs_codes codes[MOST_RUN_GROUPS];
@@ -62,7 +63,7 @@ void bs_prepare_wide(const bs_plan * p, const float * x, bs_range range, int ste
     }
     p->shifts[item] = 0;
     bs_lap(probe, BS_ENCODE);
-    bs_build(p, codes, groups, state);
+    bs_build(p, codes, groups, state, fetcher);
     bs_lap(probe, BS_BUILD);
 }
 

@@ -69,6 +69,10 @@ BS_INLINE vint ones_where(uint64_t bits) {
 
 BS_INLINE vfloat multiply_add(vfloat a, vfloat b, vfloat c) { return (vfloat) _mm256_fmadd_ps(a, b, c); }
 
+BS_INLINE vdouble add_exact_product(vdouble sum, vint a, int half, double factor) {
+    const __m128i own = half ? _mm256_extracti128_si256(M(a), 1) : _mm256_castsi256_si128(M(a));
+    return (vdouble) _mm256_fmadd_pd(_mm256_cvtepi32_pd(own), _mm256_set1_pd(factor), sum);
+}
 BS_INLINE float sum_floats(vfloat v) {
     __m128 sum = _mm_add_ps(_mm256_castps256_ps128(v), _mm256_extractf128_ps(v, 1));
     sum = _mm_add_ps(sum, _mm_movehl_ps(sum, sum));

@@ -78,6 +78,10 @@ BS_INLINE vfloat load_halves(const uint16_t * p) { return (vfloat) _mm512_cvtph_
 BS_INLINE vint gather(const void * table, vint i) { return (vint) _mm512_i32gather_epi32(M(i), table, 4); }
 BS_INLINE vint ones_where(uint64_t bits) { return (vint) _mm512_maskz_mov_epi8(bits, _mm512_set1_epi8(1)); }
 BS_INLINE vfloat multiply_add(vfloat a, vfloat b, vfloat c) { return (vfloat) _mm512_fmadd_ps(a, b, c); }
+BS_INLINE vdouble add_exact_product(vdouble sum, vint a, int half, double factor) {
+    const __m256i own = half ? _mm512_extracti64x4_epi64(M(a), 1) : _mm512_castsi512_si256(M(a));
+    return (vdouble) _mm512_fmadd_pd(_mm512_cvtepi32_pd(own), _mm512_set1_pd(factor), sum);
+}
 BS_INLINE float sum_floats(vfloat v) { return _mm512_reduce_add_ps(v); }
 BS_INLINE int32_t sum_lanes(vint v) { return _mm512_reduce_add_epi32(M(v)); }
 BS_INLINE uint64_t bit_mask(const uint8_t * bytes, int bit) {

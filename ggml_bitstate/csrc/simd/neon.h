@@ -6,6 +6,7 @@
 #define VECTOR_BYTES 16
 #define REGISTERS 32
 #include "vector.h"
+#include "plain_doubles.h"
 #include "plain_gather.h"
 
 #include <arm_neon.h>

@@ -5,6 +5,7 @@
 #define REGISTERS 16
 #include "bytes16.h"
 #include "vector.h"
+#include "plain_doubles.h"
 #include "plain_gather.h"
 #include "plain_logic.h"
 

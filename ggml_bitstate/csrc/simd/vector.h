@@ -21,6 +21,7 @@ typedef uint8_t vbyte VECTOR;
 typedef int8_t vchar VECTOR;
 typedef int16_t vshort VECTOR;
 typedef float vfloat VECTOR;
+typedef double vdouble VECTOR;
 
 // Has `v` computed here. GCC otherwise regroups an unrolled sum into a tree and spills its terms, or puts off the
 // arithmetic between prefetches until they form a burst.

@@ -10,7 +10,7 @@ _SHIFTS = np.arange(0, 8, 2, dtype=np.uint8)[:, None]
 
 def decode(stored: NDArray[Any]) -> NDArray[Any]:
     """From [block, byte] to [block, weight]."""
-    return (stored.reshape(-1, 1, 32) >> _SHIFTS & 3).reshape(len(stored), 256)
+    return np.asarray(stored.reshape(-1, 1, 32) >> _SHIFTS & 3).reshape(len(stored), 256)
 
 
 def encode(codes: NDArray[Any]) -> NDArray[Any]:

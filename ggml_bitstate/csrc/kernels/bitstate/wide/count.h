@@ -34,11 +34,11 @@ BS_INLINE signed_digit add_columns(vint * bit, signed_digit a, signed_digit b) {
     return (signed_digit) { .plus = up, .minus = down };
 }
 
-BS_INLINE signed_digit column_at(const char * run, size_t ref, int part) {
-    const size_t other = ref ^ (PLANE_BYTES / REF_BYTES);
+BS_INLINE signed_digit column_at(const char * run, const counter * c, int column, int part) {
+    const size_t up = c->up[column], down = c->down[column];
     return (signed_digit) {
-        .plus = in_order(((const vint *) (run + ref * REF_BYTES))[part]),
-        .minus = in_order(((const vint *) (run + other * REF_BYTES))[part]),
+        .plus = in_order(((const vint *) (run + up * REF_BYTES))[part]),
+        .minus = in_order(((const vint *) (run + down * REF_BYTES))[part]),
     };
 }
 
@@ -49,9 +49,10 @@ BS_INLINE void run_counter(const char * run, const counter * c, vint (*bit)[PART
         signed_digit four[2];
         BS_UNROLL
         for (int half = 0; half < 2; half++) {
-            const uint16_t * ref = c->column + 4 * half;
-            const signed_digit first = add_columns(&ones, column_at(run, ref[0], part), column_at(run, ref[1], part));
-            const signed_digit second = add_columns(&ones, column_at(run, ref[2], part), column_at(run, ref[3], part));
+            const int j = 4 * half;
+            const signed_digit first = add_columns(&ones, column_at(run, c, j, part), column_at(run, c, j + 1, part));
+            const signed_digit second =
+                add_columns(&ones, column_at(run, c, j + 2, part), column_at(run, c, j + 3, part));
             four[half] = add_digits(&twos, first, second);
         }
         out[part] = add_digits(&fours, four[0], four[1]);
@@ -76,32 +77,43 @@ BS_INLINE void clear_cells(const wide_wiring * w, wide_scratch * s) {
     }
 }
 
-// While the counters run, as many bytes are fetched as the run has, at an even pace and this far ahead.
-#ifndef LOOK
-#define LOOK 32768
-#endif
-#ifndef STEP
-#define STEP 2
-#endif
-BS_INLINE void run_counters(const wide_wiring * w, const char * run, size_t fetched_bytes, wide_scratch * s) {
-    enum { STEP_LINES = STEP, STEP_BYTES = STEP_LINES * CACHE_LINE };
+// Weights are fetched at an even pace through all stages, so that memory and arithmetic never take turns. A beat is
+// about as long as a counter.
+typedef struct {
+    bs_fetcher fetcher;
+    size_t wanted, beat_bytes;
+} pacer;
+
+enum { ADDERS_A_BEAT = 4 };
+
+// There is no pacer where the weights are in cache already.
+BS_INLINE void beat(pacer * p, size_t beats) {
+    if (p) {
+        p->wanted += beats * p->beat_bytes;
+        fetch_until(&p->fetcher, p->wanted);
+    }
+}
+
+BS_INLINE void run_counters(const wide_wiring * w, const char * run, wide_scratch * s, pacer * p) {
     const uint16_t * state = counter_states(w);
-    const size_t counters = w->counters, pace = BS_CEIL(fetched_bytes, BS_MAX(counters, 1) * STEP_BYTES);
-    const char *next = run + LOOK, *end = next + fetched_bytes;
-    for (size_t i = 0; i < counters; i++) {
-        for (size_t step = next < end ? 0 : pace; step < pace; step++) {
-            fetch_pages_ahead(next, STEP_LINES);
-            next += STEP_BYTES;
-        }
+    for (size_t i = 0, counters = w->counters; i < counters; i++) {
+        beat(p, 1);
         run_counter(run, w->counter + i, s->bit + state[i], s->digit[i + 1]);
     }
 }
 
-BS_INLINE void run_pair_adders(const wide_wiring * w, wide_scratch * s) {
-    const pair_adder *adder = pair_adders(w), *end = adder + w->adders;
-    for (; adder < end; adder++) {
-        signed_digit *first = s->digit[adder->first], *second = s->digit[adder->second];
-        vint * bit = s->bit[adder->cell];
+BS_INLINE signed_digit * digit_at(wide_scratch * s, size_t ref) {
+    return (signed_digit *) ((char *) s->digit + ref * REF_BYTES);
+}
+
+BS_INLINE void run_pair_adders(const wide_wiring * w, wide_scratch * s, pacer * p) {
+    const pair_adder * adder = pair_adders(w);
+    for (size_t i = 0, adders = w->adders; i < adders; i++) {
+        signed_digit *first = digit_at(s, adder[i].first), *second = digit_at(s, adder[i].second);
+        vint * bit = (vint *) ((char *) s->bit + (size_t) adder[i].bit * REF_BYTES);
+        if (i % ADDERS_A_BEAT == 0) {
+            beat(p, 1);
+        }
         BS_UNROLL
         for (int part = 0; part < PARTS; part++) {
             first[part] = add_digits(bit + part, first[part], second[part]);

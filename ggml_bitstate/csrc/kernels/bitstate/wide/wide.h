@@ -6,76 +6,49 @@
 // doubles, which hold them exactly.
 #pragma once
 
-#include "../../rows.h"
 #include "../encode.h"
-#include "../materialise.h"
-#include "../reduce.h"
-#include "count.h"
+#include "integers.h"
 
-typedef double two_vectors_of_doubles __attribute__((vector_size(2 * VECTOR_BYTES), may_alias, aligned(VECTOR_BYTES)));
-
-// Ripples the digits that were left into one phase's bits, and turns those into a byte for each row. The top byte goes
-// last in `bytes`, so that the sign is in place whatever the integer's length.
-BS_INLINE void ripple(const wide_wiring * w, const wide_scratch * s, int phase, int part, vint bytes[][BYTE_BITS]) {
-    const int unused = (int) sizeof(int32_t) - w->bytes[phase];
-    int cell = w->low_band[phase] * PHASES + phase;
-    signed_digit carry = { { 0 }, { 0 } };
-    for (int byte = 0; byte < (int) sizeof(int32_t); byte++) {
-        vint bit[BYTE_BITS] = { { 0 } };
-        if (byte < unused) {
-            BS_UNROLL
-            for (int i = 0; i < BYTE_BITS; i++) {
-                bytes[byte][i] = bit[i];
-            }
-            continue;
-        }
-        BS_UNROLL
-        for (int i = 0; i < BYTE_BITS; i++, cell += PHASES) {
-            bit[i] = s->bit[cell][part];
-            carry = add_digits(bit + i, s->digit[w->left[cell]][part], carry);
-        }
-        transpose(bit, BYTE_BITS, bytes[byte]);
-    }
+// The counters read a whole run in about five eighths of its time. So by the end of this run, the fetcher must be three
+// eighths into the next, and a span more. A longer lead would leave memory idle at the end of a matrix.
+BS_INLINE pacer pacer_for(const bs_call * call, const wide_wiring * w, const char * run) {
+    const size_t bytes = (size_t) call->blocks * sizeof(wide_block), lead = bytes * 3 / 8 + SPAN_BYTES;
+    pacer p = { .fetcher = *call->fetcher };
+    const size_t at = (size_t) (run - p.fetcher.start);
+    p.wanted = p.fetcher.fetched = BS_MAX(p.fetcher.fetched, at / SPAN_BYTES * SPAN_BYTES);
+    const size_t beats = w->counters + w->adders / (size_t) ADDERS_A_BEAT + materialise_beats(w);
+    p.beat_bytes = (BS_MAX(p.wanted, at + bytes + lead) - p.wanted) / beats;
+    return p;
 }
 
-BS_INLINE void materialise_wide(const wide_wiring * w, const wide_scratch * s, int phase, int part, double * sums,
-                                int32_t * integers) {
-    vint bytes[sizeof(int32_t)][BYTE_BITS];
-    ripple(w, s, phase, part, bytes);
-    const int unused_bits = INTEGER_BITS - BYTE_BITS * w->bytes[phase];
-    const double factor = (double) (F_FIXED[phase] << w->low_band[phase]) / (1 << unused_bits);
-    for (int bit = 0; bit < BYTE_BITS; bit++) {
-        const vint low[2] = { zip_low8(bytes[0][bit], bytes[1][bit]), zip_high8(bytes[0][bit], bytes[1][bit]) };
-        const vint high[2] = { zip_low8(bytes[2][bit], bytes[3][bit]), zip_high8(bytes[2][bit], bytes[3][bit]) };
-        BS_UNROLL
-        for (int k = 0; k < QUARTERS; k++) {
-            const vint a = k % 2 ? zip_high16(low[k / 2], high[k / 2]) : zip_low16(low[k / 2], high[k / 2]);
-            const int row = PLANE_BYTES * bit + LANES * part + QUARTER_STEP * k;
-            *(two_vectors_of_doubles *) (sums + row) += __builtin_convertvector(a, two_vectors_of_doubles) * factor;
-            add_integers(integers, phase * SLICED_ROWS + row, shift_up(a >> unused_bits, w->low_band[phase]));
-        }
+BS_INLINE void run_stages(const wide_wiring * w, const char * run, wide_scratch * s, double * sums, int32_t * integers,
+                          pacer * p, bs_probe * probe) {
+    clear_cells(w, s);
+    run_counters(w, run, s, p);
+    bs_lap(probe, BS_ROUTE);
+    run_pair_adders(w, s, p);
+    bs_lap(probe, BS_REDUCE);
+    for (int part = 0; part < PARTS; part++) {
+        materialise_wide(w, s, part, sums, integers, p);
     }
+    bs_lap(probe, BS_MATERIALISE);
 }
 
 BS_INLINE void wide_bitstate(const bs_call * call, int token, int32_t * integers, bs_probe * probe) {
     const wide_wiring * w = (const wide_wiring *) (call->states + (size_t) token * call->state_bytes);
     const char * run = (const char *) wide_at(call->m, call->index);
-    wide_scratch * s = call->scratch;
+    double * sums = (double *) call->y + token * SLICED_ROWS;
     assert(call->blocks <= MOST_RUN_GROUPS && w->counters <= MOST_COUNTERS);
     if (probe) {
         probe->adders += (uint64_t) (w->counters * (COUNTER_COLUMNS - 1) + w->adders);
     }
-    clear_cells(w, s);
-    run_counters(w, run, token ? 0 : (size_t) call->blocks * sizeof(wide_block), s);
-    bs_lap(probe, BS_ROUTE);
-    run_pair_adders(w, s);
-    bs_lap(probe, BS_REDUCE);
-    for (int phase = 0; phase < PHASES; phase++) {
-        for (int part = 0; w->bytes[phase] && part < PARTS; part++) {
-            materialise_wide(w, s, phase, part, (double *) call->y + token * SLICED_ROWS, integers);
-        }
+    if (token) {
+        run_stages(w, run, call->scratch, sums, integers, NULL, probe);
+        return;
     }
-    bs_lap(probe, BS_MATERIALISE);
+    pacer p = pacer_for(call, w, run);
+    run_stages(w, run, call->scratch, sums, integers, &p, probe);
+    *call->fetcher = p.fetcher;
 }
 
 BS_COMPILE_BY_TOKEN(wide_bitstate)

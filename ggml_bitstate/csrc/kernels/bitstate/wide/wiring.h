@@ -18,24 +18,30 @@ enum {
     INTEGER_BITS = 32,
     WIDE_CELLS = (CODE_BANDS + INTEGER_BITS) * PHASES,  // an integer starts at its lowest term's band
     REF_BYTES = 8,                                      // a ref counts in these, which an address can be scaled by
-    NO_DIGIT = 0,                                       // a digit of zeros; counter i leaves digit i + 1
+    PLANE_REFS = PLANE_BYTES / REF_BYTES,
+    DIGIT_REFS = 2 * PLANE_REFS,
+    NO_DIGIT = 0,  // a digit of zeros; counter i leaves digit i + 1
 };
 
 _Static_assert(MOST_RUN_GROUPS * sizeof(wide_block) / REF_BYTES <= UINT16_MAX, "a ref must reach every column");
 
+typedef int16_t hand
+    __attribute__((vector_size(COUNTER_COLUMNS * sizeof(uint16_t)), may_alias, aligned(sizeof(uint16_t))));
+
+// The refs of the planes that count up, and of those that count down. A negative term has them the other way round.
 typedef struct {
-    uint16_t column[COUNTER_COLUMNS];  // the refs of the planes that count up; a negative term names its minus plane
+    uint16_t up[COUNTER_COLUMNS], down[COUNTER_COLUMNS];
 } counter;
 
-// The carry of `first` + `second` replaces `first`.
+// The carry of `first` + `second` replaces `first`. These are refs too, into the scratch's bits and digits.
 typedef struct {
-    uint16_t cell, first, second;
+    uint16_t bit, first, second;
 } pair_adder;
 
 typedef struct {
     uint16_t counters, adders;
     uint8_t low_band[PHASES], bytes[PHASES];  // of each phase's integer, which has 0 bytes if no term is of that phase
-    uint16_t left[WIDE_CELLS];                // the digit that the adders leave in each cell
+    uint16_t left[WIDE_CELLS];                // the ref of the digit that the adders leave in each cell
     _Alignas(16) counter counter[];           // and after them their states, and then the adders
 } wide_wiring;
 
@@ -67,7 +73,7 @@ BS_INLINE void deal_columns(column_dealer * d, const uint8_t * code, uint16_t fi
     for (int j = 0; j < HALF_GROUP; j++) {
         state[j] = state_of(code[j]);
         is_term[j] = state[j] ? 1 : 0;
-        ref[j] = (uint16_t) (first_ref + (2 * j + (code[j] >> SIGN_BIT)) * (PLANE_BYTES / REF_BYTES));
+        ref[j] = (uint16_t) (first_ref + (2 * j + (code[j] >> SIGN_BIT)) * PLANE_REFS);
     }
     size_t full = d->full;
     for (uint64_t left = bit_mask(is_term, 0); left; left = without_lowest_bit(left)) {
@@ -86,7 +92,6 @@ BS_INLINE void deal_columns(column_dealer * d, const uint8_t * code, uint16_t fi
 
 // Fills up the hands that are left with the column of zeros.
 BS_INLINE void close_hands(column_dealer * d) {
-    typedef int16_t hand __attribute__((vector_size(sizeof(counter)), may_alias, aligned(sizeof(uint16_t))));
     const hand place = { 0, 1, 2, 3, 4, 5, 6, 7 };
     const int16_t zeros = offsetof(wide_block, zeros) / REF_BYTES;
     for (int state = 1; state < STATES; state++) {
@@ -119,22 +124,22 @@ BS_INLINE void size_integers(wide_wiring * w) {
 
 // Digits arrive in cells: first the counters', then the adders' own. One that finds another there makes an adder.
 BS_INLINE void pair_digits(wide_wiring * w) {
-    uint16_t cell[2 * MOST_COUNTERS], digit_at[2 * MOST_COUNTERS];
+    uint16_t cell[2 * MOST_COUNTERS], digit_ref[2 * MOST_COUNTERS];
     pair_adder * adder = (pair_adder *) pair_adders(w);
     const size_t counters = w->counters;
     for (size_t i = 0; i < counters; i++) {
         cell[i] = (uint16_t) (counter_states(w)[i] + COUNTER_BANDS * PHASES);
-        digit_at[i] = (uint16_t) (i + 1);
+        digit_ref[i] = (uint16_t) ((i + 1) * DIGIT_REFS);
     }
     memset(w->left, 0, sizeof w->left);
     size_t adders = 0;
     for (size_t done = 0; done < counters + adders;) {
         for (const size_t end = counters + adders; done < end; done++) {
-            const uint16_t own = cell[done], arrived = digit_at[done], waiting = w->left[own];
+            const uint16_t own = cell[done], arrived = digit_ref[done], waiting = w->left[own];
             const int64_t ones_if_paired = -(int64_t) waiting >> 63;
-            adder[adders] = (pair_adder) { .cell = own, .first = waiting, .second = arrived };
+            adder[adders] = (pair_adder) { .bit = (uint16_t) (own * PLANE_REFS), .first = waiting, .second = arrived };
             cell[counters + adders] = (uint16_t) (own + PHASES);
-            digit_at[counters + adders] = waiting;
+            digit_ref[counters + adders] = waiting;
             w->left[own] = (uint16_t) (arrived & ~ones_if_paired);
             adders -= (size_t) ones_if_paired;
         }
@@ -142,7 +147,10 @@ BS_INLINE void pair_digits(wide_wiring * w) {
     w->adders = (uint16_t) adders;
 }
 
-static void build_wide_wiring(const bs_codes * codes, int groups, void * state) {
+// What is fetched while 64 columns are dealt, and at most before the first counter runs.
+enum { DEALT_BYTES = 1024, MOST_DEALT_BYTES = 6 * SPAN_BYTES };
+
+static void build_wide_wiring(const bs_codes * codes, int groups, void * state, bs_fetcher * fetcher) {
     assert(groups <= MOST_RUN_GROUPS);
     wide_wiring * w = state;
     column_dealer d;
@@ -154,12 +162,15 @@ static void build_wide_wiring(const bs_codes * codes, int groups, void * state) 
         for (int first = 0; first < 2 * BS_GROUP; first += HALF_GROUP) {
             const size_t at = (size_t) g * sizeof(wide_block) + (size_t) (first % BS_GROUP) * sizeof(digit);
             deal_columns(&d, codes[g].code + first, (uint16_t) (at / REF_BYTES));
+            fetch_until(fetcher, BS_MIN(fetcher->fetched + DEALT_BYTES, MOST_DEALT_BYTES));
         }
     }
     close_hands(&d);
     w->counters = (uint16_t) d.full;
     for (uint32_t i = 0; i < d.full; i++) {
-        memcpy(w->counter + i, d.refs + d.full_hand_end[i] - COUNTER_COLUMNS, sizeof(counter));
+        const hand up = *(const hand *) (d.refs + d.full_hand_end[i] - COUNTER_COLUMNS);
+        *(hand *) w->counter[i].up = up;
+        *(hand *) w->counter[i].down = up ^ PLANE_REFS;
     }
     memcpy((void *) counter_states(w), d.full_state, d.full * sizeof(uint16_t));
     size_integers(w);
