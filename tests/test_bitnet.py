@@ -1,5 +1,7 @@
 """BitNet's files as published, inside llama.cpp."""
 
+import pickle
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -9,6 +11,7 @@ import numpy as np
 import pytest
 from samples import TOKENS, logits, side, write_small
 
+import ggml_bitstate
 from ggml_bitstate import BitStateError
 from ggml_bitstate.catalogue import I2_S
 from ggml_bitstate.kernels.names import INT8
@@ -59,6 +62,15 @@ def test_every_order_gives_the_same_logits(built, published, tmp_path, order):
     )
     assert np.array_equal(logits(built, other), expected) == (order == "SEQUENTIAL")
     assert np.array_equal(logits(built, other.in_order(order)), expected)
+
+
+def test_a_pickled_llama_keeps_its_order_and_outlives_the_cache(tmp_path):
+    path = bitnet.write(tmp_path / "o.gguf", WEIGHTS, "GROUP_64")
+    saved = pickle.dumps(ggml_bitstate.Llama(path, kernel="f32", i2s_order="GROUP_64", logits_all=True, verbose=False))
+    shutil.rmtree(tmp_path / "cache")
+    llama = pickle.loads(saved)
+    llama.eval(TOKENS)
+    assert relative_error(llama.scores[: len(TOKENS)], EXPECTED) < FP16_ERROR
 
 
 def test_the_first_upload_with_its_own_head(built, tmp_path):

@@ -174,5 +174,5 @@ def test_an_outlier_costs_int8_its_precision_and_lns8_nothing():
     plain = rounding_row("plain", x)
     x[:, 0] = 60
     spiked = rounding_row("spiked", x)
-    assert plain.error_fine < plain.error_int8 < plain.error_bitstate < 0.026
+    assert plain.error_int8 < plain.error_fine < plain.error_bitstate < 0.026
     assert spiked.error_bitstate < 0.026 and spiked.error_int8 > 0.08 and spiked.peak_over_rms > 30

@@ -96,4 +96,6 @@ class Llama(_Base):  # type: ignore[misc]
         return super().detokenize(*arguments, **options)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "kernel": self.kernel, "head": self.head, "isa": self.isa}
+        """It names the user's file, since a copy in the cache may not last."""
+        file = {"model_path": str(self._file.path), "i2s_order": self._file.order.name if self._file.order else None}
+        return {**super().__getstate__(), **file, "kernel": self.kernel, "head": self.head, "isa": self.isa}
