@@ -156,6 +156,13 @@ def test_what_counts_as_one_scale_a_row():
     assert is_wide(TRITS + 1, np.ones(8)) and not is_wide(np.hstack([TRITS + 1, codes]), np.ones(8))
 
 
+def test_int8_groups_keeps_an_outlier_to_its_own_group():
+    raw, x = row_scaled(64, 2560), gaussian(2560)
+    x[0] = 1000
+    exact, wide, grouped = (Matrix(raw, "PQ2_0", 2560, k).matvec(x) for k in ("f32", "int8", "int8-groups"))
+    assert 0 < 3 * np.std(grouped - exact) < np.std(wide - exact)
+
+
 def test_zero_activations_cost_no_adders():
     matrix, lib = Matrix(row_scaled(256, 2560), "PQ2_0", 2560), native.library()
 

@@ -15,7 +15,7 @@ from ..display.columns import Column, number, side_notes, slashed, stock_note, t
 from ..display.figures import colour, model_name, new_figure
 from ..display.markup import plain
 from ..errors import BitStateError
-from ..kernels.names import BITSTATE, DENSE, F32, HEAD_TOP_K, INT8, STOCK, Isa, Kernel
+from ..kernels.names import BITSTATE, DENSE, F32, HEAD_TOP_K, INT8, INT8_GROUPS, STOCK, Isa, Kernel
 from ..measure.checks import NOT_FINITE
 from ..measure.evidence import Evidence, standing
 from ..measure.experiment import STUDIED_HEADS, Experiment, Step, Study
@@ -260,7 +260,7 @@ def _steps(study: Study) -> Iterator[Step]:
     around_the_default = [f"{FINE}:{FINE.dial + step}" for step in (-1, 0, 1)]
     with_dials = [own for name in tuned for own in (around_the_default if name == FINE else [name])]
     yield from comparison("quality", study.trained, dense(with_dials), 512)
-    yield from comparison("quality by row", resolve(BY_ROW), dense(tuned), 512)
+    yield from comparison("quality by row", resolve(BY_ROW), dense([*tuned, INT8_GROUPS]), 512)
     yield from comparison("pure LNS", study.trained, dense([BITSTATE, *(f"lns:{b}" for b in (0, 2, 4, 6, 8))]), 48)
     yield from comparison("head quality", resolve("demo+f16"), [Setup(INT8, head) for head in STUDIED_HEADS], 512)
 

@@ -118,7 +118,7 @@ class Isa(str):
 
 STOCK, MAINLINE = Kernel("stock"), Kernel("mainline")
 BITSTATE, INT8, F32 = Kernel("bitstate"), Kernel("int8"), Kernel("f32")
-BASE_3 = Kernel("int8-base3")
+BASE_3, INT8_GROUPS = Kernel("int8-base3"), Kernel("int8-groups")
 DENSE, Q8_0_HEAD = Head("dense"), Head("q8_0")
 
 

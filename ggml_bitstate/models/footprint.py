@@ -7,7 +7,7 @@ from .. import machine
 from ..catalogue import PQ2_0, Q2_0
 from ..errors import BitStateError, size_text
 from ..kernels import native
-from ..kernels.names import BASE_3, DENSE, INT8, Head, Isa, Kernel
+from ..kernels.names import BASE_3, DENSE, INT8, INT8_GROUPS, Head, Isa, Kernel
 from ..messages import log
 from ..reference.blocks import GROUP, SCALE_BYTES, has_split_scales, suits_wide_form
 from .header import TYPES, Tensor
@@ -34,7 +34,7 @@ def _loaded_size(model: Model, tensor: Tensor, kernel: Kernel, isa: Isa | None) 
         return tensor.format.bytes_for(tensor.weights)
     groups = -(-tensor.shape[0] // GROUP)
     held = Q2_0 if has_split_scales(next(model.chunks(tensor, 1)), tensor.format) else PQ2_0  # judged by the first row
-    stays_in_base_3 = kernel == INT8 and _is_base_3(tensor) and native.has_dot(isa)
+    stays_in_base_3 = kernel in (INT8, INT8_GROUPS) and _is_base_3(tensor) and native.has_dot(isa)
     if stays_in_base_3 or (kernel == BASE_3 and held is PQ2_0):
         return round(BASE_3_BYTES * groups * tensor.rows)
     return held.bytes_for(GROUP * groups * tensor.rows)

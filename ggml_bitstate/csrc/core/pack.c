@@ -215,7 +215,8 @@ static bs_matrix shape_of(int isa, int layout, bool wide, int64_t rows, int64_t 
 
 // With a dot instruction int8 reads base 3 fast enough that a file in base 3 keeps its size.
 static int layout_for(const bs_config * config, int type) {
-    if (config->kernel == BS_KERNEL_int8 && bs_is_base_3(bs_format_of(type)) && bs_isa_has_dot(config->isa)) {
+    const bool is_int8 = config->kernel == BS_KERNEL_int8 || config->kernel == BS_KERNEL_int8_groups;
+    if (is_int8 && bs_is_base_3(bs_format_of(type)) && bs_isa_has_dot(config->isa)) {
         return BS_BASE_3;
     }
     return bs_kernels[config->kernel].layout;

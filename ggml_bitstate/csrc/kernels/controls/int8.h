@@ -104,3 +104,6 @@ static const bs_functions * int8_form(const bs_matrix * m) {
 }
 
 static const bs_functions int8_kernel = { .form_for = int8_form };
+
+// The same code, for a kernel whose matrices are never packed wide.
+#define int8_groups_kernel int8_kernel
