@@ -92,6 +92,7 @@ def test_each_repair_has_one_notice_and_the_file_is_untouched(bitstate, publishe
     done = bitstate.ok("parity", published, "-k", "bitstate,int8", "-n", 20)
     for notice in ("squared ReLU", "llama-bpe", "chat template", "using a TQ2_0 copy"):
         assert sum(notice in line for line in done.stderr.splitlines()) == 1, done.stderr
+    assert "Stock is the tree's own path" in done.stdout
     assert "DEGRADED" not in done.stderr and published.read_bytes() == before
     assert bitstate.json("inspect", published, "--i2s-order", "group_64")["i2s_order"] == "GROUP_64"
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from ..catalogue import Q2_0
+from ..catalogue import PQ2_0, PTQ1_0
 from ..measure.records import AnyRecord, KernelRow, OptionalNumber, given
 from .markup import plain, table
 
@@ -30,8 +30,8 @@ def table_of(rows: Sequence[T], columns: Sequence[Column[T]]) -> str:
 
 def stock_note(record: AnyRecord) -> str:
     tree, model = record.build.tree, record.model
-    in_trees_q2_0 = model.legacy if tree.legacy_q2_0 else model.types == [Q2_0.name]
-    path = "the tree's own path" if tree.own_types or in_trees_q2_0 else _PATCHED
+    in_added_type = bool({PQ2_0.name, PTQ1_0.name} & set(model.types)) and not (tree.legacy_q2_0 and model.legacy)
+    path = _PATCHED if in_added_type and not tree.own_types else "the tree's own path"
     mainline = " Mainline is this tree's Q2_0, which has groups of 128." if tree.legacy_q2_0 else ""
     return plain(f"Tree: {tree.name}. Stock is {path}.{mainline}")
 
