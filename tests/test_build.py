@@ -51,7 +51,15 @@ def as_fork(folder):
 def pristine(tmp_path_factory):
     """Only the parts of the default tree that patches touch."""
     folder = unpacked(tmp_path_factory.mktemp("pristine"))
-    kept = ("include/*", "src/llama-*", "src/models/*", "ggml/include/*", "ggml/src/*.*", "ggml/src/ggml-cpu/*.*")
+    kept = (
+        "include/*",
+        "src/llama-*",
+        "src/models/*",
+        "ggml/include/*",
+        "ggml/src/*.*",
+        "ggml/src/ggml-cpu/*.*",
+        "tools/cli/*",
+    )
     part = folder.with_name("part")
     for path in (path for pattern in kept for path in folder.glob(pattern) if path.is_file()):
         (part / path.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
@@ -146,7 +154,7 @@ def test_a_speed_patch_that_fits_is_still_skipped_where_the_op_differs(theirs, c
     """As in the fork, whose delta net applies its gates' activations itself. No hunk touches the changed line."""
     ops = theirs / "ggml/src/ggml-cpu/ops.cpp"
     ops.write_text(re.sub(r"(const float +beta_val += )", r"\1 1.0f / ", ops.read_text(), count=1))
-    assert [name[:4] for name in prepared(theirs).skipped] == ["0004", "0005", "0006", "0014", "0022", "0023"]
+    assert [name[:4] for name in prepared(theirs).skipped] == ["0004", "0005", "0006", "0014", "0020", "0022", "0023"]
     assert capsys.readouterr().err.count("not what it was proved on") == 6
 
 

@@ -107,7 +107,7 @@ def test_repacking_does_not_double_memory(built, tmp_path):
 
 @pytest.mark.parametrize("type", FORMATS)
 def test_int8_mapped_runs_from_the_files_own_pages(built, tmp_path, type):
-    model = open_model(write_small(tmp_path / "m.gguf", FORMATS[type], layers=6, width=2048, ffn=8192))
+    model = open_model(write_small(tmp_path / "m.gguf", FORMATS[type], layers=6, width=2048, ffn=8192, heads=8))
     private, found = {}, {}
     for kernel in ("stock", "int8", "int8-mapped"):
         with side(built, model, kernel) as running:

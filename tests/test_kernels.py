@@ -241,7 +241,7 @@ def test_every_large_bonsai_matrix_has_two_jobs_for_each_of_16_threads(kernel):
     assert len(shapes) > 15
     for cols, rows in shapes:
         rows, lib = min(rows, 20_480), native.library()  # more rows only add jobs
-        matrix = Matrix(np.zeros(PQ2_0.bytes_for(rows * cols), np.uint8), "PQ2_0", cols, kernel)
+        matrix = Matrix(np.tile(random_raw(1, cols), (rows, 1)), "PQ2_0", cols, kernel)
         x, y = np.zeros(cols, np.float32), np.zeros(rows, np.float32)
         work = pointer(native.aligned_bytes(lib.bs_work_bytes(matrix._c, 1, 16)))
         call = functools.partial(lib.bs_matmul, matrix._c, pointer(x, "float"), 0, pointer(y, "float"), 0, 1, work)
