@@ -5,6 +5,7 @@ import hashlib
 import os
 import re
 import shutil
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -13,6 +14,7 @@ from pathlib import Path
 import filelock
 import platformdirs
 
+from .background import stop_if_unwanted
 from .errors import BitStateError, size_text
 from .messages import log
 
@@ -62,35 +64,48 @@ def digest_files(*folders: Path) -> str:
 def require_space(folder: Path, size: int, what: str) -> None:
     free = shutil.disk_usage(folder).free
     if free < size:
+        ours = folder.resolve().is_relative_to(cache())
+        elsewhere = "see `bitstate cache`, or set BITSTATE_CACHE to a folder on" if ours else "or use"
         raise BitStateError(
             f"{what} needs {size_text(size)} but the disk holding {folder} has {size_text(free)} free: "
-            "free some space, or set BITSTATE_CACHE to a folder on another disk."
+            f"free some space, {elsewhere} another disk."
         )
+
+
+def lock_for(path: Path) -> filelock.BaseFileLock:
+    return filelock.FileLock(path.with_name(f".{path.name}.lock"))
 
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
     """Keeps other processes from making `path` at the same time."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(path.with_name(f".{path.name}.lock"))
+    lock = lock_for(path)
     try:
         lock.acquire(timeout=1)
     except filelock.Timeout:
         log.info(f"waiting for another process that is making {path}")
-        lock.acquire()
+    while not lock.is_locked:
+        stop_if_unwanted()
+        with suppress(filelock.Timeout):
+            lock.acquire(timeout=1)
     try:
         yield
     finally:
         lock.release()
 
 
+def parts_under(folder: Path, pattern: str) -> list[Path]:
+    """The scratch files among those that match."""
+    return [path for path in folder.glob(pattern) if _PART.fullmatch(path.name)]
+
+
 def remove_abandoned_parts(folder: Path, pattern: str = ".*.part") -> None:
     """Removes the scratch files of processes that were killed. A live writer holds a lock on its own."""
-    for path in folder.glob(pattern):
-        if _PART.fullmatch(path.name):
-            with suppress(OSError), path.open("rb") as file:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                path.unlink()
+    for path in parts_under(folder, pattern):
+        with suppress(OSError), path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            path.unlink()
 
 
 @contextmanager
@@ -108,20 +123,49 @@ def scratch_for(path: Path) -> Iterator[Path]:
             scratch.unlink(missing_ok=True)
 
 
+def require_absent(path: Path) -> None:
+    if os.path.lexists(path):
+        raise BitStateError(f"{path} exists already: remove it or choose another name.")
+
+
 @contextmanager
 def new_file(path: Path) -> Iterator[Path]:
     """Yields a scratch path, which becomes `path` whole or not at all, and never replaces a file."""
-    exists = BitStateError(f"{path} exists already: remove it or choose another name.")
-    if os.path.lexists(path):
-        raise exists
+    require_absent(path)
     with scratch_for(path) as scratch:
         yield scratch
         try:
             os.link(scratch, path)
         except OSError:  # taken meanwhile, or a file system without links
-            if os.path.lexists(path):
-                raise exists from None
+            require_absent(path)
             scratch.rename(path)
+
+
+_held: dict[Path, int] = {}  # descriptors
+
+
+def hold(path: Path) -> None:
+    """Notes the use of a stored file or folder, and keeps `bitstate cache` off it until this process ends.
+
+    The descriptor stays open when the process becomes one of llama.cpp's tools.
+    """
+    descriptor, now = os.open(path, os.O_RDONLY), time.time_ns()
+    os.set_inheritable(descriptor, True)
+    with suppress(OSError):  # some network file systems have no locks, and a shared cache may be another user's
+        fcntl.flock(descriptor, fcntl.LOCK_SH)
+        os.utime(path, ns=(now, now if path.is_dir() else path.stat().st_mtime_ns))
+    if path in _held:
+        os.close(_held[path])
+    _held[path] = descriptor
+
+
+def last_use(path: Path) -> float:
+    """A file's date of change is left alone, since its stamp has it. Listing a folder would move its date of access."""
+    return path.stat().st_mtime if path.is_dir() else path.stat().st_atime
+
+
+def stamp_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.written")
 
 
 def cached_file(path: Path, write: Callable[[Path], None]) -> Path:
@@ -130,14 +174,16 @@ def cached_file(path: Path, write: Callable[[Path], None]) -> Path:
     def state() -> str:
         return f"{path.stat().st_size} {path.stat().st_mtime_ns}"
 
-    stamp = path.with_name(f".{path.name}.written")
+    stamp = stamp_of(path)
     remove_abandoned_parts(cache() / "models", "**/.*.part")
     with locked(path):
         if path.exists() and stamp.exists() and stamp.read_text(errors="replace") == state():
+            hold(path)
             return path
         if os.path.lexists(path):
             log.info(f"{path} is not known to be as it was written, so it is made again")
             path.unlink()
         write(path)
         stamp.write_text(state())
+        hold(path)
     return path

@@ -8,6 +8,7 @@ import subprocess
 import time
 from pathlib import Path
 
+from ..background import stop_if_unwanted
 from ..errors import BitStateError
 from ..messages import QUIET_START, progress
 
@@ -64,6 +65,7 @@ def run_logged(
         with progress(what, unit, delay=QUIET_START) as advance:
             while step.poll() is None:
                 time.sleep(0.05)
+                stop_if_unwanted()
                 done, total = [(0, 0), *_COUNTS.findall(log.read_text(errors="replace"))][-1]
                 advance(int(done), int(total))
     finally:
