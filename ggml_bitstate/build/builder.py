@@ -16,12 +16,13 @@ import ninja
 from msgspec import Struct
 
 from .. import machine, storage
+from ..background import meanwhile
 from ..catalogue import C_SOURCES, FORMATS, PQ2_0, Q2_0, Format
 from ..errors import BitStateError
 from ..messages import log
 from .sources import Source
 from .steps import compiler, run_logged
-from .tree import Tree, mirror, prepare
+from .tree import Tree, copy_if_changed, mirror, prepare
 
 CMAKE = Path(cmake.CMAKE_BIN_DIR) / "cmake"
 NINJA = shutil.which("ninja", path=ninja.BIN_DIR) or shutil.which("ninja") or "ninja"
@@ -40,6 +41,9 @@ FLAGS = (
     "-DLLAMA_USE_PREBUILT_UI=OFF",
     "-DBITSTATE_DRIVE=ON",
 )
+
+QUICK_BUILD = Path(__file__).with_name("quick.cmake")
+JOB_BYTES = 3 << 29  # of memory, for the largest file that one compiler is given
 
 _ACCELERATORS = {"CANN", "CUDA", "HIP", "METAL", "MUSA", "OPENCL", "RPC", "SYCL", "VULKAN", "WEBGPU"}
 
@@ -117,7 +121,7 @@ def _make(what: str, source: Path, folder: Path, flags: tuple[str, ...], targets
             cached.unlink()  # the folder has moved
         run_logged(f"configuring {what}", configure, log, env)
         stamp.write_text(repr(configure))
-    jobs = max(1, min(machine.all_cores(), machine.free_memory() >> 30))
+    jobs = max(1, min(machine.all_cores(), machine.free_memory() // JOB_BYTES))
     run_logged(f"building {what}", [NINJA, "-C", folder, f"-j{jobs}", *targets], log, env)
 
 
@@ -137,28 +141,47 @@ def _require_cpu_build() -> None:
         log.warning(f"our kernels run on the CPU alone, not in layers that {backend} takes: give tools -dev none")
 
 
+def build_folder(origin: Source) -> Path:
+    return origin.home / f"build-{_key('CC', 'CXX')}"
+
+
+def kernels_folder() -> Path:
+    return storage.vendor() / f"kernels-{_key('CC')}"
+
+
+def _beside_the_build(file: Path, folder: Path) -> Path:
+    """A copy, so that the build does not depend on where this package is installed."""
+    copy_if_changed(file, folder / file.name)
+    return folder / file.name
+
+
+def _compile_kernels() -> Path:
+    """Returns the folder with their shared library, and with the static one that every tree links."""
+    with storage.locked(folder := kernels_folder()):
+        mirror(C_SOURCES, folder / "source")
+        _make("the kernels", folder / "source", folder / "build", _own_flags(), ("all",))
+        storage.hold(folder)
+    return folder / "build"
+
+
 def build(source: str | None = None, tools: tuple[str, ...] = ()) -> Build:
     """Fetches, patches and compiles whatever is missing or stale."""
     _require_cpu_build()
     origin = Source.parse(source or os.environ.get("BITSTATE_SOURCE"))
-    folder = origin.home / f"build-{_key('CC', 'CXX')}"
-    with storage.locked(origin.home / "llama.cpp"):
-        tree = prepare(origin)
-        _make(
-            ", ".join(tools) or "llama.cpp",
-            origin.home / "llama.cpp",
-            folder,
-            (*FLAGS, *_own_flags()),
-            ("bitstate-drive", *tools),
-        )
+    sources, folder = origin.home / "llama.cpp", build_folder(origin)
+    with storage.locked(sources):
+        with meanwhile(_compile_kernels):
+            tree = prepare(origin)
+        flags = [*FLAGS, f"-DBITSTATE_KERNELS={_compile_kernels() / 'libbitstate-kernels.a'}"]
+        if not origin.location:
+            flags.append(f"-DCMAKE_PROJECT_llama.cpp_INCLUDE={_beside_the_build(QUICK_BUILD, folder)}")
+        _make(", ".join(tools) or "llama.cpp", sources, folder, (*flags, *_own_flags()), ("bitstate-drive", *tools))
+        storage.hold(sources)
+        storage.hold(folder)
     return Build(tree, origin.home, folder / "bin")
 
 
 @functools.cache
 def build_kernels() -> Path:
     """The kernels as a shared library, which needs neither llama.cpp nor the network."""
-    folder = storage.vendor() / f"kernels-{_key('CC')}"
-    with storage.locked(folder):
-        mirror(C_SOURCES, folder / "source")
-        _make("the kernels", folder / "source", folder / "build", _own_flags(), ("bitstate",))
-    return folder / "build" / f"libbitstate{SUFFIX}"
+    return _compile_kernels() / f"libbitstate{SUFFIX}"

@@ -45,6 +45,7 @@ def download_package(version: str, sha256: str) -> Path:
     archive = storage.cache() / "downloads" / f"llama_cpp_python-{version}.tar.gz"
     with storage.locked(archive):
         if archive.exists() and hashlib.sha256(archive.read_bytes()).hexdigest() == sha256:
+            os.utime(archive)  # for `bitstate cache`
             return archive
         folder = archive.with_name(f"fetching-{version}")
         shutil.rmtree(folder, ignore_errors=True)

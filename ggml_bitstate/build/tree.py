@@ -24,14 +24,18 @@ class Tree:
     skipped: list[str]
 
 
+def copy_if_changed(file: Path, copy: Path) -> None:
+    content = file.read_bytes()
+    if not copy.is_file() or copy.read_bytes() != content:
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.write_bytes(content)
+
+
 def mirror(source: Path, target: Path, keep: Path | None = None) -> None:
     """Makes `target` equal `source`, except under `keep`. A file that is already right keeps its date."""
     wanted = {path.relative_to(source) for path in storage.files_under(source)}
     for name in wanted:
-        content, copy = (source / name).read_bytes(), target / name
-        if not copy.is_file() or copy.read_bytes() != content:
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            copy.write_bytes(content)
+        copy_if_changed(source / name, target / name)
     for path in storage.files_under(target):
         name = path.relative_to(target)
         if name not in wanted and not (keep and name.is_relative_to(keep)):

@@ -62,6 +62,10 @@ elseif (CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
 endif()
 
 if (CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
+    find_program(CCACHE ccache)  # as ggml does for the rest
+    if (CCACHE AND NOT CMAKE_C_COMPILER_LAUNCHER AND (GGML_CCACHE OR NOT DEFINED GGML_CCACHE))
+        set_target_properties(bitstate-kernels PROPERTIES C_COMPILER_LAUNCHER "${CCACHE}")
+    endif()
     add_library(bitstate SHARED bench/bench.c reference/phase_a.c $<TARGET_OBJECTS:bitstate-kernels>)
     target_compile_options(bitstate PRIVATE ${warnings})
     target_link_libraries(bitstate PRIVATE m)

@@ -1,6 +1,9 @@
 # Included by patch 0002, inside the function that makes ggml's CPU backend.
 get_filename_component(BITSTATE_ROOT "${CMAKE_CURRENT_LIST_DIR}" DIRECTORY)
-if (NOT TARGET bitstate-kernels)
+if (BITSTATE_KERNELS AND NOT TARGET bitstate-kernels)  # the path of the static library, if that is built already
+    add_library(bitstate-kernels STATIC IMPORTED GLOBAL)
+    set_target_properties(bitstate-kernels PROPERTIES IMPORTED_LOCATION "${BITSTATE_KERNELS}" INTERFACE_LINK_LIBRARIES m)
+elseif (NOT TARGET bitstate-kernels)
     add_subdirectory("${BITSTATE_ROOT}" "${CMAKE_BINARY_DIR}/bitstate")
 endif()
 set(adaptor "${BITSTATE_ROOT}/ggml/adaptor.cpp" "${BITSTATE_ROOT}/ggml/tally.cpp")

@@ -1,0 +1,56 @@
+# Shortens the build of the default tree. Most of its time goes on parsing the same headers for each small file, and on
+# optimising code that runs once for a model or a request. So files are compiled in groups, and such code gets -O1.
+# ggml is left alone, and what runs for every token of the vocabulary or the cache keeps the tree's own optimisation.
+#
+# The groups suit the pinned sources alone: in another tree, two files of a group might define one name.
+
+set(COLD -O1)
+
+# Compiles the target's sources whose paths match `pattern` as one file. Further arguments are its options.
+function(compile_together target group pattern)
+    get_target_property(folder ${target} SOURCE_DIR)
+    get_target_property(sources ${target} SOURCES)
+    list(TRANSFORM sources PREPEND "${folder}/" REGEX "^[^/]")
+    list(FILTER sources INCLUDE REGEX "${pattern}\\.cpp$")
+    set_source_files_properties(${sources} TARGET_DIRECTORY ${target} PROPERTIES HEADER_FILE_ONLY ON)
+
+    list(TRANSFORM sources REPLACE "(.+)" "#include \"\\1\"\n")
+    list(JOIN sources "" includes)
+    set(together "${CMAKE_BINARY_DIR}/together/${target}-${group}.cpp")
+    file(CONFIGURE OUTPUT "${together}" CONTENT "${includes}" @ONLY)
+    target_sources(${target} PRIVATE "${together}")
+    set_source_files_properties("${together}" TARGET_DIRECTORY ${target}
+        PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS "-w;${ARGN}")
+endfunction()
+
+function(shorten_the_build)
+    set(hot -O3)
+    foreach (target llama llama-common mtmd cpp-httplib server-context llama-server-impl llama-cli-impl llama-bench-impl)
+        if (TARGET ${target})
+            target_compile_options(${target} PRIVATE ${COLD})
+        endif()
+    endforeach()
+    compile_together(llama loading "/(llama|llama-(adapter|arch|chat|mmap|model[-a-z]*|quant)|unicode-data)")
+    compile_together(llama context "/llama-(batch|context|[ch]params|impl|io|kv-[^/]+|memory[^/]*|moe-cache)" ${hot})
+    compile_together(llama tokens "/(llama-(grammar|graph|sampler|vocab)|unicode)" ${hot})
+
+    if (TARGET llama-common)
+        compile_together(llama-common formats "/parsers/[^/]+")
+        compile_together(llama-common jinja "/jinja/(caps|lexer|parser|runtime|string)")
+        compile_together(llama-common chat "/common/(chat-[-a-z]+|json-[-a-z]+|peg-parser)")
+        compile_together(llama-common options "/common/(arg|console|debug|download|file-lock|fit|hf-cache|imatrix-loader|log|preset|subproc)")
+        compile_together(llama-common sampling "/common/(common|ngram-[a-z]+|reasoning-budget|sampling|speculative|trie)" ${hot})
+    endif()
+    if (TARGET mtmd)
+        compile_together(mtmd models "/mtmd(-graph|-model|-subcontext)?")
+        compile_together(mtmd media "/mtmd-(audio|image)" ${hot})
+        compile_together(mtmd helpers "/mtmd-helper[-a-z]*")
+    endif()
+    foreach (target server-context llama-server-impl llama-cli-impl)
+        if (TARGET ${target})
+            compile_together(${target} all "")
+        endif()
+    endforeach()
+endfunction()
+
+cmake_language(DEFER CALL shorten_the_build)
