@@ -20,6 +20,7 @@ _VERSION = 3
 class KeyChanges:
     values: dict[str, Any] = field(default_factory=dict)  # text, or numpy's integers
     renamed: dict[str, str] = field(default_factory=dict)
+    dropped: tuple[str, ...] = ()
 
 
 def _string(text: str) -> bytes:
@@ -36,7 +37,11 @@ def _value(value: str | np.integer[Any]) -> bytes:
 def _header_bytes(header: Header, changes: KeyChanges, tensors: list[Planned]) -> bytes:
     with header.path.open("rb") as file:
         old = file.read(header.data_start)
-    keys = {changes.renamed.get(key, key): old[place] for key, place in header.value_places.items()}
+    keys = {
+        changes.renamed.get(key, key): old[place]
+        for key, place in header.value_places.items()
+        if key not in changes.dropped
+    }
     keys |= {key: _value(value) for key, value in changes.values.items()}
     parts = [b"GGUF", struct.pack("<IQQ", _VERSION, len(tensors), len(keys))]
     parts += [_string(key) + value for key, value in keys.items()]

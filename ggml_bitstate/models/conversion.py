@@ -1,0 +1,178 @@
+"""Writes a model in another ternary type, with every weight unchanged, or refuses."""
+
+import functools
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import gguf
+import numpy as np
+
+from .. import storage
+from ..catalogue import Q2_0, Format, TernaryType
+from ..errors import BitStateError, CheckFailed
+from ..messages import QUIET_START, track
+from ..reference import i2_s
+from ..reference.blocks import Array, pack, shared_scales, unpack
+from .copies import KeyChanges, write_copy
+from .header import COMPANION, Tensor, read_header
+from .model import DENSE_TYPES, Model
+from .writer import Planned
+
+RUN = Q2_0.weights  # the fewest weights that any type gives a scale
+CHUNK_WEIGHTS = 1 << 22
+_PROJECTION = re.compile(r"blk\.\d+\.(attn_(q|k|v|qkv|gate|output)|ffn_(gate|up|down)(_exps|_shexp)?|ssm_out)\.weight")
+_SPLIT_KEYS = ("split.no", "split.count", "split.tensors.count")
+
+
+def _chunks(model: Model, tensor: Tensor) -> Iterator[Array]:
+    """An even number of rows at a time, so that every type cuts a tensor at the same places."""
+    width = tensor.shape[0]
+    return model.chunks(tensor, 2 * width * max(1, CHUNK_WEIGHTS // (2 * width)))
+
+
+def _weights(model: Model, tensor: Tensor) -> Iterator[Array]:
+    """As flat float32."""
+    for chunk in _chunks(model, tensor):
+        if tensor.format:
+            codes, scales = unpack(chunk, tensor.format)
+            factors = scales.astype(np.float32)[:, None] * np.float32(model.tensor_scale(tensor))
+            yield ((codes.view(np.int8) - 1) * factors).ravel()
+        else:
+            yield gguf.dequantize(chunk, gguf.GGMLQuantizationType(tensor.type_id)).ravel()
+
+
+def _is_exactly_ternary(model: Model, tensor: Tensor) -> bool:
+    """For a dense tensor: in each run, every weight is zero or has one magnitude."""
+    if tensor.type_name not in DENSE_TYPES or tensor.rows == 1 or tensor.shape[0] % RUN:
+        return False
+    magnitudes = (np.abs(weights).reshape(-1, RUN) for weights in _weights(model, tensor))
+    return all(np.isfinite(m).all() and np.all((m == 0) | (m == m.max(axis=1, keepdims=True))) for m in magnitudes)
+
+
+def _runs(model: Model, tensor: Tensor) -> Iterator[tuple[Array, Array]]:
+    """Codes as [run, weight], and each run's float32 scale."""
+    if not (fmt := tensor.format):
+        for weights in _weights(model, tensor):
+            runs = weights.reshape(-1, RUN)
+            yield (np.sign(runs) + 1).astype(np.uint8), np.abs(runs).max(axis=1)
+        return
+    for chunk in _chunks(model, tensor):
+        codes, scales = unpack(chunk, fmt)
+        each = np.repeat(scales.astype(np.float32), fmt.weights // RUN)
+        yield codes.reshape(-1, RUN), each * np.float32(model.tensor_scale(tensor))
+
+
+def _unsigned(codes: Array, scales: Array) -> tuple[Array, Array]:
+    """The same weights, with a negative scale's sign moved into its codes wherever they can take it."""
+    flips = (scales < 0) & (codes.max(axis=1) <= 2)
+    return np.where(flips[:, None], 2 - codes, codes), np.where(flips, -scales, scales)
+
+
+def _cannot_hold(target: TernaryType, tensor: Tensor, reason: str, remedy: str) -> BitStateError:
+    return BitStateError(
+        f"{target.name} cannot hold {tensor.name[:80]}, which {reason}: {remedy}. Nothing was written."
+    )
+
+
+def _as_blocks(model: Model, tensor: Tensor, target: Format) -> Iterator[Array]:
+    for codes, scales in _runs(model, tensor):
+        if codes.max() > target.largest_code:
+            raise _cannot_hold(target, tensor, "has +2 codes", "use PQ2_0 or Q2_0")
+        with np.errstate(over="ignore"):
+            halves = scales.astype(np.float16)
+        if (rounded := scales[(halves != scales) & ~np.isnan(scales)]).size:
+            remedy = "keep it as I2_S, which every command runs exactly"
+            raise _cannot_hold(target, tensor, f"has the scale {rounded[0]:.9g}, and fp16 would round that", remedy)
+        if (shared := shared_scales(codes, halves, target.weights)) is None:
+            codes, halves = _unsigned(codes, halves)
+            shared = shared_scales(codes, halves, target.weights)
+        if shared is None:
+            reason = f"has more than one scale within {target.weights} weights"
+            raise _cannot_hold(
+                target, tensor, reason, "use a type with shorter blocks, such as PQ2_0 (128) or Q2_0 (64)"
+            )
+        yield pack(codes, shared, target)
+
+
+def _as_i2_s(model: Model, tensor: Tensor, target: TernaryType) -> Iterator[Array]:
+    found: set[float] = set()
+    for run in _runs(model, tensor):
+        codes, scales = _unsigned(*run)
+        found |= set(np.unique(scales[np.any(codes != 1, axis=1)])[:2].tolist())
+        if codes.max() > 2:
+            raise _cannot_hold(target, tensor, "has +2 codes", "use PQ2_0 or Q2_0")
+        if len(found) > 1 or not np.isfinite([*found]).all():
+            raise _cannot_hold(
+                target, tensor, "needs more than one finite scale", "use a type with blocks, such as PQ2_0"
+            )
+        yield i2_s.encode(codes, i2_s.Order.GROUP_128)
+    yield i2_s.trailer(max(found, default=1.0))
+
+
+def _converted(model: Model, tensor: Tensor, target: TernaryType) -> Planned:
+    if isinstance(target, Format):
+        if tensor.shape[0] % target.weights:
+            reason = f"is {tensor.shape[0]} wide, and so not whole blocks of {target.weights}"
+            raise _cannot_hold(target, tensor, reason, "use a type with shorter blocks, such as Q2_0")
+        chunks = functools.partial(_as_blocks, model, tensor, target)
+    else:
+        has_own_scale = tensor.name.removesuffix("weight") + "scale" in model.tensors
+        if has_own_scale or not tensor.is_matrix or tensor.weights % i2_s.Order.GROUP_128.value:
+            reason = "has a scale tensor beside it" if has_own_scale else f"has the shape {tensor.shape}"
+            raise _cannot_hold(target, tensor, reason, "use a type with blocks, such as PQ2_0")
+        chunks = functools.partial(_as_i2_s, model, tensor, target)
+    return Planned(tensor.name, tensor.shape, target.type_id, chunks)
+
+
+def _moves(model: Model, tensor: Tensor, target: TernaryType) -> bool:
+    """Whether the tensor is to be in `target`. A dense model must have every projection ternary."""
+    if tensor.layer is None and not isinstance(target, Format):
+        return False  # llama.cpp can apply the scale of I2_S only within a layer
+    if tensor.format or _is_exactly_ternary(model, tensor):
+        return True
+    if not model.types and _PROJECTION.fullmatch(tensor.name):
+        raise BitStateError(
+            f"{model.name} is not ternary: the weights of {tensor.name} ({tensor.type_name}) are not all -s, 0 or +s, "
+            "and rounding them would ruin the model. Use a model that was trained as ternary."
+        )
+    return False
+
+
+def _plan(model: Model, target: TernaryType) -> list[Planned]:
+    companions = {t.name + COMPANION for t in model.tensors.values() if t.sequential}
+    tensors = [t for t in model.tensors.values() if t.name not in companions]
+    plan = [
+        _converted(model, t, target)
+        if _moves(model, t, target)
+        else Planned(t.name, t.shape, t.type_id, functools.partial(model.chunks, t))
+        for t in track(tensors, f"reading {model.name}", "tensors", QUIET_START)
+    ]
+    if not any(t.type_id == target.type_id for t in plan):
+        raise BitStateError(
+            f"{model.name} is not ternary, so nothing would change: use a model that was trained as ternary."
+        )
+    return plan
+
+
+def _verify(model: Model, written: Model) -> None:
+    """Reads the new file as any model is read."""
+    for new in track(written.tensors.values(), "verifying", "tensors", QUIET_START):
+        old = model.tensors[new.name]
+        read = _weights if new.format else _chunks
+        pairs = zip(read(model, old), read(written, new), strict=True)
+        if not all(np.array_equal(before, after, equal_nan=True) for before, after in pairs):
+            raise CheckFailed(
+                f"{new.name[:80]} differs after conversion, so nothing was written: check the disk, and report this."
+            )
+
+
+def convert(model: Model, target: TernaryType, path: Path) -> int:
+    """Shards become one file. Returns the number of weights that are now in `target`."""
+    with storage.new_file(path) as scratch:
+        plan = _plan(model, target)
+        changes = KeyChanges({"general.file_type": np.uint32(target.file_type)}, dropped=_SPLIT_KEYS)
+        write_copy(model.headers[0], changes, plan, scratch, path.name)
+        written = Model(path.name, [read_header(scratch)]).in_order(None)
+        _verify(model, written)
+    return sum(t.weights for t in written.tensors.values() if t.type_id == target.type_id)
