@@ -56,6 +56,7 @@ def _build_of(commit: str) -> Build:
         if not (folder / ".git").exists():
             git("clone", "--quiet", "--shared", "--no-checkout", root, folder, cwd=root)
         git("checkout", "--quiet", "--force", "--detach", folder.name, cwd=folder)
+        storage.hold(folder)
     env = os.environ | {"BITSTATE_VENDOR": str(folder / "vendor"), "PYTHONPATH": str(folder)}
     command = [sys.executable, "-m", "ggml_bitstate", "build", "--source", "default"]
     done = subprocess.run(command, cwd=folder, env=env, stdout=subprocess.PIPE, text=True)

@@ -230,6 +230,9 @@ def open_model(path: Path, name: str | None = None, ternary: bool = True, more_s
     """Shards are looked for beside `path`, unless they are among `more_shards`."""
     # A link is not followed: in the hub's cache, the shards' names belong to the links.
     headers = _shards(read_header(path.absolute()), [read_header(shard.absolute()) for shard in more_shards])
+    for header in headers:
+        if header.path.resolve().is_relative_to(storage.cache() / "models"):
+            storage.hold(header.path.resolve())
     model = Model(name or headers[0].path.name, headers)
     if model.metadata.get("general.architecture") == "clip" or model.metadata.get("general.type") == "mmproj":
         raise BitStateError(

@@ -1,11 +1,13 @@
 """Cached copies of a model with some tensors stored another way. The user's file is only read."""
 
 import functools
+import json
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import gguf
+import msgspec
 import numpy as np
 
 from .. import storage
@@ -20,6 +22,28 @@ from .repairs import repairs_for
 from .writer import Planned, f32
 
 Retype = Callable[[Tensor], Tensor]  # gives a tensor as the copy is to hold it
+ORIGIN = ".origin.json"  # in a twin's folder
+
+
+class SourceFile(msgspec.Struct, frozen=True):
+    path: str
+    size: int
+    changed_ns: int
+
+    @classmethod
+    def of(cls, path: Path) -> "SourceFile":
+        return cls(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns)
+
+    @property
+    def is_unchanged(self) -> bool:
+        return Path(self.path).exists() and self.of(Path(self.path)) == self
+
+
+class Origin(msgspec.Struct, frozen=True):
+    """What a twin is a copy of, so that `bitstate cache` can tell when it is stale."""
+
+    purpose: str
+    files: list[SourceFile]
 
 
 def _repacked(chunk: Array, source: Format, target: Format, name: str) -> Array:
@@ -82,8 +106,8 @@ def _write_twin(header: Header, changes: KeyChanges, tensors: list[Planned], pur
 
 def _twin(model: Model, purpose: str, retype: Retype) -> Model:
     """It has the repairs too."""
-    stats = [(header.path.resolve(), header.path.stat()) for header in model.headers]
-    sources = [f"{path} {stat.st_size} {stat.st_mtime_ns}" for path, stat in stats]
+    origin = Origin(purpose, [SourceFile.of(header.path) for header in model.headers])
+    sources = [f"{file.path} {file.size} {file.changed_ns}" for file in origin.files]
     settings = [*map(repr, repairs := repairs_for(model)), *([model.order.name] if model.order else [])]
     folder = storage.cache() / "models" / f"twin-{storage.digest(purpose, *sources, *settings)}"
     for repair in repairs:
@@ -93,6 +117,11 @@ def _twin(model: Model, purpose: str, retype: Retype) -> Model:
     for header, tensors in zip(model.headers, plans, strict=True):
         write = functools.partial(_write_twin, header, _key_changes(model, header, plans), tensors, purpose)
         copies.append(read_header(storage.cached_file(folder / header.path.name, write)))
+    if not (folder / ORIGIN).exists():
+        with storage.scratch_for(folder / ORIGIN) as scratch:
+            scratch.write_text(json.dumps(msgspec.to_builtins(origin)))
+            scratch.replace(folder / ORIGIN)
+    storage.hold(folder)
     return Model(model.name, copies)
 
 

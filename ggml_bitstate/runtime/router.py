@@ -36,6 +36,7 @@ def checked_folder(folder: Path, prepare: Prepare) -> Path:
             link.parent.mkdir(exist_ok=True)
             if not os.path.lexists(link):
                 link.symlink_to(target)
+        storage.hold(links)
     return links
 
 
@@ -59,4 +60,5 @@ def checked_presets(presets: Path, prepare: Prepare) -> Path:
     copy = storage.cache() / "router" / f"{storage.digest(text.getvalue())}.ini"
     with storage.locked(copy):
         copy.write_text(text.getvalue(), encoding="utf-8")
+        storage.hold(copy)
     return copy
