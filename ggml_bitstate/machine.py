@@ -15,6 +15,18 @@ from .storage import digest
 
 _CPUS = "/sys/devices/system/cpu"
 _LITTLE_CORE = 0.65  # of the best core's capacity
+_WATCH_SECONDS = 0.3
+_AVX2 = "avx2 fma f16c popcnt bmi1 bmi2"
+_AVX512 = f"{_AVX2} avx512f avx512bw avx512dq avx512vl"
+_ISA_FLAGS = {  # the best first
+    "neon-dotprod": "asimddp",
+    "neon": "asimd",
+    "avx512vnni": f"{_AVX512} avx512_vnni",
+    "avx512": _AVX512,
+    "avxvnni": f"{_AVX2} avx_vnni",
+    "avx2": _AVX2,
+    "portable": "",
+}
 
 
 def _read(path: str) -> str:
@@ -31,7 +43,8 @@ def _sysctl(name: str) -> str:
 @functools.cache
 def _cpuinfo() -> dict[str, str]:
     if platform.system() == "Darwin":
-        return {"model name": _sysctl("machdep.cpu.brand_string")}
+        flags = f"{_sysctl('machdep.cpu.features')} {_sysctl('machdep.cpu.leaf7_features')}"
+        return {"model name": _sysctl("machdep.cpu.brand_string"), "flags": flags.lower()}
     pairs = (line.partition(":") for line in _read("/proc/cpuinfo").split("\n\n")[0].splitlines())
     return {key.strip(): value.strip() for key, _, value in pairs}
 
@@ -88,14 +101,18 @@ def _without_efficiency_cores(cpus: set[int]) -> set[int]:
     return {cpu for cpu in cpus if capacity[cpu] >= _LITTLE_CORE * max(capacity.values())}
 
 
-def _cores(efficiency_too: bool) -> int:
+def _allowed_cpus() -> set[int]:
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+
+
+def _cores(efficiency_too: bool, busy: int = 0) -> int:
+    """`busy` cores are taken off before a quota applies, since a quota does not say which cores to use."""
     physical = psutil.cpu_count(logical=False) or os.cpu_count() or 1
     if platform.system() == "Darwin":
-        return physical if efficiency_too else int(_sysctl("hw.perflevel0.physicalcpu") or physical)
-    cpus = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(physical))
-    cpus = cpus if efficiency_too else _without_efficiency_cores(cpus)
+        return (physical if efficiency_too else int(_sysctl("hw.perflevel0.physicalcpu") or physical)) - busy
+    cpus = _allowed_cpus() if efficiency_too else _without_efficiency_cores(_allowed_cpus())
     siblings = {_read(f"{_CPUS}/cpu{cpu}/topology/thread_siblings_list") for cpu in cpus}
-    return min([len(siblings) if all(siblings) else min(physical, len(cpus)), *_quotas()])
+    return min([(len(siblings) if all(siblings) else min(physical, len(cpus))) - busy, *_quotas()])
 
 
 def usable_cores() -> int:
@@ -109,6 +126,22 @@ def usable_cores() -> int:
 def all_cores() -> int:
     """The same, with efficiency cores."""
     return _cores(efficiency_too=True)
+
+
+def idle_cores() -> int:
+    """The usable cores, less those that are at work now. It watches for a moment, and gives at least 1."""
+    cpus = _without_efficiency_cores(_allowed_cpus())
+    percents = psutil.cpu_percent(_WATCH_SECONDS, percpu=True)
+    busy = round(sum(percent for cpu, percent in enumerate(percents) if cpu in cpus) / 100)
+    return max(1, _cores(efficiency_too=False, busy=busy))
+
+
+def best_isa() -> str:
+    """The one that the kernels will choose, told with nothing built."""
+    if platform.system() == "Darwin" and platform.machine() == "arm64":
+        return "neon-dotprod"
+    flags = {*_cpuinfo().get("flags", "").split(), *_cpuinfo().get("Features", "").split()}
+    return next(isa for isa, needs in _ISA_FLAGS.items() if flags >= set(needs.split()))
 
 
 def free_memory() -> int:

@@ -6,6 +6,7 @@ from ..catalogue import ISAS, KERNELS, PHASES, KernelDescriptor
 from ..errors import BitStateError
 
 BASELINES = {"stock": "the tree's own path", "mainline": "stock, on the same weights stored as Q2_0"}
+AUTO = "auto"  # where a kernel is named, to run a model and not to measure one
 HEAD_TOP_K = 40
 _SETTINGS = re.compile(r"(?::([0-9]{1,9}))?(?::p([248]))?")
 

@@ -40,11 +40,16 @@ def _loaded_size(model: Model, tensor: Tensor, kernel: Kernel, isa: Isa | None) 
     return held.bytes_for(GROUP * groups * tensor.rows)
 
 
+def seems_wide(model: Model, tensor: Tensor) -> bool:
+    """Whether it is a matrix with one scale a row, judged by its first row."""
+    if not (tensor.format and tensor.is_matrix):
+        return False
+    return suits_wide_form(next(model.chunks(tensor, 1)), tensor.format, tensor.shape[0])
+
+
 def _dropped_scales(model: Model, tensor: Tensor, kernel: Kernel) -> int:
-    """The bytes that a wide form does not read, though they are set aside. The first row judges this too."""
-    if kernel.is_stock or not (kernel.descriptor.has_wide_form and tensor.format and tensor.is_matrix):
-        return 0
-    if not suits_wide_form(next(model.chunks(tensor, 1)), tensor.format, tensor.shape[0]):
+    """The bytes that a wide form does not read, though they are set aside."""
+    if kernel.is_stock or not kernel.descriptor.has_wide_form or not seems_wide(model, tensor):
         return 0
     return tensor.rows * (SCALE_BYTES * tensor.shape[0] // GROUP - ROW_SCALE_BYTES)
 
