@@ -1,11 +1,14 @@
 """llama-cpp-python's Llama on the patched build. Importing this module builds llama.cpp if need be."""
 
 import contextlib
+import importlib.machinery
 import importlib.util
+import logging
 import os
 import sys
 import threading
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from ..arguments import whole_number
@@ -13,16 +16,31 @@ from ..build.builder import Build, build
 from ..environment import variables
 from ..errors import BitStateError
 from ..kernels import names, native
-from ..kernels.names import Head, Isa, Kernel
-from ..machine import usable_cores
+from ..kernels.names import DENSE
+from ..machine import idle_cores, usable_cores
+from ..messages import log, say_once
 from ..models.footprint import Context, kernel_that_fits, require_room
 from ..models.header import TYPES
 from ..models.model import Model
 from ..models.resolve import resolve
+from . import choice
 from .side import Setup, usable_heads
 
 _DEFAULT_CONTEXT = 512  # llama_cpp.Llama's
+_GGML_ERROR = 4  # a level of its log
 _loading = threading.Lock()  # the kernel is named in the environment, which threads share
+
+
+class _VisionOnDemand(importlib.machinery.SourceFileLoader):
+    """Builds libmtmd when a chat handler first imports its binding, which this both finds and loads."""
+
+    def find_spec(self, name: str, *_: object, **__: object) -> importlib.machinery.ModuleSpec | None:
+        return importlib.util.spec_from_loader(name, self) if name == self.name else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        made = build("default", ("mtmd",))
+        with _loading, variables({"MTMD_CPP_LIB": str(made.bin)}):
+            super().exec_module(module)
 
 
 def _import_llama_cpp() -> tuple[Any, Build]:
@@ -43,6 +61,7 @@ def _import_llama_cpp() -> tuple[Any, Build]:
             "another libggml is loaded in this process, and has no BitState kernels: import Llama before the "
             "package that brings it, or unset DYLD_LIBRARY_PATH."
         )
+    sys.meta_path.insert(0, _VisionOnDemand("llama_cpp.mtmd_cpp", str(made.home / "llama_cpp" / "mtmd_cpp.py")))
     return module, made
 
 
@@ -50,11 +69,44 @@ _llama_cpp, _build = _import_llama_cpp()
 _Base: Any = _llama_cpp.Llama
 
 
+def _log(level: int, text: bytes, user_data: object) -> None:
+    """A quiet model still shows errors, and says once that tensors were left to int8."""
+    line = text.decode(errors="replace")
+    if _llama_cpp._logger.logger.level <= logging.DEBUG:  # verbose
+        _llama_cpp._logger.llama_log_callback(level, text, user_data)
+    elif level == _GGML_ERROR:
+        log.error(line.rstrip())
+    elif line.startswith("bitstate: ") and " runs on int8" in line:
+        say_once(f"some tensors run{line.partition(' runs')[2].rstrip()}", None)
+
+
+_log_callback = _llama_cpp.llama_log_callback(_log)  # the library keeps only its address
+_llama_cpp.llama_log_set(_log_callback, None)
+# Otherwise a quiet load would send errors, and the kernels' own warnings, to /dev/null.
+_llama_cpp._internals.suppress_stdout_stderr = lambda disable: contextlib.nullcontext()
+
+
 def _context(model: Model, options: dict[str, Any]) -> Context:
     key, value = (TYPES[options[name]][0] if options.get(name) in TYPES else "f16" for name in ("type_k", "type_v"))
     return Context(
         whole_number("n_ctx", options.get("n_ctx", _DEFAULT_CONTEXT)) or model.setting("context_length"), key, value
     )
+
+
+def _setup_for(model: Model, wish: choice.Wish, options: dict[str, Any]) -> Setup:
+    """One that fits in memory. If the context is ours to choose, it is added to `options`."""
+    kernel = wish.kernel or choice.best_kernel([model])
+    head = usable_heads(model, [wish.head])[-1] if wish.head else choice.best_head([model])
+    if wish.isa:
+        native.isa_number(wish.isa)
+    if options.get("vocab_only"):
+        return Setup(kernel, head)
+    if wish.chooses and not options.get("logits_all"):  # that keeps a row of logits for every token of the context
+        options.setdefault("n_ctx", choice.best_context([model], kernel, _context(model, options), wish.isa))
+    context = _context(model, options)
+    kernel = kernel_that_fits([model], kernel, context, wish.isa)
+    require_room([model], kernel, context, "n_ctx", wish.isa)
+    return Setup(kernel, head)
 
 
 class Llama(_Base):  # type: ignore[misc]
@@ -65,7 +117,7 @@ class Llama(_Base):  # type: ignore[misc]
         model_path: str | Path,
         *,
         kernel: str = "bitstate",
-        head: str = "dense",
+        head: str = DENSE,
         isa: str | None = None,
         i2s_order: str | None = None,
         **options: Any,
@@ -73,19 +125,18 @@ class Llama(_Base):  # type: ignore[misc]
         self._stack = contextlib.ExitStack()  # the base class closes this on deletion, even after a refusal below
         if not isinstance(model_path, str | bytes | os.PathLike):
             raise BitStateError(f"model_path is {model_path!r}: pass a path or a model's name.")
-        wanted, model = Kernel(kernel), resolve(os.fsdecode(model_path))
+        wish, model = choice.Wish.of(kernel, head, isa), resolve(os.fsdecode(model_path))
         model = model.in_order(i2s_order) if i2s_order else model
-        setup = Setup(wanted, usable_heads(model, [Head.of_library(head)])[-1])
-        if isa:
-            native.isa_number(isa)
-        if not options.get("vocab_only"):
-            context = _context(model, options)
-            wanted = kernel_that_fits([model], wanted, context, Isa.optional(isa))
-            require_room([model], wanted, context, "n_ctx", Isa.optional(isa))
-        self.kernel, self.head, self.isa, self._file = kernel, head, isa, model
-        options = {"n_threads": usable_cores(), "n_threads_batch": usable_cores(), **options}
-        with _loading, variables(names.environment(wanted, setup.head, Isa.optional(isa))):
-            super().__init__(str(setup.model_for(model, _build).path), **options)
+        setup = _setup_for(model, wish, options)
+        loadable = setup.model_for(model, _build)
+        threads = idle_cores() if wish.chooses else usable_cores()
+        options = {"n_threads": threads, "n_threads_batch": threads, "verbose": False, **options}
+        if wish.chooses:
+            kernel, head = str(setup.kernel), setup.head
+            choice.Choice(setup, wish.isa, options.get("n_ctx"), options["n_threads"]).announce()
+        self.kernel, self.head, self.isa, self._file = kernel, str(head), isa, model
+        with _loading, variables(names.environment(setup.kernel, setup.head, wish.isa)):
+            super().__init__(str(loadable.path), **options)
 
     def tokenize(self, *arguments: Any, **options: Any) -> Any:
         self._file.require_tokenizer()
