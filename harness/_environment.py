@@ -31,7 +31,7 @@ def enter(tests: bool = False) -> None:
     if sys.platform in ("win32", "cygwin"):
         print("bitstate: error: on Windows, run `wsl --install` and use BitState inside WSL.", file=sys.stderr)
         sys.exit(2)
-    if _installed("ggml-bitstate", *_dependencies(), *(("pytest", "hypothesis", "build") if tests else ())):
+    if _installed("ggml-bitstate", *_dependencies(), *(("pytest", "hypothesis", "build", "openai") if tests else ())):
         sys.path[0] = str(ROOT)
         return
     python = VENV / "bin" / "python"

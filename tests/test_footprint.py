@@ -17,8 +17,10 @@ from ggml_bitstate.models import header, inspection, shapes
 from ggml_bitstate.models.footprint import Context, bytes_per_token, weight_memory
 from ggml_bitstate.models.model import open_model
 from ggml_bitstate.models.writer import Planned, f32
+from ggml_bitstate.runtime.choice import Wish
+from ggml_bitstate.runtime.invocation import Invocation
 from ggml_bitstate.runtime.side import Setup, Side
-from ggml_bitstate.runtime.tools import prepare_tool
+from ggml_bitstate.runtime.tools import prepare_call
 from ggml_bitstate.runtime.worker import Worker
 
 STOCK, INT8 = Kernel("stock"), Kernel("int8")
@@ -94,7 +96,7 @@ def test_int8_stays_in_base_3_when_the_wider_form_would_not_fit(tmp_path, monkey
 
     def kernel_with(free):
         monkeypatch.setattr(machine, "free_memory", lambda: free)
-        _, call = prepare_tool(["llama-bench", "-m", str(path)], Setup(INT8), "portable", None)
+        prepare_call(call := Invocation("llama-bench", ["-m", str(path)]), Wish.of(INT8, "dense", "portable"))
         return call.env["GGML_BITSTATE_KERNEL"]
 
     assert kernel_with(9 * 10**9) == INT8 and BASE_3 not in caplog.text

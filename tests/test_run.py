@@ -14,11 +14,11 @@ from samples import make_legacy, write_small, write_split
 import ggml_bitstate
 from ggml_bitstate import BitStateError, machine
 from ggml_bitstate.build.builder import SUFFIX, build
-from ggml_bitstate.kernels.names import Kernel
+from ggml_bitstate.kernels.names import DENSE
 from ggml_bitstate.models.header import read_header
 from ggml_bitstate.models.writer import f32, write_gguf
 from ggml_bitstate.runtime import invocation, tools
-from ggml_bitstate.runtime.side import Setup
+from ggml_bitstate.runtime.choice import Wish
 
 
 @pytest.fixture
@@ -31,7 +31,9 @@ def told(built, small, tmp_path, monkeypatch):
 
     def prepare(*command, kernel="int8", config=""):
         (tmp_path / "llama.cpp/config.ini").write_text(config)
-        return tools.prepare_tool([str(word) for word in command], Setup(Kernel(kernel)), None, None)[1]
+        call = invocation.Invocation(command[0], [str(word) for word in command[1:]])
+        tools.prepare_call(call, Wish.of(kernel, DENSE, None))
+        return call
 
     return prepare
 

@@ -4,10 +4,12 @@ import json
 import os
 from argparse import Namespace
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from .. import machine, storage
-from ..build.builder import Build, build_kernels
+from ..background import meanwhile
+from ..build.builder import Build
 from ..display import markup
 from ..environment import variables
 from ..errors import BitStateError, size_text
@@ -28,14 +30,18 @@ from ..models.resolve import resolve
 from ..models.stand_ins import StandIn
 from ..reference.i2_s import Order
 from ..runtime.side import Setup, check_fit, usable_heads
-from ..runtime.tools import run_tool
 from ..runtime.trial import trusted_build
+from . import using
+from .shared import model_text
 
 
 def _model(options: Namespace, default: str = "demo") -> Model:
-    if options.model and options.model_flag:
-        raise BitStateError("the model is given twice: keep either MODEL or -m.")
-    return resolve(options.model or options.model_flag or default)
+    return resolve(model_text(options, default))
+
+
+def _building(options: Namespace) -> AbstractContextManager[None]:
+    """Starts the build if getting and checking the model turns out to be slow."""
+    return meanwhile(lambda: trusted_build(options.source))
 
 
 def _sides(options: Namespace) -> tuple[Model, list[Kernel], list[Head]]:
@@ -87,7 +93,6 @@ def _deliver(measurements: Iterable[AnyRecord], model: Model, options: Namespace
 
 def _build(options: Namespace) -> None:
     made = trusted_build(options.source)
-    build_kernels()
     log.info(
         f"built {made.tree.name} ({made.tree.revision}) with patches {', '.join(p[:4] for p in made.tree.patches)}"
     )
@@ -95,9 +100,7 @@ def _build(options: Namespace) -> None:
 
 
 def _inspect(options: Namespace) -> None:
-    if not (options.model or options.model_flag):
-        raise BitStateError("name the model: bitstate inspect MODEL.")
-    facts = inspection.inspect(_model(options), options.scan)
+    facts = inspection.inspect(resolve(model_text(options)), options.scan)
     if options.output == "json":
         print(json.dumps(facts, indent=1))
     elif options.output == "csv":
@@ -125,12 +128,13 @@ def _tg128(options: Namespace) -> int:
     lengths = [(p, 0) for p in options.n_prompt if p] + [(0, n) for n in options.n_gen if n]
     if not lengths:
         raise BitStateError("-n and -p are both 0, so there is nothing to measure: give one a number of tokens.")
-    model, kernels, heads = _sides(options)
-    setups = tg128.setups_for(kernels, heads)
-    tests = [tg128.Test(t, p, n, d) for t in threads for d in options.n_depth for p, n in lengths]
-    context = max(test.context for test in tests)
-    footprint.require_sane_context(model, context, "-d and -n or -p")
-    check_fit(model, setups, threads, context, options.isa)
+    with _building(options):
+        model, kernels, heads = _sides(options)
+        setups = tg128.setups_for(kernels, heads)
+        tests = [tg128.Test(t, p, n, d) for t in threads for d in options.n_depth for p, n in lengths]
+        context = max(test.context for test in tests)
+        footprint.require_sane_context(model, context, "-d and -n or -p")
+        check_fit(model, setups, threads, context, options.isa)
     made = _ready(options)
     measurements = (tg128.measure(made, model, setups, test, options.repetitions, options.isa) for test in tests)
     return _deliver(measurements, model, options)
@@ -138,11 +142,12 @@ def _tg128(options: Namespace) -> int:
 
 def _parity(options: Namespace) -> int:
     prose = text.read_text(options.file or text.DEFAULT_TEXT, parity.characters_for(options.n_tokens))
-    model, kernels, heads = _sides(options)
-    model.require_tokenizer()
-    setups = list(dict.fromkeys(Setup(kernel, head) for kernel in kernels for head in heads[1:] or heads))
-    threads = options.threads or machine.usable_cores()
-    check_fit(model, parity.sides_for(setups), [threads], parity.CONTEXT, options.isa)
+    with _building(options):
+        model, kernels, heads = _sides(options)
+        model.require_tokenizer()
+        setups = list(dict.fromkeys(Setup(kernel, head) for kernel in kernels for head in heads[1:] or heads))
+        threads = options.threads or machine.usable_cores()
+        check_fit(model, parity.sides_for(setups), [threads], parity.CONTEXT, options.isa)
     record = parity.measure(_ready(options), model, setups, prose, options.n_tokens, threads, options.isa)
     return _deliver([record], model, options)
 
@@ -155,9 +160,10 @@ def _contender(name: str) -> str:
 def _spans(options: Namespace) -> int:
     for name in (kernels := options.kernel or [BITSTATE]):
         Kernel.require_among(name, spans.SWEPT_KERNELS)
-    model, threads = _model(options, spans.model_for(options.quick)), machine.usable_cores()
-    model.require_tokenizer()
-    check_fit(model, [parity.BASELINE], [threads], parity.CONTEXT)
+    with _building(options):
+        model, threads = _model(options, spans.model_for(options.quick)), machine.usable_cores()
+        model.require_tokenizer()
+        check_fit(model, [parity.BASELINE], [threads], parity.CONTEXT)
     rounds = options.repetitions or microbench.default_rounds(options.quick)
     record = spans.measure(_ready(options), model, list(map(Kernel, kernels)), rounds, options.quick, options.isa)
     return _deliver([record], model, options)
@@ -167,9 +173,10 @@ def _microbench(options: Namespace) -> int:
     if options.spans:
         return _spans(options)
     kernels = options.kernel and list(map(_contender, options.kernel))
-    model, threads = _model(options), machine.usable_cores()
-    model.require_tokenizer()
-    check_fit(model, [parity.BASELINE], [threads], parity.CONTEXT)
+    with _building(options):
+        model, threads = _model(options), machine.usable_cores()
+        model.require_tokenizer()
+        check_fit(model, [parity.BASELINE], [threads], parity.CONTEXT)
     made = _ready(options)
     tiles = pooled(capture(made, model, threads))
     rounds = options.repetitions or microbench.default_rounds(options.quick)
@@ -185,9 +192,10 @@ def _write_report(folder: Path) -> None:
 
 
 def _study(options: Namespace) -> int:
-    model, threads = _model(options), options.threads or machine.usable_cores()
-    model.require_tokenizer()
-    check_fit(model, tg128.setups_for([BITSTATE]), [threads], parity.CONTEXT)
+    with _building(options):
+        model, threads = _model(options), options.threads or machine.usable_cores()
+        model.require_tokenizer()
+        check_fit(model, tg128.setups_for([BITSTATE]), [threads], parity.CONTEXT)
     from ..report.document import require_place_for_report
 
     require_place_for_report(options.results)
@@ -202,11 +210,6 @@ def _study(options: Namespace) -> int:
             raise
     _write_report(options.results)
     return _exit_status(made)
-
-
-def _run(options: Namespace) -> None:
-    command = options.tool[1:] if options.tool[:1] == ["--"] else options.tool
-    run_tool(command, Kernel(options.kernel), Head.of_library(options.head), options.isa, options.source)
 
 
 def dispatch(options: Namespace) -> int:
@@ -232,5 +235,9 @@ COMMANDS: dict[str, Callable[[Namespace], int | None]] = {
     "microbench": _microbench,
     "study": _study,
     "report": lambda options: _write_report(options.folder or options.results),
-    "run": _run,
+    "run": using.run,
+    "chat": using.chat,
+    "serve": using.serve,
+    "convert": using.convert,
+    "cache": using.manage_cache,
 }

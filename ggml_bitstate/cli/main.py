@@ -9,14 +9,14 @@ from collections.abc import Callable, Sequence
 from ..environment import require_unix
 from ..errors import BitStateError, CheckFailed
 from ..messages import log
-from .options import parser
+from .options import parse
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit status: 0; 1 if a kernel failed its check; 2 for a problem that the message explains; 130 if interrupted."""
-    options = parser().parse_args(argv)
 
     def run() -> int:
+        options = parse(list(sys.argv[1:] if argv is None else argv))
         require_unix()
         from .commands import dispatch
 

@@ -1,14 +1,17 @@
 """The command line. It imports nothing heavy, so that --help and bad flags answer at once."""
 
 import argparse
+import os
 from collections.abc import Callable
 from pathlib import Path
 
 from ..catalogue import ISAS, KERNELS, format_names
-from ..kernels.names import BASELINES
+from ..errors import safe_to_show
+from ..kernels.names import AUTO, BASELINES, DENSE
 from ..runtime import ranges
+from ..runtime.invocation import FREE_TEXT
 
-_MODEL = "a GGUF's path, demo (the default), shape:NAME, or owner/repo[:TYPE or :FILE][@REVISION] on Hugging Face"
+_MODEL = "a GGUF's path, demo, shape:NAME, or owner/repo[:TYPE or :FILE][@REVISION] on Hugging Face"
 _SOURCE = "another llama.cpp: DIR, GIT_URL[@REF], or prism for PrismML's fork (default: $BITSTATE_SOURCE)"
 
 
@@ -43,8 +46,56 @@ def _kernel_list() -> str:
     return "\n".join(["kernels:", *(f"  {name:28}  {summary}" for name, summary in (BASELINES | own).items())])
 
 
+class _ShowVersion(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib import metadata
+
+        from ..build.sources import Source
+        from ..machine import best_isa
+
+        tree = Source.parse(os.environ.get("BITSTATE_SOURCE")).name
+        print(safe_to_show(f"bitstate {metadata.version('ggml-bitstate')}, tree {tree}, instruction set {best_isa()}"))
+        parser.exit()
+
+
+def _ours_and_passed(sub: argparse.ArgumentParser, words: list[str]) -> tuple[list[str], list[str]]:
+    """Only an exact flag is ours, since argparse would read llama.cpp's -np as our -n. The first bare word is MODEL."""
+    actions = {flag: action for action in sub._actions for flag in action.option_strings}
+    ours: list[str] = []
+    passed: list[str] = []
+    left, before, has_model = iter(words), "", False
+    for word in left:
+        action = None if before in FREE_TEXT else actions.get(word.partition("=")[0])
+        if word == "--":
+            passed += left
+        elif action:
+            value = None if action.nargs == 0 or "=" in word else next(left, None)
+            ours.append(word if value is None else f"{action.option_strings[-1]}={value}")
+            has_model |= action.dest == "model_flag"
+        elif has_model or word.startswith("-") or before.startswith("-"):
+            passed.append(word)
+        else:
+            ours.append(word)
+            has_model = True
+        before = "" if action or before in FREE_TEXT else word
+    return ours, passed
+
+
+def parse(words: list[str]) -> argparse.Namespace:
+    """For chat and serve, what is not ours is kept as `passed`."""
+    top = parser()
+    if words[:1] not in (["chat"], ["serve"]):
+        return top.parse_args(words)
+    commands = next(action for action in top._actions if isinstance(action, argparse._SubParsersAction))
+    ours, passed = _ours_and_passed(commands.choices[words[0]], words[1:])
+    return top.parse_args([words[0], *ours], argparse.Namespace(passed=passed))
+
+
 def parser() -> argparse.ArgumentParser:
     top = argparse.ArgumentParser(prog="bitstate", description="State-domain ternary kernels for llama.cpp.")
+    top.add_argument(
+        "--version", action=_ShowVersion, nargs=0, help="show the version, the tree and the instruction set"
+    )
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
     threads = "threads (default: the usable cores)"
 
@@ -76,7 +127,27 @@ def parser() -> argparse.ArgumentParser:
             sub.add_argument("-k", "--kernel", type=words, default=["bitstate"], metavar="K,...", help=kernels)
             heads = "for a dense head: planes, planes:CAP or q8_0, each beside the dense one"
             sub.add_argument("--head", type=words, default=[], metavar="H,...", help=heads)
+        if "chosen" in shared:
+            sub.add_argument("-k", "--kernel", default=AUTO, help="default: the fastest at stock's quality")
+            sub.add_argument("--head", default=DENSE, help="dense, planes or planes:CAP (default: planes, if it helps)")
         return sub
+
+    running = ("model", "source", "isa", "memory", "chosen")
+    sub = command("chat", "talk to a model, or get one answer; further flags go to llama-cli", *running)
+    sub.add_argument("-p", "--prompt", help="print the answer to this, and to any piped input, and end")
+    sub.add_argument("-n", "--n-predict", type=int, metavar="N", help="the most tokens in an answer")
+
+    sub = command("serve", "serve a model with OpenAI's API; further flags go to llama-server", *running)
+    sub.add_argument("--host", help="default: 127.0.0.1")
+    sub.add_argument("--port", type=number(0, 65_535), help="default: 8080")
+
+    sub = command("convert", "write a model in another ternary type, losslessly", "model")
+    sub.add_argument("--type", required=True, help=format_names())
+    sub.add_argument("--out", required=True, type=Path, metavar="FILE", help="a new file")
+
+    sub = command("cache", "list what is stored, and remove one item or all that is stale", "output")
+    sub.add_argument("action", nargs="?", choices=("list", "remove", "clean"), default="list")
+    sub.add_argument("name", nargs="?", metavar="NAME", help="for remove")
 
     measuring = ("model", "source", "isa", "memory", "results")
     command("build", "fetch, patch and build llama.cpp", "source")
@@ -118,7 +189,7 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("folder", nargs="?", type=Path, metavar="DIR", help="default: results")
 
     sub = command("run", "run one of llama.cpp's tools with a kernel", "tool", "source", "isa", "memory", "kernels")
-    sub.add_argument("-k", "--kernel", default="bitstate", help="default: bitstate")
-    sub.add_argument("--head", default="dense", help="for a dense head: planes or planes:CAP")
+    sub.add_argument("-k", "--kernel", default="bitstate", help="or auto, to choose as chat does (default: bitstate)")
+    sub.add_argument("--head", default=DENSE, help="for a dense head: planes or planes:CAP")
     sub.add_argument("tool", nargs=argparse.REMAINDER, metavar="-- TOOL ARGS", help="such as llama-cli -m demo")
     return top

@@ -1,4 +1,4 @@
-"""The text that parity scores."""
+"""Text from the user: what parity scores, and a prompt that is piped in."""
 
 import codecs
 import io
@@ -13,19 +13,25 @@ DEFAULT_TEXT = Path(__file__).with_name("text.txt")
 _MOST_BYTES_A_CHARACTER = 8  # a Windows line ending in UTF-32
 
 
+def decoded(data: bytes, subject: object, characters: int = -1) -> str:
+    """With \\n for every line ending."""
+    try:
+        encoding = chardet.detect(data, max_bytes=len(data) + 1)["encoding"]
+        text = io.TextIOWrapper(io.BytesIO(data), encoding or "no encoding").read(characters)
+    except (LookupError, UnicodeError):
+        raise BitStateError(f"{subject} is not text in any known encoding: save it as UTF-8.") from None
+    if text.strip() and not (name := codecs.lookup(str(encoding)).name).startswith(("ascii", "utf")):
+        log.info(f"{subject} is not UTF-8: reading it as {name}; save it as UTF-8 if that is wrong")
+    return text
+
+
 def read_text(path: Path, characters: int) -> str:
-    """At most `characters` from the start of the file, with \\n for every line ending."""
+    """At most `characters` from the start of the file."""
     try:
         with path.open("rb") as file:
             data = file.read(_MOST_BYTES_A_CHARACTER * (characters + 1))
-        encoding = chardet.detect(data, max_bytes=len(data) + 1)["encoding"]
-        text = io.TextIOWrapper(io.BytesIO(data), encoding or "no encoding").read(characters)
     except OSError as error:
         raise BitStateError(f"cannot read the text {path} ({error.strerror}): check the path given to -f.") from None
-    except (LookupError, UnicodeError):
-        raise BitStateError(f"{path} is not text in any known encoding: save it as UTF-8.") from None
-    if not text.strip():
+    if not (text := decoded(data, path, characters)).strip():
         raise BitStateError(f"{path} is empty, so it is too short to score: give a few paragraphs with -f.")
-    if not (name := codecs.lookup(str(encoding)).name).startswith(("ascii", "utf")):
-        log.info(f"{path} is not UTF-8: reading it as {name}; save it as UTF-8 if that is wrong")
     return text

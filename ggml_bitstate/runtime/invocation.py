@@ -10,7 +10,7 @@ from ..errors import BitStateError
 from . import ranges
 
 BENCH = "llama-bench"  # it has its own parser, which takes lists and reads neither variables nor config.ini
-_FREE_TEXT = ("-p", "--prompt", "-sys", "--system-prompt", "-r", "--reverse-prompt", "--in-prefix", "--in-suffix")
+FREE_TEXT = ("-p", "--prompt", "-sys", "--system-prompt", "-r", "--reverse-prompt", "--in-prefix", "--in-suffix")
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,15 @@ KEY_TYPE = Option(("-ctk", "--cache-type-k"), ("LLAMA_ARG_CACHE_TYPE_K",))
 VALUE_TYPE = Option(("-ctv", "--cache-type-v"), ("LLAMA_ARG_CACHE_TYPE_V",))
 REPACK = Option(("--repack",), ("LLAMA_ARG_REPACK",))
 NO_REPACK = Option(("-nr", "--no-repack"), ("LLAMA_ARG_NO_REPACK",))
+SPECULATION = Option(("--spec-type",), ("LLAMA_ARG_SPEC_TYPE",))
+PROMPT_FILE = Option(("-f", "--file"))
+TEMPLATE = Option(
+    ("--chat-template", "--chat-template-file"), ("LLAMA_ARG_CHAT_TEMPLATE", "LLAMA_ARG_CHAT_TEMPLATE_FILE")
+)
+ALIAS = Option(("-a", "--alias"), ("LLAMA_ARG_ALIAS",))
+HOST = Option(("--host",), ("LLAMA_ARG_HOST",))
+PORT = Option(("--port",), ("LLAMA_ARG_PORT",))
+REUSE_PORT = Option(("--reuse-port",))
 BENCH_PROMPT = Option(("-p", "--n-prompt"))
 BENCH_GENERATED = Option(("-n", "--n-gen"))
 BENCH_BOTH = Option(("-pg",))
@@ -79,7 +88,7 @@ class Invocation:
             i
             for i, word in enumerate(self.arguments)
             if (word.replace("_", "-") if word.startswith("--") else word) in option.flags
-            and before[i] not in _FREE_TEXT
+            and before[i] not in FREE_TEXT
         ]
 
     def _value_positions(self, option: Option) -> list[int]:
@@ -106,6 +115,11 @@ class Invocation:
             return [number for value in self.values(option) for number in ranges.expand(value)]
         except ValueError:
             return []
+
+    def supply(self, option: Option, value: object) -> None:
+        """An argument would override every other setting, so it is added only where the user has none."""
+        if not self.values(option):
+            self.arguments += [option.flags[0], str(value)]
 
     def rewrite(self, option: Option, change: Callable[[str], str]) -> None:
         for i in (positions := self._value_positions(option)):

@@ -2,30 +2,35 @@
 
 import os
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
 from typing import NoReturn
 
 from .. import machine, storage
+from ..background import meanwhile
 from ..build.builder import Build
+from ..build.patches import read_source
 from ..environment import variables
 from ..errors import BitStateError
 from ..kernels import names, native
-from ..kernels.names import DENSE, Head, Isa, Kernel
+from ..kernels.names import DENSE, INT8_GROUPS, Head, Isa
 from ..messages import log
 from ..models.footprint import Context, kernel_that_fits, require_room, require_sane_context
 from ..models.model import Model, open_model
 from ..models.resolve import from_hub, resolve
+from . import choice, router
 from . import invocation as flag
-from . import router
+from .choice import Wish
 from .invocation import BENCH, Invocation, Option
+from .programs import Program, program_named
 from .side import Setup, usable_heads, warn_of_threads
 from .trial import trusted_build
 
-TOOLS = (BENCH, "llama-cli", "llama-completion", "llama-perplexity", "llama-server")
+Models = dict[Option, dict[str, Model]]  # the main and the draft models, by what the user wrote for them
+_MTP = "draft-mtp"
 _BENCH_DEFAULTS = {flag.BENCH_PROMPT: 512, flag.BENCH_GENERATED: 128}
-_PERPLEXITY_CONTEXT = 2048  # its default batch, which it fills with sequences of 512
 _FALSE = ("0", "false", "off", "disabled")
 
 
@@ -44,7 +49,7 @@ def _require_repacking(call: Invocation, setup: Setup) -> None:
         )
 
 
-def _download_hub_models(call: Invocation) -> None:
+def _download_hub_models(call: Invocation, program: Program) -> None:
     """Turns -hf into -m, and -hfd into -md. The tools are built without HTTPS, and could not convert a file."""
     settings = {"HF_TOKEN": tokens[-1]} if (tokens := call.values(flag.HUB_TOKEN)) else {}
     with variables(settings | ({"HF_HUB_OFFLINE": "1"} if call.positions(flag.OFFLINE) else {})):
@@ -56,14 +61,14 @@ def _download_hub_models(call: Invocation) -> None:
                 continue
             pairs = zip_longest(repositories, call.values(file)[: len(repositories)])
             texts = [f"{name.partition(':')[0]}:{wanted}" if wanted else name for name, wanted in pairs]
-            paths = [str(from_hub(text, ternary=model is flag.MODEL).path) for text in texts]
+            paths = [str(from_hub(text, ternary=program.computes and model is flag.MODEL).path) for text in texts]
             others = call.values(model) if call.tool == BENCH else []
             call.replace(repository, [])
             call.replace(file, [])
             call.replace(model, others + paths)
 
 
-def _context(call: Invocation, model: Model) -> tuple[Context, str]:
+def _context(call: Invocation, program: Program, model: Model) -> tuple[Context, str]:
     """The largest that the tool will make, and the flags that shorten it."""
     key, value = ((call.values(option) or ["f16"])[-1] for option in (flag.KEY_TYPE, flag.VALUE_TYPE))
     if call.tool == BENCH:
@@ -73,14 +78,12 @@ def _context(call: Invocation, model: Model) -> tuple[Context, str]:
         tokens = max(lengths) + max(call.numbers(flag.BENCH_DEPTH), default=0)
         require_sane_context(model, tokens, "-d and -n or -p")
         return Context(tokens, key, value), "-d, -p and -n"
-    default = _PERPLEXITY_CONTEXT if call.tool == "llama-perplexity" else 0
     sequences = (call.numbers(flag.PARALLEL) or [1])[-1]
-    tokens = (call.numbers(flag.CONTEXT) or [default])[-1] or model.setting("context_length")
+    tokens = (call.numbers(flag.CONTEXT) or [program.default_context])[-1] or model.setting("context_length")
     return Context(tokens, key, value, sequences), "-c"
 
 
 def _open(text: str, head: Head, ternary: bool, shards: list[Path] | None = None) -> Model:
-    """Only the model given with -m must be ternary."""
     model = open_model(storage.user_path(text), more_shards=shards) if shards else resolve(text, ternary)
     if not model.types:
         log.info(f"{model.name} is not ternary, so it runs on llama.cpp's own kernels")
@@ -88,31 +91,29 @@ def _open(text: str, head: Head, ternary: bool, shards: list[Path] | None = None
     return model
 
 
-def _open_models(call: Invocation, setup: Setup) -> dict[Option, dict[str, Model]]:
-    """The main and the draft models, by what the user wrote for them."""
+def _open_models(call: Invocation, program: Program, setup: Setup) -> Models:
+    """Only a model that is given with -m and computed with must be ternary."""
     shards = [storage.user_path(text) for value in call.values(flag.SHARDS) for text in value.split(",")]
-    mains = {text: _open(text, setup.head, True, shards) for text in call.values(flag.MODEL)}
+    mains = {text: _open(text, setup.head, program.computes, shards) for text in call.values(flag.MODEL)}
     drafts = {text: _open(text, setup.head, False) for text in call.values(flag.DRAFT)}
-    for model in mains.values() if call.tool != BENCH else ():
+    for model in mains.values() if program.reads_text else ():
         model.require_tokenizer()
     if call.values(flag.DOWNLOAD):
         log.warning("a model that the tool downloads itself is neither checked nor converted: prefer -m or -hf")
     return {flag.MODEL: mains, flag.DRAFT: drafts}
 
 
-def _fitted(call: Invocation, models: dict[Option, dict[str, Model]], setup: Setup, isa: Isa | None) -> Setup:
+def _fitted(call: Invocation, program: Program, models: Models, setup: Setup, isa: Isa | None) -> Setup:
     """A setup with which each main model fits in memory beside the drafts."""
     kernel = setup.kernel
     for model in models[flag.MODEL].values():
-        together, (context, setting) = [model, *models[flag.DRAFT].values()], _context(call, model)
+        together, (context, setting) = [model, *models[flag.DRAFT].values()], _context(call, program, model)
         kernel = kernel_that_fits(together, kernel, context, isa)
         require_room(together, kernel, context, setting, isa)
     return replace(setup, kernel=kernel)
 
 
-def _name_loadable_files(
-    call: Invocation, models: dict[Option, dict[str, Model]], setup: Setup, made: Build, isa: Isa | None
-) -> None:
+def _name_loadable_files(call: Invocation, models: Models, setup: Setup, made: Build, isa: Isa | None) -> None:
     def on_demand(text: str) -> Model:
         model = _open(text, setup.head, False)
         model.require_tokenizer()
@@ -128,34 +129,70 @@ def _name_loadable_files(
     call.rewrite(flag.PRESETS, lambda text: str(router.checked_presets(storage.user_path(text), on_demand)))
 
 
-def _choose_threads(call: Invocation) -> None:
-    """An argument would override every other setting, so it is added only where the user has none."""
-    in_presets = any(router.sets_threads(storage.user_path(text)) for text in call.values(flag.PRESETS))
-    if not call.values(flag.THREADS) and not in_presets:
-        call.arguments += ["-t", str(machine.usable_cores())]
+def _supply_threads(call: Invocation, threads: int) -> None:
+    if not any(router.sets_threads(storage.user_path(text)) for text in call.values(flag.PRESETS)):
+        call.supply(flag.THREADS, threads)
     warn_of_threads(max(call.numbers(flag.THREADS), default=0))
 
 
-def prepare_tool(command: list[str], setup: Setup, isa: Isa | None, source: str | None) -> tuple[Path, Invocation]:
-    """The program, and what to tell it. Wherever it takes a model, it now takes any MODEL."""
-    if not command or command[0] not in TOOLS:
-        raise BitStateError(f"name the tool after `--`: one of {', '.join(TOOLS)}.")
-    call = Invocation(command[0], command[1:])
-    if isa:
-        native.isa_number(isa)
-    _require_repacking(call, setup)
-    _download_hub_models(call)
-    models = _open_models(call, setup)
-    setup = _fitted(call, models, setup, isa)
-    _choose_threads(call)
-    made = trusted_build(source, (call.tool,))
-    _name_loadable_files(call, models, setup, made, isa)
-    call.env |= names.environment(setup.kernel, setup.head, isa) | {"GGML_BITSTATE_REPORT": "1"}
-    return made.bin / call.tool, call
+def _chosen_setup(call: Invocation, program: Program, models: Models, wish: Wish) -> Setup:
+    """Fills in the kernel, the head and the context, where the user has not."""
+    mains, drafts = ([*models[option].values()] for option in (flag.MODEL, flag.DRAFT))
+    kernel = wish.kernel or (choice.best_kernel(mains) if mains else INT8_GROUPS)  # a router may load anything
+    if program.generates and mains:
+        context = _context(call, program, mains[-1])[0]
+        call.supply(flag.CONTEXT, choice.best_context([mains[-1], *drafts], kernel, context, wish.isa))
+    return Setup(kernel, wish.head or choice.best_head(mains))
 
 
-def run_tool(command: list[str], kernel: Kernel, head: Head, isa: Isa | None, source: str | None) -> NoReturn:
-    """Becomes the tool, so that signals and the exit status are its own."""
-    program, call = prepare_tool(command, Setup(kernel, head), isa, source)
+def _choose_speculation(call: Invocation, program: Program, models: Models, made: Build) -> None:
+    has_mtp = any(map(choice.has_mtp_layer, models[flag.MODEL].values()))
+    if program.speculates and has_mtp and not models[flag.DRAFT]:
+        if _MTP in read_source(made.home / "llama.cpp/common/speculative.cpp"):
+            call.supply(flag.SPECULATION, _MTP)
+        else:
+            log.info(f"{made.tree.name} cannot draft with the model's MTP layer, so that is left unused")
+
+
+def _announce(call: Invocation, setup: Setup, isa: Isa | None) -> None:
+    context, threads = (next(reversed(call.numbers(option)), None) for option in (flag.CONTEXT, flag.THREADS))
+    choice.Choice(setup, isa, context, threads, _MTP in call.values(flag.SPECULATION)).announce()
+
+
+def prepare_call(call: Invocation, wish: Wish, check: Callable[[Model], None] = lambda _: None) -> Path:
+    """Builds the program and completes `call`, which now takes any MODEL. `check` may refuse a main model."""
+    program = program_named(call.tool, wish.source)
+    setup, models = Setup(wish.kernel or INT8_GROUPS, wish.head or DENSE), Models()
+    if wish.isa:
+        native.isa_number(wish.isa)
+    if program.takes_model:
+        _require_repacking(call, setup)
+        with meanwhile(lambda: trusted_build(wish.source, (call.tool,))):
+            _download_hub_models(call, program)
+            models = _open_models(call, program, setup)
+            for model in models[flag.MODEL].values():
+                check(model)
+            setup = _chosen_setup(call, program, models, wish) if wish.chooses else setup
+            setup = _fitted(call, program, models, setup, wish.isa) if program.computes else setup
+    made = trusted_build(wish.source, (call.tool,))
+    if program.takes_model:
+        _name_loadable_files(call, models, setup, made, wish.isa)
+        _supply_threads(call, machine.idle_cores() if wish.chooses else machine.usable_cores())
+    if program.computes and wish.chooses:
+        _choose_speculation(call, program, models, made)
+        _announce(call, setup, wish.isa)
+    call.env |= names.environment(setup.kernel, setup.head, wish.isa)
+    return made.bin / call.tool
+
+
+def become(program: Path, call: Invocation) -> NoReturn:
+    """Signals and the exit status are then the program's own."""
     sys.stdout.flush()
     os.execve(program, [call.tool, *call.arguments], call.env)
+
+
+def run_tool(command: list[str], wish: Wish) -> NoReturn:
+    tool, *arguments = command or [""]
+    call = Invocation(tool, arguments)
+    call.env["GGML_BITSTATE_REPORT"] = "1"
+    become(prepare_call(call, wish), call)

@@ -1,0 +1,27 @@
+"""What several commands do with their options."""
+
+import json
+from argparse import Namespace
+from collections.abc import Sequence
+from typing import Any
+
+from ..display import markup
+from ..errors import BitStateError
+
+
+def model_text(options: Namespace, default: str | None = None) -> str:
+    if options.model and options.model_flag:
+        raise BitStateError("the model is given twice: keep either MODEL or -m.")
+    if not (text := options.model or options.model_flag or default):
+        raise BitStateError(f"name the model: bitstate {options.command} MODEL.")
+    return str(text)
+
+
+def print_rows(output: str, rows: list[dict[str, Any]], header: list[str], shown: Sequence[Sequence[object]]) -> None:
+    """`rows` for a program to read, or the table of `header` and `shown` for a person."""
+    if output == "json":
+        print(json.dumps(rows, indent=1))
+    elif output == "csv":
+        print(markup.csv_text(rows), end="")
+    else:
+        print(markup.table(header, shown))

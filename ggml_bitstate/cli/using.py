@@ -1,0 +1,123 @@
+"""The commands for running a model and looking after its files: run, chat, serve, convert and cache."""
+
+import os
+import stat
+import sys
+from argparse import Namespace
+from dataclasses import replace
+from datetime import datetime, timezone
+from typing import Any
+
+from .. import storage
+from ..errors import BitStateError, safe_to_show, size_text
+from ..measure.text import decoded
+from ..messages import log
+from ..models import conversion
+from ..models.resolve import resolve
+from ..reference.blocks import type_named
+from ..runtime import cache, front
+from ..runtime.choice import Wish
+from ..runtime.invocation import PROMPT_FILE
+from ..runtime.tools import run_tool
+from .shared import model_text, print_rows
+
+
+def _wish(options: Namespace) -> Wish:
+    return Wish.of(options.kernel, options.head, options.isa, options.source)
+
+
+def run(options: Namespace) -> None:
+    run_tool(options.tool[1:] if options.tool[:1] == ["--"] else options.tool, _wish(options))
+
+
+def _piped_text() -> str:
+    """Empty unless standard input is a pipe or a file."""
+    mode = os.fstat(0).st_mode if sys.stdin else 0
+    data = sys.stdin.buffer.read() if stat.S_ISFIFO(mode) or stat.S_ISREG(mode) else b""
+    return decoded(data, "the piped input").rstrip() if data else ""
+
+
+def _prompt(options: Namespace) -> str | None:
+    """None for a conversation, or if llama-cli is to read a file itself."""
+    if set(options.passed) & set(PROMPT_FILE.flags):
+        if options.prompt is not None:
+            raise BitStateError("the prompt is given twice: keep either -p or -f.")
+        return None
+    if options.prompt is None and os.isatty(0):
+        return None
+    prompt = "\n\n".join(filter(None, [options.prompt, _piped_text()]))
+    if not prompt.strip():
+        raise BitStateError("there is no prompt: give one with -p, pipe one in, or run this in a terminal.")
+    return prompt
+
+
+def _passed(options: Namespace, *names: str) -> list[str]:
+    """The flags for llama.cpp, with those of its own that our help lists."""
+    given = {name: value for name in names if (value := getattr(options, name)) is not None}
+    return [
+        *(word for name, value in given.items() for word in (f"--{name.replace('_', '-')}", str(value))),
+        *options.passed,
+    ]
+
+
+def chat(options: Namespace) -> None:
+    model, wish = model_text(options), replace(_wish(options), chooses=True)
+    front.chat(model, _prompt(options), _passed(options, "n_predict"), wish)
+
+
+def serve(options: Namespace) -> None:
+    front.serve(model_text(options), _passed(options, "host", "port"), replace(_wish(options), chooses=True))
+
+
+def convert(options: Namespace) -> None:
+    target = type_named(options.type)
+    storage.require_absent(options.out)
+    weights = conversion.convert(resolve(model_text(options), ternary=False), target, options.out)
+    log.info(f"{weights:,} weights are now {target.name}, and every weight was verified")
+    print(options.out)
+
+
+def _list_cache(output: str) -> None:
+    rows: list[dict[str, Any]] = [
+        {
+            "name": item.name,
+            "kind": item.kind,
+            "last_use": datetime.fromtimestamp(storage.last_use(item.path), timezone.utc).isoformat(timespec="seconds"),
+            "bytes": item.bytes,
+            "in_use": (in_use := cache.in_use(item)),
+            "stale": None if in_use else item.stale,
+            "path": str(item.path),
+        }
+        for item in cache.items()
+    ]
+    shown = [
+        [row["name"], row["kind"], size_text(row["bytes"]), row["last_use"][:16].replace("T", " "), _state(row)]
+        for row in rows
+    ]
+    print_rows(output, rows, ["name", "what", "size", "last use (UTC)", "state"], shown)
+    log.info(f"{size_text(sum(row['bytes'] for row in rows))} in all, under {storage.cache()} and {storage.vendor()}")
+
+
+def _state(row: dict[str, Any]) -> str:
+    return "in use" if row["in_use"] else f"stale: {row['stale']}" if row["stale"] else ""
+
+
+def _remove(item: cache.Item) -> bool:
+    size = item.bytes
+    if removed := cache.remove(item):
+        print(safe_to_show(f"removed {item.name} ({size_text(size)})"))
+    return removed
+
+
+def manage_cache(options: Namespace) -> None:
+    if (options.action == "remove") != bool(options.name):
+        raise BitStateError("write `bitstate cache`, `bitstate cache remove NAME` or `bitstate cache clean`.")
+    if options.action == "list":
+        _list_cache(options.output)
+    elif options.action == "clean":
+        if not [item for item in cache.items() if item.stale and _remove(item)]:
+            log.info("nothing is stale")
+    elif not (item := next((item for item in cache.items() if options.name in (item.name, item.path.name)), None)):
+        raise BitStateError(f"nothing stored is called {options.name!r}: take a name from `bitstate cache`.")
+    elif not _remove(item):
+        raise BitStateError(f"{item.name} is in use: stop the program that runs it, and try again.")

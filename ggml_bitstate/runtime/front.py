@@ -1,0 +1,88 @@
+"""`chat` and `serve`: llama-cli and llama-server, told what a person who only wants to run a model would tell them."""
+
+import errno
+import os
+import socket
+import tempfile
+from typing import NoReturn
+
+from .. import storage
+from ..errors import BitStateError
+from ..messages import log
+from ..models.model import SHARD, Model
+from ..models.repairs import TEMPLATE, repairs_for
+from . import invocation as flag
+from .choice import Wish
+from .invocation import Invocation
+from .programs import CHAT, SERVER
+from .tools import become, prepare_call
+
+LOOPBACK, DEFAULT_PORT, MOST_PORT = "127.0.0.1", 8080, 65_535
+_GIVE_A_TEMPLATE = "use the model's instruction-tuned file, or pass --chat-template NAME, such as chatml"
+
+
+def _lacks_template(model: Model, call: Invocation) -> bool:
+    repaired = any(TEMPLATE in repair.values for repair in repairs_for(model))
+    return not (model.metadata.get(TEMPLATE) or repaired or call.values(flag.TEMPLATE))
+
+
+def chat(model_text: str, prompt: str | None, passed: list[str], wish: Wish) -> NoReturn:
+    """With a prompt, here or in a file that `passed` names, it prints one answer and ends."""
+    call = Invocation(CHAT, ["-m", model_text, *passed])
+
+    def require_template(model: Model) -> None:
+        if _lacks_template(model, call):
+            raise BitStateError(f"{model.name} has no chat template, so it cannot take turns: {_GIVE_A_TEMPLATE}.")
+
+    program = prepare_call(call, wish, require_template)
+    if prompt is None and not call.values(flag.PROMPT_FILE):
+        become(program, call)
+    call.arguments += ["--single-turn", "--simple-io", "--no-escape", "--color", "off"]
+    call.env["GGML_BITSTATE_ANSWER_ONLY"] = "1"
+    if prompt is None:
+        become(program, call)
+    with tempfile.TemporaryFile() as file:  # it has no name to leave behind, and an argument could not be as long
+        file.write(os.fsencode(prompt))
+        file.seek(0)
+        os.set_inheritable(file.fileno(), True)
+        call.arguments += ["-f", f"/dev/fd/{file.fileno()}"]
+        become(program, call)
+
+
+def model_id(model_text: str) -> str:
+    """What was typed, or for a path the file's own name. llama-server would split an id at its commas."""
+    if (path := storage.user_path(model_text)).exists():
+        model_text = shard[1] if (shard := SHARD.fullmatch(path.name)) else path.name.removesuffix(".gguf")
+    return model_text.replace(",", "-")
+
+
+def _require_free_address(host: str, port: int) -> None:
+    """Before a download or a build, and in words."""
+    try:
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise BitStateError(
+                f"port {port} on {host} is in use: stop what holds it, or choose another with --port."
+            ) from None
+        cause = str(error.strerror).partition(" (")[0]
+        raise BitStateError(f"cannot listen on port {port} of {host} ({cause}): check --host and --port.") from None
+
+
+def serve(model_text: str, passed: list[str], wish: Wish) -> NoReturn:
+    call = Invocation(SERVER, ["-m", model_text, *passed])
+    call.supply(flag.HOST, LOOPBACK)
+    call.supply(flag.PORT, DEFAULT_PORT)
+    call.supply(flag.ALIAS, model_id(model_text))
+    port = call.values(flag.PORT)[-1]
+    if not (port.isdecimal() and int(port) <= MOST_PORT):
+        raise BitStateError(f"the port is {port!r}: use a whole number up to {MOST_PORT}.")
+    for host in map(str.strip, call.values(flag.HOST)[-1].split(",")):
+        if not (host.endswith(".sock") or call.positions(flag.REUSE_PORT)):
+            _require_free_address(host, int(port))
+
+    def warn_of_template(model: Model) -> None:
+        if _lacks_template(model, call):
+            log.warning(f"{model.name} has no chat template, so chats will be put to it as ChatML: {_GIVE_A_TEMPLATE}")
+
+    become(prepare_call(call, wish, warn_of_template), call)
