@@ -1,0 +1,355 @@
+"""`chat`, `serve`, the kernel `auto` and `--version`, as a person who only wants to run a model meets them."""
+
+import contextlib
+import os
+import pty
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+from dataclasses import replace
+
+import numpy as np
+import openai
+import psutil
+import pytest
+from samples import gaussian, recoded, write_small, write_sparse
+
+from ggml_bitstate import background, machine
+from ggml_bitstate.build.builder import NINJA, build
+from ggml_bitstate.build.steps import run_logged
+from ggml_bitstate.catalogue import PQ2_0
+from ggml_bitstate.cli.options import parse
+from ggml_bitstate.kernels import native
+from ggml_bitstate.kernels.names import DENSE
+from ggml_bitstate.models import shapes
+from ggml_bitstate.models.resolve import resolve
+from ggml_bitstate.models.writer import f32, write_gguf
+from ggml_bitstate.runtime import front, tools
+from ggml_bitstate.runtime.choice import Wish
+from ggml_bitstate.runtime.invocation import Invocation
+from ggml_bitstate.runtime.programs import PROGRAMS
+
+FRANCE = "What is the capital of France?"
+SHORT = ("-n", 12, "--temp", 0, "-c", 256)
+CHATML = ("--chat-template", "chatml")
+
+
+@pytest.fixture(scope="module")
+def programs():
+    return build("default", ("llama-cli", "llama-server"))
+
+
+def python(script, *arguments):
+    done = subprocess.run([sys.executable, "-c", script, *map(str, arguments)], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
+
+
+@contextlib.contextmanager
+def serving(bitstate, *arguments):
+    port = free_port()
+    with subprocess.Popen(bitstate.line("serve", *arguments, "--port", port), stderr=subprocess.DEVNULL) as server:
+        connection = openai.DefaultHttpxClient(trust_env=False)
+        client = openai.OpenAI(
+            base_url=f"http://127.0.0.1:{port}/v1", api_key="-", max_retries=0, http_client=connection
+        )
+        try:
+            while server.poll() is None:
+                with contextlib.suppress(openai.APIError):
+                    client.get(f"http://127.0.0.1:{port}/health", cast_to=object)
+                    break
+                time.sleep(0.2)
+            yield server, client
+        finally:
+            client.close()
+            server.terminate()
+
+
+# chat
+
+
+def test_one_answer_and_one_line_about_the_choice(bitstate, programs):
+    done = bitstate.ok("chat", "demo", "-p", FRANCE, *SHORT)
+    assert done.stdout == "The capital of France is Paris.\n"
+    said = [line for line in done.stderr.splitlines() if "making demo" not in line and "writing" not in line]
+    assert len(said) == 1 and re.search(r"kernel int8 \(\w+\), a context of 256 tokens, \d+ thread", said[0]), said
+
+
+@pytest.mark.parametrize(
+    ("flags", "piped"),
+    [
+        ((), FRANCE.encode()),
+        ((), f"{FRANCE}\r\n".encode("utf-16")),
+        (("-p", "/exit Answer in English."), FRANCE.encode()),
+    ],
+    ids=["plain", "windows", "with -p"],
+)
+def test_piped_input(bitstate, programs, flags, piped):
+    done = subprocess.run(bitstate.line("chat", "demo", *flags, *SHORT, "-n", 30), input=piped, capture_output=True)
+    assert done.returncode == 0 and b"Paris" in done.stdout and b"/exit" not in done.stdout
+
+
+def test_a_conversation_in_a_terminal(bitstate, programs):
+    ours, theirs = pty.openpty()
+    with subprocess.Popen(bitstate.line("chat", "demo", *SHORT), stdin=theirs, stdout=theirs, stderr=theirs,
+                          start_new_session=True) as chat:  # fmt: skip
+        os.close(theirs)
+
+        def read_to_the_prompt():
+            text = b""
+            while b"\n> " not in text:
+                text += os.read(ours, 4096)
+            return text
+
+        read_to_the_prompt()
+        for country, capital in (("France", b"Paris"), ("Japan", b"Tokyo")):
+            os.write(ours, f"What is the capital of {country}?\n".encode())
+            assert capital in read_to_the_prompt()
+        os.write(ours, b"/exit\n")
+        assert chat.wait(60) == 0
+    os.close(ours)
+
+
+def test_a_prompt_that_does_not_fit_is_an_error_and_no_answer(bitstate, programs, small):
+    done = bitstate("chat", small.path, "-p", "word " * 500, "-c", 256, *CHATML)
+    assert (done.returncode, done.stdout) == (2, "") and "context size" in done.stderr
+
+
+def test_ctrl_c_during_an_answer(bitstate, programs, small, tmp_path):
+    line = bitstate.line("chat", small.path, "-p", "Hi", "--ignore-eos", "-n", -1, *CHATML)
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(line, env=os.environ | {"TMPDIR": str(tmp_path)}, **pipes) as chat:
+        assert chat.stdout.read(1)
+        chat.send_signal(signal.SIGINT)
+        assert b"interrupted" in chat.communicate(timeout=60)[1] and chat.returncode == 130
+    assert not list(tmp_path.iterdir())
+
+
+def test_what_is_refused_before_anything_is_built(bitstate, small, tmp_path):
+    def refusal(*arguments):
+        return bitstate.refuses(*arguments, env={"BITSTATE_VENDOR": tmp_path / "vendor"})
+
+    mute = write_small(tmp_path / "mute.gguf", metadata={"tokenizer.ggml.model": "none"})
+    assert "no chat template" in refusal("chat", small.path, "-p", "Hi")
+    assert "no tokenizer" in refusal("chat", mute, "-p", "Hi") and "no tokenizer" in refusal("serve", mute, "--port", 0)
+    assert "no prompt" in refusal("chat", small.path) and "name the model" in refusal("serve")
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert "is in use" in refusal("serve", small.path, "--port", taken.getsockname()[1])
+    assert not (tmp_path / "vendor").exists()
+
+
+def test_only_exact_flags_are_ours():
+    words = ["chat", "--temp", "0", "m", "-np", "2", "-n", "-1", "-sys", "-p", "-p", "-k", "-kvu", "--", "-k"]
+    options = parse(words)
+    assert (options.model, options.prompt, options.n_predict, options.kernel) == ("m", "-k", -1, "auto")
+    assert options.passed == ["--temp", "0", "-np", "2", "-sys", "-p", "-kvu", "-k"]
+
+
+# serve
+
+
+def test_the_openai_client_plain_and_streaming(bitstate, programs):
+    request = {"model": "demo", "messages": [{"role": "user", "content": FRANCE}], "temperature": 0, "max_tokens": 12}
+    with serving(bitstate, "demo", "-c", 512) as (server, client):
+        assert [model.id for model in client.models.list()] == ["demo"]
+        whole = client.chat.completions.create(**request)
+        chunks = list(client.chat.completions.create(**request, stream=True))
+        listening = [c.laddr.ip for c in psutil.Process(server.pid).net_connections() if c.status == "LISTEN"]
+        server.send_signal(signal.SIGINT)
+        assert server.wait(60) == 0
+    pieces = [chunk.choices[0].delta.content or "" for chunk in chunks if chunk.choices]
+    assert "Paris" in "".join(pieces) == whole.choices[0].message.content and len(pieces) > 4
+    assert (whole.model, chunks[0].model, listening) == ("demo", "demo", ["127.0.0.1"])
+
+
+def test_a_models_id_is_its_name(tmp_path):
+    for name, expected in {"a,b.gguf": "a-b", "m-00002-of-00003.gguf": "m"}.items():
+        (tmp_path / name).touch()
+        assert front.model_id(str(tmp_path / name)) == expected
+    assert front.model_id("owner/repo:PTQ1_0") == "owner/repo:PTQ1_0"
+
+
+def write_with_mtp(path):
+    """A fifth layer that predicts one more token, in Q8_0 as PrismML publishes it."""
+    shape = shapes.SHAPES["bonsai2-tiny"]
+    architecture, keys, tensors = shapes.plan(shape, PQ2_0, None)
+    for own in [t for t in tensors if t.name.startswith("blk.3.")]:
+        name = own.name.replace("blk.3.", "blk.4.")
+        tensors.append(shapes.gaussian_table(name, *own.shape, "q8_0") if own.shape[1:] else replace(own, name=name))
+    tensors.append(shapes.gaussian_table("blk.4.nextn.eh_proj.weight", 2 * shape.width, shape.width, "q8_0"))
+    tensors += [f32(f"blk.4.nextn.{norm}.weight", np.ones(shape.width)) for norm in ("enorm", "hnorm")]
+    write_gguf(path, architecture, keys | {"qwen35.block_count": 5, "qwen35.nextn_predict_layers": 1}, tensors)
+    return path
+
+
+def test_an_mtp_layer_drafts_unless_told_not_to(bitstate, programs, tmp_path):
+    path, answers = write_with_mtp(tmp_path / "m.gguf"), []
+    turns = [{"role": "user", "content": "Hi"}]
+    for flags in ((), ("--spec-type", "none")):
+        with serving(bitstate, path, "-c", 512, *flags) as (_, client):
+            answers.append(client.chat.completions.create(model="m", messages=turns, max_tokens=8, temperature=0))
+    assert [answer.timings.get("draft_n", 0) > 0 for answer in answers] == [True, False]
+    assert answers[0].choices[0].message.content == answers[1].choices[0].message.content != ""
+
+
+# auto
+
+
+@pytest.fixture
+def chosen(built, monkeypatch):
+    monkeypatch.setattr(tools, "trusted_build", lambda *_: built)
+
+    def choose(model, *flags, tool="llama-server", head=DENSE):
+        tools.prepare_call(call := Invocation(tool, ["-m", str(model), *flags]), Wish.of("auto", head, None))
+        told = dict(zip(call.arguments[::2], call.arguments[1::2], strict=True))
+        return told | {"kernel": call.env["GGML_BITSTATE_KERNEL"], "head": call.env["GGML_BITSTATE_HEAD"]}
+
+    return choose
+
+
+def test_the_kernel_keeps_stocks_quality(chosen, small, tmp_path):
+    by_row = write_small(tmp_path / "m.gguf", edit=lambda t: recoded(t, lambda codes, _: (codes, np.ones(1))))
+    found = [chosen(model) for model in (small.path, by_row, "shape:bitnet-tiny")]
+    assert [own["kernel"] for own in found] == ["int8", "int8-groups", "int8"]
+    assert [own["head"] for own in found] == ["dense", "dense", "planes"] and found[0]["-c"] == "4096"
+    assert chosen("shape:bitnet-tiny", head="dense")["head"] == "dense"
+
+
+def test_the_context_fits_in_memory(chosen, tmp_path, monkeypatch):
+    path = write_sparse(tmp_path / "27b.gguf", *shapes.plan(shapes.SHAPES["bonsai2-27b"], PQ2_0, None))
+    contexts = []
+    for free in (8.5e9, 64e9):
+        monkeypatch.setattr(machine, "free_memory", lambda free=free: int(free))
+        contexts.append(int(chosen(path)["-c"]))
+    assert 4096 < contexts[0] < 16_384 and contexts[1] == 32_768
+    assert chosen(path, "-c", "99")["-c"] == "99" and "-c" not in chosen(path, tool="llama-bench")
+
+
+@pytest.mark.parametrize(
+    ("percents", "quota", "threads"), [([0] * 8, 9, 8), ([99, 60, 40], 9, 6), ([100] * 3, 2, 2), ([100] * 8, 9, 1)]
+)
+def test_threads_leave_busy_cores_alone(chosen, small, monkeypatch, percents, quota, threads):
+    monkeypatch.setattr(machine, "_read", lambda _: "")
+    monkeypatch.setattr(machine, "_quotas", lambda: [quota])
+    monkeypatch.setattr(machine, "_allowed_cpus", lambda: set(range(8)))
+    monkeypatch.setattr(psutil, "cpu_count", lambda **_: 8)
+    monkeypatch.setattr(psutil, "cpu_percent", lambda *_, **__: percents)
+    assert chosen(small.path)["-t"] == str(threads) and chosen(small.path, "-t", "3")["-t"] == "3"
+
+
+def test_llama_is_quiet_and_can_choose(built):
+    script = "import sys, ggml_bitstate as g; m = g.Llama(sys.argv[1], **eval(sys.argv[2])); m.eval([1])\n"
+    script += "print(m.kernel, m.head, m.n_ctx())"
+    path = resolve("shape:qwen3-tiny+f16").path
+    quiet, auto, loud = (python(script, path, own) for own in ({}, {"kernel": "auto"}, {"verbose": True}))
+    assert (quiet.stdout, quiet.stderr) == ("bitstate dense 512\n", "") and loud.stderr.count("\n") > 100
+    assert auto.stdout == "int8 planes 4096\n" and auto.stderr.count("\n") == 1 and "kernel int8" in auto.stderr
+
+
+def test_a_quiet_llama_still_names_a_detour_and_a_failure(built, tmp_path):
+    plus_two = write_small(tmp_path / "m.gguf", edit=lambda t: recoded(t, lambda codes, scales: (codes + 1, scales)))
+    broken = write_small(tmp_path / "broken.gguf", metadata={"qwen3.block_count": 3})
+    script = "import sys, ggml_bitstate as g, pytest\n"
+    script += "g.Llama(sys.argv[1]); pytest.raises(ValueError, g.Llama, sys.argv[2])"
+    said = python(script, plus_two, broken).stderr
+    assert said.count("run on int8, not bitstate") == 1 and "blk.2." in said and said.count("\n") < 6, said
+
+
+# The rest of the tree
+
+
+def test_run_offers_every_program_that_the_tree_builds(built):
+    listing = subprocess.run([NINJA, "-C", built.bin.parent, "-t", "targets", "all"], capture_output=True, text=True)
+    only_a_deprecation_notice = {f"llama-{name}-cli" for name in ("llava", "gemma3", "minicpmv", "qwen2vl")}
+    assert set(re.findall(r"(?m)^bin/(llama-[\w-]+):", listing.stdout)) - only_a_deprecation_notice == set(PROGRAMS)
+
+
+def test_tokenize_batched_bench_and_quantize(bitstate, small, tmp_path):
+    assert (
+        bitstate.ok("run", "--", "llama-tokenize", "-m", "shape:qwen3-tiny", "-p", "! t", "--ids").stdout
+        == "[0, 256]\n"
+    )
+    sizes = ("-npp", 8, "-ntg", 2, "-npl", 2, "-c", 256)
+    assert (
+        "ran 100.0%" in bitstate.ok("run", "-k", "auto", "--", "llama-batched-bench", "-m", small.path, *sizes).stderr
+    )
+    bitstate.ok("run", "--", "llama-quantize", "--allow-requantize", small.path, "q8.gguf", "Q8_0")
+    assert resolve(str(tmp_path / "q8.gguf"), ternary=False).tensors["blk.0.ffn_up.weight"].type_name == "Q8_0"
+
+
+def write_projector(path, text_width, width=32, patch=8, side=32):
+    """Gemma 3's kind, with one layer of random weights."""
+    sizes = {"image_size": side, "patch_size": patch, "embedding_length": width, "feed_forward_length": width,
+             "projection_dim": text_width, "block_count": 1, "attention.head_count": 2,
+             "attention.layer_norm_epsilon": 1e-6, "image_mean": [0.5] * 3, "image_std": [0.5] * 3}  # fmt: skip
+    keys = {"clip.has_vision_encoder": True, "clip.projector_type": "gemma3", "clip.use_gelu": True}
+    parts = ("attn_q", "attn_k", "attn_v", "attn_out", "ffn_up", "ffn_down")
+    tensors = {f"v.blk.0.{part}.weight": (width, width) for part in parts}
+    tensors |= {f"{name}.weight": (width,) for name in ("v.blk.0.ln1", "v.blk.0.ln2", "mm.soft_emb_norm")}
+    tensors |= {
+        "v.patch_embd.weight": (width, 3, patch, patch),
+        "v.position_embd.weight": ((side // patch) ** 2, width),
+    }
+    tensors |= {"mm.input_projection.weight": (width, text_width)}
+    keys |= {f"clip.vision.{key}": value for key, value in sizes.items()}
+    write_gguf(path, "clip", keys, [f32(name, gaussian(*shape)) for name, shape in tensors.items()])
+    return path
+
+
+def test_a_chat_handler_sees_an_image(small, tmp_path):
+    script = """
+import base64, sys
+from ggml_bitstate import Llama
+from llama_cpp.llama_chat_format import Llava15ChatHandler
+model = Llama(sys.argv[1], chat_handler=Llava15ChatHandler(sys.argv[2], verbose=False))
+for pixel in (b"\\xff\\0\\0", b"\\0\\0\\xff", b"\\xff\\0\\0"):
+    url = "data:image/ppm;base64," + base64.b64encode(b"P6 32 32 255 " + pixel * 1024).decode()
+    content = [{"type": "image_url", "image_url": {"url": url}}]
+    model.create_chat_completion([{"role": "user", "content": content}], max_tokens=1)
+    print(model._ctx.get_logits()[0])
+"""
+    red, blue, red_again = python(script, small.path, write_projector(tmp_path / "mmproj.gguf", 384)).stdout.split()
+    assert red == red_again != blue
+
+
+def test_the_version_needs_nothing_built(bitstate, tmp_path):
+    said = bitstate.ok("--version", env={"BITSTATE_VENDOR": tmp_path}).stdout
+    assert re.fullmatch(
+        rf"bitstate \d+\.\d+\.\d+, tree llama-cpp-python 0.3.38, instruction set {native.best_isa()}\n", said
+    )
+    assert not list(tmp_path.iterdir())
+
+
+# A build beside a download
+
+
+def test_work_runs_beside_a_slow_block_alone(monkeypatch):
+    ran = []
+    with background.meanwhile(lambda: ran.append("quick")):
+        pass
+    monkeypatch.setattr(background, "HEAD_START", 0)
+    with background.meanwhile(lambda: ran.append("slow")):
+        while not ran:
+            time.sleep(0.01)
+    assert ran == ["slow"]
+
+
+def test_a_failure_stops_the_build_beside_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(background, "HEAD_START", 0)
+    log = tmp_path / "log"
+    with (
+        pytest.raises(LookupError),
+        background.meanwhile(lambda: run_logged("", ["sh", "-c", "echo $$; exec sleep 999"], log)),
+    ):
+        while not (log.exists() and log.read_text()):
+            time.sleep(0.01)
+        raise LookupError
+    assert not psutil.pid_exists(int(log.read_text()))
