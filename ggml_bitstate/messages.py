@@ -61,6 +61,7 @@ def progress(what: str, unit: str, total: int | None = None, delay: float = 0) -
         else:
             plain = "{desc}: {n} of {total} {unit}, {remaining} left"
             style |= {"file": _PlainLines(), "mininterval": delay or PLAIN_INTERVAL, "bar_format": plain}
+            style["position"] = 0  # a second bar would otherwise move the cursor
         bar = stack.enter_context(tqdm(total=total, delay=delay, leave=False, miniters=0, smoothing=0, **style))
 
         def advance(done: int, of: int) -> None:

@@ -14,6 +14,7 @@ from samples import side, write_small
 
 import ggml_bitstate
 from ggml_bitstate import BitStateError, messages
+from ggml_bitstate.messages import progress
 from ggml_bitstate.models.model import open_model
 from ggml_bitstate.runtime.worker import Worker
 
@@ -73,3 +74,9 @@ def test_progress_is_a_bar_with_the_time_left_on_a_terminal():
     os.close(screen), os.close(terminal)
     assert re.search(r"\rcounting: +67%\|.*\| 2/3 \[\d\d:\d\d<\d\d:\d\d", shown)
     assert shown.count("\rbitstate: warning: aside") == 3  # each on a line of its own
+
+
+def test_two_steps_at_once_write_plain_lines(capsys):
+    with progress("one", "steps", 2), progress("two", "steps", 2):
+        pass
+    assert capsys.readouterr().err.splitlines() == ["bitstate: one: 0 of 2 steps", "bitstate: two: 0 of 2 steps"]
