@@ -39,15 +39,6 @@ def one_group(kernel, isa):
     return Matrix(pack(TRITS + 1, np.ones(512), PQ2_0), "PQ2_0", 128, kernel, isa)
 
 
-def integers(matrix, codes):
-    lib, given_codes, tiles = native.library(), ffi.new("bs_codes *", {"code": codes.tolist(), "gain": 1}), []
-    work = pointer(native.aligned_bytes(lib.bs_work_bytes(matrix._c, 1, 1)))
-    for tile in range(matrix._c.tiles):
-        tiles.append(np.zeros((8, matrix._c.tile_rows), np.int32))
-        assert lib.bs_integers(matrix._c, tile, 0, given_codes, pointer(tiles[-1], "int32_t"), work)
-    return np.concatenate(tiles, axis=1).T[: matrix.rows]
-
-
 def encode(x, kernel, isa):
     codes = ffi.new("bs_codes *")
     native.library().bs_encode(native.configure(kernel, isa), pointer(x, "float"), codes)
@@ -69,7 +60,7 @@ def error_of(raw, type, x, kernel, **options):
 def test_the_eight_integers_are_exact_for_any_codes(kernel, codes):
     expected = phases.direct(TRITS, codes)
     for isa in RUNNABLE:
-        assert np.array_equal(integers(one_group(kernel, isa), codes), expected), isa
+        assert np.array_equal(one_group(kernel, isa)._integers(codes), expected), isa
 
 
 @pytest.mark.parametrize("kernel", kernels_with(Sum.PHASE_INTEGERS, Input.LNS8_TWO_TERMS))
@@ -78,7 +69,7 @@ def test_the_eight_integers_are_exact_for_any_codes(kernel, codes):
 def test_second_terms_join_the_same_integers(kernel, codes):
     expected = phases.direct(np.tile(TRITS, 2), codes)
     for isa in RUNNABLE:
-        assert np.array_equal(integers(one_group(kernel, isa), codes), expected), isa
+        assert np.array_equal(one_group(kernel, isa)._integers(codes), expected), isa
 
 
 @pytest.mark.parametrize("count", [4, 2])
@@ -89,7 +80,7 @@ def test_the_integers_are_as_exact_with_fewer_phases(count, codes):
     codes = np.where(lns8.state(codes), codes | (8 // count - 1), codes)
     expected = phases.direct(np.tile(TRITS, 2), codes)
     for isa in RUNNABLE:
-        assert np.array_equal(integers(one_group(f"bitstate-fine:p{count}", isa), codes), expected), isa
+        assert np.array_equal(one_group(f"bitstate-fine:p{count}", isa)._integers(codes), expected), isa
 
 
 @pytest.mark.parametrize("kernel", kernels_with(Sum.ONE_INTEGER, Input.INT8))
@@ -98,13 +89,13 @@ def test_the_integers_are_as_exact_with_fewer_phases(count, codes):
 @example(codes=np.full(128, 127, np.uint8))
 def test_int8_sums_are_exact_for_every_value(kernel, codes):
     for isa in RUNNABLE:
-        assert np.array_equal(integers(one_group(kernel, isa), codes)[:, 0], TRITS @ codes.view(np.int8).astype(int))
+        assert np.array_equal(one_group(kernel, isa)._integers(codes)[:, 0], TRITS @ codes.view(np.int8).astype(int))
 
 
 @pytest.mark.parametrize("isa", RUNNABLE)
 def test_int8_holds_plus_two_times_minus_128(isa):
     matrix = Matrix(pack(np.full((64, 128), 3), np.ones(64), PQ2_0), "PQ2_0", 128, "int8", isa)
-    assert (integers(matrix, np.full(128, 128, np.uint8))[:, 0] == -2 * 128 * 128).all()
+    assert (matrix._integers(np.full(128, 128, np.uint8))[:, 0] == -2 * 128 * 128).all()
     assert (matrix.matvec(np.full((5, 128), -127)) == -2 * 127 * 128).all()
 
 

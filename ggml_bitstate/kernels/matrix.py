@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..arguments import whole_number
-from ..catalogue import KERNELS, Format
+from ..catalogue import KERNELS, PHASES, Format
 from ..errors import BitStateError
 from ..reference import i2_s
 from ..reference.blocks import Array, Buffer, as_blocks, type_named
@@ -73,3 +73,13 @@ class Matrix:
         native.as_team(threads, lambda team: lib.bs_matmul(self._c, *arguments, team, ffi.NULL))
         y *= self._scale
         return y
+
+    def _integers(self, codes: Array) -> Array:
+        """The kernel's exact sums as [row, phase], for the given codes of the first group. int8 has one, at phase 0."""
+        lib, given = native.library(), ffi.new("bs_codes *", {"code": codes.tolist(), "gain": 1})
+        work = pointer(native.aligned_bytes(lib.bs_work_bytes(self._c, 1, 1)))
+        tiles = np.zeros((self._c.tiles, PHASES, self._c.tile_rows), np.int32)
+        for number, tile in enumerate(tiles):
+            if not lib.bs_integers(self._c, number, 0, given, pointer(tile, "int32_t"), work):
+                raise BitStateError(f"{self.kernel} forms no integers: use bitstate or int8.")
+        return np.concatenate(tiles, axis=1).T[: self.rows].astype(np.int64)
