@@ -11,7 +11,19 @@ from conftest import ROOT
 from ggml_bitstate.catalogue import C_SOURCES, KERNELS
 
 PACKAGE = ROOT / "ggml_bitstate"
-LAYERS = ["reference", "build", "kernels", "models", "runtime", "measure", "display", "experiments", "report", "cli"]
+LAYERS = [
+    "reference",
+    "build",
+    "kernels",
+    "models",
+    "runtime",
+    "rtl",
+    "measure",
+    "display",
+    "experiments",
+    "report",
+    "cli",
+]
 
 
 def packages_imported_by(path):

@@ -1,0 +1,1 @@
+"""The hardware cores: their generator, their simulation and their synthesis."""

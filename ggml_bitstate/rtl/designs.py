@@ -1,0 +1,94 @@
+"""The cores and their settings. This needs none of the hardware tools."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+from ..catalogue import PHASES
+from ..reference import lns8
+
+ALL_BANDS = 16
+ENCODER_BANDS = ALL_BANDS - lns8.FLOOR // PHASES  # the kernels' encoder makes no state under its floor
+STORE_COLUMNS = 8192  # the most activations that a core holds
+FACTORS = [round(256 * factor) for factor in lns8.F]  # F[p], to a tenth of LNS8's own error
+
+
+class Weights(Enum):
+    """The value is the number of bit planes."""
+
+    TERNARY = 2
+    BYTES = 8
+
+
+@dataclass(frozen=True)
+class Core:
+    name: str
+    weights: Weights
+    in_state_domain: bool
+    rows_in_lanes: bool = False  # a beat is one column of many rows, and not many columns of one row
+    multiplies: bool = False  # with Verilog's operator, so the check for multipliers must fail it
+
+
+INT8 = Core("int8", Weights.TERNARY, in_state_domain=False)
+BITSTATE = Core("bitstate", Weights.TERNARY, in_state_domain=True)
+BITSTATE_COLUMN = Core("bitstate-column", Weights.TERNARY, in_state_domain=True, rows_in_lanes=True)
+INT8_MAC = Core("int8-mac", Weights.BYTES, in_state_domain=False, multiplies=True)
+INT8_ARRAY = Core("int8-mac-array", Weights.BYTES, in_state_domain=False)
+LNS_MAC = Core("lns-mac", Weights.BYTES, in_state_domain=True)
+LNS_COLUMN = Core("lns-mac-column", Weights.BYTES, in_state_domain=True, rows_in_lanes=True)
+CORES = {core.name: core for core in (INT8, BITSTATE, BITSTATE_COLUMN, INT8_MAC, INT8_ARRAY, LNS_MAC, LNS_COLUMN)}
+
+
+@dataclass(frozen=True)
+class Design:
+    core: Core
+    lanes: int  # weights in a beat
+    span: int  # columns that one scale spans, and so one result
+    bands: int = ALL_BANDS  # from the top; a ternary state-domain core takes lower states as zero
+
+    @property
+    def name(self) -> str:
+        bands = f"_b{self.bands}" if self.bands != ALL_BANDS else ""
+        return f"{self.core.name.replace('-', '_')}_l{self.lanes}_s{self.span}{bands}"
+
+    @property
+    def columns_a_beat(self) -> int:
+        return 1 if self.core.rows_in_lanes else self.lanes
+
+    @property
+    def rows_a_beat(self) -> int:
+        return self.lanes // self.columns_a_beat
+
+    @property
+    def beat_bits(self) -> int:
+        return self.core.weights.value * self.lanes
+
+    @property
+    def span_beats(self) -> int:
+        return self.span // self.columns_a_beat
+
+    @property
+    def pause(self) -> int:
+        """Cycles without a beat after each span, while the rows' integers leave one by one."""
+        return self.lanes if self.core.rows_in_lanes else 0
+
+    @property
+    def integers(self) -> int:
+        return PHASES if self.core.in_state_domain else 1
+
+    @property
+    def integer_bits(self) -> int:
+        """With the sign. It holds a whole span of the largest term."""
+        int8_term = 128 if self.core.weights is Weights.TERNARY else 128 * 128
+        term = 1 << (self.bands - 1) if self.core.in_state_domain else int8_term
+        return (term * self.span).bit_length() + 1
+
+    @property
+    def result_bits(self) -> int:
+        """The terms are shared among the phases, so the largest factor bounds the result."""
+        return self.integer_bits + (max(FACTORS).bit_length() if self.core.in_state_domain else 0)
+
+
+def designs_for(lanes: int, span: int) -> list[Design]:
+    """Every core, and each ternary state-domain core again with only the bands that real activations have."""
+    narrow = [Design(core, lanes, span, ENCODER_BANDS) for core in (BITSTATE, BITSTATE_COLUMN)]
+    return [*(Design(core, lanes, span) for core in CORES.values()), *narrow]
