@@ -1,5 +1,6 @@
 """Running the compiler, CMake and git, with their failures put in words."""
 
+import math
 import os
 import re
 import shlex
@@ -50,19 +51,31 @@ def failure(what: str, log: Path) -> BitStateError:
 
 
 def run_logged(
-    what: str, command: list[str | Path], log: Path, env: dict[str, str] | None = None, unit: str = "steps"
+    what: str,
+    command: list[str | Path],
+    log: Path,
+    env: dict[str, str] | None = None,
+    unit: str = "steps",
+    cwd: Path | None = None,
+    shown: bool = True,
 ) -> None:
     """Runs a step, showing its progress if it is ninja or pip. All that it started ends when this process does."""
     with log.open("wb") as out:
         step = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=out, stderr=subprocess.STDOUT, env=env, start_new_session=True
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=out,
+            stderr=subprocess.STDOUT,
+            env=env,
+            cwd=cwd,
+            start_new_session=True,
         )
     # Its input closes however we end, even by SIGKILL.
     guard = subprocess.Popen(
         ["/bin/sh", "-c", f"read -r finished || kill -TERM -{step.pid}"], stdin=subprocess.PIPE, start_new_session=True
     )
     try:
-        with progress(what, unit, delay=QUIET_START) as advance:
+        with progress(what, unit, delay=QUIET_START if shown else math.inf) as advance:
             while step.poll() is None:
                 time.sleep(0.05)
                 stop_if_unwanted()

@@ -19,10 +19,11 @@ class Products(NamedTuple):
     underflowed: int
 
 
-def product_states(trits: Array, codes: Array, scale_code: int) -> Products:
+def product_states(trits: Array, codes: Array, scale_code: int | Array) -> Products:
     """One row's products as LNS8: states by integer ADD, signs by XOR, before any split into phase and band.
 
-    A product past state 127 saturates there, and one under state 1 becomes zero. Both are counted.
+    A product past state 127 saturates there, and one under state 1 becomes zero. Both are counted. With a code
+    for each column in place of one scale, this is the product of LNS8 weights and activations.
     """
     live = (trits != 0) & (lns8.state(codes) != 0) & (scale_code & lns8.TOP != 0)
     states = lns8.state(codes) + (scale_code & lns8.TOP) - lns8.ONE
