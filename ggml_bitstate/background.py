@@ -1,11 +1,14 @@
-"""Slow work on a second thread, such as a build while a model downloads."""
+"""Slow work on other threads, such as a build while a model downloads."""
 
 import contextlib
 import contextvars
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
+T = TypeVar("T")
+R = TypeVar("R")
 HEAD_START = 1.5  # seconds, in which bad input is refused before anything slow begins
 
 _stop_signals: contextvars.ContextVar[tuple[threading.Event, ...]] = contextvars.ContextVar("stop_signals", default=())
@@ -38,4 +41,20 @@ def meanwhile(work: Callable[[], object]) -> Iterator[None]:
             running.result()
         finally:
             block_ended.set()
+            stop.set()
+
+
+def in_parallel(work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
+    """The results, in order. If one fails, or the caller does, the rest of the work stops."""
+    stop = threading.Event()
+
+    def run(item: T) -> R:
+        _stop_signals.set((stop,))
+        stop_if_unwanted()
+        return work(item)
+
+    with ThreadPoolExecutor(threads) as pool:
+        try:
+            yield from pool.map(run, items)
+        finally:
             stop.set()

@@ -13,7 +13,7 @@ from ..build.builder import Build
 from ..display import markup
 from ..environment import variables
 from ..errors import BitStateError, size_text
-from ..experiments import experiment_of, microbench, parity, spans, tg128
+from ..experiments import experiment_of, hardware, microbench, parity, spans, tg128
 from ..experiments.study import run_study
 from ..kernels import native
 from ..kernels.names import BITSTATE, Head, Isa, Kernel
@@ -29,6 +29,8 @@ from ..models.model import ORDER_VARIABLE, Model
 from ..models.resolve import resolve
 from ..models.stand_ins import StandIn
 from ..reference.i2_s import Order
+from ..rtl import tools as rtl_tools
+from ..rtl.synthesis import first_buffer
 from ..runtime.side import Setup, check_fit, usable_heads
 from ..runtime.trial import trusted_build
 from . import using
@@ -73,7 +75,8 @@ def _exit_status(made: list[tuple[AnyRecord, Model]]) -> int:
     failed = {failure: model for record, model in made for failure in record.failures}
     for failure in failed:
         log.error(f"{failure}")
-    for model in {model.name: model for model in failed.values()}.values():
+    ran = (model for record, model in made if record.failures and not isinstance(record, hardware.Hardware))
+    for model in {model.name: model for model in ran}.values():
         log.info(likely_cause(model))
     return int(bool(failed))
 
@@ -184,6 +187,20 @@ def _microbench(options: Namespace) -> int:
     return _deliver([record], model, options)
 
 
+def _rtl(options: Namespace) -> int:
+    designs = hardware.chosen_designs(options.cores, options.lanes, options.spans, options.quick)
+    liberty = options.liberty or rtl_tools.DEFAULT_LIBERTY
+    rtl_tools.require(*rtl_tools.PACKAGES, liberty=liberty)
+    first_buffer(liberty)
+    records.check_folder(options.results)
+    if options.emit:
+        log.info(f"wrote {len(hardware.emit(designs, options.emit))} cores to {options.emit}")
+    with _building(options):
+        model = resolve("demo")
+    record = hardware.measure(trusted_build(options.source), model, designs, liberty, options.quick)
+    return _deliver([record], model, options)
+
+
 def _write_report(folder: Path) -> None:
     from ..report.document import write_report  # matplotlib is slow to import
 
@@ -234,6 +251,7 @@ COMMANDS: dict[str, Callable[[Namespace], int | None]] = {
     "parity": _parity,
     "microbench": _microbench,
     "study": _study,
+    "rtl": _rtl,
     "report": lambda options: _write_report(options.folder or options.results),
     "run": using.run,
     "chat": using.chat,

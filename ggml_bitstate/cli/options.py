@@ -185,6 +185,14 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--quick", action="store_true", help="about 2 minutes on two cores, instead of 25")
     sub.add_argument("--fresh", action="store_true", help="measure again what is recorded already")
 
+    sub = command("rtl", "simulate and synthesise the hardware cores", "source", "results", "output")
+    sub.add_argument("--quick", action="store_true", help="one setting, in under 3 minutes on two cores")
+    sub.add_argument("--cores", type=words, metavar="C,...", help="default: all")
+    sub.add_argument("--lanes", type=numbers(1), metavar="N,...", help="weights in a beat (default: a sweep)")
+    sub.add_argument("--spans", type=numbers(1), metavar="N,...", help="columns that a scale spans (default: a sweep)")
+    sub.add_argument("--liberty", type=Path, metavar="FILE", help="the cell library (default: OSU's 180 nm)")
+    sub.add_argument("--emit", type=Path, metavar="DIR", help="also write each core's Verilog there")
+
     sub = command("report", "turn a folder of records into README.md, tables and plots", "results")
     sub.add_argument("folder", nargs="?", type=Path, metavar="DIR", help="default: results")
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..measure.experiment import Experiment
 from ..measure.records import AnyRecord, load_all
-from . import activations, head_bounds, microbench, parity, precision, rounding, spans, tg128
+from . import activations, hardware, head_bounds, microbench, parity, precision, rounding, spans, tg128
 
 EXPERIMENTS: tuple[Experiment[Any], ...] = (
     tg128.EXPERIMENT,
@@ -16,6 +16,7 @@ EXPERIMENTS: tuple[Experiment[Any], ...] = (
     precision.EXPERIMENT,
     activations.EXPERIMENT,
     head_bounds.EXPERIMENT,
+    hardware.EXPERIMENT,
 )
 
 
