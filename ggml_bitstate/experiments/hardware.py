@@ -1,6 +1,7 @@
 """The hypothesis in hardware: each core is proved by simulation, and then synthesised against one cell library."""
 
 import tempfile
+import threading
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -32,6 +33,7 @@ SWEEP = ((8, 128), (16, 128), (32, 128), (16, 512), (16, 2048))  # lanes and spa
 QUICK_SWEEP = ((8, 128),)
 LAYER, ROWS = 10, 64  # of the model, and of each of that layer's matrices
 STORED_COLUMNS = 2560  # the activations that a core is priced with holding: BitNet 2B4T's width
+_generating = threading.Lock()  # Amaranth has global state
 
 
 class HardwareSettings(Struct):
@@ -121,11 +123,15 @@ def _cut(case: cases.Case, rows: int, columns: int | None = None) -> cases.Case:
     return replace(case, x=case.x[:columns], w=case.w[:rows, :columns])
 
 
-def _row(design: Design, rtlil: tuple[str, str], layer: list[RealMatrix], liberty: Path) -> HardwareRow:
+def _row(design: Design, layer: list[RealMatrix], liberty: Path) -> HardwareRow:
+    from ..rtl import generator  # it needs Amaranth
+
+    with _generating:
+        core, datapath = generator.whole_core(design), generator.datapath_alone(design)
     real = [_cut(cases.real_case(design, *matrix), max(4, design.rows_a_beat)) for matrix in layer]
     whole_spans = _cut(real[0], ROWS, len(real[0].x) // design.span * design.span)
     with tempfile.TemporaryDirectory() as scratch:
-        folder, (core, datapath) = Path(scratch), rtlil
+        folder = Path(scratch)
         multipliers = synthesis.count_multipliers(core, folder)
         source = simulation.verilog(design, core, folder)
         proof = simulation.prove(design, source, [*cases.made_up_cases(design), *real], folder)
@@ -168,12 +174,9 @@ def chosen_designs(
 
 
 def measure(build: Build, model: Model, designs: list[Design], liberty: Path, quick: bool) -> Hardware:
-    from ..rtl import generator  # it needs Amaranth
-
     layer, rows = real_layer(build, model), []
-    work = ((design, (generator.whole_core(design), generator.datapath_alone(design))) for design in designs)
     with progress("simulating and synthesising", "designs", len(designs)) as advance:
-        for row in in_parallel(lambda own: _row(*own, layer, liberty), work, machine.all_cores()):
+        for row in in_parallel(lambda own: _row(own, layer, liberty), designs, machine.all_cores()):
             rows.append(row)
             advance(len(rows), len(designs))
     settings = HardwareSettings(quick, liberty.name, storage.digest(liberty.read_bytes()), tools.versions())
