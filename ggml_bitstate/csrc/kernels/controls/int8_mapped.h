@@ -34,7 +34,8 @@ BS_INLINE stored_rows rows_of(const bs_call * call, const bs_format * f) {
     const bs_matrix * m = call->m;
     const int64_t row = call->index / m->groups * TILE_ROWS;
     const int col = (int) (call->index % m->groups) * BS_GROUP;
-    const size_t at = (size_t) (col / f->weights * f->bytes), bytes = (size_t) (f->weights < BS_GROUP ? 2 * f->bytes : f->bytes);
+    const size_t at = (size_t) (col / f->weights * f->bytes),
+                 bytes = (size_t) (f->weights < BS_GROUP ? 2 * f->bytes : f->bytes);
     const stored_rows rows = {
         .first = m->data + (size_t) row * m->stored_row_bytes + at,
         .stride = m->stored_row_bytes,
@@ -49,7 +50,8 @@ BS_INLINE stored_rows rows_of(const bs_call * call, const bs_format * f) {
     for (int64_t r = 0; r < BS_MIN(TILE_ROWS, m->rows - row); r++) {
         memcpy(s->padded[r], rows.first + (size_t) r * rows.stride, BS_MIN(bytes, rows.stride - at));
     }
-    return (stored_rows) { .first = s->padded[0], .stride = sizeof *s->padded, .is_second_group = rows.is_second_group };
+    return (
+        stored_rows) { .first = s->padded[0], .stride = sizeof *s->padded, .is_second_group = rows.is_second_group };
 }
 
 // The scratch as a block of lanes.h, which prefetches this block's share of the next tile, from each of its quarters.
@@ -240,10 +242,13 @@ static void inspect_two_bits_in_place(const bs_call * call) {
     count_int8_block(call);
 }
 
-#define MAPPED_FORM(builder, coding) \
-    { \
-        .state_bytes = sizeof(int8_state), .scratch_bytes = sizeof(mapped_scratch), .build = builder, \
-        .run = run_##coding##_in_place, .inspect = inspect_##coding##_in_place, \
+#define MAPPED_FORM(builder, coding)                                                                                   \
+    {                                                                                                                  \
+        .state_bytes = sizeof(int8_state),                                                                             \
+        .scratch_bytes = sizeof(mapped_scratch),                                                                       \
+        .build = builder,                                                                                              \
+        .run = run_##coding##_in_place,                                                                                \
+        .inspect = inspect_##coding##_in_place,                                                                        \
     }
 
 static const bs_functions * int8_mapped_form(const bs_matrix * m) {
