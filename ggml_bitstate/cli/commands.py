@@ -160,13 +160,18 @@ def _contender(name: str) -> str:
     return name if name in TREE_DOTS else Kernel(name)
 
 
+def _model_for_activations(options: Namespace, default: str) -> Model:
+    with _building(options):
+        model = _model(options, default)
+        model.require_tokenizer()
+        check_fit(model, [parity.BASELINE], [machine.usable_cores()], parity.CONTEXT)
+    return model
+
+
 def _spans(options: Namespace) -> int:
     for name in (kernels := options.kernel or [BITSTATE]):
         Kernel.require_among(name, spans.SWEPT_KERNELS)
-    with _building(options):
-        model, threads = _model(options, spans.model_for(options.quick)), machine.usable_cores()
-        model.require_tokenizer()
-        check_fit(model, [parity.BASELINE], [threads], parity.CONTEXT)
+    model = _model_for_activations(options, spans.model_for(options.quick))
     rounds = options.repetitions or microbench.default_rounds(options.quick)
     record = spans.measure(_ready(options), model, list(map(Kernel, kernels)), rounds, options.quick, options.isa)
     return _deliver([record], model, options)
@@ -176,12 +181,9 @@ def _microbench(options: Namespace) -> int:
     if options.spans:
         return _spans(options)
     kernels = options.kernel and list(map(_contender, options.kernel))
-    with _building(options):
-        model, threads = _model(options), machine.usable_cores()
-        model.require_tokenizer()
-        check_fit(model, [parity.BASELINE], [threads], parity.CONTEXT)
+    model = _model_for_activations(options, "demo")
     made = _ready(options)
-    tiles = pooled(capture(made, model, threads))
+    tiles = pooled(capture(made, model, machine.usable_cores()))
     rounds = options.repetitions or microbench.default_rounds(options.quick)
     record = microbench.measure(made, model, tiles, kernels, rounds, options.quick, options.isa)
     return _deliver([record], model, options)

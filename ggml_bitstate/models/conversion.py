@@ -15,7 +15,7 @@ from ..messages import QUIET_START, track
 from ..reference import i2_s
 from ..reference.blocks import Array, pack, shared_scales, unpack
 from .copies import KeyChanges, write_copy
-from .header import COMPANION, Tensor, read_header
+from .header import Tensor, read_header
 from .model import DENSE_TYPES, Model
 from .writer import Planned
 
@@ -117,7 +117,7 @@ def _converted(model: Model, tensor: Tensor, target: TernaryType) -> Planned:
             raise _cannot_hold(target, tensor, reason, "use a type with shorter blocks, such as Q2_0")
         chunks = functools.partial(_as_blocks, model, tensor, target)
     else:
-        has_own_scale = tensor.name.removesuffix("weight") + "scale" in model.tensors
+        has_own_scale = tensor.scale_name in model.tensors
         if has_own_scale or not tensor.is_matrix or tensor.weights % i2_s.Order.GROUP_128.value:
             reason = "has a scale tensor beside it" if has_own_scale else f"has the shape {tensor.shape}"
             raise _cannot_hold(target, tensor, reason, "use a type with blocks, such as PQ2_0")
@@ -140,7 +140,7 @@ def _moves(model: Model, tensor: Tensor, target: TernaryType) -> bool:
 
 
 def _plan(model: Model, target: TernaryType) -> list[Planned]:
-    companions = {t.name + COMPANION for t in model.tensors.values() if t.sequential}
+    companions = model.companions
     tensors = [t for t in model.tensors.values() if t.name not in companions]
     plan = [
         _converted(model, t, target)

@@ -45,6 +45,11 @@ class Tensor:
         return self.type_id == I2_S.type_id
 
     @property
+    def scale_name(self) -> str:
+        """Of the tensor that llama.cpp multiplies this one's product by, if the file has it."""
+        return self.name.removesuffix("weight") + "scale"
+
+    @property
     def stored_id(self) -> int:
         return Q2_0.type_id if self.legacy else self.type_id
 

@@ -128,6 +128,11 @@ class Model:
         for stored in self._rows(tensor, step + step % 2, width // i2_s.CODES_PER_BYTE):  # a run may cover two rows
             yield i2_s.carried(i2_s.decode(stored, self.order, f"{tensor.name} of {self.name}"), width)
 
+    @property
+    def companions(self) -> set[str]:
+        """The tensors that only hold a SEQUENTIAL tensor's scale, which no copy keeps."""
+        return {t.name + COMPANION for t in self.tensors.values() if t.sequential}
+
     def tensor_scale(self, tensor: Tensor) -> float:
         """What multiplies all the weights that `chunks` gives: I2_S's own scale, or 1."""
         if not tensor.is_i2_s:

@@ -16,7 +16,7 @@ from ..errors import BitStateError
 from ..messages import log, say_once
 from ..reference.blocks import Array, has_split_scales, pack, unpack
 from .copies import KeyChanges, write_copy
-from .header import COMPANION, TERNARY, Header, Tensor, read_header
+from .header import TERNARY, Header, Tensor, read_header
 from .model import DENSE_TYPES, Model
 from .repairs import repairs_for
 from .writer import Planned, f32
@@ -71,7 +71,7 @@ def _converted(model: Model, tensor: Tensor, target: Tensor) -> Iterator[Array]:
 
 def _planned(model: Model, header: Header, retype: Retype) -> Iterator[Planned]:
     """An I2_S tensor's scale goes into a float32 tensor beside it, which llama.cpp multiplies the product by."""
-    companions = {t.name + COMPANION for t in model.tensors.values() if t.sequential}
+    companions = model.companions
     for tensor in (t for t in header.tensors if t.name not in companions):
         target = retype(tensor)
         chunks = functools.partial(_converted, model, tensor, target)
@@ -83,7 +83,7 @@ def _planned(model: Model, header: Header, retype: Retype) -> Iterator[Planned]:
                 f"{tensor.name} of {model.name} is I2_S, and llama.cpp can scale only the matrices of a layer: use a "
                 "file that stores it in another type."
             )
-        yield f32(tensor.name.removesuffix("weight") + "scale", np.array([model.tensor_scale(tensor)]))
+        yield f32(tensor.scale_name, np.array([model.tensor_scale(tensor)]))
 
 
 def _key_changes(model: Model, header: Header, plans: list[list[Planned]]) -> KeyChanges:
