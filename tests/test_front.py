@@ -21,6 +21,7 @@ from ggml_bitstate import background, machine
 from ggml_bitstate.build.builder import NINJA, build
 from ggml_bitstate.build.steps import run_logged
 from ggml_bitstate.catalogue import PQ2_0
+from ggml_bitstate.cli.main import main
 from ggml_bitstate.cli.options import parse
 from ggml_bitstate.kernels import native
 from ggml_bitstate.kernels.names import DENSE
@@ -353,3 +354,19 @@ def test_a_failure_stops_the_build_beside_it(tmp_path, monkeypatch):
             time.sleep(0.01)
         raise LookupError
     assert not psutil.pid_exists(int(log.read_text()))
+
+
+def test_a_bad_results_folder_is_refused_without_waiting_for_the_build(small, tmp_path, monkeypatch, capsys):
+    ran_to_its_end = []
+
+    def slow_build(*_):
+        for _ in range(200):
+            background.stop_if_unwanted()
+            time.sleep(0.05)
+        ran_to_its_end.append(True)
+
+    monkeypatch.setattr(background, "HEAD_START", 0)
+    monkeypatch.setattr("ggml_bitstate.cli.commands.trusted_build", slow_build)
+    (tmp_path / "file").touch()
+    assert main(["tg128", str(small.path), "--results", str(tmp_path / "file")]) == 2
+    assert "records cannot be written" in capsys.readouterr().err and not ran_to_its_end

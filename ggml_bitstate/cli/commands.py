@@ -3,13 +3,12 @@
 import json
 import os
 from argparse import Namespace
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from .. import machine, storage
 from ..background import meanwhile
-from ..build.builder import Build
 from ..display import markup
 from ..environment import variables
 from ..errors import BitStateError, size_text
@@ -41,9 +40,14 @@ def _model(options: Namespace, default: str = "demo") -> Model:
     return resolve(model_text(options, default))
 
 
-def _building(options: Namespace) -> AbstractContextManager[None]:
-    """Starts the build if getting and checking the model turns out to be slow."""
-    return meanwhile(lambda: trusted_build(options.source))
+@contextmanager
+def _building(options: Namespace) -> Iterator[None]:
+    """Starts the build if getting the model is slow. The shared options are checked before the wait for it."""
+    with meanwhile(lambda: trusted_build(options.source)):
+        yield
+        records.check_folder(options.results)
+        if "isa" in options and (options.isa or os.environ.get("GGML_BITSTATE_ISA")):
+            native.isa_number(options.isa)
 
 
 def _sides(options: Namespace) -> tuple[Model, list[Kernel], list[Head]]:
@@ -51,13 +55,6 @@ def _sides(options: Namespace) -> tuple[Model, list[Kernel], list[Head]]:
     heads = list(map(Head, options.head))
     model = _model(options)
     return model, kernels, usable_heads(model, heads)
-
-
-def _ready(options: Namespace) -> Build:
-    records.check_folder(options.results)
-    if options.isa or os.environ.get("GGML_BITSTATE_ISA"):
-        native.isa_number(options.isa)
-    return trusted_build(options.source)
 
 
 def _show(made: list[AnyRecord], output: str) -> None:
@@ -138,7 +135,7 @@ def _tg128(options: Namespace) -> int:
         context = max(test.context for test in tests)
         footprint.require_sane_context(model, context, "-d and -n or -p")
         check_fit(model, setups, threads, context, options.isa)
-    made = _ready(options)
+    made = trusted_build(options.source)
     measurements = (tg128.measure(made, model, setups, test, options.repetitions, options.isa) for test in tests)
     return _deliver(measurements, model, options)
 
@@ -151,7 +148,7 @@ def _parity(options: Namespace) -> int:
         setups = list(dict.fromkeys(Setup(kernel, head) for kernel in kernels for head in heads[1:] or heads))
         threads = options.threads or machine.usable_cores()
         check_fit(model, parity.sides_for(setups), [threads], parity.CONTEXT, options.isa)
-    record = parity.measure(_ready(options), model, setups, prose, options.n_tokens, threads, options.isa)
+    record = parity.measure(trusted_build(options.source), model, setups, prose, options.n_tokens, threads, options.isa)
     return _deliver([record], model, options)
 
 
@@ -173,7 +170,9 @@ def _spans(options: Namespace) -> int:
         Kernel.require_among(name, spans.SWEPT_KERNELS)
     model = _model_for_activations(options, spans.model_for(options.quick))
     rounds = options.repetitions or microbench.default_rounds(options.quick)
-    record = spans.measure(_ready(options), model, list(map(Kernel, kernels)), rounds, options.quick, options.isa)
+    record = spans.measure(
+        trusted_build(options.source), model, list(map(Kernel, kernels)), rounds, options.quick, options.isa
+    )
     return _deliver([record], model, options)
 
 
@@ -182,7 +181,7 @@ def _microbench(options: Namespace) -> int:
         return _spans(options)
     kernels = options.kernel and list(map(_contender, options.kernel))
     model = _model_for_activations(options, "demo")
-    made = _ready(options)
+    made = trusted_build(options.source)
     tiles = pooled(capture(made, model, machine.usable_cores()))
     rounds = options.repetitions or microbench.default_rounds(options.quick)
     record = microbench.measure(made, model, tiles, kernels, rounds, options.quick, options.isa)
@@ -215,10 +214,10 @@ def _study(options: Namespace) -> int:
         model, threads = _model(options), options.threads or machine.usable_cores()
         model.require_tokenizer()
         check_fit(model, tg128.setups_for([BITSTATE]), [threads], parity.CONTEXT)
-    from ..report.document import require_place_for_report
+        from ..report.document import require_place_for_report
 
-    require_place_for_report(options.results)
-    study, made = Study(_ready(options), model, threads, options.quick, options.isa), []
+        require_place_for_report(options.results)
+    study, made = Study(trusted_build(options.source), model, threads, options.quick, options.isa), []
     for record, measured, is_new in run_study(study, options.results, options.fresh):
         made.append((record, measured))
         try:
