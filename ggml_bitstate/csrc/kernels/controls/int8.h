@@ -67,7 +67,7 @@ BS_INLINE int int8_small_batch(const bs_call * call, int scales) {
         } else {                                                                                                       \
             run_##name(call);                                                                                          \
         }                                                                                                              \
-        count_int8_block(call);                                                                                        \
+        count_int8_block(call, int8_depth(call, 1));                                                                   \
     }
 
 COMPILE_INT8(int8_grouped, BY_GROUP)
@@ -85,7 +85,7 @@ static void run_int8_halves(const bs_call * call) {
 
 static void inspect_int8_halves(const bs_call * call) {
     run_int8_halves(call);
-    count_int8_block(call);
+    count_int8_block(call, int8_depth(call, 2));
 }
 
 // With a dot instruction, multiplying takes no more operations than a panel's tables.

@@ -24,6 +24,17 @@ BS_INLINE void dot_chunk(code_sums * sums, vint packed, const int8_state * s, in
     }
 }
 
+// The longest chain through dot_chunk: the ones take every other step and each half's merge. Widening the total, which
+// a dot instruction does not need, and taking out the activations' sum come after.
+BS_INLINE int two_chain_depth(int spans) {
+    enum { MERGES = 2 };
+    return (GROUP_STEPS / 2 + MERGES) / spans + (HAS_DOT ? 1 : 2);
+}
+
+BS_INLINE int int8_depth(const bs_call * call, int spans) {
+    return call->tokens == 1 ? two_chain_depth(spans) : one_chain_depth(spans);
+}
+
 // One chunk of LANES rows. The first vector of each line fetches a line ahead.
 BS_INLINE vint read_chunk(const bs_lanes_block * block, unsigned chunk, unsigned first_row, unsigned vector) {
     const unsigned row = first_row + vector * LANES;

@@ -232,14 +232,14 @@ static void run_base_3_in_place(const bs_call * call) {
 
 static void inspect_base_3_in_place(const bs_call * call) {
     run_base_3_in_place(call);
-    count_int8_block(call);
+    count_int8_block(call, one_chain_depth(1));
 }
 
 static void run_two_bits_in_place(const bs_call * call) { two_bits_in_place(call, NULL); }
 
 static void inspect_two_bits_in_place(const bs_call * call) {
     two_bits_in_place(call, call->integers);
-    count_int8_block(call);
+    count_int8_block(call, int8_depth(call, bs_format_of(call->m->type)->weights < BS_GROUP ? 2 : 1));
 }
 
 #define MAPPED_FORM(builder, coding)                                                                                   \

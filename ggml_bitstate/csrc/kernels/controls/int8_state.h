@@ -47,8 +47,11 @@ BS_INLINE vint end_span(vint sum, const int8_state * s, int span, int spans) {
 
 BS_INLINE vint step_inputs(const int8_state * s, int step) { return splat_from(s->x + STEP_COLUMNS * step); }
 
-BS_INLINE void count_int8_block(const bs_call * call) {
-    call->probe->depth += GROUP_STEPS;
+// The dependent instructions from a product to its integer, in a form with one accumulator for each span of a row.
+BS_INLINE int one_chain_depth(int spans) { return GROUP_STEPS / spans + (HAS_DOT ? 0 : 2); }
+
+BS_INLINE void count_int8_block(const bs_call * call, int depth) {
+    call->probe->depth += (uint64_t) (depth * call->tokens);
     bs_lap(call->probe, BS_ROUTE);
     call->probe->blocks += (uint64_t) call->tokens;
 }
