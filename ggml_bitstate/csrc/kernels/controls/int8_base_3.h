@@ -105,7 +105,7 @@ static void run_base_3(const bs_call * call) {
 static void inspect_base_3(const bs_call * call) {
     run_base_3(call);
     enum { TO_DIGITS = 4 };  // instructions that turn one token's six dots into the five rows' sums
-    count_int8_block(call, call->tokens == 1 ? GROUP_STEPS + TO_DIGITS : one_chain_depth(1));
+    count_int8_block(call, call->tokens < UNPACK_BASE_3_FROM_TOKENS ? GROUP_STEPS + TO_DIGITS : one_chain_depth(1));
 }
 
 #define BASE_3_FORM                                                                                                    \
