@@ -113,12 +113,15 @@ static float * multiply(const bs_matrix * m, const float * x, int tokens, int th
     return y;
 }
 
+static const char * encoding;  // of the matrices that are packed next
+
 static bs_matrix packed(const char * kernel, int isa, int type, const void * raw, int rows, int cols) {
     bs_config config;
     bs_matrix m;
     char error[300];
     snprintf(subject, sizeof subject, "%s, %s, type %d, %d x %d", kernel, bs_isa_name(isa), type, rows, cols);
     CHECK(!bs_configure(&config, kernel, bs_isa_name(isa), error, sizeof error));
+    CHECK(!bs_choose_encoding(&config, encoding, error, sizeof error));
     bs_pack(&m, &config, type, raw, rows, cols, exactly(bs_packed_bytes(&config, type, rows, cols)));
     return m;
 }
@@ -429,6 +432,18 @@ static void check_kernel(int kernel) {
     }
 }
 
+static void check_encodings(void) {
+    static const char * const SETTINGS[][2] = {
+        { "bitstate", "brief" },  { "bitstate", "floor=1,phases=2" }, { "bitstate", "gain=0.01,phases=1" },
+        { "direct8", "generic" }, { "direct8", "brief,generic" },
+    };
+    for (size_t i = 0; i < BS_COUNT(SETTINGS); i++) {
+        encoding = SETTINGS[i][1];
+        check_products(SETTINGS[i][0], BS_PQ2_0, TILE_ROWS + 1, 2 * BS_GROUP, false);
+    }
+    encoding = NULL;
+}
+
 // Hands a kernel a matrix that was packed for one with another layout, which a build without NDEBUG must stop at.
 static void break_contract(int kernel) {
     const char * other = bs_kernels[kernel].layout == BS_LANES ? "histogram" : "int8";
@@ -448,6 +463,7 @@ int main(int argc, char ** argv) {
     }
     check_products("bitstate-fine:p4", BS_PQ2_0, MAX_TILE_ROWS + 3, 2 * BS_GROUP, false);
     check_products("bitstate-fine:p2", BS_PQ2_0, MAX_TILE_ROWS + 3, 2 * BS_GROUP, false);
+    check_encodings();
     check_wide_integers();
     check_panels(false);
     check_panels(true);

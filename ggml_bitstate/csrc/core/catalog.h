@@ -48,6 +48,7 @@ typedef struct {
     uint32_t needs;  // bs_cpu_feature bits
     const bs_functions * kernel[BS_KERNELS];
     bs_encoder encoder[BS_INPUTS];
+    bs_encoder varied_encoder;  // in place of BS_LNS8's
     bs_range (*range_of)(const float * x, int64_t cols);
     int sliced_rows;
     bool has_dot;
@@ -71,5 +72,7 @@ BS_INLINE const bs_functions * bs_form_of(const bs_matrix * m) {
 
 // Null if the kernel takes floats as they are.
 BS_INLINE bs_encoder bs_encoder_of(const bs_config * config) {
-    return bs_tier_of(config->isa)->encoder[bs_kernels[config->kernel].input];
+    const bs_tier * tier = bs_tier_of(config->isa);
+    const enum bs_input input = bs_kernels[config->kernel].input;
+    return input == BS_LNS8 && config->encoding.varied ? tier->varied_encoder : tier->encoder[input];
 }

@@ -59,7 +59,7 @@ static void prepare_share(bs_round * r, const float * x, size_t x_stride, const 
 int bs_share_states(const bs_matrix * a, const bs_matrix * b) {
     return a->cols == b->cols && a->config.kernel == b->config.kernel && a->config.isa == b->config.isa &&
            a->config.dial == b->config.dial && a->config.dropped_bits == b->config.dropped_bits &&
-           bs_form_of(a) == bs_form_of(b);
+           !memcmp(&a->config.encoding, &b->config.encoding, sizeof(bs_encoding)) && bs_form_of(a) == bs_form_of(b);
 }
 
 int64_t bs_matmuls(const bs_product * products, int count, const float * x, size_t x_stride, int64_t tokens,

@@ -149,8 +149,8 @@ static bool find_row_scale(const source * s, int64_t row, uint16_t * scale) {
 }
 
 static bool can_be_wide(const bs_config * config, int64_t cols) {
-    return bs_kernels[config->kernel].has_wide_form && cols > BS_GROUP && cols <= BS_MOST_WIDE_COLS &&
-           cols % BS_GROUP == 0;
+    return bs_kernels[config->kernel].has_wide_form && !config->encoding.varied && cols > BS_GROUP &&
+           cols <= BS_MOST_WIDE_COLS && cols % BS_GROUP == 0;
 }
 
 static bool has_row_scales(const source * s) {

@@ -1,7 +1,7 @@
 // Every kernel, compiled for one instruction set, as the table TIER. CMake compiles this once for each tier.
 #include "../bench/read.h"
 #include "../head/planes_rows.h"
-#include "../kernels/bitstate/encode.h"
+#include "../kernels/bitstate/encode_varied.h"
 #include "../kernels/controls/encode_int8.h"
 #include "../kernels/range.h"
 #include "../layouts/sliced.h"
@@ -19,6 +19,7 @@ const bs_tier TIER = {
 #undef BS_KERNEL
     },
     .encoder = { [BS_LNS8] = encode_lns8, [BS_LNS8_TWO_TERMS] = encode_two_terms, [BS_INT8] = encode_int8 },
+    .varied_encoder = encode_varied,
     .range_of = range_of,
     .sliced_rows = SLICED_ROWS,
     .has_dot = HAS_DOT,

@@ -36,7 +36,8 @@ struct settings {
         kernel = name != "stock";
         planes = head != "dense";
         char error[512];
-        if (bs_configure(&config, kernel ? name.c_str() : "f32", getenv("GGML_BITSTATE_ISA"), error, sizeof error)) {
+        if (bs_configure(&config, kernel ? name.c_str() : "f32", getenv("GGML_BITSTATE_ISA"), error, sizeof error) ||
+            bs_choose_encoding(&config, getenv("GGML_BITSTATE_ENCODING"), error, sizeof error)) {
             throw std::runtime_error(std::string("bitstate: ") + error);
         }
         if (planes && head != "planes") {
@@ -55,8 +56,19 @@ struct settings {
         return value && *value ? value : unset;
     }
 
+    // GGML_BITSTATE_ONLY keeps the kernel to the tensors whose names start with it. The rest get unrounded activations,
+    // so that what one layer's rounding costs can be measured alone.
+    bs_config config_for(const ggml_tensor * t) const {
+        const std::string only = variable("GGML_BITSTATE_ONLY", "");
+        bs_config chosen = config;
+        if (strncmp(t->name, only.c_str(), only.size()) != 0) {
+            bs_configure(&chosen, "f32", bs_isa_name(config.isa), nullptr, 0);
+        }
+        return chosen;
+    }
+
     bool reads_in_place(const ggml_tensor * t) const {
-        return is_ternary(t) && bs_kernel_reads_in_place(config.kernel);
+        return is_ternary(t) && bs_kernel_reads_in_place(config_for(t).kernel);
     }
 
     ggml_backend_buffer_type_t home_of(const ggml_tensor * t) const {
@@ -98,7 +110,8 @@ struct repacked : ggml::cpu::tensor_traits {
     void pack_ternary(const ggml_tensor * t, const void * raw) {
         const bool in_place = wanted.reads_in_place(t);
         char * packed = in_place ? (char *) t->data : aligned(t->data);
-        bs_lay_out(&matrix, &wanted.config, format_of(t), raw, t->ne[1], t->ne[0], packed);
+        const bs_config config = wanted.config_for(t);
+        bs_lay_out(&matrix, &config, format_of(t), raw, t->ne[1], t->ne[0], packed);
         if (packed != raw) {
             fill(format_of(t), raw);
         }
@@ -261,8 +274,9 @@ size_t get_alloc_size(ggml_backend_buffer_type_t, const ggml_tensor * t) {
     if (!wanted.takes(t) || wanted.reads_in_place(t)) {
         return ggml_nbytes(t);
     }
-    const size_t packed = is_ternary(t) ? bs_packed_bytes(&wanted.config, format_of(t), t->ne[1], t->ne[0])
-                                        : bs_head_bytes(t->ne[1], t->ne[0]);
+    const bs_config config = wanted.config_for(t);
+    const size_t packed =
+        is_ternary(t) ? bs_packed_bytes(&config, format_of(t), t->ne[1], t->ne[0]) : bs_head_bytes(t->ne[1], t->ne[0]);
     return std::max(BS_ALIGN + packed, ggml_nbytes(t));
 }
 

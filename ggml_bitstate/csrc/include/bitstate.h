@@ -46,15 +46,28 @@ enum bs_cpu_feature {
 
 uint32_t bs_cpu_features(void);  // those that this CPU and its operating system support
 
+// Another way to LNS8 than the kernels' own. All zeros is their own.
+typedef struct bs_encoding {
+    int varied;        // if 0, so is every other field
+    float gain;        // activation = gain * decoded code; or 0, for the gain that puts each group's peak on state 127
+    int floor;         // the smallest state that is kept
+    int dropped_bits;  // 0 to 3, for 8, 4, 2 or 1 phases
+    int generic;       // the brief's generic product: the scale joins each code before it is routed
+} bs_encoding;
+
 typedef struct bs_config {
     int kernel, isa;
     int dial;             // see kernels.def
     const void * tables;  // the kernel's own, for that dial: shared, and never freed
     int dropped_bits;     // of the three that number a phase: 0, 1 or 2, for 8, 4 or 2 phases
+    bs_encoding encoding;
 } bs_config;
 
 // `kernel` is NAME[:DIAL][:pPHASES]; a null or empty `isa` picks the best. Returns 0, or 1 with a message in `error`.
 int bs_configure(bs_config * config, const char * kernel, const char * isa, char * error, size_t error_size);
+// `text` is a comma list of default, brief, generic, gain=G, floor=N and phases=N; null or empty is default. Returns 0,
+// or 1 with a message in `error`.
+int bs_choose_encoding(bs_config * config, const char * text, char * error, size_t error_size);
 const char * bs_kernel_name(int kernel);  // null past the last
 const char * bs_isa_name(int isa);        // null past the last
 int bs_isa_available(int isa);

@@ -9,9 +9,8 @@
 #include "grid.h"
 
 enum {
-    FLOOR_STATE = 64,  // 1/245 of the peak; anything smaller becomes zero
-    DIAL_STATE = 96,   // the dial counts bands down from here; with eight phases no rounding error is above state 91
-};
+    DIAL_STATE = 96
+};  // the dial counts bands down from here; with eight phases no rounding error is above state 91
 
 #define GAIN_OF_PEAK 0x1.4bfdaep-7f  // 2^((STATE_OF_ONE - TOP_STATE) / 8)
 

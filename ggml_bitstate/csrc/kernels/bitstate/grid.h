@@ -6,6 +6,7 @@
 #include "../lns8.h"
 
 enum {
+    FLOOR_STATE = 64,  // 1/245 of the peak; the kernels' own encoder makes anything smaller zero
     MOST_DROPPED_BITS = 2,
     LEAST_WINDOW = 10,  // with eight phases: the encoder's eight bands, and their carries
     MOST_WINDOW = LEAST_WINDOW + MOST_DROPPED_BITS,

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "../rows.h"
+#include "generic.h"
 #include "state_sets.h"
 
 typedef struct {
@@ -77,9 +78,15 @@ BS_INLINE void direct8(const bs_call * call, int token, int32_t * integers, bs_p
 
 BS_COMPILE_BY_TOKEN(direct8)
 
-static const bs_functions direct8_kernel = {
+static const bs_functions factorised_form = {
     .state_bytes = sizeof(direct8_state),
     .build = build_direct8,
     .run = run_direct8,
     .inspect = inspect_direct8,
 };
+
+static const bs_functions * direct8_form(const bs_matrix * m) {
+    return m->config.encoding.generic ? &generic_form : &factorised_form;
+}
+
+static const bs_functions direct8_kernel = { .form_for = direct8_form };
