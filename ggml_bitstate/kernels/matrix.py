@@ -5,11 +5,13 @@ import warnings
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..arguments import whole_number
-from ..catalogue import KERNELS, PHASES, Format
+from ..arguments import real_array, whole_number
+from ..catalogue import KERNELS, PHASES, PQ2_0, Format
+from ..encoding import DEFAULT, Encoding
 from ..errors import BitStateError
 from ..reference import i2_s
-from ..reference.blocks import Array, Buffer, as_blocks, type_named
+from ..reference.blocks import GROUP, Array, Buffer, as_blocks, pack, type_named
+from ..reference.checks import as_trits
 from . import native
 from .names import INT8, Kernel
 from .native import ffi, pointer
@@ -26,11 +28,23 @@ def _blocks(raw: Buffer, type: str, cols: int, order: i2_s.Order) -> tuple[Array
     return as_blocks(i2_s.carried(codes, cols), fmt), fmt, scale
 
 
+def _group_scales(scales: ArrayLike, rows: int, groups: int) -> Array:
+    """As fp16, and as [row, group]."""
+    given = real_array("scales", scales, np.float64)
+    if given.shape not in ((), (rows,), (rows, 1), (rows, groups)):
+        raise BitStateError(f"scales has shape {given.shape}: pass one number, ({rows},) or ({rows}, {groups}).")
+    with np.errstate(over="ignore"):
+        halves = given.astype(np.float16)
+    if (lost := ~np.isfinite(halves) | ((halves == 0) & (given != 0))).any():
+        raise BitStateError(f"fp16 cannot hold the scale {given[lost].flat[0]:g}: keep its size from 6e-8 to 65504.")
+    return np.broadcast_to(halves.reshape(rows, -1) if halves.ndim else halves, (rows, groups))
+
+
 class Matrix:
     """`raw` holds rows of `cols` weights as blocks of `type`, or as a whole I2_S tensor. It is copied, not kept.
 
-    `kernel` and `isa` then name what really runs: a tensor that the kernel cannot represent goes to "int8", with a
-    warning.
+    `kernel`, `isa` and `encoding` then name what really runs: a tensor that the kernel cannot represent goes to
+    "int8", with a warning.
     """
 
     def __init__(
@@ -42,17 +56,21 @@ class Matrix:
         isa: str | None = None,
         *,
         i2s_order: str = "GROUP_128",
+        encoding: str = DEFAULT,
     ) -> None:
         Kernel.require_among(kernel, tuple(KERNELS))
-        wanted, cols = Kernel(kernel), whole_number("cols", cols)
+        self.encoding = Encoding(encoding)
+        wanted, cols = Kernel(kernel).under(self.encoding), whole_number("cols", cols)
         blocks, fmt, self._scale = _blocks(raw, type, cols, i2_s.Order.named(i2s_order))
+        if self.encoding.generic and self._scale != 1:
+            raise BitStateError("the generic product needs each scale in its block, and I2_S has none: use from_trits.")
         if cols <= 0 or cols % fmt.weights:
             raise BitStateError(f"cols is {cols}: {fmt.name} needs a positive multiple of {fmt.weights}.")
         self.cols = cols
         self.rows, left_over = divmod(len(blocks) * fmt.weights, cols)
         if left_over or not self.rows:
             raise BitStateError(f"{blocks.size} bytes of {fmt.name} is not one or more rows of {cols}: check cols.")
-        lib, config = native.library(), native.configure(str(wanted), isa)
+        lib, config = native.library(), native.configure(str(wanted), isa, self.encoding)
         self._packed = native.aligned_bytes(lib.bs_packed_bytes(config, fmt.type_id, self.rows, cols))
         self._c = ffi.new("bs_matrix *")
         source = pointer(np.require(blocks.view(np.uint16), requirements="A"))
@@ -60,16 +78,43 @@ class Matrix:
         self.kernel = str(INT8 if self._c.detour else wanted)
         self.isa: str = ffi.string(lib.bs_isa_name(config.isa)).decode()
         if self._c.detour:
+            self.encoding = DEFAULT
             reason = ffi.string(self._c.detour).decode()
             warnings.warn(f"this matrix runs on int8, not {wanted}: {reason}", RuntimeWarning, stacklevel=2)
+
+    @classmethod
+    def from_trits(
+        cls,
+        trits: ArrayLike,
+        scales: ArrayLike = 1.0,
+        kernel: str = "bitstate",
+        isa: str | None = None,
+        *,
+        encoding: str = DEFAULT,
+    ) -> "Matrix":
+        """From (rows, cols) weights of -1, 0 and 1, at any width.
+
+        `scales` is one number, one for each row, or one for each row and 128 columns. Each is rounded to fp16, as in a
+        GGUF.
+        """
+        trits = as_trits(trits)
+        if trits.ndim != 2 or not trits.size:
+            raise BitStateError(f"trits has shape {trits.shape}: pass (rows, cols), with at least one of each.")
+        codes = np.pad(trits, [(0, 0), (0, -trits.shape[1] % GROUP)]) + 1
+        raw = pack(codes, _group_scales(scales, len(codes), codes.shape[1] // GROUP), PQ2_0)
+        matrix = cls(raw, PQ2_0.name, codes.shape[1], kernel, isa, encoding=encoding)
+        matrix.cols = trits.shape[1]
+        return matrix
 
     def matvec(self, x: ArrayLike, threads: int = 1) -> NDArray[np.float32]:
         """W x as (rows,) for x of (cols,), or as (tokens, rows) for x of (tokens, cols)."""
         lib, values = native.library(), native.activations(x, self.cols)
         tokens = values.size // self.cols
+        if padding := self._c.cols - self.cols:
+            values = np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, padding)])
         y = np.empty((*values.shape[:-1], self.rows), np.float32)
         work = native.aligned_bytes(lib.bs_work_bytes(self._c, tokens, native.team_size(threads)))
-        arguments = (pointer(values, "float"), self.cols, pointer(y, "float"), self.rows, tokens, pointer(work))
+        arguments = (pointer(values, "float"), self._c.cols, pointer(y, "float"), self.rows, tokens, pointer(work))
         native.as_team(threads, lambda team: lib.bs_matmul(self._c, *arguments, team, ffi.NULL))
         y *= self._scale
         return y

@@ -2,8 +2,10 @@
 
 import re
 
-from ..catalogue import ISAS, KERNELS, PHASES, KernelDescriptor
+from ..catalogue import ISAS, KERNELS, PHASES, Input, KernelDescriptor, Sum
+from ..encoding import DEFAULT, Encoding
 from ..errors import BitStateError
+from ..messages import say_once
 
 BASELINES = {"stock": "the tree's own path", "mainline": "stock, on the same weights stored as Q2_0"}
 AUTO = "auto"  # where a kernel is named, to run a model and not to measure one
@@ -72,6 +74,25 @@ class Kernel(str):
     def phases(self) -> int:
         return int(self.partition(":p")[2] or PHASES)
 
+    @property
+    def takes_encodings(self) -> bool:
+        """The others round activations in a way of their own."""
+        return not self.is_stock and self.descriptor.input is Input.LNS8 and self.phases == PHASES
+
+    def under(self, encoding: Encoding) -> "Kernel":
+        """The kernel that runs when this one is asked for with that encoding."""
+        if encoding != DEFAULT and not self.takes_encodings:
+            raise BitStateError(
+                f"{self} rounds activations in its own way, so it cannot take the encoding {encoding}: name bitstate, "
+                "or one of the brief's variants, as the kernel."
+            )
+        if not encoding.generic or self == DIRECT8:
+            return self
+        if self.descriptor.sum is not Sum.PHASE_INTEGERS:
+            raise BitStateError(f"{self} does not form the generic product's eight integers: use {DIRECT8}.")
+        say_once(f"the generic product routes each row differently, so {DIRECT8} runs it in place of {self}", None)
+        return DIRECT8
+
 
 class Head(str):
     """dense, planes, planes:CAP, or q8_0 for a copy of the model with its head in that type."""
@@ -119,14 +140,20 @@ class Isa(str):
 
 STOCK, MAINLINE = Kernel("stock"), Kernel("mainline")
 BITSTATE, INT8, F32 = Kernel("bitstate"), Kernel("int8"), Kernel("f32")
-BASE_3, INT8_GROUPS = Kernel("int8-base3"), Kernel("int8-groups")
+BASE_3, INT8_GROUPS, INT8_MAPPED = Kernel("int8-base3"), Kernel("int8-groups"), Kernel("int8-mapped")
+DIRECT8, FINE = Kernel("direct8"), Kernel("bitstate-fine")
+FINEST = Kernel(f"{FINE}:{FINE.descriptor.max_dial}")
 DENSE, Q8_0_HEAD = Head("dense"), Head("q8_0")
 
 
-def environment(kernel: Kernel, head: Head = DENSE, isa: Isa | None = None) -> dict[str, str]:
-    """The variables that make llama.cpp load a model this way."""
+def environment(
+    kernel: Kernel, head: Head = DENSE, isa: Isa | None = None, encoding: Encoding = DEFAULT, only: str = ""
+) -> dict[str, str]:
+    """The variables that make llama.cpp load a model this way. Setup says what `only` means."""
     chosen: dict[str, str] = {
         "GGML_BITSTATE_KERNEL": STOCK if kernel.is_stock else kernel,
         "GGML_BITSTATE_HEAD": head if head.is_planes else DENSE,
+        "GGML_BITSTATE_ENCODING": encoding,
+        "GGML_BITSTATE_ONLY": only,
     }
     return chosen | ({"GGML_BITSTATE_ISA": isa} if isa else {})

@@ -13,6 +13,7 @@ import numpy as np
 from ..arguments import real_array, whole_number
 from ..build.builder import build_kernels
 from ..catalogue import C_SOURCES, ISAS
+from ..encoding import DEFAULT
 from ..errors import BitStateError
 from ..reference.blocks import Array
 from .names import F32, Isa
@@ -42,10 +43,11 @@ def best_isa() -> Isa:
     return available_isas()[-1]
 
 
-def configure(kernel: str, isa: str | None) -> Any:
+def configure(kernel: str, isa: str | None, encoding: str = DEFAULT) -> Any:
     config, error = ffi.new("bs_config *"), ffi.new("char[512]")
     isa = isa or os.environ.get("GGML_BITSTATE_ISA", "")
-    if library().bs_configure(config, kernel.encode(), str(isa).encode(errors="replace"), error, len(error)):
+    failed = library().bs_configure(config, kernel.encode(), str(isa).encode(errors="replace"), error, len(error))
+    if failed or library().bs_choose_encoding(config, encoding.encode(), error, len(error)):
         raise BitStateError(ffi.string(error).decode(errors="replace") + ".")
     return config
 

@@ -1,1 +1,1 @@
-"""Number formats, and references written to be evidently right."""
+"""The brief's arithmetic and each format's blocks, in numpy. docs/python.md lists the public functions."""

@@ -4,9 +4,14 @@ import functools
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from . import lns8
+from ..arguments import whole_number
+from ..errors import BitStateError
+from . import lns8, phases
 from .blocks import Array
+
+MOST_BITS = 16  # the kappa tables double with each
 
 
 class Lns(NamedTuple):
@@ -67,3 +72,10 @@ def scale(value: Lns, d: float, bits: int) -> Lns:
 
 def to_float(value: Lns, bits: int) -> Array:
     return np.asarray(value.sign * 2.0 ** ((value.lam / (1 << bits) - lns8.ONE) / 8))
+
+
+def dot(trits: ArrayLike, codes: ArrayLike, bits: int = 6) -> Array:
+    """The whole path: the populations, folded and summed in the log domain, and only then decoded."""
+    if not 0 <= whole_number("bits", bits) <= MOST_BITS:
+        raise BitStateError(f"bits is {bits}: use 0 to {MOST_BITS}.")
+    return to_float(reduce(phases.histogram(trits, codes), phases.present(codes), bits), bits)

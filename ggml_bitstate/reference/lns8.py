@@ -3,12 +3,16 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from ..arguments import real_array
 from ..catalogue import PHASES
+from ..encoding import DEFAULT, FLOOR, Encoding
+from ..errors import BitStateError
 from .blocks import GROUP, Array
+from .checks import as_codes
 
 ONE, TOP, SIGN = 74, 127, 128
-FLOOR = 64  # the smallest state that the kernels' encoder keeps
 DIAL_STATE = 96
 USUAL_STATES_UNDER_PEAK = 22  # for a few thousand Gaussian values
 F = 2.0 ** ((np.arange(8) - 2) / 8)
@@ -22,8 +26,9 @@ def sign(codes: Array) -> Array:
     return np.where(state(codes) == 0, 0, np.where(np.asarray(codes) & SIGN, -1, 1))
 
 
-def decode(codes: Array) -> Array:
+def decode(codes: ArrayLike) -> Array:
     """The exact value of each code, in FP64."""
+    codes = as_codes(codes)
     return np.asarray(sign(codes) * 2.0 ** ((state(codes) - ONE) / 8))
 
 
@@ -37,9 +42,11 @@ def _codes(states: Array, x: Array, floor: Array | int) -> Array:
     return np.where(states >= floor, np.minimum(states, TOP) + SIGN * (x < 0), 0).astype(np.uint8)
 
 
-def encode(x: Array) -> Array:
+def encode(x: ArrayLike) -> Array:
     """With the brief's fixed base: saturates at state 127 (98.7), and underflows to zero below state 1."""
-    return _codes(nearest_state(x), np.asarray(x), 1)
+    if np.isnan(x := real_array("x", x, np.float64)).any():
+        raise BitStateError("x holds a NaN, which has no code: pass real numbers.")
+    return _codes(nearest_state(x), x, 1)
 
 
 class Encoded(NamedTuple):
@@ -92,3 +99,20 @@ def encode_groups(x: Array, second_bands: int = 0, phases: int = PHASES) -> Enco
     Rounding errors from `second_bands` bands under state 96 upwards get a second term. With 0 bands, none does.
     """
     return _encode(*normalise(x), 0, second_bands, phases)
+
+
+def encode_as(x: ArrayLike, encoding: str = DEFAULT) -> Encoded:
+    """The codes that the kernels make under that encoding, for one group of up to 128 values or for whole groups."""
+    x, own = real_array("x", x, np.float32), Encoding(encoding)
+    if not x.size or (x.size > GROUP and x.size % GROUP):
+        raise BitStateError(f"x has {x.size} values: pass 1 to {GROUP}, or a multiple of {GROUP}.")
+    v, peak = normalise(x, min(x.size, GROUP))
+    if own.gain is None:
+        state_of_one, gain = TOP, peak / 2.0 ** ((TOP - ONE) / 8)
+    else:
+        with np.errstate(over="ignore"):
+            v = np.where(peak > 0, x.reshape(v.shape) / np.float32(own.gain), np.float32(0))
+        state_of_one, gain = ONE, np.where(np.isnan(peak), np.nan, own.gain)
+    highest = TOP - (TOP - state_of_one) % (PHASES // own.phases)
+    codes = _codes(np.minimum(nearest_state(v, own.phases) + state_of_one - ONE, highest), v, own.floor)
+    return Encoded(codes, np.zeros_like(codes), gain)

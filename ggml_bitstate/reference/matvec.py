@@ -3,8 +3,10 @@
 import numpy as np
 
 from ..catalogue import KERNELS, PHASES, Format, Input, Sum
-from . import fractional, lns8, phases
+from ..encoding import DEFAULT, Encoding
+from . import fractional, lns8
 from .blocks import GROUP, Array, Buffer, suits_wide_form, unpack
+from .scales import product_values
 from .weights import dequantize
 
 
@@ -14,7 +16,9 @@ def int8_groups(x: Array, span: int = GROUP) -> tuple[Array, Array]:
     return np.rint(v * np.float32(127)).astype(np.int8), peak / 127
 
 
-def rounded_input(x: Array, rounding: Input, dial: int, phase_count: int = PHASES, wide: bool = False) -> Array:
+def rounded_input(
+    x: Array, rounding: Input, dial: int, phase_count: int = PHASES, wide: bool = False, encoding: Encoding = DEFAULT
+) -> Array:
     """The values that a kernel multiplies by, for x as [..., width]."""
     width = x.shape[-1]
     padded = np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, -width % GROUP)])
@@ -22,34 +26,56 @@ def rounded_input(x: Array, rounding: Input, dial: int, phase_count: int = PHASE
         values = padded.astype(np.float64)
     elif rounding is Input.INT8:
         values = np.multiply(*int8_groups(padded, width if wide else GROUP))
+    elif encoding != DEFAULT:
+        values = lns8.encode_as(padded, encoding).values()
     else:
         encode = lns8.encode_tokens if wide else lns8.encode_groups
         values = encode(padded, dial if rounding is Input.LNS8_TWO_TERMS else 0, phase_count).values()
     return values.reshape(padded.shape)[..., :width]
 
 
-def _pure_lns(raw: Buffer, fmt: Format, x: Array, bits: int) -> Array:
+def _by_group(raw: Buffer, fmt: Format, width: int) -> tuple[Array, Array]:
+    """Trits as [row, group, column], and scales as [row, group]."""
     codes, scales = unpack(raw, fmt)
-    trits = codes.view(np.int8).reshape(-1, len(x) // GROUP, GROUP) - 1
+    trits = codes.view(np.int8).reshape(-1, width // GROUP, GROUP) - 1
     first_block_of_group = np.arange(0, codes.size, GROUP) // fmt.weights
-    scales = scales[first_block_of_group].reshape(len(trits), -1).astype(np.float64)
-    encoded = lns8.encode_groups(x)
-    y = np.zeros(len(trits))
-    for g, group in enumerate(encoded.first):
-        total = fractional.reduce(phases.histogram(trits[:, g], group), phases.present(group), bits)
-        y += fractional.to_float(total, bits) * encoded.gain[g] * scales[:, g]
-    return y
+    return trits, scales[first_block_of_group].reshape(len(trits), -1).astype(np.float64)
+
+
+def _pure_lns(trits: Array, scales: Array, encoded: lns8.Encoded, bits: int) -> Array:
+    sums = np.array([fractional.dot(trits[:, g], codes, bits) for g, codes in enumerate(encoded.first)])
+    return np.asarray((sums * encoded.gain * scales.T).sum(axis=0))
+
+
+def _generic(trits: Array, scales: Array, encoded: lns8.Encoded) -> Array:
+    is_finite = np.isfinite(scales)
+    scale_codes = lns8.encode(np.where(is_finite, scales, 0))
+    products = (trits[:, g] * product_values(codes, scale_codes[:, g]) for g, codes in enumerate(encoded.first))
+    total = (np.array([own.sum(axis=1) for own in products]) * encoded.gain).sum(axis=0)
+    return np.where(is_finite.all(axis=1), total, np.nan)
 
 
 def matvec(
-    raw: Buffer, fmt: Format, x: Array, kernel: str, dial: int = 0, phase_count: int = PHASES, wide: bool | None = None
+    raw: Buffer,
+    fmt: Format,
+    x: Array,
+    kernel: str,
+    dial: int = 0,
+    phase_count: int = PHASES,
+    wide: bool | None = None,
+    encoding: Encoding = DEFAULT,
 ) -> Array:
     """[token, row] for x as [token, width]. If `raw` is part of a matrix, `wide` speaks for the whole."""
-    if KERNELS[kernel].sum is Sum.LOG_SUM:
-        return np.stack([_pure_lns(raw, fmt, token, dial) for token in x])
-    weights = dequantize(raw, fmt.name).reshape(-1, x.shape[1])
-    wide = KERNELS[kernel].has_wide_form and (suits_wide_form(raw, fmt, x.shape[1]) if wide is None else wide)
-    return np.asarray(rounded_input(x, KERNELS[kernel].input, dial, phase_count, wide) @ weights.T.astype(np.float64))
+    own, width = KERNELS[kernel], x.shape[1]
+    if own.sum is Sum.LOG_SUM:
+        groups = _by_group(raw, fmt, width)
+        return np.stack([_pure_lns(*groups, lns8.encode_as(token, encoding), dial) for token in x])
+    if encoding.generic:
+        groups = _by_group(raw, fmt, width)
+        return np.stack([_generic(*groups, lns8.encode_as(token, encoding)) for token in x])
+    weights = dequantize(raw, fmt.name).reshape(-1, width).astype(np.float64)
+    wide = own.has_wide_form and (suits_wide_form(raw, fmt, width) if wide is None else wide)
+    return np.asarray(rounded_input(x, own.input, dial, phase_count, wide, encoding) @ weights.T)
 
 
 def relative_error(got: Array, want: Array) -> float:

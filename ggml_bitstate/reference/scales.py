@@ -3,14 +3,18 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from ..arguments import real_array
+from ..errors import BitStateError
 from . import lns8, phases
 from .blocks import Array
+from .checks import as_codes, trits_and_codes
 
 
-def factorised(trits: Array, codes: Array, scale: float) -> Array:
-    """The scale stays outside the reduction, unrounded. Every kernel does this."""
-    return scale * phases.materialise(phases.direct(trits, codes))
+def factorised(trits: ArrayLike, codes: ArrayLike, scale: float) -> Array:
+    """The scale stays outside the reduction, unrounded. This is the kernels' default."""
+    return np.asarray(real_array("scale", scale, np.float64) * phases.materialise(phases.direct(trits, codes)))
 
 
 class Products(NamedTuple):
@@ -19,12 +23,16 @@ class Products(NamedTuple):
     underflowed: int
 
 
-def product_states(trits: Array, codes: Array, scale_code: int | Array) -> Products:
+def product_states(trits: ArrayLike, codes: ArrayLike, scale_code: ArrayLike) -> Products:
     """One row's products as LNS8: states by integer ADD, signs by XOR, before any split into phase and band.
 
     A product past state 127 saturates there, and one under state 1 becomes zero. Both are counted. With a code
     for each column in place of one scale, this is the product of LNS8 weights and activations.
     """
+    trits, codes = trits_and_codes(trits, codes)
+    scale_code = as_codes(scale_code)
+    if trits.ndim != 1 or scale_code.shape not in ((), codes.shape):
+        raise BitStateError("the generic product takes one row: pass (K,) trits, and one scale code or (K,) of them.")
     live = (trits != 0) & (lns8.state(codes) != 0) & (scale_code & lns8.TOP != 0)
     states = lns8.state(codes) + (scale_code & lns8.TOP) - lns8.ONE
     signs = (codes ^ scale_code ^ np.where(trits < 0, lns8.SIGN, 0)) & lns8.SIGN
@@ -32,7 +40,14 @@ def product_states(trits: Array, codes: Array, scale_code: int | Array) -> Produ
     return Products(products, int(np.sum(live & (states > lns8.TOP))), int(np.sum(live & (states < 1))))
 
 
-def generic(trits: Array, codes: Array, scale_code: int) -> Array:
+def generic(trits: ArrayLike, codes: ArrayLike, scale_code: int) -> Array:
     """One row's dot product through its product states."""
     products = product_states(trits, codes, scale_code).codes
-    return phases.materialise(phases.direct(np.ones_like(trits), products))
+    return phases.materialise(phases.direct(np.ones(len(products), np.int8), products))
+
+
+def product_values(codes: Array, scale_codes: Array) -> Array:
+    """The value of each code's product with a weight of +1, as [scale, column]. `generic` is its dot with the trits."""
+    distinct, which = np.unique(scale_codes, return_inverse=True)
+    ones = np.ones(len(codes), np.int8)
+    return np.stack([lns8.decode(product_states(ones, codes, own).codes) for own in distinct])[which]

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from enum import Enum
 
 from ..catalogue import PHASES
+from ..encoding import FLOOR
 from ..reference import lns8
 
 ALL_BANDS = 16
-ENCODER_BANDS = ALL_BANDS - lns8.FLOOR // PHASES  # the kernels' encoder makes no state under its floor
+ENCODER_BANDS = ALL_BANDS - FLOOR // PHASES  # the kernels' encoder makes no state under its floor
 STORE_COLUMNS = 8192  # the most activations that a core holds
 FACTORS = [round(256 * factor) for factor in lns8.F]  # F[p], to a tenth of LNS8's own error
 
