@@ -5,17 +5,19 @@ import os
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from .. import machine, storage
 from ..background import meanwhile
 from ..display import markup
+from ..encoding import DEFAULT, Encoding
 from ..environment import variables
 from ..errors import BitStateError, size_text
 from ..experiments import experiment_of, hardware, microbench, parity, spans, tg128
 from ..experiments.study import run_study
 from ..kernels import native
-from ..kernels.names import BITSTATE, Head, Isa, Kernel
+from ..kernels.names import BITSTATE, DENSE, Head, Isa, Kernel
 from ..measure import records, text
 from ..measure.capture import capture, pooled
 from ..measure.checks import likely_cause
@@ -30,7 +32,7 @@ from ..models.stand_ins import StandIn
 from ..reference.i2_s import Order
 from ..rtl import tools as rtl_tools
 from ..rtl.synthesis import first_buffer
-from ..runtime.side import Setup, check_fit, usable_heads
+from ..runtime.side import Setup, check_fit, setups_of, usable_heads
 from ..runtime.trial import trusted_build
 from . import using
 from .shared import model_text
@@ -50,11 +52,15 @@ def _building(options: Namespace) -> Iterator[None]:
             native.isa_number(options.isa)
 
 
-def _sides(options: Namespace) -> tuple[Model, list[Kernel], list[Head]]:
+def _sides(options: Namespace) -> tuple[Model, list[Setup]]:
+    """Each kernel under each encoding, with the dense head and with any other that suits the model."""
     kernels = list(map(Kernel, options.kernel))
     heads = list(map(Head, options.head))
+    encodings = list(map(Encoding, options.encoding or [DEFAULT]))
+    dense = setups_of(kernels, encodings=encodings)
     model = _model(options)
-    return model, kernels, usable_heads(model, heads)
+    heads = usable_heads(model, heads)
+    return model, [replace(setup, head=head) for setup in dense for head in heads]
 
 
 def _show(made: list[AnyRecord], output: str) -> None:
@@ -129,8 +135,8 @@ def _tg128(options: Namespace) -> int:
     if not lengths:
         raise BitStateError("-n and -p are both 0, so there is nothing to measure: give one a number of tokens.")
     with _building(options):
-        model, kernels, heads = _sides(options)
-        setups = tg128.setups_for(kernels, heads)
+        model, setups = _sides(options)
+        setups = tg128.after_stock(setups)
         tests = [tg128.Test(t, p, n, d) for t in threads for d in options.n_depth for p, n in lengths]
         context = max(test.context for test in tests)
         footprint.require_sane_context(model, context, "-d and -n or -p")
@@ -143,9 +149,9 @@ def _tg128(options: Namespace) -> int:
 def _parity(options: Namespace) -> int:
     prose = text.read_text(options.file or text.DEFAULT_TEXT, parity.characters_for(options.n_tokens))
     with _building(options):
-        model, kernels, heads = _sides(options)
+        model, setups = _sides(options)
         model.require_tokenizer()
-        setups = list(dict.fromkeys(Setup(kernel, head) for kernel in kernels for head in heads[1:] or heads))
+        setups = [setup for setup in setups if setup.head != DENSE] or setups
         threads = options.threads or machine.usable_cores()
         check_fit(model, parity.sides_for(setups), [threads], parity.CONTEXT, options.isa)
     record = parity.measure(trusted_build(options.source), model, setups, prose, options.n_tokens, threads, options.isa)

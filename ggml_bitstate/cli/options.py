@@ -6,12 +6,14 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..catalogue import ISAS, KERNELS, format_names
+from ..encoding import DEFAULT, WORDS
 from ..errors import safe_to_show
 from ..kernels.names import AUTO, BASELINES, DENSE
 from ..runtime import ranges
 from ..runtime.invocation import FREE_TEXT
 
 _MODEL = "a GGUF's path, demo, shape:NAME, or owner/repo[:TYPE or :FILE][@REVISION] on Hugging Face"
+_ENCODING = f"how activations become LNS8: a comma list of {WORDS}"
 _SOURCE = "another llama.cpp: DIR, GIT_URL[@REF], or prism for PrismML's fork (default: $BITSTATE_SOURCE)"
 
 
@@ -127,12 +129,15 @@ def parser() -> argparse.ArgumentParser:
             sub.add_argument("-k", "--kernel", type=words, default=["bitstate"], metavar="K,...", help=kernels)
             heads = "for a dense head: planes, planes:CAP or q8_0, each beside the dense one"
             sub.add_argument("--head", type=words, default=[], metavar="H,...", help=heads)
+            sub.add_argument("--encoding", action="append", metavar="E", help=f"{_ENCODING}; repeat it to compare")
+        if "encoding" in shared:
+            sub.add_argument("--encoding", default=DEFAULT, metavar="E", help=_ENCODING)
         if "chosen" in shared:
             sub.add_argument("-k", "--kernel", default=AUTO, help="default: the fastest at stock's quality")
             sub.add_argument("--head", default=DENSE, help="dense, planes or planes:CAP (default: planes, if it helps)")
         return sub
 
-    running = ("model", "source", "isa", "memory", "chosen")
+    running = ("model", "source", "isa", "memory", "chosen", "encoding")
     sub = command("chat", "talk to a model, or get one answer; further flags go to llama-cli", *running)
     sub.add_argument("-p", "--prompt", help="print the answer to this, and to any piped input, and end")
     sub.add_argument("-n", "--n-predict", type=int, metavar="N", help="the most tokens in an answer")
@@ -196,7 +201,9 @@ def parser() -> argparse.ArgumentParser:
     sub = command("report", "turn a folder of records into README.md, tables and plots", "results")
     sub.add_argument("folder", nargs="?", type=Path, metavar="DIR", help="default: results")
 
-    sub = command("run", "run one of llama.cpp's tools with a kernel", "tool", "source", "isa", "memory", "kernels")
+    sub = command(
+        "run", "run one of llama.cpp's tools with a kernel", "tool", "source", "isa", "memory", "kernels", "encoding"
+    )
     sub.add_argument("-k", "--kernel", default="bitstate", help="or auto, to choose as chat does (default: bitstate)")
     sub.add_argument("--head", default=DENSE, help="for a dense head: planes or planes:CAP")
     sub.add_argument("tool", nargs=argparse.REMAINDER, metavar="-- TOOL ARGS", help="such as llama-cli -m demo")

@@ -23,7 +23,7 @@ from .shared import model_text, print_rows
 
 
 def _wish(options: Namespace) -> Wish:
-    return Wish.of(options.kernel, options.head, options.isa, options.source)
+    return Wish.of(options.kernel, options.head, options.isa, options.source, options.encoding)
 
 
 def run(options: Namespace) -> None:

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -15,11 +16,11 @@ from ..display.columns import Column, number, side_notes, slashed, stock_note, t
 from ..display.figures import colour, model_name, new_figure
 from ..display.markup import plain
 from ..errors import BitStateError
-from ..kernels.names import BITSTATE, DENSE, F32, HEAD_TOP_K, INT8, INT8_GROUPS, STOCK, Isa, Kernel
+from ..kernels.names import BITSTATE, DENSE, F32, FINE, HEAD_TOP_K, INT8, INT8_GROUPS, STOCK, Isa, Kernel
 from ..measure.checks import NOT_FINITE
 from ..measure.evidence import Evidence, standing
 from ..measure.experiment import STUDIED_HEADS, Experiment, Step, Study
-from ..measure.records import KernelRow, Number, OptionalNumber, Record, dense_row, given, provenance
+from ..measure.records import KernelRow, Number, OptionalNumber, Record, dense_row, given, provenance, recorded_encoding
 from ..measure.text import DEFAULT_TEXT, read_text
 from ..messages import log, track
 from ..models.model import Model
@@ -42,7 +43,6 @@ MOST_CHARACTERS = 1 << 26
 ABSURD_PERPLEXITY = 300
 BASELINE, YARDSTICK = Setup(STOCK), Setup(F32)
 BY_ROW = "demo-rows"  # its quality stands beside that of the model under study, and never in its place
-FINE = Kernel("bitstate-fine")
 
 
 class ParitySettings(Struct):
@@ -105,7 +105,7 @@ def characters_for(n_tokens: int) -> int:
 
 def sides_for(setups: list[Setup]) -> list[Setup]:
     """With the two references, and the dense head of each kernel."""
-    return list(dict.fromkeys([BASELINE, YARDSTICK, *(Setup(s.kernel) for s in setups), *setups]))
+    return list(dict.fromkeys([BASELINE, YARDSTICK, *(replace(s, head=DENSE) for s in setups), *setups]))
 
 
 def log_softmax(logits: Array) -> Array:
@@ -147,8 +147,8 @@ class _Scores(Struct):
         self.same_top.extend(_same_top(logs[BASELINE], own))
         self.same_top_f32.extend(_same_top(logs[YARDSTICK], own))
         if setup.head != DENSE:  # the same kernel gives the same hidden states
-            self.head_top1.extend(_same_top(logs[Setup(setup.kernel)], own))
-            self.head_recall.extend(_recall(logs[Setup(setup.kernel)], own))
+            self.head_top1.extend(_same_top(logs[replace(setup, head=DENSE)], own))
+            self.head_recall.extend(_recall(logs[replace(setup, head=DENSE)], own))
 
     @property
     def perplexity(self) -> float:
@@ -175,7 +175,8 @@ def _matmul_error(side: Side, tokens: list[int]) -> float | None:
         return None
     log.info(f"checking each matmul of {side.setup} against its reference")
     side.call(Worker.clear)
-    return max_matmul_error(side.model, side.call(Worker.watch, tokens[: checked_tokens(kernel)]), kernel)
+    products = side.call(Worker.watch, tokens[: checked_tokens(kernel)])
+    return max_matmul_error(side.model, products, kernel, side.setup.encoding)
 
 
 def _row(side: Side, scores: dict[Setup, _Scores], tokens: list[int]) -> ParityRow:
@@ -183,6 +184,7 @@ def _row(side: Side, scores: dict[Setup, _Scores], tokens: list[int]) -> ParityR
     row = ParityRow(
         kernel=kernel,
         head=side.setup.head,
+        encoding=recorded_encoding(side.setup),
         isa=tally.isa_of(kernel),
         kernel_share=tally.share_of(kernel),
         n_tokens=len(own.nll),

@@ -8,7 +8,7 @@ import numpy as np
 from ..build.builder import Build
 from ..display.columns import Column, number, table_of
 from ..display.markup import plain
-from ..kernels.names import BITSTATE, INT8, Kernel
+from ..kernels.names import BITSTATE, FINE, INT8, Kernel
 from ..measure.capture import TAKEN, token_inputs
 from ..measure.experiment import Experiment, Step, Study
 from ..measure.records import Number, Record, Row, provenance
@@ -17,7 +17,7 @@ from ..models.resolve import resolve
 from ..reference.blocks import Array
 from ..reference.matvec import rounded_input
 from .activations import TokenCount
-from .parity import BY_ROW, FINE
+from .parity import BY_ROW
 from .spans import model_for
 
 DISTINCT_INPUTS = ("attn_q", "attn_output", "ffn_up", "ffn_down")

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -20,14 +20,23 @@ from ..measure.checks import NOT_FINITE
 from ..measure.contenders import is_in
 from ..measure.evidence import Evidence
 from ..measure.experiment import STUDIED_HEADS, Experiment, Step, Study
-from ..measure.records import KernelRow, Number, OptionalNumber, Record, dense_row, provenance
+from ..measure.records import (
+    KernelRow,
+    Number,
+    OptionalNumber,
+    Record,
+    dense_row,
+    provenance,
+    recorded_encoding,
+    row_of,
+)
 from ..measure.stages import STAGES
 from ..measure.statistics import Ratio, paired_speedup, rotated
 from ..messages import log, track
 from ..models.footprint import Context, bytes_per_token
 from ..models.model import Model
 from ..models.resolve import resolve
-from ..runtime.side import Setup, Side, open_side
+from ..runtime.side import Setup, Side, open_side, setups_of
 from ..runtime.worker import Worker
 from . import microbench
 
@@ -144,9 +153,13 @@ def best_decode(evidence: Evidence) -> Tg128 | None:
 # Measuring
 
 
-def setups_for(kernels: Iterable[Kernel], heads: Sequence[Head] = (DENSE,)) -> list[Setup]:
+def after_stock(setups: Iterable[Setup]) -> list[Setup]:
     """Stock first, since every speed-up is against it."""
-    return list(dict.fromkeys([Setup(STOCK), *(Setup(kernel, head) for kernel in kernels for head in heads)]))
+    return list(dict.fromkeys([Setup(STOCK), *setups]))
+
+
+def setups_for(kernels: Iterable[Kernel], heads: Sequence[Head] = (DENSE,)) -> list[Setup]:
+    return after_stock(setups_of(kernels, heads))
 
 
 def _add_cost_split(row: SpeedRow, side: Side, test: Test) -> None:
@@ -166,6 +179,7 @@ def _row(side: Side, test: Test, steps: list[list[int]], bandwidth: float) -> Sp
     row = SpeedRow(
         kernel=kernel,
         head=head,
+        encoding=recorded_encoding(side.setup),
         isa=tally.isa_of(kernel),
         kernel_share=tally.share_of(kernel),
         test=str(test),
@@ -197,7 +211,7 @@ def _add_speedups(rows: list[SpeedRow]) -> None:
         if base := dense_row(rows, MAINLINE):
             ratio = paired_speedup(base.samples_ns, row.samples_ns)
             row.speedup_mainline, row.speedup_mainline_low, row.speedup_mainline_high = ratio
-        if row.head != DENSE and (base := dense_row(rows, row.kernel)):
+        if row.head != DENSE and (base := row_of(rows, replace(row.setup, head=DENSE))):
             ratio = paired_speedup(base.samples_ns, row.samples_ns)
             row.speedup_head, row.speedup_head_low, row.speedup_head_high = ratio
 

@@ -18,8 +18,9 @@ from msgspec import UNSET, Struct, UnsetType
 
 from .. import machine, storage
 from ..build.builder import Build, BuildFacts
+from ..encoding import DEFAULT, Encoding
 from ..errors import BitStateError
-from ..kernels.names import DENSE, Head, Isa, Kernel
+from ..kernels.names import Head, Isa, Kernel
 from ..machine import MachineFacts
 from ..messages import log
 from ..models.model import Model, ModelFacts
@@ -45,10 +46,15 @@ class KernelRow(Row, kw_only=True):
     head: Head
     isa: Isa | None
     kernel_share: float
+    encoding: Encoding | UnsetType = UNSET  # only for a kernel that takes one
+
+    @property
+    def setup(self) -> Setup:
+        return Setup(self.kernel, self.head, DEFAULT if self.encoding is UNSET else self.encoding)
 
     @property
     def label(self) -> str:
-        return str(Setup(self.kernel, self.head))
+        return str(self.setup)
 
     @property
     def fault(self) -> str | None:
@@ -59,9 +65,17 @@ class KernelRow(Row, kw_only=True):
 K = TypeVar("K", bound=KernelRow)
 
 
+def recorded_encoding(setup: Setup) -> Encoding | UnsetType:
+    return setup.encoding if setup.kernel.takes_encodings else UNSET
+
+
+def row_of(rows: Iterable[K], setup: Setup) -> K | None:
+    return next((row for row in rows if row.setup == setup), None)
+
+
 def dense_row(rows: Iterable[K], kernel: str) -> K | None:
-    """That kernel's row with the head left as it is."""
-    return next((row for row in rows if (row.kernel, row.head) == (kernel, DENSE)), None)
+    """That kernel's row with the head and the encoding left as they are."""
+    return row_of(rows, Setup(Kernel(kernel)))
 
 
 class StudyMark(Struct, frozen=True):

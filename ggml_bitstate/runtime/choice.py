@@ -3,7 +3,8 @@
 from dataclasses import dataclass, replace
 
 from .. import machine
-from ..kernels.names import AUTO, DENSE, INT8, INT8_GROUPS, STOCK, Head, Isa, Kernel
+from ..encoding import DEFAULT, Encoding
+from ..kernels.names import AUTO, BITSTATE, DENSE, INT8, INT8_GROUPS, STOCK, Head, Isa, Kernel
 from ..messages import log
 from ..models.footprint import Context, seems_wide, weight_memory
 from ..models.model import DENSE_TYPES, Model
@@ -23,13 +24,19 @@ class Wish:
     isa: Isa | None = None
     source: str | None = None
     chooses: bool = False  # the context, the threads and speculation too
+    encoding: Encoding = DEFAULT
 
     @classmethod
-    def of(cls, kernel: str, head: str, isa: str | None, source: str | None = None) -> "Wish":
+    def of(cls, kernel: str, head: str, isa: str | None, source: str | None = None, encoding: str = DEFAULT) -> "Wish":
         """The object DENSE is the default head, which `auto` may change. Any other "dense" was asked for."""
         is_auto = kernel == AUTO
         own_head = None if is_auto and head is DENSE else Head.of_library(head)
-        return cls(None if is_auto else Kernel(kernel), own_head, Isa.optional(isa), source, is_auto)
+        own_encoding = Encoding(encoding)
+        if is_auto and own_encoding == DEFAULT:
+            own_kernel = None
+        else:
+            own_kernel = (BITSTATE if is_auto else Kernel(kernel)).under(own_encoding)
+        return cls(own_kernel, own_head, Isa.optional(isa), source, is_auto, own_encoding)
 
 
 def _trained_on_int8_tokens(model: Model) -> bool:
@@ -74,6 +81,8 @@ class Choice:
 
     def announce(self) -> None:
         parts = [f"kernel {self.setup.kernel} ({self.isa or machine.best_isa()})"]
+        if self.setup.encoding != DEFAULT:
+            parts.append(f"the encoding {self.setup.encoding}")
         if self.setup.head.is_planes:
             parts.append("the head as planes")
         if self.context:

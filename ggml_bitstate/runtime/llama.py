@@ -13,9 +13,10 @@ from typing import Any
 
 from ..arguments import whole_number
 from ..build.builder import Build, build
+from ..encoding import DEFAULT
 from ..environment import variables
 from ..errors import BitStateError
-from ..kernels import names, native
+from ..kernels import native
 from ..kernels.names import DENSE
 from ..machine import idle_cores, usable_cores
 from ..messages import log, say_once
@@ -100,13 +101,13 @@ def _setup_for(model: Model, wish: choice.Wish, options: dict[str, Any]) -> Setu
     if wish.isa:
         native.isa_number(wish.isa)
     if options.get("vocab_only"):
-        return Setup(kernel, head)
+        return Setup(kernel, head, wish.encoding)
     if wish.chooses and not options.get("logits_all"):  # that keeps a row of logits for every token of the context
         options.setdefault("n_ctx", choice.best_context([model], kernel, _context(model, options), wish.isa))
     context = _context(model, options)
     kernel = kernel_that_fits([model], kernel, context, wish.isa)
     require_room([model], kernel, context, "n_ctx", wish.isa)
-    return Setup(kernel, head)
+    return Setup(kernel, head, wish.encoding)
 
 
 class Llama(_Base):  # type: ignore[misc]
@@ -120,12 +121,13 @@ class Llama(_Base):  # type: ignore[misc]
         head: str = DENSE,
         isa: str | None = None,
         i2s_order: str | None = None,
+        encoding: str = DEFAULT,
         **options: Any,
     ) -> None:
         self._stack = contextlib.ExitStack()  # the base class closes this on deletion, even after a refusal below
         if not isinstance(model_path, str | bytes | os.PathLike):
             raise BitStateError(f"model_path is {model_path!r}: pass a path or a model's name.")
-        wish, model = choice.Wish.of(kernel, head, isa), resolve(os.fsdecode(model_path))
+        wish, model = choice.Wish.of(kernel, head, isa, encoding=encoding), resolve(os.fsdecode(model_path))
         model = model.in_order(i2s_order) if i2s_order else model
         setup = _setup_for(model, wish, options)
         loadable = setup.model_for(model, _build)
@@ -134,8 +136,9 @@ class Llama(_Base):  # type: ignore[misc]
         if wish.chooses:
             kernel, head = str(setup.kernel), setup.head
             choice.Choice(setup, wish.isa, options.get("n_ctx"), options["n_threads"]).announce()
-        self.kernel, self.head, self.isa, self._file = kernel, str(head), isa, model
-        with _loading, variables(names.environment(setup.kernel, setup.head, wish.isa)):
+        self.kernel = str(setup.kernel) if wish.encoding.generic else kernel
+        self.head, self.isa, self.encoding, self._file = str(head), isa, str(wish.encoding), model
+        with _loading, variables(setup.variables(wish.isa)):
             super().__init__(str(loadable.path), **options)
 
     def tokenize(self, *arguments: Any, **options: Any) -> Any:
@@ -149,4 +152,5 @@ class Llama(_Base):  # type: ignore[misc]
     def __getstate__(self) -> dict[str, Any]:
         """It names the user's file, since a copy in the cache may not last."""
         file = {"model_path": str(self._file.path), "i2s_order": self._file.order.name if self._file.order else None}
-        return {**super().__getstate__(), **file, "kernel": self.kernel, "head": self.head, "isa": self.isa}
+        setup = {"kernel": self.kernel, "head": self.head, "isa": self.isa, "encoding": self.encoding}
+        return {**super().__getstate__(), **file, **setup}

@@ -5,6 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from ..catalogue import Sum
+from ..encoding import DEFAULT, Encoding
 from ..kernels.names import INT8, Kernel
 from ..models.model import Model
 from ..reference.matvec import matvec, relative_error
@@ -23,7 +24,7 @@ def checked_tokens(kernel: Kernel) -> int:
     return 1 if _is_slow(kernel) else 3
 
 
-def max_matmul_error(model: Model, products: list[Product], kernel: Kernel) -> float:
+def max_matmul_error(model: Model, products: list[Product], kernel: Kernel, encoding: Encoding = DEFAULT) -> float:
     """The worst relative_error of any ternary product."""
     by_tensor = defaultdict(list)
     for name, x, y in products:
@@ -32,12 +33,13 @@ def max_matmul_error(model: Model, products: list[Product], kernel: Kernel) -> f
     for tensor, seen in by_tensor.items():
         if tensor.format is None:
             continue
-        ran = INT8 if model.detour(tensor, kernel) else kernel
+        ran, own = (INT8, DEFAULT) if model.detour(tensor, kernel) else (kernel, encoding)
         inputs, outputs = (np.stack(part) for part in zip(*seen, strict=True))
         chunks = model.chunks(tensor, 1 << 20) if not _is_slow(ran) else [next(model.chunks(tensor))[:LNS_ROWS]]
         wide = model.suits_wide_form(tensor)
         want = np.concatenate(
-            [matvec(chunk, tensor.format, inputs, ran.name, ran.dial, ran.phases, wide) for chunk in chunks], axis=1
+            [matvec(chunk, tensor.format, inputs, ran.name, ran.dial, ran.phases, wide, own) for chunk in chunks],
+            axis=1,
         )
         errors += [relative_error(got[: want.shape[1]], wanted) for got, wanted in zip(outputs, want, strict=True)]
     return max(errors, default=float("inf"))

@@ -9,13 +9,14 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import IO, Concatenate, ParamSpec, TypeVar
 
 from .. import machine, storage
 from ..build.builder import Build
+from ..encoding import DEFAULT, Encoding
 from ..errors import BitStateError
 from ..kernels import names
 from ..kernels.names import DENSE, MAINLINE, Q8_0_HEAD, STOCK, Head, Isa, Kernel
@@ -39,9 +40,15 @@ SQUARED_RELU_PATCH = "0025"
 class Setup:
     kernel: Kernel
     head: Head = DENSE
+    encoding: Encoding = DEFAULT
+    only: str = ""  # if given, only the tensors whose names start with it get the kernel, and the rest get f32
 
     def __str__(self) -> str:
-        return str(self.kernel) if self.head == DENSE else f"{self.kernel} + {self.head}"
+        kernel = str(self.kernel) if self.encoding == DEFAULT else f"{self.kernel} ({self.encoding})"
+        return kernel if self.head == DENSE else f"{kernel} + {self.head}"
+
+    def variables(self, isa: Isa | None) -> dict[str, str]:
+        return names.environment(self.kernel, self.head, isa, self.encoding, self.only)
 
     def model_for(self, model: Model, build: Build) -> Model:
         """The file that this side loads on that build."""
@@ -55,9 +62,29 @@ class Setup:
                 f"{model.name} needs squared ReLU, and patch {SQUARED_RELU_PATCH} did not fit {build.tree.name}, so "
                 "it would run with SiLU: use the default tree."
             )
+        if self.encoding.generic and model.order:
+            raise BitStateError(
+                f"the generic product needs each scale in its block, and the I2_S of {model.name} has one for each "
+                "tensor: leave out generic, or use a model in another type."
+            )
         convert = twins.as_q2_0 if self.kernel == MAINLINE and model.types else twins.loadable
         model = convert(model, build.formats)
         return twins.with_q8_0_head(model) if self.head == Q8_0_HEAD else model
+
+
+def setups_of(
+    kernels: Iterable[Kernel], heads: Sequence[Head] = (DENSE,), encodings: Sequence[Encoding] = (DEFAULT,)
+) -> list[Setup]:
+    """Every combination. Kernels that round in their own way, such as int8, stand beside those with an encoding."""
+    kernels = list(kernels)
+    any_takes = any(kernel.takes_encodings for kernel in kernels)
+    found = (
+        Setup(kernel.under(encoding), head, encoding)
+        for kernel in kernels
+        for encoding in (encodings if kernel.takes_encodings or not any_takes else [DEFAULT])
+        for head in heads
+    )
+    return list(dict.fromkeys(found))
 
 
 def usable_heads(model: Model, heads: list[Head]) -> list[Head]:
@@ -144,7 +171,7 @@ def open_side(
     build: Build, model: Model, setup: Setup, context: int, threads: int, isa: Isa | None = None, watch: bool = False
 ) -> Iterator[Side]:
     model = setup.model_for(model, build)
-    env = os.environ | names.environment(setup.kernel, setup.head, isa)
+    env = os.environ | setup.variables(isa)
     env |= {"OPENBLAS_NUM_THREADS": "1", "GGML_NO_BACKTRACE": "1"}  # a backtrace would bury the assertion's text
     # multiprocessing's own Process would run the user's main script again, and cannot be given an environment or a log.
     ours, theirs = multiprocessing.Pipe()

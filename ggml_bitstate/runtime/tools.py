@@ -14,7 +14,7 @@ from ..build.builder import Build
 from ..build.patches import read_source
 from ..environment import variables
 from ..errors import BitStateError
-from ..kernels import names, native
+from ..kernels import native
 from ..kernels.names import DENSE, INT8_GROUPS, Head, Isa
 from ..messages import log
 from ..models.footprint import Context, kernel_that_fits, require_room, require_sane_context
@@ -142,7 +142,7 @@ def _chosen_setup(call: Invocation, program: Program, models: Models, wish: Wish
     if program.generates and mains:
         context = _context(call, program, mains[-1])[0]
         call.supply(flag.CONTEXT, choice.best_context([mains[-1], *drafts], kernel, context, wish.isa))
-    return Setup(kernel, wish.head or choice.best_head(mains))
+    return Setup(kernel, wish.head or choice.best_head(mains), wish.encoding)
 
 
 def _choose_speculation(call: Invocation, program: Program, models: Models, made: Build) -> None:
@@ -162,7 +162,7 @@ def _announce(call: Invocation, setup: Setup, isa: Isa | None) -> None:
 def prepare_call(call: Invocation, wish: Wish, check: Callable[[Model], None] = lambda _: None) -> Path:
     """Builds the program and completes `call`, which now takes any MODEL. `check` may refuse a main model."""
     program = program_named(call.tool, wish.source)
-    setup, models = Setup(wish.kernel or INT8_GROUPS, wish.head or DENSE), Models()
+    setup, models = Setup(wish.kernel or INT8_GROUPS, wish.head or DENSE, wish.encoding), Models()
     if wish.isa:
         native.isa_number(wish.isa)
     if program.takes_model:
@@ -181,7 +181,7 @@ def prepare_call(call: Invocation, wish: Wish, check: Callable[[Model], None] = 
     if program.computes and wish.chooses:
         _choose_speculation(call, program, models, made)
         _announce(call, setup, wish.isa)
-    call.env |= names.environment(setup.kernel, setup.head, wish.isa)
+    call.env |= setup.variables(wish.isa)
     return made.bin / call.tool
 
 
