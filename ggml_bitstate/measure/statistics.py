@@ -1,41 +1,76 @@
-"""Paired comparisons."""
+"""Figures with their 95% intervals. scipy is imported where it is needed, since that is slow."""
 
 import itertools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from .records import OptionalNumber, given
 
-_STUDENT_T = {2: 12.706204736, 3: 4.302652730, 4: 3.182446305, 5: 2.776445105}  # its 97.5% point, by number of pairs
+TAIL = 0.025  # of the chance, on each side of an interval
+LEAST_FOR_SIGN_TEST = 6
+RUN_TOKENS, LEAST_RUNS = 8, 6
+E = TypeVar("E", bound="Estimate")
 
 
-class Ratio(NamedTuple):
-    """A speed-up, with its 95% interval if there were enough repetitions."""
+class Estimate(NamedTuple):
+    """A figure, with its 95% interval if there were enough samples."""
 
     value: float
-    low: float | None
-    high: float | None
+    low: float | None = None
+    high: float | None = None
 
     @classmethod
-    def of(cls, value: OptionalNumber, low: OptionalNumber, high: OptionalNumber) -> "Ratio | None":
+    def of(cls: type[E], value: OptionalNumber, low: OptionalNumber = None, high: OptionalNumber = None) -> E | None:
         known = given(value)
         return None if known is None else cls(known, given(low), given(high))
 
+    @classmethod
+    def exact(cls: type[E], value: float) -> E:
+        return cls(value, value, value)
+
+    def is_above(self, other: "Estimate | float") -> bool:
+        """All of it is: an interval that touches the other is neither above it nor below."""
+        top = other.high if isinstance(other, Estimate) else other
+        return self.low is not None and top is not None and self.low > top
+
+    def is_below(self, other: "Estimate | float") -> bool:
+        return (other if isinstance(other, Estimate) else Estimate.exact(other)).is_above(self)
+
+    def times(self: E, other: "Estimate | float") -> E:
+        """For figures that are not negative. The ends are multiplied, which errs on the wide side."""
+        other = other if isinstance(other, Estimate) else Estimate.exact(other)
+        if self.low is None or self.high is None or other.low is None or other.high is None:
+            return type(self)(self.value * other.value)
+        return type(self)(self.value * other.value, self.low * other.low, self.high * other.high)
+
+    def inverse(self: E) -> E:
+        return (
+            type(self)(1 / self.value, 1 / self.high, 1 / self.low)
+            if self.low and self.high
+            else type(self)(1 / self.value)
+        )
+
+    def text(self, spec: str, unit: str = "") -> str:
+        interval = "" if self.low is None or self.low == self.high else f" ({self.low:{spec}}-{self.high:{spec}})"
+        return f"{self.value:{spec}}{unit}{interval}"
+
+
+class Ratio(Estimate):
+    """A speed-up."""
+
     @property
     def is_tie(self) -> bool:
-        return self.low is None or self.high is None or self.low <= 1 <= self.high
+        return not (self.is_above(1) or self.is_below(1))
 
     @property
     def outcome(self) -> str:
-        return "cannot be told from" if self.is_tie else "beats" if (self.low or 0) > 1 else "loses to"
+        return "cannot be told from" if self.is_tie else "beats" if self.is_above(1) else "loses to"
 
     def __str__(self) -> str:
-        if self.low is None or self.low == self.high:
-            return f"{self.value:.2f}x"
-        return f"{self.value:.2f}x ({self.low:.2f}-{self.high:.2f}{', a tie' if self.is_tie else ''})"
+        return self.text(".2f", "x").replace(")", ", a tie)" if self.is_tie else ")")
 
 
 def _sign_test_rank(n: int) -> int:
@@ -44,22 +79,57 @@ def _sign_test_rank(n: int) -> int:
     return next(heads for heads, count in enumerate(outcomes) if 40 * count >= 2**n) - 1
 
 
-def paired_speedup(baseline: Sequence[float], times: Sequence[float]) -> Ratio:
-    """The median of baseline / time over interleaved repetitions, and its 95% interval.
+def mean_of(samples: Sequence[float]) -> Estimate:
+    """Of independent samples, by Student's t."""
+    from scipy.special import stdtrit
 
-    From six pairs on, the interval is the sign test's, which assumes nothing of the noise. Fewer pairs cannot reach 95%
-    that way, and get Student's t on the logarithms. One pair gets none.
-    """
-    ratios = np.sort(np.asarray(baseline, float) / np.asarray(times, float))
-    n, median = len(ratios), float(np.median(ratios))
-    if n >= 6:
-        outside = _sign_test_rank(n)
-        return Ratio(median, float(ratios[outside]), float(ratios[-1 - outside]))
-    if n == 1:
-        return Ratio(median, None, None)
-    logs = np.log(ratios)
-    half = _STUDENT_T[n] * logs.std(ddof=1) / np.sqrt(n)
-    return Ratio(median, float(np.exp(logs.mean() - half)), float(np.exp(logs.mean() + half)))
+    count, mean = len(samples), float(np.mean(samples))
+    if count == 1:
+        return Estimate(mean)
+    half = float(stdtrit(count - 1, 1 - TAIL) * np.std(samples, ddof=1) / math.sqrt(count))
+    return Estimate(mean, mean - half, mean + half)
+
+
+def exponential(logarithm: Estimate) -> Estimate:
+    return Estimate(math.exp(logarithm.value), *(None if end is None else math.exp(end) for end in logarithm[1:]))
+
+
+def median_of(samples: Sequence[float]) -> Estimate:
+    """From six samples on, the interval is the sign test's, which assumes nothing of the noise. Fewer cannot reach 95%
+    that way, and get Student's t on the logarithms. One sample gets none."""
+    ordered = sorted(map(float, samples))
+    median = float(np.median(ordered))
+    if len(ordered) >= LEAST_FOR_SIGN_TEST:
+        outside = _sign_test_rank(len(ordered))
+        return Estimate(median, ordered[outside], ordered[-1 - outside])
+    if ordered[0] <= 0:
+        return Estimate(median)
+    return exponential(mean_of([math.log(sample) for sample in ordered]))._replace(value=median)
+
+
+def paired_speedup(baseline: Sequence[float], times: Sequence[float]) -> Ratio:
+    """The median of baseline / time over interleaved repetitions."""
+    return Ratio(*median_of((np.asarray(baseline, float) / np.asarray(times, float)).tolist()))
+
+
+def mean_over_tokens(values: Sequence[float]) -> Estimate:
+    """Of a figure that is not negative. Neighbouring tokens are alike, so the samples are runs of them."""
+    mean, runs = float(np.mean(values)), len(values) // RUN_TOKENS
+    if runs < LEAST_RUNS:
+        return Estimate(mean)
+    of_runs = mean_of([float(run.mean()) for run in np.array_split(np.asarray(values), runs)])
+    half = (of_runs.high or 0) - of_runs.value
+    return Estimate(mean, max(0.0, mean - half), mean + half)
+
+
+def share_of(share: float, trials: int) -> Estimate:
+    """With Clopper and Pearson's exact interval."""
+    from scipy.special import betaincinv
+
+    hits = round(share * trials)
+    low = float(betaincinv(hits, trials - hits + 1, TAIL)) if hits else 0.0
+    high = float(betaincinv(hits + 1, trials - hits, 1 - TAIL)) if hits < trials else 1.0
+    return Estimate(share, low, high)
 
 
 def rotated(count: int, repetition: int) -> list[int]:
