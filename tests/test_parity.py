@@ -14,9 +14,10 @@ from ggml_bitstate.runtime.side import Setup
 from ggml_bitstate.runtime.worker import Worker
 
 MAX_KLD = {"bitstate": 0.025, "bitstate-fine": 0.004, "int8": 0.003}
-SCORED = 192
-# The goal is 90%. Each CPU rounds the other ops differently and so draws another sample: allow two standard errors.
-MIN_SAME_TOP = 0.9 - 2 * (0.9 * 0.1 / SCORED) ** 0.5
+MIN_SAME_TOP, PERPLEXITY_WITHIN = 0.9, 0.05
+# Each CPU rounds the other ops differently, and so draws another sample. bitstate is nearest the limit, and needs a
+# long text to stay three standard errors from it.
+SCORED = {("bitstate",): parity.LONG_TEXT, ("bitstate-fine", "int8"): 256}
 
 
 @pytest.fixture(scope="module")
@@ -26,9 +27,12 @@ def model(request):
 
 @pytest.fixture(scope="module")
 def rows(built, model):
-    setups = [Setup(Kernel(name)) for name in MAX_KLD]
-    record = parity.measure(built, model, setups, read_text(DEFAULT_TEXT, 9999), SCORED, 2)
-    return {row.kernel: row for row in record.rows}
+    found = {}
+    for kernels, tokens in SCORED.items():
+        setups = [Setup(Kernel(name)) for name in kernels]
+        record = parity.measure(built, model, setups, read_text(DEFAULT_TEXT), tokens, 2, with_f32=False)
+        found |= {row.kernel: row for row in record.rows}
+    return found
 
 
 @pytest.mark.parametrize("kernel", MAX_KLD)
@@ -39,7 +43,7 @@ def test_logits_and_matmuls(rows, model, kernel):
     if row.quality_meaningful:
         assert 0 < row.mean_kld <= MAX_KLD[kernel]
         assert row.same_top >= MIN_SAME_TOP
-        assert row.ppl == pytest.approx(row.ppl_stock, rel=0.08)
+        assert row.ppl == pytest.approx(row.ppl_stock, rel=PERPLEXITY_WITHIN)
 
 
 def test_parity_fails_on_a_wrong_kernel(built, small, monkeypatch):

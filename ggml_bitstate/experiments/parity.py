@@ -15,19 +15,21 @@ from ..catalogue import PHASES, Role, kernels_in
 from ..display.columns import Column, number, side_notes, slashed, stock_note, table_of
 from ..display.figures import colour, model_name, new_figure
 from ..display.markup import plain
+from ..encoding import Encoding
 from ..errors import BitStateError
 from ..kernels.names import BITSTATE, DENSE, F32, FINE, HEAD_TOP_K, INT8, INT8_GROUPS, STOCK, Isa, Kernel
 from ..measure.checks import NOT_FINITE
 from ..measure.evidence import Evidence, standing
-from ..measure.experiment import STUDIED_HEADS, Experiment, Step, Study
+from ..measure.experiment import STUDIED_HEADS, Experiment, Reading, Step, Study
 from ..measure.records import KernelRow, Number, OptionalNumber, Record, dense_row, given, provenance, recorded_encoding
+from ..measure.statistics import Estimate, mean_over_tokens, share_of
 from ..measure.text import DEFAULT_TEXT, read_text
 from ..messages import log, track
 from ..models.model import Model
 from ..models.resolve import resolve
 from ..reference.blocks import Array
 from ..runtime.matmuls import TOLERANCE, checked_tokens, max_matmul_error
-from ..runtime.side import Setup, Side, open_side
+from ..runtime.side import Setup, Side, open_side, setups_of
 from ..runtime.worker import Worker
 from .microbench import best_microbench
 from .tg128 import best_decode
@@ -42,6 +44,8 @@ CHARACTERS_PER_TOKEN = 32  # at most, for deciding how much of a text to read
 MOST_CHARACTERS = 1 << 26
 ABSURD_PERPLEXITY = 300
 BASELINE, YARDSTICK = Setup(STOCK), Setup(F32)
+LONG_TEXT = 2048  # tokens, which tell a same-top share to about one part in a hundred
+STUDIED_ENCODINGS = ("default", "brief", "floor=1", "phases=4", "generic", "brief,generic")
 BY_ROW = "demo-rows"  # its quality stands beside that of the model under study, and never in its place
 
 
@@ -62,7 +66,7 @@ class ParityRow(KernelRow, kw_only=True):
     median_kld_f32: Number
     p99_kld_f32: Number
     same_top: float
-    same_top_f32: float
+    same_top_f32: Number
     head_top1: OptionalNumber = UNSET
     head_recall: OptionalNumber = UNSET
     ppl: Number
@@ -74,6 +78,10 @@ class ParityRow(KernelRow, kw_only=True):
     quality_meaningful: bool
     max_matmul_error: Number
     check: Literal["passed", "failed"] | UnsetType = UNSET
+
+    @property
+    def same_top_share(self) -> Estimate:
+        return share_of(self.same_top, self.n_tokens)
 
     @property
     def fault(self) -> str | None:
@@ -89,10 +97,24 @@ class Parity(Record[ParitySettings, ParityRow], tag="parity", kw_only=True):
     def row(self, kernel: str) -> ParityRow | None:
         return dense_row(self.rows, kernel)
 
+    def __post_init__(self) -> None:
+        if len(self.kld) != len(self.rows):
+            raise ValueError("kld does not have one entry for each row")
 
-def best_quality(evidence: Evidence, kernel: str = BITSTATE) -> Parity | None:
+    @property
+    def occasion(self) -> str:
+        return f"{self.model.name}, {self.settings.n_tokens} tokens of text {self.settings.text_id}"
+
+    def mean_kld(self, row: ParityRow) -> Estimate | None:
+        """From stock."""
+        by_token = [value for value in self.kld[self.rows.index(row)] if value is not None]
+        return Estimate.of(row.mean_kld, *mean_over_tokens(by_token)[1:]) if by_token else None
+
+
+def best_quality(evidence: Evidence, kernel: str = BITSTATE, with_f32: bool = False) -> Parity | None:
     """The longest text wins here, since short ones are for the slow kernels."""
     fitting = (r for r in evidence.sound(Parity) if r.row(kernel) and r.rows[0].quality_meaningful)
+    fitting = (r for r in fitting if given(r.rows[0].stock_kld_f32) is not None or not with_f32)
     return max(fitting, key=lambda r: (r.model.name != BY_ROW, r.settings.n_tokens, standing(r)), default=None)
 
 
@@ -103,9 +125,9 @@ def characters_for(n_tokens: int) -> int:
     return min(CHARACTERS_PER_TOKEN * (n_tokens + 64), MOST_CHARACTERS)
 
 
-def sides_for(setups: list[Setup]) -> list[Setup]:
-    """With the two references, and the dense head of each kernel."""
-    return list(dict.fromkeys([BASELINE, YARDSTICK, *(replace(s, head=DENSE) for s in setups), *setups]))
+def sides_for(setups: list[Setup], with_f32: bool = True) -> list[Setup]:
+    """With the references, and the dense head of each kernel."""
+    return list(dict.fromkeys([BASELINE, *[YARDSTICK] * with_f32, *(replace(s, head=DENSE) for s in setups), *setups]))
 
 
 def log_softmax(logits: Array) -> Array:
@@ -143,9 +165,10 @@ class _Scores(Struct):
         own = logs[setup]
         self.nll.extend(-own[np.arange(len(own)), following])
         self.kld.extend(divergence(logs[BASELINE], own))
-        self.kld_f32.extend(divergence(logs[YARDSTICK], own))
         self.same_top.extend(_same_top(logs[BASELINE], own))
-        self.same_top_f32.extend(_same_top(logs[YARDSTICK], own))
+        if YARDSTICK in logs:
+            self.kld_f32.extend(divergence(logs[YARDSTICK], own))
+            self.same_top_f32.extend(_same_top(logs[YARDSTICK], own))
         if setup.head != DENSE:  # the same kernel gives the same hidden states
             self.head_top1.extend(_same_top(logs[replace(setup, head=DENSE)], own))
             self.head_recall.extend(_recall(logs[replace(setup, head=DENSE)], own))
@@ -181,6 +204,7 @@ def _matmul_error(side: Side, tokens: list[int]) -> float | None:
 
 def _row(side: Side, scores: dict[Setup, _Scores], tokens: list[int]) -> ParityRow:
     own, tally, kernel = scores[side.setup], side.call(Worker.tally), side.setup.kernel
+    with_f32 = YARDSTICK in scores
     row = ParityRow(
         kernel=kernel,
         head=side.setup.head,
@@ -192,16 +216,16 @@ def _row(side: Side, scores: dict[Setup, _Scores], tokens: list[int]) -> ParityR
         max_kld=float(np.max(own.kld)),
         median_kld=float(np.percentile(own.kld, 50)),
         p99_kld=float(np.percentile(own.kld, 99)),
-        mean_kld_f32=float(np.mean(own.kld_f32)),
-        max_kld_f32=float(np.max(own.kld_f32)),
-        median_kld_f32=float(np.percentile(own.kld_f32, 50)),
-        p99_kld_f32=float(np.percentile(own.kld_f32, 99)),
+        mean_kld_f32=float(np.mean(own.kld_f32)) if with_f32 else None,
+        max_kld_f32=float(np.max(own.kld_f32)) if with_f32 else None,
+        median_kld_f32=float(np.percentile(own.kld_f32, 50)) if with_f32 else None,
+        p99_kld_f32=float(np.percentile(own.kld_f32, 99)) if with_f32 else None,
         same_top=float(np.mean(own.same_top)),
-        same_top_f32=float(np.mean(own.same_top_f32)),
+        same_top_f32=float(np.mean(own.same_top_f32)) if with_f32 else None,
         ppl=own.perplexity,
         ppl_stock=scores[BASELINE].perplexity,
-        ppl_f32=scores[YARDSTICK].perplexity,
-        stock_kld_f32=float(np.mean(scores[BASELINE].kld_f32)),
+        ppl_f32=scores[YARDSTICK].perplexity if with_f32 else None,
+        stock_kld_f32=float(np.mean(scores[BASELINE].kld_f32)) if with_f32 else None,
         quality_meaningful=side.model.stand_in != "random" and scores[BASELINE].perplexity < ABSURD_PERPLEXITY,
         max_matmul_error=_matmul_error(side, tokens),
     )
@@ -214,8 +238,16 @@ def _row(side: Side, scores: dict[Setup, _Scores], tokens: list[int]) -> ParityR
 
 
 def measure(
-    build: Build, model: Model, setups: list[Setup], text: str, n_tokens: int, threads: int, isa: Isa | None = None
+    build: Build,
+    model: Model,
+    setups: list[Setup],
+    text: str,
+    n_tokens: int,
+    threads: int,
+    isa: Isa | None = None,
+    with_f32: bool = True,
 ) -> Parity:
+    """The f32 side is the slowest, so a long text may do without it."""
     with ExitStack() as stack:
 
         def start(setup: Setup) -> Side:
@@ -227,7 +259,7 @@ def measure(
             raise BitStateError(f"the text is too short to score ({len(tokens)} tokens): give more than {MIN_TOKENS}.")
         if len(tokens) <= n_tokens:
             log.info(f"the text has {len(tokens) - 1} tokens to score, not {n_tokens}")
-        sides += [start(setup) for setup in sides_for(setups)[1:]]
+        sides += [start(setup) for setup in sides_for(setups, with_f32)[1:]]
         scores = _score(sides, tokens)
         rows = [_row(next(side for side in sides if side.setup == setup), scores, tokens) for setup in setups]
     if model.stand_in == "random":
@@ -246,10 +278,12 @@ def measure(
 
 
 def _steps(study: Study) -> Iterator[Step]:
-    def comparison(name: str, model: Model, setups: list[Setup], tokens: int) -> Iterator[Step]:
+    def comparison(name: str, model: Model, setups: list[Setup], tokens: int, with_f32: bool = True) -> Iterator[Step]:
         text = read_text(DEFAULT_TEXT, characters_for(tokens))
         for batch in study.batches(model, setups, CONTEXT, sides_for):
-            run = functools.partial(measure, study.build, model, batch, text, tokens, study.threads, study.isa)
+            run = functools.partial(
+                measure, study.build, model, batch, text, tokens, study.threads, study.isa, with_f32
+            )
             yield Step(f"{name}: {', '.join(map(str, batch))}", model, run)
 
     def dense(names: Iterable[str]) -> list[Setup]:
@@ -262,9 +296,12 @@ def _steps(study: Study) -> Iterator[Step]:
     around_the_default = [f"{FINE}:{FINE.dial + step}" for step in (-1, 0, 1)]
     with_dials = [own for name in tuned for own in (around_the_default if name == FINE else [name])]
     yield from comparison("quality", study.trained, dense(with_dials), 512)
-    yield from comparison("quality by row", resolve(BY_ROW), dense([*tuned, INT8_GROUPS]), 512)
+    yield from comparison("long text", study.trained, dense([BITSTATE]), LONG_TEXT, with_f32=False)
+    encodings = [Encoding(text) for text in STUDIED_ENCODINGS if not (study.trained.order and "generic" in text)]
+    yield from comparison("encodings", study.trained, setups_of([BITSTATE], encodings=encodings), 64)
+    yield from comparison("quality by row", resolve(BY_ROW), dense([*tuned, INT8_GROUPS]), 256)
     yield from comparison("pure LNS", study.trained, dense([BITSTATE, *(f"lns:{b}" for b in (0, 2, 4, 6, 8))]), 48)
-    yield from comparison("head quality", resolve("demo+f16"), [Setup(INT8, head) for head in STUDIED_HEADS], 512)
+    yield from comparison("head quality", resolve("demo+f16"), [Setup(INT8, head) for head in STUDIED_HEADS], 256)
 
 
 # Tables
@@ -300,28 +337,37 @@ def _table(record: Parity) -> list[str]:
     elif given(first.ppl_stock) is None:
         title += "Stock's own logits are not finite."
     else:
-        title += (
-            f"Stock: perplexity {number(first.ppl_stock, '.2f')}, mean KLD {number(first.stock_kld_f32, '.4f')} "
-            f"from f32, whose perplexity is {number(first.ppl_f32, '.2f')}."
-        )
+        title += f"Stock's perplexity is {number(first.ppl_stock, '.2f')}."
+        if given(first.stock_kld_f32) is not None:
+            title += (
+                f" Its mean KLD is {number(first.stock_kld_f32, '.4f')} from f32, whose perplexity is "
+                f"{number(first.ppl_f32, '.2f')}."
+            )
         title += "" if first.quality_meaningful else " Warning: that is absurd, so these figures are not meaningful."
     columns = _SIDE + ([] if random else _QUALITY) + _CHECKS
     return [f"{plain(title)} {stock_note(record)}", table_of(record.rows, columns), *side_notes(record, record.rows)]
 
 
+def _readings(record: Parity) -> Iterator[Reading]:
+    for row in record.rows:
+        yield Reading(row.label, "mean KLD from stock", record.mean_kld(row))
+        yield Reading(row.label, "same top", row.same_top_share)
+
+
 # Plots
 
 
-def _distances_from_f32(record: Parity) -> dict[Kernel, float]:
-    return {row.kernel: row.mean_kld_f32 for row in record.rows if row.head == DENSE and row.mean_kld_f32}
+def distances_from_f32(record: Parity) -> dict[Kernel, float]:
+    """Each kernel's mean KLD, with the head and the encoding left as they are."""
+    return {row.kernel: row.mean_kld_f32 for row in record.rows if row.setup == Setup(row.kernel) and row.mean_kld_f32}
 
 
 def _plot_quality(evidence: Evidence) -> "Figure | None":
-    decode, scored = best_decode(evidence), best_quality(evidence)
+    decode, scored = best_decode(evidence), best_quality(evidence, with_f32=True)
     if not decode or not scored:
         return None
     figure, axis = new_figure(f"Quality on {model_name(scored)} against speed on {model_name(decode)}")
-    for kernel, kld in {STOCK: scored.rows[0].stock_kld_f32, **_distances_from_f32(scored)}.items():
+    for kernel, kld in {STOCK: scored.rows[0].stock_kld_f32, **distances_from_f32(scored)}.items():
         if speed := decode.row(kernel):
             axis.semilogy(speed.median_ts, kld, "o", color=colour(kernel), markersize=8)
             axis.annotate(kernel, (speed.median_ts, kld), xytext=(0, 8), textcoords="offset points", ha="center")
@@ -331,11 +377,11 @@ def _plot_quality(evidence: Evidence) -> "Figure | None":
 
 
 def _plot_dial(evidence: Evidence) -> "Figure | None":
-    scored, micro = best_quality(evidence, FINE), best_microbench(evidence)
+    scored, micro = best_quality(evidence, FINE, with_f32=True), best_microbench(evidence)
     if not scored or not micro or not micro.sweep("dial", "cache"):
         return None
     points = {}
-    for kernel, kld in _distances_from_f32(scored).items():
+    for kernel, kld in distances_from_f32(scored).items():
         setting = f"{FINE}:{kernel.dial}"  # bitstate is dial 0
         if kernel.name in (BITSTATE, FINE) and kernel.phases == PHASES and (speed := micro.row(setting, "dial")):
             points[setting] = (given(speed.speedup), kld)
@@ -351,5 +397,10 @@ def _plot_dial(evidence: Evidence) -> "Figure | None":
 
 
 EXPERIMENT = Experiment(
-    record=Parity, title="Quality", steps=_steps, table=_table, plots={"quality": _plot_quality, "dial": _plot_dial}
+    record=Parity,
+    title="Quality",
+    steps=_steps,
+    table=_table,
+    plots={"quality": _plot_quality, "dial": _plot_dial},
+    readings=_readings,
 )

@@ -1,7 +1,8 @@
 """The records of one machine and one build, and which of them speaks for each question.
 
-Nothing is pooled: every figure comes from one record. Where several could answer, a full study's wins over a single
-command's, which wins over a quick one's; then the newest. A record with a failed check answers nothing.
+Nothing is pooled: every figure comes from one record. Where several could answer, the best instruction set wins, then
+a record that nothing disturbed. After that a full study's wins over a single command's, which wins over a quick one's;
+then the newest. A record with a failed check answers nothing.
 """
 
 from collections.abc import Callable
@@ -10,18 +11,24 @@ from typing import TypeVar
 
 from msgspec import UNSET
 
+from ..catalogue import ISAS
 from .records import AnyRecord
 
 T = TypeVar("T", bound=AnyRecord)
 
 
-def standing(record: AnyRecord) -> tuple[int, str]:
-    return (0 if record.is_quick else 1 if record.study is UNSET else 2), record.created
+def standing(record: AnyRecord) -> tuple[int, bool, int, str]:
+    isa = ISAS.index(record.isa) if record.isa else 0
+    return isa, not record.disturbance, (0 if record.is_quick else 1 if record.study is UNSET else 2), record.created
 
 
 @dataclass(frozen=True)
 class Evidence:
     records: dict[str, AnyRecord]  # by file name
+
+    @property
+    def cpu(self) -> str:
+        return next(iter(self.records.values())).machine.cpu
 
     @property
     def failures(self) -> list[str]:

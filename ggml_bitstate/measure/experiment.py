@@ -1,12 +1,13 @@
 """What an experiment declares, and what the study gives it. `study` and `report` know no more of any than this."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from .. import machine
 from ..build.builder import Build
+from ..kernels import native
 from ..kernels.names import Q8_0_HEAD, Head, Isa
 from ..models.model import Model
 from ..models.resolve import resolve
@@ -15,12 +16,14 @@ from ..runtime.side import Setup, check_fit, memory_for
 from .capture import capture
 from .evidence import Evidence
 from .records import AnyRecord
+from .statistics import Estimate
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 T = TypeVar("T", bound=AnyRecord)
 STUDIED_HEADS = (Head("planes"), Head("planes:200"), Q8_0_HEAD)
+AVX2 = Isa("avx2")
 MEMORY_TO_USE = 0.8  # of what is free, when sides are batched
 
 
@@ -40,6 +43,13 @@ class Study:
     threads: int
     quick: bool
     isa: Isa | None
+    source: str | None = None  # of the build, for the steps that need one of llama.cpp's tools
+
+    @property
+    def isas(self) -> list[Isa | None]:
+        """The one asked for; or the best, and in a full study AVX2 too, since many users have nothing better."""
+        has_more = not (self.isa or self.quick) and AVX2 in native.available_isas()[:-1]
+        return [self.isa, AVX2] if has_more else [self.isa]
 
     @functools.cached_property
     def trained(self) -> Model:
@@ -66,6 +76,15 @@ class Study:
             yield batch
 
 
+@dataclass(frozen=True)
+class Reading:
+    """One figure of a record, for `compare` to set beside the same figure of another."""
+
+    subject: str  # such as a kernel
+    name: str
+    estimate: Estimate | None  # None if the record lacks it
+
+
 Plot = Callable[[Evidence], "Figure | None"]  # None if no record has what it needs
 
 
@@ -77,3 +96,4 @@ class Experiment(Generic[T]):
     table: Callable[[T], list[str]]  # paragraphs of Markdown, for the terminal and the report
     appendix: Callable[[T], list[str]] = lambda _: []  # more of them, for the report alone
     plots: dict[str, Plot] = field(default_factory=dict)  # by file name
+    readings: Callable[[T], Iterable[Reading]] = lambda _: ()

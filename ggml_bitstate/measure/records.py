@@ -110,6 +110,21 @@ class Record(Struct, Generic[S, R], kw_only=True, tag_field="kind"):
         return self.study is not UNSET and self.study.quick
 
     @property
+    def isa(self) -> Isa | None:
+        """The instruction set that its times depend on. None if it has no times."""
+        return None
+
+    @property
+    def occasion(self) -> str:
+        """What was asked for, in words. Records of one kind and occasion have figures that can be compared."""
+        return self.model.name
+
+    @property
+    def disturbance(self) -> str | None:
+        """The sign that something else held the machine while it was timed, if there is one."""
+        return None
+
+    @property
     def failures(self) -> list[str]:
         """One sentence for each kind of fault."""
         faults = {row.label: row.fault for row in self.rows if isinstance(row, KernelRow)}
