@@ -14,7 +14,7 @@ from ..display import markup
 from ..encoding import DEFAULT, Encoding
 from ..environment import variables
 from ..errors import BitStateError, size_text
-from ..experiments import experiment_of, hardware, microbench, parity, spans, tg128
+from ..experiments import corpus, experiment_of, hardware, layers, microbench, parity, spans, tg128
 from ..experiments.study import run_study
 from ..kernels import native
 from ..kernels.names import BITSTATE, DENSE, Head, Isa, Kernel
@@ -24,6 +24,7 @@ from ..measure.checks import likely_cause
 from ..measure.contenders import TREE_DOTS
 from ..measure.experiment import Study
 from ..measure.records import AnyRecord
+from ..measure.tasks import DEFAULT_TASKS, read_tasks
 from ..messages import log
 from ..models import footprint, inspection
 from ..models.model import ORDER_VARIABLE, Model
@@ -158,6 +159,28 @@ def _parity(options: Namespace) -> int:
     return _deliver([record], model, options)
 
 
+def _quality(options: Namespace) -> int:
+    prose, tasks = text.read_text(options.file or text.DEFAULT_TEXT), read_tasks(options.tasks or DEFAULT_TASKS)
+    with _building(options):
+        model, setups = _sides(options)
+        model.require_tokenizer()
+        threads = options.threads or machine.usable_cores()
+        footprint.require_sane_context(model, options.ctx_size, "-c")
+        for setup in setups:
+            check_fit(model, [setup], [threads], corpus.cached_tokens(options.ctx_size), options.isa)
+        by_layer = [setup for setup in setups if not setup.kernel.is_stock and setup.head == DENSE]
+        if options.layers and not by_layer:
+            raise BitStateError("--layers needs one of our kernels, such as bitstate: name one with -k.")
+
+    def measurements() -> Iterator[AnyRecord]:
+        material = corpus.Material(prose, tasks, options.ctx_size, options.chunks)
+        yield corpus.measure(options.source, model, tg128.after_stock(setups), material, threads, options.isa)
+        if options.layers:
+            yield layers.measure(trusted_build(options.source), model, by_layer, prose, threads, options.isa)
+
+    return _deliver(measurements(), model, options)
+
+
 def _contender(name: str) -> str:
     Kernel.require_among(name, microbench.EVERY_KERNEL)
     return name if name in TREE_DOTS else Kernel(name)
@@ -223,7 +246,7 @@ def _study(options: Namespace) -> int:
         from ..report.document import require_place_for_report
 
         require_place_for_report(options.results)
-    study, made = Study(trusted_build(options.source), model, threads, options.quick, options.isa), []
+    study, made = Study(trusted_build(options.source), model, threads, options.quick, options.isa, options.source), []
     for record, measured, is_new in run_study(study, options.results, options.fresh):
         made.append((record, measured))
         try:
@@ -256,6 +279,7 @@ COMMANDS: dict[str, Callable[[Namespace], int | None]] = {
     "make-model": _make_model,
     "tg128": _tg128,
     "parity": _parity,
+    "quality": _quality,
     "microbench": _microbench,
     "study": _study,
     "rtl": _rtl,

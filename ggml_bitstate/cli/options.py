@@ -178,6 +178,16 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("-f", "--file", type=Path, metavar="TEXT", help="the text to score (default: a built-in one)")
     sub.add_argument("-n", "--n-tokens", type=number(1), default=512, metavar="TOKENS", help="default: 512")
 
+    summary = "score a corpus and multiple-choice tasks with llama-perplexity, against stock"
+    sub = command("quality", summary, *measuring, "output", "sides", "threads")
+    sub.add_argument("-f", "--file", type=Path, metavar="TEXT", help="the corpus (default: a built-in text)")
+    sub.add_argument(
+        "-c", "--ctx-size", type=number(8), default=512, metavar="TOKENS", help="in a chunk (default: 512)"
+    )
+    sub.add_argument("--chunks", type=number(1), metavar="N", help="the most to score (default: all)")
+    sub.add_argument("--tasks", type=Path, metavar="FILE", help="as JSON Lines (default: 60 built-in ones)")
+    sub.add_argument("--layers", action="store_true", help="also find the layers in which each kernel loses most")
+
     sub = command(
         "microbench", "time one matrix-vector product, on activations from MODEL", *measuring, "output", "kernels"
     )

@@ -5,11 +5,13 @@ from typing import Any
 
 from ..measure.experiment import Experiment
 from ..measure.records import AnyRecord, load_all
-from . import activations, hardware, head_bounds, microbench, parity, precision, rounding, spans, tg128
+from . import activations, corpus, hardware, head_bounds, layers, microbench, parity, precision, rounding, spans, tg128
 
 EXPERIMENTS: tuple[Experiment[Any], ...] = (
     tg128.EXPERIMENT,
     parity.EXPERIMENT,
+    corpus.EXPERIMENT,
+    layers.EXPERIMENT,
     microbench.EXPERIMENT,
     spans.EXPERIMENT,
     rounding.EXPERIMENT,

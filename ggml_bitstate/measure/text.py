@@ -1,4 +1,4 @@
-"""Text from the user: what parity scores, and a prompt that is piped in."""
+"""Text from the user: what parity and quality score, and a prompt that is piped in."""
 
 import codecs
 import io
@@ -25,13 +25,15 @@ def decoded(data: bytes, subject: object, characters: int = -1) -> str:
     return text
 
 
-def read_text(path: Path, characters: int) -> str:
-    """At most `characters` from the start of the file."""
+def read_text(path: Path, characters: int = -1, flag: str = "-f") -> str:
+    """At most `characters` from the start of the file, or all of it. `flag` is the one that named it."""
     try:
         with path.open("rb") as file:
-            data = file.read(_MOST_BYTES_A_CHARACTER * (characters + 1))
+            data = file.read(_MOST_BYTES_A_CHARACTER * (characters + 1) or -1)
     except OSError as error:
-        raise BitStateError(f"cannot read the text {path} ({error.strerror}): check the path given to -f.") from None
+        raise BitStateError(
+            f"cannot read the text {path} ({error.strerror}): check the path given to {flag}."
+        ) from None
     if not (text := decoded(data, path, characters)).strip():
-        raise BitStateError(f"{path} is empty, so it is too short to score: give a few paragraphs with -f.")
+        raise BitStateError(f"{path} is empty, so it is too short to score: give a longer file with {flag}.")
     return text

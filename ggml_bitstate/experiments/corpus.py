@@ -1,0 +1,222 @@
+"""Quality on a corpus and on multiple-choice tasks. llama-perplexity does the scoring, so the figures are its own."""
+
+import functools
+import re
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from msgspec import Struct
+
+from .. import storage
+from ..catalogue import Role, kernels_in
+from ..display.columns import Column, number, side_notes, stock_note, table_of
+from ..display.markup import plain
+from ..errors import BitStateError
+from ..kernels.names import STOCK, Isa, Kernel
+from ..measure.checks import NOT_FINITE
+from ..measure.evidence import Evidence
+from ..measure.experiment import Experiment, Reading, Step, Study
+from ..measure.records import KernelRow, Number, Record, dense_row, given, provenance, recorded_encoding
+from ..measure.statistics import Estimate, exponential, mean_of, share_of
+from ..measure.tasks import DEFAULT_TASKS, Task, for_the_tool, read_tasks
+from ..measure.text import DEFAULT_TEXT, read_text
+from ..measure.tools import Output, Tool
+from ..messages import track
+from ..models.model import Model
+from ..runtime.side import Setup, setups_of
+from ..runtime.trial import trusted_build
+from .tg128 import after_stock
+
+TOOL = "llama-perplexity"
+DEFAULT_CONTEXT = 512
+BATCH, LEAST_SEQUENCE = 2048, 256  # tokens: the tool fills a batch with chunks, and pads the cache of each
+NORMAL_95 = 1.96  # standard errors
+_CHUNK = re.compile(r"(?m)^ *\d+ +\S+ +(\S+) +\S+$")  # the mean negative log-likelihood so far
+_FINAL = re.compile(r"Final estimate: PPL = (\S+) \+/- (\S+)")
+_TOO_SHORT = re.compile(r"tokenizes to only (\d+) tokens")
+_TASK = re.compile(r"(?m)^(\d+)\t([\d.]+)$")  # how many are done, and the percentage of them that were right
+
+
+@dataclass(frozen=True)
+class Material:
+    text: str
+    tasks: list[Task]
+    context: int = DEFAULT_CONTEXT
+    chunks: int | None = None  # the most that are scored
+
+
+class CorpusSettings(Struct):
+    n_ctx: int
+    n_chunks: int
+    n_threads: int
+    text_id: str
+    n_tasks: int
+    tasks_id: str
+    chance: float
+
+
+class CorpusRow(KernelRow, kw_only=True):
+    ppl: Number
+    ppl_error: Number  # one standard error, as the tool prints it
+    chunk_nll: list[Number]
+    ppl_ratio: Number = None  # over stock's
+    ppl_ratio_low: Number = None
+    ppl_ratio_high: Number = None
+    accuracy: float
+    right: list[bool]  # by task
+
+    @property
+    def fault(self) -> str | None:
+        return NOT_FINITE if given(self.ppl) is None else None
+
+    @property
+    def over_stock(self) -> Estimate | None:
+        return Estimate.of(self.ppl_ratio, self.ppl_ratio_low, self.ppl_ratio_high)
+
+    @property
+    def perplexity(self) -> Estimate | None:
+        value, half = given(self.ppl), NORMAL_95 * (given(self.ppl_error) or 0)
+        return None if value is None else Estimate(value, value - half, value + half)
+
+    @property
+    def share_right(self) -> Estimate:
+        return share_of(self.accuracy, len(self.right))
+
+
+class Corpus(Record[CorpusSettings, CorpusRow], tag="corpus"):
+    @property
+    def occasion(self) -> str:
+        own = self.settings
+        return f"{self.model.name}, {own.n_chunks} x {own.n_ctx} tokens of text {own.text_id}, tasks {own.tasks_id}"
+
+    def row(self, kernel: str) -> CorpusRow | None:
+        return dense_row(self.rows, kernel)
+
+
+def best_corpus(evidence: Evidence, kernel: str) -> Corpus | None:
+    return evidence.best(Corpus, lambda record: record.row(kernel) and record.model.stand_in != "random")
+
+
+# Measuring
+
+
+def cached_tokens(context: int) -> int:
+    return max(1, BATCH // context) * max(context, LEAST_SEQUENCE)
+
+
+def _increments(totals: list[float]) -> list[float]:
+    return [float(step) for step in np.diff(totals, prepend=0)]
+
+
+def _chunk_nll(output: Output, context: int) -> list[float]:
+    if short := _TOO_SHORT.search(output.log):
+        raise BitStateError(
+            f"the text has {short[1]} tokens, and {TOOL} needs two contexts, which is {2 * context}: give a longer "
+            "text with -f, or a shorter context with -c."
+        )
+    if not (means := _CHUNK.findall(output.results)):
+        raise BitStateError(f"{TOOL} scored no text. The end of its log:\n{output.end_of_log}")
+    return _increments([count * float(mean) for count, mean in enumerate(means, 1)])
+
+
+def _right(output: Output, tasks: list[Task]) -> list[bool]:
+    if len(done := _TASK.findall(output.results)) != len(tasks):
+        raise BitStateError(
+            f"{TOOL} scored {len(done)} of {len(tasks)} tasks. The end of its log:\n{output.end_of_log}"
+        )
+    return [step > 0.5 for step in _increments([int(count) * float(percent) / 100 for count, percent in done])]
+
+
+def _row(tool: Tool, setup: Setup, material: Material, text: Path, tasks: Path) -> CorpusRow:
+    scored = tool.run(
+        setup, "-f", text, "-c", material.context, "--chunks", material.chunks or -1, "--ppl-output-type", 1
+    )
+    chunk_nll, final = _chunk_nll(scored, material.context), _FINAL.search(scored.log)
+    choices = max(len(task.choices) for task in material.tasks)
+    right = _right(tool.run(setup, "--multiple-choice", "-bf", tasks, "-np", choices), material.tasks)
+    return CorpusRow(
+        kernel=setup.kernel,
+        head=setup.head,
+        encoding=recorded_encoding(setup),
+        isa=scored.isa,
+        kernel_share=scored.kernel_share,
+        ppl=float(final[1]) if final else None,
+        ppl_error=float(final[2]) if final else None,
+        chunk_nll=[round(value, 5) for value in chunk_nll],
+        accuracy=float(np.mean(right)),
+        right=right,
+    )
+
+
+def measure(
+    source: str | None, model: Model, setups: list[Setup], material: Material, threads: int, isa: Isa | None
+) -> Corpus:
+    """Stock must be the first of `setups`."""
+    tool, tasks = Tool(TOOL, trusted_build(source, (TOOL,)), model, threads, isa), for_the_tool(material.tasks)
+    with tempfile.TemporaryDirectory() as scratch:
+        files = Path(scratch) / "text", Path(scratch) / "tasks"
+        files[0].write_bytes(material.text.encode())
+        files[1].write_bytes(tasks)
+        rows = [_row(tool, setup, material, *files) for setup in track(setups, f"running {TOOL}", "kernels")]
+    for row in rows[1:]:
+        if not (row.fault or rows[0].fault):
+            differences = np.array(row.chunk_nll) - np.array(rows[0].chunk_nll)
+            row.ppl_ratio, row.ppl_ratio_low, row.ppl_ratio_high = exponential(mean_of(differences.tolist()))
+    settings = CorpusSettings(
+        n_ctx=material.context,
+        n_chunks=len(rows[0].chunk_nll),
+        n_threads=threads,
+        text_id=storage.digest(material.text),
+        n_tasks=len(material.tasks),
+        tasks_id=storage.digest(tasks),
+        chance=float(np.mean([1 / len(task.choices) for task in material.tasks])),
+    )
+    return Corpus(**provenance(tool.build, model), settings=settings, rows=rows)
+
+
+def _steps(study: Study) -> Iterator[Step]:
+    if not study.quick:
+        setups = after_stock(setups_of(map(Kernel, kernels_in(Role.TUNED))))
+        material = Material(read_text(DEFAULT_TEXT), read_tasks(DEFAULT_TASKS))
+        run = functools.partial(measure, study.source, study.trained, setups, material, study.threads, study.isa)
+        yield Step("corpus", study.trained, run)
+
+
+# Tables
+
+
+def _table(record: Corpus) -> list[str]:
+    own, stock = record.settings, record.rows[0]
+
+    def changed(row: CorpusRow) -> str | None:
+        pairs = list(zip(stock.right, row.right, strict=True))
+        return None if row.kernel == STOCK else f"{pairs.count((False, True))}/{pairs.count((True, False))}"
+
+    columns: list[Column[CorpusRow]] = [
+        ("kernel", lambda r: r.label),
+        ("isa", lambda r: r.isa),
+        ("PPL", lambda r: "failed" if r.fault else f"{r.ppl:.4f} +/- {number(r.ppl_error, '.5f')}"),
+        ("over stock's (95%)", lambda r: r.over_stock and r.over_stock.text(".3f", "x")),
+        ("tasks right (95%)", lambda r: r.share_right.text(".1%")),
+        ("gained/lost on stock", changed),
+        ("share", lambda r: number(r.kernel_share, ".3g")),
+    ]
+    title = (
+        f"{TOOL} on {record.model.label}: {own.n_chunks} chunks of {own.n_ctx} tokens, and {own.n_tasks} "
+        f"multiple-choice tasks, of which chance gets {own.chance:.0%} right."
+    )
+    title += " On random weights these figures are not meaningful." if record.model.stand_in == "random" else ""
+    return [f"{plain(title)} {stock_note(record)}", table_of(record.rows, columns), *side_notes(record, record.rows)]
+
+
+def _readings(record: Corpus) -> Iterator[Reading]:
+    for row in record.rows:
+        yield Reading(row.label, "perplexity", row.perplexity)
+        yield Reading(row.label, "perplexity over stock's", row.over_stock)
+        yield Reading(row.label, "tasks right", row.share_right)
+
+
+EXPERIMENT = Experiment(record=Corpus, title="Quality on a corpus", steps=_steps, table=_table, readings=_readings)
