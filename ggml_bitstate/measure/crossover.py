@@ -2,6 +2,8 @@
 
 import math
 
+from .statistics import Ratio
+
 
 def crossover(points: list[tuple[int, float]]) -> int | None:
     """From (rows, speed-up): where the speed-up passes 1 for good, interpolated on log scales; else None."""
@@ -13,3 +15,10 @@ def crossover(points: list[tuple[int, float]]) -> int | None:
         return None
     (few, below), (many, above) = points[losses[-1] : losses[-1] + 2]
     return round(few * math.pow(many / few, math.log(below) / math.log(below / above)))
+
+
+def clear_crossover(points: list[tuple[int, Ratio]]) -> int | None:
+    """The same, if the largest size is a win beyond the noise."""
+    if not points or not max(points, key=lambda point: point[0])[1].is_above(1):
+        return None
+    return crossover([(size, ratio.value) for size, ratio in points])

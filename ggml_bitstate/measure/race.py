@@ -32,9 +32,9 @@ class Timing:
 class Race:
     """Keeps the memory that streaming sides walk through, from one problem to the next."""
 
-    def __init__(self, build: Build, isa: Isa | None) -> None:
+    def __init__(self, build: Build, isa: Isa | None, least_arena: int = 0) -> None:
         self._build, self._isa = build, isa
-        self._arena_bytes = min(max(3 * machine.last_level_cache(), 96 << 20), 512 << 20)
+        self._arena_bytes = max(min(max(3 * machine.last_level_cache(), 96 << 20), 512 << 20), least_arena)
         self._arenas: list[Array] = []
 
     def _arena(self, index: int) -> Array:
