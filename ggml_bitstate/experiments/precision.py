@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
-from msgspec import Struct
+from msgspec import UNSET, Struct
 
 from ..build.builder import Build
 from ..display.columns import Column, number, table_of
@@ -12,8 +12,9 @@ from ..display.figures import model_name, new_figure
 from ..display.markup import plain
 from ..measure.capture import pooled
 from ..measure.evidence import Evidence
-from ..measure.experiment import Experiment, Step, Study
-from ..measure.records import Number, Record, Row, provenance
+from ..measure.experiment import Experiment, Reading, Step, Study
+from ..measure.records import Number, OptionalNumber, Record, Row, provenance
+from ..measure.statistics import TAIL, Estimate
 from ..models.model import Model
 from ..models.shapes import random_codes
 from ..reference import fractional, lns8, phases
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 BITS = (0, 2, 4, 6, 8, 10, 12)
 TILES, ROWS = 48, 256
+RESAMPLES = 1000
 
 
 Sums = Literal["encoding", "ordinary", "cancelling"]
@@ -40,12 +42,15 @@ class PrecisionRow(Row, kw_only=True):
     error: Number
     wrong_sign: float
     sums: int
+    error_low: OptionalNumber = UNSET
+    error_high: OptionalNumber = UNSET
 
 
 class Precision(Record[PrecisionSettings, PrecisionRow], tag="precision"):
-    def errors(self, case: Sums) -> dict[int, float]:
+    def errors(self, case: Sums) -> dict[int, Estimate]:
         """By fractional bits."""
-        return {r.bits: r.error for r in self.rows if r.case == case and r.bits is not None and r.error is not None}
+        found = ((r.bits, Estimate.of(r.error, r.error_low, r.error_high)) for r in self.rows if r.case == case)
+        return {bits: error for bits, error in found if bits is not None and error}
 
     @property
     def encoding_error(self) -> float:
@@ -55,6 +60,14 @@ class Precision(Record[PrecisionSettings, PrecisionRow], tag="precision"):
 def _cases(trits: Array, exact: Array) -> dict[Sums, Array]:
     """Which sums count as ordinary, and which as cancellation: the 2% nearest zero."""
     return {"ordinary": np.ones(len(trits), bool), "cancelling": np.abs(exact) <= np.quantile(np.abs(exact), 0.02)}
+
+
+def _interval(pairs: list[tuple[Array, Array]], rng: np.random.Generator) -> tuple[float, float]:
+    """Of the relative error, by drawing the tiles again with replacement."""
+    squares = np.array([[np.sum((got - want) ** 2), np.sum(want**2)] for got, want in pairs])
+    wrong, whole = squares[rng.integers(0, len(pairs), (RESAMPLES, len(pairs)))].sum(axis=1).T
+    low, high = np.quantile(np.sqrt(wrong / whole), [TAIL, 1 - TAIL])
+    return float(low), float(high)
 
 
 def measure(build: Build, model: Model, tiles: Array) -> Precision:
@@ -75,7 +88,9 @@ def measure(build: Build, model: Model, tiles: Array) -> Precision:
         got, want = (np.concatenate(part) for part in zip(*pairs, strict=True))
         error = float(np.linalg.norm(got - want) / np.linalg.norm(want))
         wrong_sign = float(np.mean(np.sign(got) != np.sign(want)))
-        rows.append(PrecisionRow(case=case, bits=precision_bits, error=error, wrong_sign=wrong_sign, sums=len(want)))
+        row = PrecisionRow(case=case, bits=precision_bits, error=error, wrong_sign=wrong_sign, sums=len(want))
+        row.error_low, row.error_high = _interval(pairs, rng)
+        rows.append(row)
     return Precision(**provenance(build, model), settings=PrecisionSettings(TILES, ROWS), rows=rows)
 
 
@@ -97,13 +112,19 @@ def _table(record: Precision) -> list[str]:
     return [plain(title), table_of(sorted(record.rows, key=lambda row: row.case != "ordinary"), columns)]
 
 
+def _readings(record: Precision) -> Iterator[Reading]:
+    for row in record.rows:
+        subject = f"{row.case} sums, {row.bits} bits" if row.bits is not None else "the encoding"
+        yield Reading(subject, "relative error", Estimate.of(row.error, row.error_low, row.error_high))
+
+
 def _plot(evidence: Evidence) -> "Figure | None":
     if not (record := evidence.best(Precision)):
         return None
     figure, axis = new_figure(f"Pure-LNS error against precision, on activations of {model_name(record)}")
     lines = {"all sums": record.errors("ordinary"), "the 2% of sums nearest zero": record.errors("cancelling")}
     for name, errors in lines.items():
-        axis.semilogy(list(errors), list(errors.values()), "o-", label=name)
+        axis.semilogy(list(errors), [error.value for error in errors.values()], "o-", label=name)
     axis.axhline(record.encoding_error, color="k", linestyle="--", label="LNS8 encoding alone")
     axis.set(xlabel="fractional bits", ylabel="relative RMS error")
     axis.legend(frameon=False)
@@ -111,5 +132,5 @@ def _plot(evidence: Evidence) -> "Figure | None":
 
 
 EXPERIMENT = Experiment(
-    record=Precision, title="Pure-LNS error", steps=_steps, table=_table, plots={"precision": _plot}
+    record=Precision, title="Pure-LNS error", steps=_steps, table=_table, plots={"precision": _plot}, readings=_readings
 )
