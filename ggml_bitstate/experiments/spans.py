@@ -4,6 +4,7 @@ A matrix whose scales span S columns is timed as its blocks of S columns, each o
 groups of 128 can run any span too, so each kernel is credited with the faster of the two.
 """
 
+import functools
 import itertools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -21,9 +22,9 @@ from ..kernels import native
 from ..kernels.names import BITSTATE, INT8, Isa, Kernel
 from ..measure.capture import token_inputs
 from ..measure.contenders import Problem
-from ..measure.crossover import crossover
+from ..measure.crossover import clear_crossover
 from ..measure.evidence import Evidence
-from ..measure.experiment import Experiment, Step, Study
+from ..measure.experiment import Experiment, Reading, Step, Study
 from ..measure.race import Race, Timing, interleaved
 from ..measure.records import Number, Record, Row, provenance
 from ..measure.statistics import Ratio, paired_speedup
@@ -91,6 +92,14 @@ class Spans(Record[SpanSettings, SpanRow], tag="spans"):
         return self.settings.quick
 
     @property
+    def isa(self) -> Isa:
+        return self.settings.isa
+
+    @property
+    def occasion(self) -> str:
+        return f"{self.model.name}, {self.isa}"
+
+    @property
     def curves(self) -> dict[tuple[Kernel, str], dict[Regime, list[SpanRow]]]:
         """By kernel and matrix."""
         found: dict[tuple[Kernel, str], dict[Regime, list[SpanRow]]] = {}
@@ -100,7 +109,7 @@ class Spans(Record[SpanSettings, SpanRow], tag="spans"):
 
 
 def crossover_span(curve: list[SpanRow]) -> int | None:
-    return crossover([(row.span, row.speedup_int8) for row in curve if row.speedup_int8])
+    return clear_crossover([(row.span, row.vs_int8) for row in curve if row.vs_int8])
 
 
 def model_for(quick: bool) -> str:
@@ -169,7 +178,9 @@ def measure(build: Build, model: Model, kernels: list[Kernel], rounds: int, quic
 
 def _steps(study: Study) -> Iterator[Step]:
     model, rounds = resolve(model_for(study.quick)), default_rounds(study.quick)
-    yield Step("spans", model, lambda: measure(study.build, model, [BITSTATE], rounds, study.quick, study.isa))
+    for isa in study.isas:
+        run = functools.partial(measure, study.build, model, [BITSTATE], rounds, study.quick, isa)
+        yield Step(study.named("spans", isa), model, run)
 
 
 def _matrix_title(row: SpanRow) -> str:
@@ -201,6 +212,11 @@ def _table(record: Spans) -> list[str]:
     return parts
 
 
+def _readings(record: Spans) -> Iterator[Reading]:
+    for row in record.rows:
+        yield Reading(f"{row.kernel} ({row.matrix}, span {row.span}, {row.regime})", "speed over int8", row.vs_int8)
+
+
 def _plot(evidence: Evidence) -> "Figure | None":
     if not (record := evidence.best(Spans)):
         return None
@@ -211,7 +227,9 @@ def _plot(evidence: Evidence) -> "Figure | None":
     for axis, by_regime in zip(np.atleast_1d(axes), curves.values(), strict=True):
         for regime, curve in by_regime.items():
             spans, ratios = [row.span for row in curve], [row.speedup_int8 for row in curve]
-            axis.semilogx(spans, ratios, "o-", label=TITLES[regime])
+            (line,) = axis.semilogx(spans, ratios, "o-", label=TITLES[regime])
+            lows, highs = np.array([(row.speedup_int8_low, row.speedup_int8_high) for row in curve], float).T
+            axis.fill_between(spans, lows, highs, color=line.get_color(), alpha=0.15, linewidth=0)
             axis.set_xticks(spans, list(map(str, spans)))
             axis.set_title(_matrix_title(curve[0]))
         axis.axhline(1, color="k", linestyle="--")
@@ -221,4 +239,6 @@ def _plot(evidence: Evidence) -> "Figure | None":
     return figure
 
 
-EXPERIMENT = Experiment(record=Spans, title="The span of a scale", steps=_steps, table=_table, plots={"spans": _plot})
+EXPERIMENT = Experiment(
+    record=Spans, title="The span of a scale", steps=_steps, table=_table, plots={"spans": _plot}, readings=_readings
+)

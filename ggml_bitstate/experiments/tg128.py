@@ -1,7 +1,7 @@
 """Decode and prompt speed, as llama-bench defines them, with the sides interleaved."""
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING
@@ -14,12 +14,12 @@ from ..catalogue import Role, kernels_in
 from ..display.columns import Column, number, side_notes, slashed, stock_note, table_of
 from ..display.figures import ERROR_COLOUR, colour, model_name, new_figure, stacked_bars
 from ..display.markup import plain, table
-from ..kernels.names import BITSTATE, DENSE, INT8, MAINLINE, STOCK, Head, Isa, Kernel
+from ..kernels.names import BITSTATE, DENSE, FINEST, INT8, INT8_MAPPED, MAINLINE, STOCK, Head, Isa, Kernel
 from ..measure.bandwidth import Probe
 from ..measure.checks import NOT_FINITE
 from ..measure.contenders import is_in
-from ..measure.evidence import Evidence
-from ..measure.experiment import STUDIED_HEADS, Experiment, Step, Study
+from ..measure.evidence import Evidence, standing
+from ..measure.experiment import STUDIED_HEADS, Experiment, Reading, Step, Study
 from ..measure.records import (
     KernelRow,
     Number,
@@ -31,9 +31,9 @@ from ..measure.records import (
     row_of,
 )
 from ..measure.stages import STAGES
-from ..measure.statistics import Ratio, paired_speedup, rotated
+from ..measure.statistics import Ratio, median_of, paired_speedup, rotated
 from ..messages import log, track
-from ..models.footprint import Context, bytes_per_token
+from ..models.footprint import Context, bytes_per_token, seems_wide
 from ..models.model import Model
 from ..models.resolve import resolve
 from ..runtime.side import Setup, Side, open_side, setups_of
@@ -45,6 +45,8 @@ if TYPE_CHECKING:
 
 HIGH_SPREAD = 0.10
 PROFILED_TOKENS = 16
+DECODE, PROMPT = "decode", "prompt"  # the main steps of a study
+BITNET = "shape:bitnet-2b4t:TQ2_0"  # in that type, so that stock is mainline's own kernel
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,7 @@ class SpeedSettings(Struct):
     n_gen: int
     n_depth: int
     repetitions: int
+    reloaded: bool | UnsetType = UNSET  # each side was loaded again for every repetition
 
 
 class SpeedRow(KernelRow, kw_only=True):
@@ -120,6 +123,10 @@ class SpeedRow(KernelRow, kw_only=True):
     def fault(self) -> str | None:
         return NOT_FINITE if self.logits_finite is False else None
 
+    def over(self, rival: "SpeedRow") -> Ratio:
+        """Its speed, over that of another row of the same record."""
+        return paired_speedup(rival.samples_ns, self.samples_ns)
+
     def token_split(self) -> dict[str, float]:
         """The median token's milliseconds, by the instrumented run's shares.
 
@@ -137,6 +144,7 @@ class SpeedRow(KernelRow, kw_only=True):
 class Tg128(Record[SpeedSettings, SpeedRow], tag="tg128", kw_only=True):
     steps_us: list[list[list[int]]]  # [row][repetition][token]
     read_bytes_per_s: list[float]
+    row_scales: bool | UnsetType = UNSET  # the model has one scale a row
 
     def __post_init__(self) -> None:
         if len(self.steps_us) != len(self.rows):
@@ -145,9 +153,33 @@ class Tg128(Record[SpeedSettings, SpeedRow], tag="tg128", kw_only=True):
     def row(self, kernel: str) -> SpeedRow | None:
         return dense_row(self.rows, kernel)
 
+    @property
+    def isa(self) -> Isa | None:
+        """That of our kernels, since --isa leaves stock alone."""
+        return next((row.isa for row in self.rows if not row.kernel.is_stock), self.rows[0].isa)
 
-def best_decode(evidence: Evidence) -> Tg128 | None:
-    return evidence.best(Tg128, lambda record: record.settings.n_gen and record.row(BITSTATE))
+    @property
+    def occasion(self) -> str:
+        return f"{self.rows[0].test} on {self.model.name}, {self.settings.n_threads} threads, {self.isa}"
+
+    def against(self, row: SpeedRow, rival: Kernel) -> Ratio | None:
+        """Over that kernel with the same head, if it is there."""
+        other = row_of(self.rows, Setup(rival, row.head))
+        return row.over(other) if other and other is not row else None
+
+
+def best_speed(evidence: Evidence, fits: Callable[[Tg128], object]) -> Tg128 | None:
+    """A study's steps on other models and instruction sets stand behind its main ones, and behind any command's."""
+
+    def is_main(record: Tg128) -> bool:
+        return record.study is UNSET or record.study.step.partition(":")[0] in (DECODE, PROMPT)
+
+    return max(filter(fits, evidence.sound(Tg128)), key=lambda r: (is_main(r), standing(r)), default=None)
+
+
+def best_decode(evidence: Evidence, kernels: Sequence[str] = (BITSTATE,)) -> Tg128 | None:
+    """Of those with all of `kernels`."""
+    return best_speed(evidence, lambda record: record.settings.n_gen and all(map(record.row, kernels)))
 
 
 # Measuring
@@ -216,16 +248,26 @@ def _add_speedups(rows: list[SpeedRow]) -> None:
             row.speedup_head, row.speedup_head_low, row.speedup_head_high = ratio
 
 
-def measure(build: Build, model: Model, setups: list[Setup], test: Test, repetitions: int, isa: Isa | None) -> Tg128:
+def measure(
+    build: Build, model: Model, setups: list[Setup], test: Test, repetitions: int, isa: Isa | None, reload: bool = False
+) -> Tg128:
+    """Where a process's weights happen to lie can move its speed by a fifth. With `reload`, intervals show that."""
     probe = Probe(test.n_threads)
     context = test.context + 1  # for the token that shows whether the logits are finite
     with ExitStack() as stack:
-        sides = [stack.enter_context(open_side(build, model, s, context, test.n_threads, isa)) for s in setups]
-        for side in sides:
-            side.call(Worker.bench, min(test.n_prompt, 64), min(test.n_gen, 4), 0, 0)
-        steps: list[list[list[int]]] = [[] for _ in sides]
+        steps: list[list[list[int]]] = [[] for _ in setups]
         for repetition in track(range(repetitions), f"{test} on {model.name}, {test.n_threads} threads", "repetitions"):
-            for i in rotated(len(sides), repetition):
+            order = rotated(len(setups), repetition)
+            if reload or not repetition:
+                stack.close()
+                loaded = {
+                    i: stack.enter_context(open_side(build, model, setups[i], context, test.n_threads, isa))
+                    for i in order
+                }
+                sides = [loaded[i] for i in sorted(loaded)]
+                for side in sides:
+                    side.call(Worker.bench, min(test.n_prompt, 64), min(test.n_gen, 4), 0, 0)
+            for i in order:
                 steps[i].append(sides[i].call(Worker.bench, test.n_prompt, test.n_gen, test.n_depth, repetition))
             probe.sample()
         bandwidth = float(np.median(probe.best()))
@@ -233,37 +275,60 @@ def measure(build: Build, model: Model, setups: list[Setup], test: Test, repetit
     _add_speedups(rows)
     return Tg128(
         **provenance(build, model),
-        settings=SpeedSettings(**asdict(test), repetitions=repetitions),
+        settings=SpeedSettings(**asdict(test), repetitions=repetitions, reloaded=reload),
         rows=rows,
         steps_us=[(np.array(own) // 1000).tolist() for own in steps],
         read_bytes_per_s=probe.best(),
+        row_scales=any(seems_wide(model, tensor) for tensor in model.decoded_with),
     )
 
 
-def _steps(study: Study) -> Iterator[Step]:
-    def comparison(name: str, model: Model, setups: list[Setup], test: Test, repetitions: int) -> Iterator[Step]:
-        stock, *others = setups
-        for batch in study.batches(model, others, test.context, lambda some: [stock, *some]):
-            run = functools.partial(measure, study.build, model, [stock, *batch], test, repetitions, study.isa)
-            yield Step(f"{name}: {', '.join(map(str, batch))}", model, run)
+def _comparison(
+    study: Study, name: str, model: Model, setups: list[Setup], test: Test, repetitions: int, isa: Isa | None
+) -> Iterator[Step]:
+    stock, *others = setups
+    reload = name == DECODE and not study.quick
+    for batch in study.batches(model, others, test.context, lambda some: [stock, *some]):
+        run = functools.partial(measure, study.build, model, [stock, *batch], test, repetitions, isa, reload)
+        yield Step(f"{study.named(name, isa)}: {', '.join(map(str, batch))}", model, run)
 
-    threads, quick = study.threads, study.quick
-    fast = setups_for(Kernel(name) for name in (*kernels_in(Role.TUNED), MAINLINE) if is_in(study.build, name))
-    slow = setups_for(map(Kernel, kernels_in(Role.YARDSTICK, Role.PHASE_B, Role.RIVAL)))
-    yield from comparison("decode", study.model, fast, Test(threads, n_gen=16 if quick else 128), 3 if quick else 9)
-    yield from comparison("slow kernels", study.model, slow, Test(threads, n_gen=1 if quick else 8), 1 if quick else 3)
-    if not quick:
-        yield from comparison("prompt", study.model, fast, Test(threads, n_prompt=512), 3)
-        heads = setups_for([INT8], [DENSE, *STUDIED_HEADS])
-        yield from comparison("head speed", resolve("shape:bitnet-2b"), heads, Test(threads, n_gen=128), 3)
+
+def _steps(study: Study) -> Iterator[Step]:
+    threads, model, isa = study.threads, study.model, study.isa
+    compared = functools.partial(_comparison, study)
+    # In this order the headline's kernels stay together when memory splits the step.
+    leading = (BITSTATE, INT8, INT8_MAPPED, FINEST, *kernels_in(Role.TUNED), MAINLINE)
+    fast = setups_for(Kernel(name) for name in leading if is_in(study.build, name))
+    slow = setups_for(
+        Kernel(name) for name in kernels_in(Role.YARDSTICK, Role.PHASE_B, Role.RIVAL) if name not in leading
+    )
+    if study.quick:
+        yield from compared(DECODE, model, fast, Test(threads, n_gen=16), 3, isa)
+        yield from compared("slow kernels", model, slow, Test(threads, n_gen=1), 1, isa)
+        return
+    yield from compared(DECODE, model, fast, Test(threads, n_gen=128), 9, isa)
+    yield from compared("slow kernels", model, slow, Test(threads, n_gen=8), 3, isa)
+    yield from compared(PROMPT, model, fast, Test(threads, n_prompt=512), 4, isa)
+    bitnet, planes, pair = resolve(BITNET), STUDIED_HEADS[0], setups_for([BITSTATE, INT8])
+    with_planes = setups_for([BITSTATE, INT8], [planes])
+    every_head = after_stock(with_planes + setups_for([INT8], [DENSE, *STUDIED_HEADS]))
+    for own in study.isas:
+        if own != isa:
+            yield from compared(DECODE, model, pair, Test(threads, n_gen=32), 9, own)
+            yield from compared(PROMPT, model, pair, Test(threads, n_prompt=128), 6, own)
+        setups = every_head if own == isa else with_planes
+        yield from compared("BitNet decode", bitnet, setups, Test(threads, n_gen=32), 9, own)
+        yield from compared("BitNet prompt", bitnet, pair, Test(threads, n_prompt=128), 9, own)
 
 
 # Tables
 
-_COLUMNS: list[Column[SpeedRow]] = [
+_SPEED: list[Column[SpeedRow]] = [
     ("kernel", lambda r: r.label),
     ("isa", lambda r: r.isa),
     ("t/s", lambda r: f"{r.avg_ts:.1f} ± {r.stddev_ts:.1f}"),
+]
+_REST: list[Column[SpeedRow]] = [
     ("vs stock (95%)", lambda r: r.vs_stock),
     ("vs mainline", lambda r: r.vs_mainline),
     ("vs dense head", lambda r: r.vs_dense_head),
@@ -284,7 +349,15 @@ def _table(record: Tg128) -> list[str]:
     )
     if 0 < settings.n_gen < 128:
         title += " Fewer tokens than TG128."
-    return [f"{plain(title)} {stock_note(record)}", table_of(record.rows, _COLUMNS), *side_notes(record, record.rows)]
+    title += " Every side was loaded again for each repetition." if settings.reloaded else ""
+    controls: list[Column[SpeedRow]] = [
+        (f"vs {rival}", functools.partial(record.against, rival=rival)) for rival in (INT8_MAPPED, INT8)
+    ]
+    return [
+        f"{plain(title)} {stock_note(record)}",
+        table_of(record.rows, _SPEED + controls + _REST),
+        *side_notes(record, record.rows),
+    ]
 
 
 def _cost_split_table(record: Tg128) -> list[str]:
@@ -295,6 +368,13 @@ def _cost_split_table(record: Tg128) -> list[str]:
     lines = [[label, *(number(split[part] or None, ".2f") for part in parts)] for label, split in splits.items()]
     title = "Milliseconds of the median token, by thread 0's shares. Unsplit is stock's matmuls, or a kernel's waits."
     return [title, table(["kernel", *parts], lines)]
+
+
+def _readings(record: Tg128) -> Iterator[Reading]:
+    for row in record.rows:
+        yield Reading(row.label, "t/s", median_of([(row.n_prompt + row.n_gen) * 1e9 / ns for ns in row.samples_ns]))
+        yield Reading(row.label, "speed over stock", row.vs_stock if row.setup != Setup(STOCK) else None)
+        yield Reading(row.label, "speed over int8", record.against(row, INT8))
 
 
 # Plots
@@ -311,7 +391,7 @@ def _plot_roofline(evidence: Evidence) -> "Figure | None":
         bars = left.barh([row.label for row in rows], [row.median_ts for row in rows], ecolor=ERROR_COLOUR, **style)
         left.bar_label(bars, [number(row.roofline_share, ".0%") for row in rows], padding=3)
         left.axvline(max(row.read_bytes_per_s / row.bytes_per_token for row in rows), color="k", linestyle="--")
-        left.set(xlabel=f"tokens/s, {decode.settings.n_threads} threads", title=model_name(decode))
+        left.set(xlabel=f"tokens/s, {decode.settings.n_threads} threads, {decode.isa}", title=model_name(decode))
     if micro:
         microbench.draw_roofline(right, micro)
     left.set_visible(bool(decode))
@@ -359,4 +439,5 @@ EXPERIMENT = Experiment(
     table=_table,
     appendix=_cost_split_table,
     plots={"roofline": _plot_roofline, "cost-split": _plot_cost_split, "latency": _plot_latency},
+    readings=_readings,
 )

@@ -51,6 +51,9 @@ class Study:
         has_more = not (self.isa or self.quick) and AVX2 in native.available_isas()[:-1]
         return [self.isa, AVX2] if has_more else [self.isa]
 
+    def named(self, step: str, isa: Isa | None) -> str:
+        return step if isa == self.isa else f"{step} with {isa}"
+
     @functools.cached_property
     def trained(self) -> Model:
         """For activations and quality, which mean nothing on random weights."""
