@@ -5,10 +5,26 @@ from typing import Any
 
 from ..measure.experiment import Experiment
 from ..measure.records import AnyRecord, load_all
-from . import activations, corpus, hardware, head_bounds, layers, microbench, parity, precision, rounding, spans, tg128
+from . import (
+    activations,
+    corpus,
+    hardware,
+    head_bounds,
+    layers,
+    llama_bench,
+    microbench,
+    parity,
+    precision,
+    rounding,
+    scaling,
+    spans,
+    tg128,
+)
 
 EXPERIMENTS: tuple[Experiment[Any], ...] = (
     tg128.EXPERIMENT,
+    llama_bench.EXPERIMENT,
+    scaling.EXPERIMENT,
     parity.EXPERIMENT,
     corpus.EXPERIMENT,
     layers.EXPERIMENT,

@@ -1,0 +1,104 @@
+"""Decoding as llama-bench itself times it, as a check on our own harness."""
+
+import json
+from collections.abc import Iterator
+
+import numpy as np
+from msgspec import Struct
+
+from ..display.columns import Column, number, stock_note, table_of
+from ..display.markup import plain
+from ..kernels.names import BITSTATE, INT8, INT8_MAPPED, MAINLINE, STOCK, Isa, Kernel
+from ..measure.contenders import is_in
+from ..measure.experiment import Experiment, Reading, Step, Study
+from ..measure.records import KernelRow, Record, dense_row, provenance, recorded_encoding
+from ..measure.statistics import Ratio, median_of, paired_speedup, rotated
+from ..measure.tools import Output, Tool
+from ..messages import track
+from ..runtime.invocation import BENCH
+from ..runtime.trial import trusted_build
+from .tg128 import setups_for
+
+KERNELS = (BITSTATE, INT8, INT8_MAPPED, MAINLINE)
+
+
+class BenchSettings(Struct):
+    n_threads: int
+    n_gen: int
+    rounds: int
+
+
+class BenchRow(KernelRow, kw_only=True):
+    median_ts: float
+    samples_ns: list[int]
+
+
+class LlamaBench(Record[BenchSettings, BenchRow], tag="llama-bench"):
+    @property
+    def isa(self) -> Isa | None:
+        return next((row.isa for row in self.rows if not row.kernel.is_stock), None)
+
+    @property
+    def occasion(self) -> str:
+        return f"tg{self.settings.n_gen} on {self.model.name}, {self.settings.n_threads} threads, {self.isa}"
+
+    def against(self, row: BenchRow, rival: Kernel) -> Ratio | None:
+        other = dense_row(self.rows, rival)
+        return paired_speedup(other.samples_ns, row.samples_ns) if other and other is not row else None
+
+
+def measure(study: Study, tokens: int = 64, rounds: int = 6) -> LlamaBench:
+    """Each round runs the program once for each kernel."""
+    tool = Tool(BENCH, trusted_build(study.source, (BENCH,)), study.model, study.threads, study.isa)
+    setups = setups_for(kernel for kernel in KERNELS if is_in(tool.build, kernel))
+    runs: list[list[Output]] = [[] for _ in setups]
+    for turn in track(range(rounds), f"running {BENCH}", "rounds"):
+        for i in rotated(len(setups), turn):
+            runs[i].append(tool.run(setups[i], "-p", 0, "-n", tokens, "-r", 1, "-o", "json"))
+    rows = []
+    for setup, outputs in zip(setups, runs, strict=True):
+        times = [json.loads(output.results)[0]["avg_ns"] for output in outputs]
+        row = BenchRow(
+            kernel=setup.kernel,
+            head=setup.head,
+            encoding=recorded_encoding(setup),
+            isa=outputs[-1].isa,
+            kernel_share=outputs[-1].kernel_share,
+            median_ts=tokens * 1e9 / float(np.median(times)),
+            samples_ns=times,
+        )
+        rows.append(row)
+    return LlamaBench(
+        **provenance(tool.build, study.model), settings=BenchSettings(study.threads, tokens, rounds), rows=rows
+    )
+
+
+def _steps(study: Study) -> Iterator[Step]:
+    if not study.quick:
+        yield Step(BENCH, study.model, lambda: measure(study))
+
+
+def _table(record: LlamaBench) -> list[str]:
+    own = record.settings
+    columns: list[Column[BenchRow]] = [
+        ("kernel", lambda r: r.label),
+        ("isa", lambda r: r.isa),
+        ("median t/s", lambda r: number(r.median_ts, ".1f")),
+        ("vs int8-mapped (95%)", lambda r: record.against(r, INT8_MAPPED)),
+        ("vs int8", lambda r: record.against(r, INT8)),
+        ("vs stock", lambda r: record.against(r, STOCK)),
+        ("vs mainline", lambda r: record.against(r, MAINLINE)),
+        ("share", lambda r: number(r.kernel_share, ".3g")),
+    ]
+    command = f"{BENCH} -t {own.n_threads} -p 0 -n {own.n_gen} -r 1"
+    title = f"{own.rounds} interleaved rounds of {command} on {record.model.label}."
+    return [f"{plain(title)} {stock_note(record)}", table_of(record.rows, columns)]
+
+
+def _readings(record: LlamaBench) -> Iterator[Reading]:
+    for row in record.rows:
+        yield Reading(row.label, "t/s", median_of([record.settings.n_gen * 1e9 / ns for ns in row.samples_ns]))
+        yield Reading(row.label, "speed over stock", record.against(row, STOCK))
+
+
+EXPERIMENT = Experiment(record=LlamaBench, title="Speed in llama-bench", steps=_steps, table=_table, readings=_readings)

@@ -1,0 +1,192 @@
+"""A projection of decoding to more cores than were measured, and its check from one thread to two.
+
+Each core is taken to add the rate that one has alone, until together they read as fast as the memory can deliver.
+"""
+
+import functools
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+from msgspec import Struct
+
+from .. import machine
+from ..build.builder import Build
+from ..catalogue import Role, kernels_in
+from ..display.columns import Column, number, side_notes, table_of
+from ..display.figures import colour, model_name, new_figure
+from ..display.markup import plain, table
+from ..kernels.names import INT8_MAPPED, Isa, Kernel
+from ..measure.bandwidth import Probe
+from ..measure.checks import NOT_FINITE
+from ..measure.evidence import Evidence
+from ..measure.experiment import Experiment, Reading, Step, Study
+from ..measure.records import KernelRow, Record, provenance, recorded_encoding
+from ..measure.statistics import Estimate, median_of, paired_speedup, rotated
+from ..messages import track
+from ..models.footprint import bytes_per_token
+from ..models.model import Model
+from ..runtime.side import Setup, open_side
+from ..runtime.worker import Worker
+from .tg128 import setups_for
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+CHECKED_THREADS = 2
+CORES = (4, 8, 16, 32)
+ASSUMED_BANDWIDTHS = (100e9, 300e9)  # bytes a second: about a desktop's two channels of DDR5, and a server's eight
+WARM_UP_TOKENS = 4
+
+
+class ScalingSettings(Struct):
+    n_gen: int
+    repetitions: int
+    probe_threads: int
+    read_bytes_per_s: float  # on all the usable cores
+    two_thread_read_bytes_per_s: float
+
+
+class ScalingRow(KernelRow, kw_only=True):
+    bytes_per_token: int
+    one_thread_ts: float
+    two_thread_ts: float
+    one_thread_ns: list[int]
+    two_thread_ns: list[int]
+    logits_finite: bool
+
+    @property
+    def fault(self) -> str | None:
+        return None if self.logits_finite else NOT_FINITE
+
+    def projected_ts(self, cores: float, bandwidth: float) -> float:
+        return min(cores * self.one_thread_ts, bandwidth / self.bytes_per_token)
+
+    def cores_at_limit(self, bandwidth: float) -> float:
+        return bandwidth / self.bytes_per_token / self.one_thread_ts
+
+
+class Scaling(Record[ScalingSettings, ScalingRow], tag="scaling"):
+    @property
+    def isa(self) -> Isa | None:
+        return self.rows[-1].isa
+
+    @property
+    def occasion(self) -> str:
+        return f"tg{self.settings.n_gen} on {self.model.name}, {self.isa}"
+
+    @property
+    def bandwidths(self) -> dict[str, float]:
+        own = self.settings
+        measured = f"{own.read_bytes_per_s / 1e9:.0f} GB/s, as measured on {own.probe_threads} cores"
+        return {measured: own.read_bytes_per_s} | {f"{b / 1e9:.0f} GB/s, assumed": b for b in ASSUMED_BANDWIDTHS}
+
+    def check(self, row: ScalingRow) -> Estimate:
+        """The measured speed on two threads, over the one projected from one thread."""
+        projected = row.projected_ts(CHECKED_THREADS, self.settings.two_thread_read_bytes_per_s)
+        return Estimate(*paired_speedup(row.one_thread_ns, row.two_thread_ns)).times(row.one_thread_ts / projected)
+
+
+def _row(build: Build, model: Model, setup: Setup, tokens: int, repetitions: int, isa: Isa | None) -> ScalingRow:
+    with (
+        open_side(build, model, setup, tokens + 1, 1, isa) as one,
+        open_side(build, model, setup, tokens + 1, CHECKED_THREADS, isa) as two,
+    ):
+        sides, times = (one, two), (list[int](), list[int]())
+        for side in sides:
+            side.call(Worker.bench, 0, min(tokens, WARM_UP_TOKENS), 0, 0)
+        for repetition in range(repetitions):
+            for i in rotated(len(sides), repetition):
+                times[i].append(sum(sides[i].call(Worker.bench, 0, tokens, 0, repetition)))
+        tally = two.call(Worker.tally)
+        return ScalingRow(
+            kernel=setup.kernel,
+            head=setup.head,
+            encoding=recorded_encoding(setup),
+            isa=tally.isa_of(setup.kernel),
+            kernel_share=tally.share_of(setup.kernel),
+            bytes_per_token=bytes_per_token(two.model, setup.kernel, setup.head, tally.isa_of(setup.kernel)),
+            one_thread_ts=tokens * 1e9 / float(np.median(times[0])),
+            two_thread_ts=tokens * 1e9 / float(np.median(times[1])),
+            one_thread_ns=times[0],
+            two_thread_ns=times[1],
+            logits_finite=bool(np.isfinite(two.call(Worker.prompt, [0])).all()),
+        )
+
+
+def measure(build: Build, model: Model, setups: list[Setup], tokens: int, repetitions: int, isa: Isa | None) -> Scaling:
+    cores, rows = machine.usable_cores(), []
+    probes = {threads: Probe(threads) for threads in {CHECKED_THREADS, cores}}
+    for setup in track(setups, "one thread against two", "kernels"):
+        rows.append(_row(build, model, setup, tokens, repetitions, isa))
+        for probe in probes.values():
+            probe.sample()
+    bandwidth = {threads: float(np.median(probe.best())) for threads, probe in probes.items()}
+    settings = ScalingSettings(tokens, repetitions, cores, bandwidth[cores], bandwidth[CHECKED_THREADS])
+    return Scaling(**provenance(build, model), settings=settings, rows=rows)
+
+
+def _steps(study: Study) -> Iterator[Step]:
+    if not study.quick and machine.usable_cores() >= CHECKED_THREADS:
+        setups = setups_for(map(Kernel, (*kernels_in(Role.TUNED), INT8_MAPPED)))
+        yield Step(
+            "scaling", study.model, functools.partial(measure, study.build, study.model, setups, 16, 9, study.isa)
+        )
+
+
+def _table(record: Scaling) -> list[str]:
+    measured: list[Column[ScalingRow]] = [
+        ("kernel", lambda r: r.label),
+        ("isa", lambda r: r.isa),
+        ("MB a token", lambda r: number(r.bytes_per_token, ".0f", 1e-6)),
+        ("t/s on 1 thread", lambda r: number(r.one_thread_ts, ".1f")),
+        ("projected for 2", lambda r: number(r.projected_ts(2, record.settings.two_thread_read_bytes_per_s), ".1f")),
+        ("measured on 2", lambda r: number(r.two_thread_ts, ".1f")),
+        ("measured over projected (95%)", lambda r: record.check(r).text(".2f", "x")),
+    ]
+    parts = [plain(f"The check, measured on {record.model.label}:"), table_of(record.rows, measured)]
+    parts += [
+        "**The rest is a projection, not a measurement.** Each core adds the rate of the first, up to the memory's "
+        "limit. Barriers, shared caches and small matrices will all make real speeds lower."
+    ]
+    for title, bandwidth in record.bandwidths.items():
+        lines = [
+            [
+                row.label,
+                *(f"{row.projected_ts(n, bandwidth):.0f}" for n in CORES),
+                f"{row.cores_at_limit(bandwidth):.1f}",
+            ]
+            for row in record.rows
+        ]
+        header = ["kernel", *(f"{n} cores" for n in CORES), "cores at the limit"]
+        parts += [f"Projected t/s with {title}:", table(header, lines)]
+    return parts + side_notes(record, record.rows)
+
+
+def _readings(record: Scaling) -> Iterator[Reading]:
+    for row in record.rows:
+        for name, times in (("t/s on 1 thread", row.one_thread_ns), ("t/s on 2 threads", row.two_thread_ns)):
+            yield Reading(row.label, name, median_of([record.settings.n_gen * 1e9 / ns for ns in times]))
+
+
+def _plot(evidence: Evidence) -> "Figure | None":
+    if not (record := evidence.best(Scaling)):
+        return None
+    title = f"A projection to more cores on {model_name(record)}. Only the dots were measured"
+    figure, axes = new_figure(title, len(record.bandwidths))
+    cores, ticks = np.geomspace(1, CORES[-1], 100), (1, CHECKED_THREADS, *CORES)
+    for axis, (name, bandwidth) in zip(axes, record.bandwidths.items(), strict=True):
+        for row in record.rows:
+            own = colour(row.kernel)
+            axis.semilogx(cores, [row.projected_ts(n, bandwidth) for n in cores], "--", color=own, label=row.label)
+            axis.plot(ticks[:2], (row.one_thread_ts, row.two_thread_ts), "o", color=own, markersize=4)
+        axis.set_xticks(ticks, list(map(str, ticks)))
+        axis.minorticks_off()
+        axis.set(xlabel="cores", ylabel="tokens/s", title=name, ylim=(0, None))
+    axes[-1].legend(frameon=False)
+    return figure
+
+
+EXPERIMENT = Experiment(
+    record=Scaling, title="More cores", steps=_steps, table=_table, plots={"scaling": _plot}, readings=_readings
+)
