@@ -1,17 +1,18 @@
-"""The answer in five lines, and the brief's seven falsification criteria, all computed from records."""
+"""The brief's seven falsification criteria. Each is judged by a 95% interval against a threshold of ours."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from enum import Enum
 
 from ..catalogue import KERNELS, Role, kernels_in
-from ..display.markup import plain, table
-from ..kernels.names import BITSTATE, INT8, STOCK
+from ..display.markup import table
+from ..kernels.names import BITSTATE, INT8, INT8_MAPPED, STOCK
 from ..measure.evidence import Evidence
 from ..measure.stages import STAGES
-from .microbench import MicroRow, Regime, best_microbench
+from ..measure.statistics import Estimate
+from .microbench import Microbench, MicroRow, best_microbench
 from .parity import best_quality
-from .precision import Precision
-from .tg128 import best_decode
+from .precision import Precision, Sums
 
 STATE_KERNELS = tuple(name for name, kernel in KERNELS.items() if kernel.in_state_domain)
 CRITERIA = (
@@ -27,6 +28,30 @@ MAX_PREPARATION = 0.25
 MAX_KLD, MIN_SAME_TOP = 0.025, 0.90
 MAX_SUM_ERROR = 0.25  # of the encoding's own error
 MIN_PRECISION_SPEED = 0.8
+PREPARING, REDUCING = ("encode", "build"), ("route", "reduce")
+SUMS: dict[Sums, str] = {"ordinary": "all sums", "cancelling": "the 2% of sums nearest zero"}
+
+
+class Verdict(Enum):
+    SURVIVES = "survives"
+    FALSIFIED = "falsified"
+    INCONCLUSIVE = "inconclusive"
+
+
+def at_most(figure: Estimate, threshold: float) -> Verdict:
+    if figure.is_below(threshold):
+        return Verdict.SURVIVES
+    return Verdict.FALSIFIED if figure.is_above(threshold) else Verdict.INCONCLUSIVE
+
+
+def at_least(figure: Estimate, threshold: float) -> Verdict:
+    if figure.is_above(threshold):
+        return Verdict.SURVIVES
+    return Verdict.FALSIFIED if figure.is_below(threshold) else Verdict.INCONCLUSIVE
+
+
+def _if_undisturbed(record: Microbench, verdict: Verdict) -> Verdict:
+    return Verdict.INCONCLUSIVE if record.disturbance else verdict
 
 
 @dataclass(frozen=True)
@@ -34,16 +59,12 @@ class Finding:
     kernel: str
     figure: str
     threshold: str
-    falsified: bool
-    limit: str = ""
+    verdict: Verdict
+    limit: str  # what to blame, if it is falsified
 
-
-def _headline(e: Evidence, kernel: str, regime: Regime) -> MicroRow | None:
-    return record.row(kernel, "headline", regime) if (record := best_microbench(e)) else None
-
-
-def _total(row: MicroRow, *stages: str) -> float:
-    return sum(row.stage_ns[stage] for stage in stages)
+    @property
+    def verdict_text(self) -> str:
+        return f"falsified by {self.limit}" if self.verdict is Verdict.FALSIFIED else self.verdict.value
 
 
 def limiting_term(row: MicroRow, stages: Iterable[str] = STAGES) -> str:
@@ -51,74 +72,105 @@ def limiting_term(row: MicroRow, stages: Iterable[str] = STAGES) -> str:
     return f"{STAGES[stage]} ({row.stage_ns[stage] / row.ns_per_group:.0%} of its time)"
 
 
+def _reduction_over(row: MicroRow, rival: MicroRow) -> Estimate:
+    """The time of routing and reduction, over all of the rival's."""
+    return row.share_in(*REDUCING).times(row.over(rival).inverse())
+
+
 def _amortised(e: Evidence) -> Iterator[Finding]:
     record = best_microbench(e)
     for kernel in (BITSTATE, "histogram"):
         if record and (row := record.row(kernel, "reuse", "stream", rows=2048)):
-            share = _total(row, "encode", "build") / row.ns_per_group
-            figure = f"encoding and building take {share:.1%} at 2048 rows"
-            limit = limiting_term(row, ("encode", "build"))
-            yield Finding(kernel, figure, f"over {MAX_PREPARATION:.0%}", share > MAX_PREPARATION, limit)
+            share = row.share_in(*PREPARING)
+            figure = f"encoding and building take {share.text('.1%')} at 2048 rows"
+            verdict = _if_undisturbed(record, at_most(share, MAX_PREPARATION))
+            yield Finding(kernel, figure, f"over {MAX_PREPARATION:.0%}", verdict, limiting_term(row, PREPARING))
 
 
 def _states(e: Evidence) -> Iterator[Finding]:
-    record, row, stock = best_microbench(e), _headline(e, "histogram", "cache"), _headline(e, STOCK, "cache")
-    if record and row and stock:
-        affordable = stock.ns_per_group / (_total(row, "route", "reduce") / row.unique_states)
-        figure = f"{row.unique_states:.1f} states in a tile of {record.model.name}"
-        threshold = f"over {affordable:.1f}, which stock's time would pay for"
-        yield Finding("histogram", figure, threshold, row.unique_states > affordable, limiting_term(row))
+    record = best_microbench(e)
+    if record and (row := record.row("histogram", "headline")) and (stock := record.row(STOCK, "headline")):
+        affordable = _reduction_over(row, stock).inverse().times(row.unique_states)
+        figure = f"stock's time pays for {affordable.text('.1f')} states"
+        threshold = f"under {row.unique_states:.1f}, as in a tile of {record.model.name}"
+        verdict = _if_undisturbed(record, at_least(affordable, row.unique_states))
+        yield Finding(row.kernel, figure, threshold, verdict, limiting_term(row))
 
 
 def _mask_work(e: Evidence) -> Iterator[Finding]:
-    for kernel in STATE_KERNELS:
-        if (row := _headline(e, kernel, "cache")) and (stock := _headline(e, STOCK, "cache")):
-            times = _total(row, "route", "reduce") / stock.ns_per_group
-            figure = f"routing and reduction take {times:.2f}x stock's whole dot, in cache"
-            yield Finding(kernel, figure, "over 1x", times > 1, limiting_term(row, ("route", "reduce")))
+    record = best_microbench(e)
+    for kernel, rival in [(BITSTATE, INT8), *((kernel, STOCK) for kernel in STATE_KERNELS)]:
+        if record and (row := record.row(kernel, "headline")) and (other := record.row(rival, "headline")):
+            times = _reduction_over(row, other)
+            figure = f"routing and reduction take {times.text('.2f', 'x')} all of {rival}'s time, in cache"
+            verdict = _if_undisturbed(record, at_most(times, 1))
+            yield Finding(kernel, figure, "over 1x", verdict, limiting_term(row, REDUCING))
 
 
 def _critical_path(e: Evidence) -> Iterator[Finding]:
-    if (lns := _headline(e, "lns", "cache")) and (dyadic := _headline(e, "histogram", "cache")):
-        times = _total(lns, "reduce", "materialise") / _total(dyadic, "reduce", "materialise")
-        figure = f"{lns.depth:.1f} dependent stages against {dyadic.depth:.1f}, in {times:.1f}x the dyadic time"
-        limit = f"{lns.table_accesses:.0f} table accesses a group"
-        yield Finding("lns", figure, "over 1x the dyadic time", times > 1, limit)
+    record = best_microbench(e)
+    lns, int8 = (record and record.row(kernel, "headline") for kernel in ("lns", INT8))
+    if lns and int8 and lns.chain and int8.chain:
+        figure = f"its longest chain has {lns.chain.text('.1f')} stages"
+        threshold = f"over the {int8.chain.value:.0f} additions in int8's"
+        yield Finding(lns.kernel, figure, threshold, at_most(lns.chain, int8.chain.value), "the depth of its trees")
+
+
+def _enough_bits(errors: dict[int, Estimate], allowed: float) -> int | None:
+    return min((bits for bits, error in errors.items() if error.is_below(allowed)), default=None)
 
 
 def _precision(e: Evidence) -> Iterator[Finding]:
     if not (record := e.best(Precision)):
         return
-    enough = [b for b, error in record.errors("ordinary").items() if error <= MAX_SUM_ERROR * record.encoding_error]
-    threshold = f"under {MIN_PRECISION_SPEED}x, at {MAX_SUM_ERROR:.0%} of the encoding's error"
-    if not enough:
-        yield Finding("lns", "no precision tried is enough", threshold, True, "rounding in the sum")
-    elif micro := best_microbench(e):
-        coarse, needed = (micro.row(f"lns:{bits}", "precision") for bits in (0, min(enough)))
-        if coarse and needed:
-            speed = coarse.ns_per_group / needed.ns_per_group
-            figure = f"needs {min(enough)} fractional bits, at {speed:.2f}x the speed of 0 bits"
-            yield Finding("lns", figure, threshold, speed < MIN_PRECISION_SPEED, "the size of the kappa tables")
+    micro, allowed = best_microbench(e), MAX_SUM_ERROR * record.encoding_error
+    usual_bits = _enough_bits(record.errors("ordinary"), allowed)
+    for sums, words in SUMS.items():
+        errors = record.errors(sums)
+        if (bits := _enough_bits(errors, allowed)) is None:
+            most = max(errors)
+            figure = f"{words} are off by {errors[most].text('.2%')} with {most} fractional bits, the most tried"
+            yield Finding("lns", figure, f"over {allowed:.2%}", at_most(errors[most], allowed), "rounding in the sum")
+        elif micro and (coarse := micro.row("lns:0", "precision")) and (fine := micro.row(f"lns:{bits}", "precision")):
+            speed = Estimate(*fine.over(coarse))
+            before = (
+                f" are off by {errors[usual_bits].value:.1%} with {usual_bits} bits, and"
+                if usual_bits not in (None, bits)
+                else ""
+            )
+            figure = (
+                f"{words}{before} need {bits} bits to be within {allowed:.2%}, at {speed.text('.2f', 'x')} the speed "
+                "of none"
+            )
+            verdict = _if_undisturbed(micro, at_least(speed, MIN_PRECISION_SPEED))
+            yield Finding("lns", figure, f"under {MIN_PRECISION_SPEED}x", verdict, "the size of the kappa tables")
 
 
 def _quality(e: Evidence) -> Iterator[Finding]:
     for kernel in (name for name in kernels_in(Role.TUNED) if name in STATE_KERNELS):
-        if (record := best_quality(e, kernel)) and (row := record.row(kernel)) and row.mean_kld is not None:
-            figure = f"mean KLD {row.mean_kld:.4f}, same top {row.same_top:.1%}"
-            figure += f", {row.n_tokens} tokens of {record.model.name}"
-            threshold = f"KLD over {MAX_KLD}, or same top under {MIN_SAME_TOP:.0%}"
-            falsified = row.mean_kld > MAX_KLD or row.same_top < MIN_SAME_TOP
-            yield Finding(kernel, figure, threshold, falsified, "LNS8's rounding")
+        if (record := best_quality(e, kernel)) and (row := record.row(kernel)) and (kld := record.mean_kld(row)):
+            text, same_top = f"over {row.n_tokens} tokens of {record.model.name}", row.same_top_share
+            figure = f"mean KLD from stock is {kld.text('.4f')} {text}"
+            yield Finding(kernel, figure, f"over {MAX_KLD}", at_most(kld, MAX_KLD), "LNS8's rounding")
+            figure = f"{same_top.text('.1%')} of its top tokens are stock's"
+            yield Finding(
+                kernel, figure, f"under {MIN_SAME_TOP:.0%}", at_least(same_top, MIN_SAME_TOP), "LNS8's rounding"
+            )
 
 
 def _conversion(e: Evidence) -> Iterator[Finding]:
-    row, around = _headline(e, BITSTATE, "stream"), ("encode", "build", "materialise")
-    for rival in (STOCK, INT8):
-        if row and (other := _headline(e, rival, "stream")):
-            saving, cost = other.ns_per_group - _total(row, "route", "reduce"), _total(row, *around)
-            figure = f"they cost {cost:.2f} ns a group; the reduction saves {saving:.2f} ns on {rival}, streaming"
-            limit = limiting_term(row, around if saving > 0 else STAGES)
-            yield Finding(BITSTATE, figure, "cost over saving", cost > saving, limit)
+    """The cost exceeds the saving exactly when the whole product is slower than the rival's."""
+    record, around = best_microbench(e), (*PREPARING, "materialise")
+    for rival in (INT8_MAPPED, INT8, STOCK):
+        row, other = (record and record.row(kernel, "headline", "stream") for kernel in (BITSTATE, rival))
+        if record and row and other:
+            times, cost = Estimate(*row.over(other)).inverse(), row.share_in(*around).value
+            figure = (
+                f"with the {cost:.0%} that they take, it needs {times.text('.2f', 'x')} the time of {rival}, streaming"
+            )
+            has_saving = _reduction_over(row, other).value < 1
+            limit = limiting_term(row, around if has_saving else STAGES)
+            yield Finding(BITSTATE, figure, "over 1x", _if_undisturbed(record, at_most(times, 1)), limit)
 
 
 def findings(e: Evidence) -> list[list[Finding]]:
@@ -129,75 +181,6 @@ def findings(e: Evidence) -> list[list[Finding]]:
 def criteria_table(e: Evidence) -> str:
     rows = []
     for number, (criterion, found) in enumerate(zip(CRITERIA, findings(e), strict=True), 1):
-        cells = [
-            [f.kernel, f.figure, f.threshold, f"falsified; limit: {f.limit}" if f.falsified else "survives"]
-            for f in found
-        ] or [["", "", "", "not measured"]]
+        cells = [[f.kernel, f.figure, f.threshold, f.verdict_text] for f in found] or [["", "", "", "not measured"]]
         rows += [[f"{number}. {criterion}" if i == 0 else "", *own] for i, own in enumerate(cells)]
-    return table(["criterion", "kernel", "figure", "falsified if", "verdict"], rows)
-
-
-def _decode_line(e: Evidence) -> str | None:
-    record = best_decode(e)
-    if not record or not (row := record.row(BITSTATE)) or not row.vs_stock:
-        return None
-    mainline = f", and runs at {row.vs_mainline} mainline's Q2_0" if row.vs_mainline else ""
-    return (
-        f"bitstate {row.vs_stock.outcome} stock at {row.vs_stock}{mainline}: {row.median_ts:.1f} t/s "
-        f"in {row.test} on {record.model.label}, {row.n_threads} threads."
-    )
-
-
-def _control_line(e: Evidence) -> str | None:
-    row, cached = _headline(e, BITSTATE, "stream"), _headline(e, BITSTATE, "cache")
-    if not row or not cached or not row.vs_int8:
-        return None
-    limit = f" Its largest term is {limiting_term(cached)}." if row.vs_int8.value < 1 else ""
-    return (
-        f"bitstate {row.vs_int8.outcome} the ordinary int8 kernel: {row.vs_int8} streaming, "
-        f"{cached.speedup_int8:.2f}x in cache.{limit}"
-    )
-
-
-def _region_line(e: Evidence) -> str | None:
-    if not (record := best_microbench(e)):
-        return None
-    kernels = dict.fromkeys(row.kernel for row in record.sweep("reuse", "stream") if row.kernel in STATE_KERNELS)
-    found = {kernel: record.crossover(kernel, "stream", lambda row: row.vs_stock) for kernel in kernels}
-    wins = [f"{kernel} overtakes stock from {n} rows" for kernel, n in found.items() if n]
-    losers = [kernel for kernel, n in found.items() if not n]
-    return "; ".join([*wins, *([f"no crossover for {', '.join(losers)}"] if losers else [])]) + "." if found else None
-
-
-def _lns_line(e: Evidence) -> str | None:
-    lns, dyadic = _headline(e, "lns", "stream"), _headline(e, "histogram", "stream")
-    if not lns or not dyadic:
-        return None
-    speed = dyadic.ns_per_group / lns.ns_per_group
-    return (
-        f"it {'improves' if speed > 1 else 'does not improve'} on the dyadic histogram: {speed:.2f}x that speed, "
-        f"{lns.speedup:.2f}x stock's. Its largest term is {limiting_term(lns)}."
-    )
-
-
-def _quality_line(e: Evidence) -> str | None:
-    if not (record := best_quality(e)):
-        return None
-    rows = filter(None, map(record.row, kernels_in(Role.TUNED)))
-    figures = ", ".join(f"{row.kernel} {row.mean_kld:.4f}" for row in rows)
-    return f"mean KLD against stock on {record.model.label}: {figures}."
-
-
-def answer(e: Evidence) -> str:
-    lines = {
-        "In llama.cpp": _decode_line(e),
-        "Against the control": _control_line(e),
-        "The competitive region": _region_line(e),
-        "Pure fractional LNS": _lns_line(e),
-        "Quality": _quality_line(e),
-    }
-    numbered = (
-        f"{i}. **{topic}:** {plain(text or 'not measured.')}" for i, (topic, text) in enumerate(lines.items(), 1)
-    )
-    alarms = [f"**A check failed, so trust no figure here: {plain(failure)}.**" for failure in e.failures]
-    return "\n\n".join([*alarms, "\n".join(numbered)])
+    return table(["criterion", "kernel", "figure (95%)", "falsified if", "verdict"], rows)

@@ -1,0 +1,191 @@
+"""The answer in five lines, and the explanations that go with it. Every claim of speed names its CPU."""
+
+from ..display.markup import plain
+from ..experiments.corpus import best_corpus
+from ..experiments.layers import Layers
+from ..experiments.microbench import Regime, best_microbench
+from ..experiments.parity import best_quality, distances_from_f32
+from ..experiments.scaling import ASSUMED_BANDWIDTHS, Scaling
+from ..experiments.tg128 import SpeedRow, Tg128, best_decode
+from ..experiments.verdict import STATE_KERNELS, limiting_term
+from ..kernels.names import BITSTATE, INT8, INT8_MAPPED, MAINLINE, STOCK, Kernel
+from ..measure.evidence import Evidence
+from ..measure.records import AnyRecord
+from ..measure.statistics import Ratio
+from .win_map import wins
+
+CONTROLS = (INT8_MAPPED, INT8)
+_REGIMES: dict[Regime, str] = {"cache": "from cache", "stream": "from memory"}
+EQUAL_QUALITY = 1.1  # times int8's mean KLD from f32, at most
+
+
+def _listed(parts: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+
+
+def _on(record: AnyRecord) -> str:
+    return f"On {record.machine.cpu} with {record.isa}"
+
+
+def _test(record: Tg128) -> str:
+    return f"in {record.rows[0].test} on {record.model.label} with {record.settings.n_threads} threads"
+
+
+def _outcomes(ratios: dict[Kernel, Ratio | None]) -> str:
+    return _listed([f"{ratio.outcome} {rival} at {ratio}" for rival, ratio in ratios.items() if ratio])
+
+
+def _beside_controls(e: Evidence, kernel: Kernel) -> tuple[Tg128, SpeedRow] | None:
+    """From the record that has the most of them."""
+    for controls in (CONTROLS, [INT8], [INT8_MAPPED]):
+        if (record := best_decode(e, [kernel, *controls])) and (row := record.row(kernel)):
+            return record, row
+    return None
+
+
+def _at_equal_quality(e: Evidence) -> str | None:
+    scored = best_quality(e, INT8, with_f32=True)
+    klds = distances_from_f32(scored) if scored else {}
+    equals = [k for k, kld in klds.items() if k.name in STATE_KERNELS and kld <= EQUAL_QUALITY * klds.get(INT8, 0)]
+    if not (timed := [found for kernel in equals if (found := _beside_controls(e, kernel))]):
+        return None
+    record, row = max(timed, key=lambda found: found[1].median_ts)
+    return (
+        f"{_on(record)}, {row.kernel} {_outcomes({rival: record.against(row, rival) for rival in CONTROLS})}, "
+        f"{_test(record)}. It is the fastest state-domain kernel that is as accurate as those ordinary ones: its mean "
+        f"KLD from f32 is {klds[row.kernel]:.4f}, and int8's is {klds[INT8]:.4f}."
+    )
+
+
+def _decode_line(e: Evidence) -> str | None:
+    if line := _at_equal_quality(e):
+        return line
+    if not (record := best_decode(e)) or not (row := record.row(BITSTATE)):
+        return None
+    ratios = {rival: record.against(row, rival) for rival in (*CONTROLS, STOCK)}
+    return (
+        f"{_on(record)}, bitstate {_outcomes(ratios) or 'ran alone'}, {_test(record)}. No record sets it beside int8 "
+        "at equal quality, and stock, which has no prefetch and no huge pages, is a weak baseline."
+    )
+
+
+def _control_line(e: Evidence) -> str | None:
+    if found := _beside_controls(e, BITSTATE):
+        record, row = found
+        weak = _outcomes({rival: record.against(row, rival) for rival in (STOCK, MAINLINE)})
+        return (
+            f"{_on(record)}, plain bitstate, which rounds more coarsely, decodes {row.median_ts:.1f} t/s "
+            f"{_test(record)}. It {_outcomes({rival: record.against(row, rival) for rival in CONTROLS})}."
+        ) + (f" It {weak}, but that is against no prefetch and no huge pages." if weak else "")
+    if (micro := best_microbench(e)) and (own := micro.row(BITSTATE, "headline", "stream")):
+        rivals = {rival: micro.row(rival, "headline", "stream") for rival in CONTROLS}
+        if outcomes := _outcomes({rival: own.over(other) for rival, other in rivals.items() if other}):
+            return f"{_on(micro)}, bitstate {outcomes}, in one product from memory."
+    return None
+
+
+def _region_line(e: Evidence) -> str | None:
+    parts = []
+    if (record := best_microbench(e)) and (own := record.row(BITSTATE, "headline")):
+        for regime, words in _REGIMES.items():
+            found = {r: record.crossover(BITSTATE, regime, r) for r in CONTROLS if record.row(r, "reuse", regime)}
+            steps = [
+                f"overtakes {r} from {n} rows" if n else f"has no clear crossover with {r}" for r, n in found.items()
+            ]
+            parts += [f"{words} it {_listed(steps)}"] if steps else []
+        each = f": {'; '.join(parts)}" if parts else ""
+        parts = [
+            f"{_on(record)}, and with a scale for each 128 weights, the largest term of bitstate is "
+            f"{limiting_term(own)}{each}."
+        ]
+    won, measured = wins(e)
+    parts += [f"On {e.cpu} it beats int8 in {won} of the {measured} cases in the map."] if measured else []
+    return " ".join(parts) or None
+
+
+def _lns_line(e: Evidence) -> str | None:
+    record = best_microbench(e)
+    lns, dyadic, int8 = (record and record.row(kernel, "headline", "stream") for kernel in ("lns", "histogram", INT8))
+    if not record or not lns or not dyadic:
+        return None
+    line = f"{_on(record)}, it {lns.over(dyadic).outcome} the dyadic histogram at {lns.over(dyadic)}."
+    if int8:
+        line += (
+            f" Both count states by popcount, and the histogram {dyadic.over(int8).outcome} int8 at "
+            f"{dyadic.over(int8)}."
+        )
+    return line
+
+
+def _quality_line(e: Evidence) -> str | None:
+    parts = []
+    if (scored := best_quality(e)) and (row := scored.row(BITSTATE)) and (kld := scored.mean_kld(row)):
+        parts.append(f"On {scored.model.label}, the mean KLD of bitstate from stock is {kld.text('.4f')}.")
+    if (corpus := best_corpus(e, BITSTATE)) and (own := corpus.row(BITSTATE)) and own.over_stock:
+        parts.append(
+            f"By llama-perplexity on {corpus.model.name}, its perplexity is {own.over_stock.text('.3f', 'x')} stock's, "
+            f"and it gets {sum(own.right)} of {len(own.right)} tasks right where stock gets "
+            f"{sum(corpus.rows[0].right)}."
+        )
+    if layers := e.best(Layers, lambda record: record.model.stand_in != "random"):
+        first = layers.rows[0]
+        worst = ["the head" if row.layer == "head" else f"layer {row.layer}" for row in layers.outliers(first.setup)]
+        parts.append(
+            f"Layer by layer, {first.label} loses most in {_listed(worst[:3])}."
+            if worst
+            else "No layer loses clearly most."
+        )
+    return " ".join(parts) or None
+
+
+def answer(e: Evidence) -> str:
+    lines = {
+        "In llama.cpp": _decode_line(e),
+        "Against the control": _control_line(e),
+        "The competitive region": _region_line(e),
+        "Pure fractional LNS": _lns_line(e),
+        "Quality": _quality_line(e),
+    }
+    numbered = (
+        f"{i}. **{topic}:** {plain(text or 'not measured.')}" for i, (topic, text) in enumerate(lines.items(), 1)
+    )
+    alarms = [f"**A check failed, so trust no figure here: {plain('; '.join(e.failures))}.**"] if e.failures else []
+    if (micro := best_microbench(e)) and micro.disturbance:
+        alarms.append(
+            f"**The microbenchmark was disturbed, so no verdict rests on its times: {plain(micro.disturbance)}. Run "
+            "`bitstate microbench` again on a quiet machine.**"
+        )
+    return "\n\n".join([*alarms, "\n".join(numbered)])
+
+
+def more_states(e: Evidence) -> str | None:
+    record = best_microbench(e)
+    sweep = sorted(record.sweep("states", "cache") if record else [], key=lambda row: row.unique_states)
+    own, counted = ([row for row in sweep if row.kernel == kernel] for kernel in (BITSTATE, "histogram"))
+    if not record or len(own) < 2:
+        return None
+    few, many = own[0], own[-1]
+    text = (
+        "The brief expects more states to cost more, since each needs a popcount. But bitstate counts nothing: each "
+        "of its adders turns three digits of one state into two, and stops when no state has more than two. The more "
+        f"states there are, the more digits may stay, and the fewer adders it needs. {_on(record)}, from {few.states} "
+        f"to {many.states} states in a tile, its adders go from {few.adders:.0f} to {many.adders:.0f} and its speed "
+        f"from {few.speedup:.2f}x to {many.speedup:.2f}x stock's."
+    )
+    if counted:
+        text += f" The popcount histogram goes from {counted[0].speedup:.2f}x to {counted[-1].speedup:.2f}x."
+    return plain(text)
+
+
+def more_cores(e: Evidence) -> str | None:
+    if not (record := e.best(Scaling)):
+        return None
+    checks = [record.check(row).value for row in record.rows]
+    bandwidth = ASSUMED_BANDWIDTHS[0]
+    limits = _listed([f"{row.label} at {row.cores_at_limit(bandwidth):.0f} cores" for row in record.rows])
+    return "**This is a projection, not a measurement.** " + plain(
+        f"If each core adds the rate of one {record.machine.cpu} core with {record.isa} on {record.model.name}, the "
+        f"kernels use up a memory of {bandwidth / 1e9:.0f} GB/s thus: {limits}. From there on, kernels that read the "
+        "same bytes decode equally fast, so arithmetic only decides how many cores that takes. From one thread to two, "
+        f"the measured speeds were {min(checks):.2f}x to {max(checks):.2f}x the projected ones."
+    )

@@ -1,0 +1,98 @@
+"""Where bitstate wins and loses against int8: by the width of a scale, the batch, the instruction set and hardware."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ..catalogue import ISAS
+from ..display.markup import plain, table
+from ..experiments import hardware
+from ..experiments.spans import TITLES, Spans
+from ..experiments.tg128 import Tg128, best_speed
+from ..kernels.names import BITSTATE, DENSE, INT8, Isa
+from ..measure.evidence import Evidence, standing
+from ..measure.statistics import Ratio
+from ..reference.blocks import GROUP
+from ..runtime.side import Setup
+
+BY_GROUP, BY_ROW = f"{GROUP} weights", "a row"
+MANY_ZEROS = 0.25  # of the inputs
+
+
+class Cell(NamedTuple):
+    scale_span: str
+    work: str
+    isa: Isa
+    ratio: Ratio
+    note: str = ""
+
+    def __str__(self) -> str:
+        word = "tie" if self.ratio.is_tie else "WINS" if self.ratio.is_above(1) else "loses"
+        return f"{word}: {self.ratio.text('.2f', 'x')}{self.note}"
+
+
+def _over_int8(record: Tg128) -> Ratio | None:
+    """With a planes head if both have one, since a dense head would dilute the difference."""
+    rows = sorted(
+        (row for row in record.rows if row.setup == Setup(BITSTATE, row.head)), key=lambda row: row.head == DENSE
+    )
+    return next(filter(None, (record.against(row, INT8) for row in rows)), None)
+
+
+def _in_llama_cpp(e: Evidence) -> Iterator[Cell]:
+    def place(record: Tg128) -> tuple[str, str, Isa | None]:
+        work = "decoding in llama.cpp" if record.settings.n_gen else "a prompt in llama.cpp"
+        return BY_ROW if record.row_scales else BY_GROUP, work, record.isa
+
+    def best_at(wanted: tuple[str, str, Isa | None]) -> Tg128 | None:
+        return best_speed(e, lambda own: place(own) == wanted and _over_int8(own))
+
+    for wanted in dict.fromkeys(map(place, e.sound(Tg128))):
+        record = best_at(wanted)
+        if record and record.isa and (ratio := _over_int8(record)):
+            yield Cell(*wanted[:2], record.isa, ratio, f" in {record.rows[0].test}")
+
+
+def _in_one_product(e: Evidence) -> Iterator[Cell]:
+    fitting = (record for record in e.sound(Spans) if any(row.kernel == BITSTATE for row in record.rows))
+    for isa, record in {record.isa: record for record in sorted(fitting, key=standing)}.items():
+        for row in record.rows:
+            zeros = f", {row.zero_inputs:.0%} zero inputs" if row.zero_inputs > MANY_ZEROS else ""
+            span = BY_ROW if row.span == row.cols else BY_GROUP if row.span == GROUP and not zeros else None
+            if span and row.kernel == BITSTATE and row.vs_int8:
+                yield Cell(span, f"one matrix, {TITLES[row.regime]}{zeros}", isa, row.vs_int8)
+
+
+def cells(e: Evidence) -> list[Cell]:
+    return sorted([*_in_llama_cpp(e), *_in_one_product(e)], key=lambda cell: cell.scale_span)
+
+
+def wins(e: Evidence) -> tuple[int, int]:
+    """How many cells are wins, and how many there are."""
+    found = cells(e)
+    return sum(cell.ratio.is_above(1) for cell in found), len(found)
+
+
+def win_map(e: Evidence) -> list[str]:
+    lines: dict[tuple[str, str], dict[Isa, Cell]] = defaultdict(dict)
+    for cell in cells(e):
+        lines[cell.scale_span, cell.work][cell.isa] = cell
+    isas = sorted({isa for line in lines.values() for isa in line}, key=ISAS.index)
+    caption = (
+        f"This is the speed of bitstate over that of int8 on {e.cpu}, with its 95% interval. The two do not round "
+        "alike: int8 is the more accurate where each 128 activations have a gain, and can be the less so where a row "
+        "has one scale."
+    )
+    rows = [[*place, *(line.get(isa, "") for isa in isas)] for place, line in lines.items()]
+    on_a_cpu = (
+        [plain(caption), table(["one scale for", "work", *isas], rows)]
+        if rows
+        else ["No record has both bitstate and int8."]
+    )
+    cores = e.best(hardware.Hardware)
+    in_hardware = (
+        f"{hardware.verdict(cores)} The cores were simulated and synthesised, and never built."
+        if cores
+        else "No record has the cores, which `bitstate rtl` measures."
+    )
+    return [*on_a_cpu, f"**In hardware:** {in_hardware}"]
