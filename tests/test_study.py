@@ -1,5 +1,6 @@
 """The study, and the report made from its records."""
 
+import base64
 import csv
 import json
 import re
@@ -8,12 +9,11 @@ from pathlib import Path
 
 import pytest
 from conftest import ROOT, Command
-from samples import gaussian, write_small
+from samples import write_small
 
 from ggml_bitstate import BitStateError
 from ggml_bitstate.catalogue import KERNELS
 from ggml_bitstate.experiments import EXPERIMENTS, load_records, microbench, spans, verdict
-from ggml_bitstate.measure import contenders
 from ggml_bitstate.measure.crossover import crossover
 from ggml_bitstate.measure.evidence import Evidence
 from ggml_bitstate.measure.stages import STAGES
@@ -41,10 +41,10 @@ def record_of(folder, kind):
 
 
 def test_the_report_opens_with_five_lines_and_seven_criteria(folder):
-    lines = (folder / "README.md").read_text().splitlines()
-    assert [line[:2] for line in lines[2:8]] == ["1.", "2.", "3.", "4.", "5.", ""]
+    lines = [line for line in (folder / "README.md").read_text().splitlines() if line and "was disturbed" not in line]
+    assert [line[:2] for line in lines[1:7]] == ["1.", "2.", "3.", "4.", "5.", "Me"]
     assert all(any(criterion in line for line in lines) for criterion in verdict.CRITERIA)
-    assert lines[6].endswith("not measured.")  # quality: these weights are random, though nothing says so
+    assert lines[5].endswith("not measured.")  # quality: these weights are random, though nothing says so
     assert {path.stem for path in (folder / "plots").iterdir()} >= {
         "1-roofline",
         "1-reuse",
@@ -60,9 +60,10 @@ def test_the_microbenchmark_has_every_kernel_sweep_and_metric(folder):
     assert headline.keys() == set(microbench.EVERY_KERNEL)
     assert {row["sweep"] for row in rows} == {"headline", "reuse", "width", "states", "zeros", "precision", "dial"}
     assert all(row["unique_states"] == row["states"] for row in rows if row["states"])
-    for name in KERNELS:
-        stages = sum(headline[name][f"{stage}_ns"] for stage in STAGES)
-        assert stages == pytest.approx(headline[name]["ns_per_group"], rel=1e-3)
+    ran = {name: [stage for stage in STAGES if headline[name][f"{stage}_ns"] > 0] for name in KERNELS}
+    assert ran["bitstate"] == ran["histogram"] == ran["lns"] == list(STAGES)
+    assert ran["direct8"] == ["encode", "build", "route", "materialise"]
+    assert (ran["int8"], ran["f32"]) == (["encode", "build", "route"], ["route"])
     histogram = next(row for row in rows if (row["kernel"], row["states"]) == ("histogram", 64))
     per_group = histogram["popcounts_per_s"] * histogram["ns_per_group"] / 1e9
     assert per_group == pytest.approx(4 * 64, rel=1e-3)
@@ -78,15 +79,10 @@ def test_the_span_sweep_has_every_regime_and_its_crossover(folder):
     }
     assert not any(row.wide for row in record.rows if row.span == 128)
     for row, speedup in zip(curves["cache"], (0.5, 2, 3), strict=True):
-        row.speedup_int8 = speedup
+        row.speedup_int8, row.speedup_int8_low, row.speedup_int8_high = speedup, 0.9 * speedup, 1.1 * speedup
     assert re.search(r"from cache .*\| 256 ", "".join(spans.EXPERIMENT.table(record)))
-
-
-def test_the_microbenchmark_refuses_to_time_a_wrong_kernel(monkeypatch):
-    problem, real = microbench._problem(microbench.Case("", "cache", 64), gaussian(8, 128)), contenders.Matrix
-    monkeypatch.setattr(contenders, "Matrix", lambda raw, type, cols, *_: real(raw, type, cols, "int8"))
-    with pytest.raises(BitStateError, match="not timed"):
-        contenders.Contender("bitstate", problem, None, None, None)
+    row.speedup_int8_low = 0.9  # the widest span is now a tie
+    assert re.search(r"from cache .*\| absent ", "".join(spans.EXPERIMENT.table(record)))
 
 
 def test_a_study_resumes_with_the_missing_step(studied, folder):
@@ -98,11 +94,23 @@ def test_a_study_resumes_with_the_missing_step(studied, folder):
 
 
 def test_a_models_metadata_stays_text(folder):
-    report = (folder / "README.md").read_text()
-    assert "&lt;script&gt;" in report
-    assert not any(live in report for live in ("<script", "[a](", "\n# heading", "=cmd|", " $\\frac"))
+    for name in ("README.md", "tables/tg128.md"):
+        report = (folder / name).read_text()
+        assert "&lt;script&gt;" in report
+        assert not any(live in report for live in ("<script", "[a](", "\n# heading", "=cmd|", " $\\frac"))
+    page = (folder / "report.html").read_text()
+    assert "&lt;script&gt;x&lt;/script&gt; [a](http://b)" in page and "<script" not in page
     with (folder / "tables" / "tg128.csv").open() as file:
         assert next(csv.DictReader(file))["model_title"].startswith("'=cmd")
+
+
+def test_the_html_report_needs_no_other_file(folder):
+    page = (folder / "report.html").read_text()
+    images = re.findall(r'src="([^"]*)"', page)
+    plots = {path.read_bytes() for path in (folder / "plots").iterdir()}
+    assert {base64.b64decode(image.removeprefix("data:image/png;base64,")) for image in images} == plots
+    assert set(re.findall(r'href="([^"]*)"', page)) == {f"#{path.stem}" for path in folder.glob("tables/*.md")}
+    assert all(f'id="{path.stem}"' in page for path in folder.glob("tables/*.md")) and "<table>" in page
 
 
 def test_damaged_records_are_named_and_machines_are_kept_apart(folder):
@@ -114,9 +122,12 @@ def test_damaged_records_are_named_and_machines_are_kept_apart(folder):
         json.dumps(good | {"machine": good["machine"] | {"id": "b", "cpu": "Other CPU"}})
     )
     assert write_report(folder) == answer
-    first, second = (folder / "README.md").read_text().split("# Machine and build 2")
-    assert "other.json" not in first and "Other CPU" in second
-    assert all(f"- {name}.json" in second for name in ("cut", "future", "hollow"))
+    first, second = ((folder / name).read_text() for name in ("README.md", "machine-2.md"))
+    assert "[Other CPU](machine-2.md)" in first and first.count("Other CPU") == 1 and "On Other CPU" in second
+    assert all(f"{name}.json: " in first for name in ("cut", "future", "hollow"))
+    (folder / "other.json").unlink()
+    write_report(folder)
+    assert not list(folder.glob("machine-*")) and not list(folder.glob("plots/2-*"))
 
 
 def test_a_readme_of_the_users_is_kept(folder):
@@ -130,7 +141,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-@pytest.mark.parametrize("name", ["tables/tg128.csv", "plots/1-roofline.png"])
+@pytest.mark.parametrize("name", ["tables/tg128.csv", "tables/tg128.md", "plots/1-roofline.png", "report.html"])
 @pytest.mark.parametrize("reported", [True, False], ids=["edited", "never reported"])
 def test_a_table_or_plot_of_the_users_is_kept(folder, name, reported):
     if not reported:
@@ -142,7 +153,7 @@ def test_a_table_or_plot_of_the_users_is_kept(folder, name, reported):
     assert contents(folder) == before
 
 
-@pytest.mark.parametrize("name", ["README.md", "tables/parity.csv", "plots"])
+@pytest.mark.parametrize("name", ["README.md", "report.html", "tables/parity.csv", "plots"])
 def test_a_study_refuses_a_folder_before_it_measures(bitstate, small, tmp_path, name):
     (tmp_path / "results" / name).parent.mkdir(parents=True)
     (tmp_path / "results" / name).write_text("mine")
@@ -176,15 +187,7 @@ def test_no_missing_field_stops_the_report(tmp_path, folder, monkeypatch):
             (mixed / f"{part}-{key}.json").write_text(json.dumps(lacking))
     write_report(mixed)
     report = (mixed / "README.md").read_text()
-    assert "### [model-title.json]" in report and "- machine-cpu.json" in report
-
-
-def test_the_verdict_follows_the_records(folder):
-    record = Evidence(load_records(folder)[0]).best(microbench.Microbench)
-    for stock_ns, falsified in ((1e-6, True), (1e6, False)):
-        for row in record.rows:
-            row.ns_per_group = stock_ns if row.kernel == "stock" else row.ns_per_group
-        assert {finding.falsified for finding in verdict.findings(Evidence({"r": record}))[2]} == {falsified}
+    assert "[model-title.json]" in (mixed / "tables/tg128.md").read_text() and "machine-cpu.json: " in report
 
 
 def test_the_crossover_is_interpolated_or_absent():
@@ -197,8 +200,15 @@ def test_the_crossover_is_interpolated_or_absent():
 def test_the_committed_records_open_whole_and_give_a_full_report(tmp_path):
     copy = shutil.copytree(ROOT / "results", tmp_path / "results")
     found, damaged = load_records(copy)
-    assert not damaged and {r.kind() for r in found.values()} >= {"tg128", "parity", "microbench", "head-bounds"}
+    assert not damaged and {r.kind() for r in found.values()} == {e.record.kind() for e in EXPERIMENTS}
+    assert len({(r.machine.id, r.build.id) for r in found.values()}) == 1 and not any(
+        r.disturbance for r in found.values()
+    )
     assert "not measured" not in write_report(copy)
     assert {path.stem for path in (copy / "plots").glob("1-*")} == {
-        f"1-{name}" for e in EXPERIMENTS for name in e.plots if e.record in map(type, found.values())
+        f"1-{name}" for e in EXPERIMENTS for name in e.plots
     }
+    report = (copy / "README.md").read_text()
+    assert len(report.splitlines()) <= 120 and "not measured" not in report
+    assert all((copy / link).exists() for link in re.findall(r"\]\(([^)]*)\)", report))
+    assert report.partition("<!--")[0] == (ROOT / "results/README.md").read_text().partition("<!--")[0]

@@ -1,7 +1,8 @@
-"""Writes README.md, tables/ and plots/ from a folder of records."""
+"""Writes a short README.md, its tables/ and plots/, and all of them as report.html, from a folder of records."""
 
 import io
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -12,14 +13,19 @@ from ..display.figures import STYLE
 from ..display.markup import csv_text, plain
 from ..errors import BitStateError
 from ..experiments import EXPERIMENTS, experiment_of, load_records, verdict
+from ..experiments.microbench import best_microbench
 from ..measure.evidence import Evidence
 from ..measure.experiment import Experiment
 from ..measure.records import AnyRecord, cells
 from ..messages import log
-from .folder import README, publish, require_free
+from .answer import answer, more_cores, more_states
+from .folder import HTML, README, publish, require_free
+from .page import one_file
+from .win_map import win_map
 
 # What a record can still raise once its types are right: a row that is missing, or a time of zero.
 _MALFORMED = (LookupError, TypeError, ValueError, ArithmeticError)
+TITLE = "# Does state-domain reduction compete?"
 _PLOTS = {name: plot for experiment in EXPERIMENTS for name, plot in experiment.plots.items()}
 
 
@@ -49,8 +55,7 @@ def _sound(name: str, record: AnyRecord) -> bool:
     try:
         _section(record)
         alone = Evidence({name: record})
-        verdict.answer(alone)
-        verdict.findings(alone)
+        _summary(alone, [])
     except _MALFORMED:
         return False
     return True
@@ -72,17 +77,31 @@ def _groups(folder: Path) -> tuple[list[Evidence], dict[str, str]]:
     return [Evidence(group) for group in sorted(groups.values(), key=rank, reverse=True)], damaged
 
 
-def _table_name(experiment: Experiment[Any]) -> str:
-    return f"tables/{experiment.record.kind()}.csv"
+def _table_name(experiment: Experiment[Any], suffix: str) -> str:
+    return f"tables/{experiment.record.kind()}.{suffix}"
 
 
-def _tables(groups: list[Evidence]) -> dict[str, bytes]:
-    files = {}
+def _group_name(number: int) -> str:
+    return f"machine-{number}.md"
+
+
+def _tables(groups: list[Evidence]) -> tuple[dict[str, str], dict[str, str]]:
+    """For each kind of record, a page of Markdown and a CSV file."""
+    pages, sheets = {}, {}
     for experiment in EXPERIMENTS:
         own = [(name, r) for group in groups for name, r in group.records.items() if isinstance(r, experiment.record)]
-        if rows := [row for name, record in own for row in _csv_rows(name, record)]:
-            files[_table_name(experiment)] = csv_text(rows, ".10g").encode()
-    return files
+        if not own:
+            continue
+        parts = [f"# {experiment.title}"]
+        for name, record in own:
+            source = (
+                f"From [{plain(name)}](../{quote(name)}), on {plain(record.machine.cpu)}, build "
+                f"{plain(record.build.id)}."
+            )
+            parts += [f"## {plain(record.occasion)}", source, *_section(record)]
+        pages[_table_name(experiment, "md")] = "\n\n".join(parts) + "\n"
+        sheets[_table_name(experiment, "csv")] = csv_text([row for pair in own for row in _csv_rows(*pair)], ".10g")
+    return pages, sheets
 
 
 def _plots(group: Evidence, number: int) -> dict[str, bytes]:
@@ -98,24 +117,43 @@ def _plots(group: Evidence, number: int) -> dict[str, bytes]:
     return files
 
 
-def _group_parts(group: Evidence, plotted: list[str]) -> list[str]:
-    parts = [verdict.answer(group), f"Measured on: {_setting(next(iter(group.records.values())))}"]
-    parts += ["## The falsification criteria", verdict.criteria_table(group)]
-    links = [f"![{Path(name).stem.partition('-')[2]}]({name})" for name in plotted]
-    parts += ["## Plots", *links] if links else []
-    for experiment in EXPERIMENTS:
-        own = {name: record for name, record in group.records.items() if isinstance(record, experiment.record)}
-        parts += [f"## {experiment.title}"] if own else []
-        for name, record in own.items():
-            parts += [f"### [{plain(name)}]({quote(name)})", *_section(record)]
+def _summary(group: Evidence, plotted: list[str]) -> list[str]:
+    """Its length does not grow with the number of records."""
+    micro = best_microbench(group)
+    judged = "A verdict needs the whole 95% interval on one side of the threshold, and is otherwise inconclusive."
+    judged += f" The times are from one thread of {group.cpu} with {micro.isa}." if micro else ""
+    sections: dict[str, Sequence[str | None]] = {
+        "Where BitState wins and loses": win_map(group),
+        "The falsification criteria": [plain(judged), verdict.criteria_table(group)],
+        "More states": [more_states(group)],
+        "More cores": [more_cores(group)],
+        "Plots": ["\n".join(f"![{Path(name).stem.partition('-')[2]}]({name})" for name in plotted)],
+    }
+    parts = [answer(group), f"Measured on: {_setting(next(iter(group.records.values())))}"]
+    for title, paragraphs in sections.items():
+        parts += [f"## {title}", *filter(None, paragraphs)] if any(paragraphs) else []
+    return parts
+
+
+def _contents(groups: list[Evidence], pages: dict[str, str], damaged: dict[str, str]) -> list[str]:
+    titles = {name: e.title for e in EXPERIMENTS if (name := _table_name(e, "md")) in pages}
+    parts = [
+        "## Tables",
+        f"The figures are in these tables: {', '.join(f'[{t}]({name})' for name, t in titles.items())}.",
+    ]
+    if others := [f"[{plain(group.cpu)}]({_group_name(number)})" for number, group in enumerate(groups[1:], 2)]:
+        parts += [f"Other machines and builds have pages of their own: {', '.join(others)}."]
+    if damaged:
+        parts += [f"Damaged records were left out. {' '.join(f'{plain(n)}: {plain(p)}.' for n, p in damaged.items())}"]
     return parts
 
 
 def require_place_for_report(folder: Path) -> None:
     """Before a study measures anything. Its records may start one more group."""
     numbers = range(1, len(_groups(folder)[0]) + 2)
-    names = [f"plots/{number}-{name}.png" for number in numbers for name in _PLOTS]
-    require_free(folder, [*names, *map(_table_name, EXPERIMENTS)])
+    plots = [f"plots/{number}-{name}.png" for number in numbers for name in _PLOTS]
+    tables = [_table_name(experiment, suffix) for experiment in EXPERIMENTS for suffix in ("md", "csv")]
+    require_free(folder, [HTML, *plots, *tables, *map(_group_name, numbers[1:])])
 
 
 def write_report(folder: Path) -> str:
@@ -130,15 +168,18 @@ def write_report(folder: Path) -> str:
         log.info(f"skipping the damaged record {name}: {problem}")
     if not groups:
         raise BitStateError(f"{folder} holds no usable record: make some with `bitstate study`.")
-    parts, files = [], _tables(groups)
-    links = ", ".join(f"[{Path(name).stem}]({name})" for name in files)
-    for number, group in enumerate(groups, 1):
-        files |= (plotted := _plots(group, number))
-        parts += ["# Does state-domain reduction compete?" if number == 1 else f"# Machine and build {number}"]
-        parts += _group_parts(group, list(plotted))
-    if damaged:
-        parts += ["# Damaged records, left out", "\n".join(f"- {plain(n)}: {plain(p)}" for n, p in damaged.items())]
-    publish(folder, "\n\n".join([*parts, f"Every row as CSV: {links}."]), files)
+    pages, sheets = _tables(groups)
+    images = _plots(groups[0], 1)
+    summary = "\n\n".join([TITLE, *_summary(groups[0], list(images)), *_contents(groups, pages, damaged)])
+    for number, group in enumerate(groups[1:], 2):
+        images |= (plotted := _plots(group, number))
+        pages[_group_name(number)] = (
+            "\n\n".join([f"# Machine and build {number}", *_summary(group, list(plotted))]) + "\n"
+        )
+    texts = pages | sheets | {HTML: one_file(summary, pages, images)}
+    rows = ", ".join(f"[{Path(name).stem}]({name})" for name in sheets)
+    ending = f"[{HTML}]({HTML}) holds all of this in one file. Every row is also kept as CSV: {rows}."
+    publish(folder, f"{summary}\n\n{ending}", images | {name: text.encode() for name, text in texts.items()})
     for failure in (failure for group in groups[1:] for failure in group.failures):
         log.warning(f"on another machine or build, {failure}")
-    return verdict.answer(groups[0])
+    return answer(groups[0])

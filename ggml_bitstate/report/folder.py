@@ -9,9 +9,9 @@ from pathlib import Path
 from .. import storage
 from ..errors import BitStateError
 
-README = "README.md"
+README, HTML = "README.md", "report.html"
 MARK = "<!-- Written by `bitstate report` from the records in this folder. Edits are lost when it runs again. -->"
-_FILE = r"plots/[\w-]+\.png|tables/[\w-]+\.csv"
+_FILE = r"plots/[\w-]+\.png|tables/[\w-]+\.(?:csv|md)|machine-\d+\.md|report\.html"
 
 
 def _digest(content: bytes) -> str:
@@ -30,8 +30,8 @@ def _own_files(folder: Path) -> set[str]:
     if MARK not in text:
         raise _kept(readme)
     digests = dict(re.findall(rf"<!-- ({_FILE}) (\w+) -->", text))
-    linked = {name for name in re.findall(rf"\]\(({_FILE})\)", text) if (folder / name).is_file()}
-    return {README, *(n for n in linked if not digests or digests.get(n) == _digest((folder / n).read_bytes()))}
+    listed = {name for name in digests or re.findall(rf"\]\(({_FILE})\)", text) if (folder / name).is_file()}
+    return {README, *(n for n in listed if not digests or digests[n] == _digest((folder / n).read_bytes()))}
 
 
 def require_free(folder: Path, names: Iterable[str]) -> None:
@@ -47,8 +47,8 @@ def require_free(folder: Path, names: Iterable[str]) -> None:
 
 def publish(folder: Path, text: str, files: dict[str, bytes]) -> None:
     """The old report stays until all of the new one is on the disk."""
-    digests = "".join(f"<!-- {name} {_digest(content)} -->\n" for name, content in files.items())
-    files = files | {README: f"{text}\n\n{digests}{MARK}\n".encode()}
+    digests = "".join(f"<!-- {name} {_digest(content)} -->" for name, content in files.items())
+    files = files | {README: f"{text}\n\n{digests}\n{MARK}\n".encode()}
     changed = {n: new for n, new in files.items() if not (folder / n).is_file() or (folder / n).read_bytes() != new}
     require_free(folder, changed)
     stale = _own_files(folder) - files.keys()
