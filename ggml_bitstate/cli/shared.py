@@ -2,7 +2,7 @@
 
 import json
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 from ..display import markup
@@ -17,11 +17,11 @@ def model_text(options: Namespace, default: str | None = None) -> str:
     return str(text)
 
 
-def print_rows(output: str, rows: list[dict[str, Any]], header: list[str], shown: Sequence[Sequence[object]]) -> None:
-    """`rows` for a program to read, or the table of `header` and `shown` for a person."""
+def print_data(output: str, rows: list[dict[str, Any]], text: Callable[[], str]) -> None:
+    """`rows` for a program to read, or `text` for a person."""
     if output == "json":
         print(json.dumps(rows, indent=1))
     elif output == "csv":
         print(markup.csv_text(rows), end="")
     else:
-        print(markup.table(header, shown))
+        print(text())

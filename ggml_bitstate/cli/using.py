@@ -9,6 +9,7 @@ from datetime import datetime, timezone
 from typing import Any
 
 from .. import storage
+from ..display.markup import table
 from ..errors import BitStateError, safe_to_show, size_text
 from ..measure.text import decoded
 from ..messages import log
@@ -19,7 +20,7 @@ from ..runtime import cache, front
 from ..runtime.choice import Wish
 from ..runtime.invocation import PROMPT_FILE
 from ..runtime.tools import run_tool
-from .shared import model_text, print_rows
+from .shared import model_text, print_data
 
 
 def _wish(options: Namespace) -> Wish:
@@ -94,7 +95,7 @@ def _list_cache(output: str) -> None:
         [row["name"], row["kind"], size_text(row["bytes"]), row["last_use"][:16].replace("T", " "), _state(row)]
         for row in rows
     ]
-    print_rows(output, rows, ["name", "what", "size", "last use (UTC)", "state"], shown)
+    print_data(output, rows, lambda: table(["name", "what", "size", "last use (UTC)", "state"], shown))
     log.info(f"{size_text(sum(row['bytes'] for row in rows))} in all, under {storage.cache()} and {storage.vendor()}")
 
 

@@ -10,8 +10,9 @@ from ..build.builder import Build
 from ..display.columns import Column, number, table_of
 from ..display.markup import plain
 from ..measure.capture import TAKEN, pooled, unique_states
-from ..measure.experiment import Experiment, Step, Study
+from ..measure.experiment import Experiment, Reading, Step, Study
 from ..measure.records import Number, Record, Row, provenance
+from ..measure.statistics import Estimate
 from ..models.model import Model
 from ..reference import lns8
 from ..reference.blocks import Array
@@ -99,4 +100,10 @@ def _table(record: Activations) -> list[str]:
     return [plain(title), table_of(record.rows, columns)]
 
 
-EXPERIMENT = Experiment(record=Activations, title="Activations", steps=_steps, table=_table)
+def _readings(record: Activations) -> Iterator[Reading]:
+    for row in record.rows:
+        yield Reading(f"layer {row.layer}", "states in a tile", Estimate.of(row.states_gain))
+        yield Reading(f"layer {row.layer}", "relative error", Estimate.of(row.error_gain))
+
+
+EXPERIMENT = Experiment(record=Activations, title="Activations", steps=_steps, table=_table, readings=_readings)

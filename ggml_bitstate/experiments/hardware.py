@@ -2,6 +2,7 @@
 
 import tempfile
 import threading
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -18,8 +19,9 @@ from ..display.markup import plain
 from ..errors import BitStateError
 from ..measure.capture import watch_inputs
 from ..measure.evidence import Evidence
-from ..measure.experiment import Experiment
+from ..measure.experiment import Experiment, Reading
 from ..measure.records import Record, Row, provenance
+from ..measure.statistics import Estimate
 from ..messages import progress
 from ..models.model import Model
 from ..reference.blocks import Array, unpack
@@ -78,6 +80,10 @@ class Hardware(Record[HardwareSettings, HardwareRow], tag="rtl"):
     @property
     def is_quick(self) -> bool:
         return self.settings.quick
+
+    @property
+    def occasion(self) -> str:
+        return self.settings.liberty
 
     @property
     def failures(self) -> list[str]:
@@ -258,6 +264,19 @@ def _plot(evidence: Evidence) -> "Figure | None":
     return figure
 
 
+def _readings(record: Hardware) -> Iterator[Reading]:
+    for row in record.rows:
+        design = f"{row.label} ({row.lanes} lanes, span {row.span})"
+        yield Reading(design, "area, um2", Estimate.exact(row.area_um2))
+        yield Reading(design, "critical path, ns", Estimate.exact(row.critical_path_ns))
+        yield Reading(design, "toggles a weight", Estimate.of(row.toggles_per_weight))
+
+
 EXPERIMENT = Experiment(
-    record=Hardware, title="In hardware", steps=lambda _: iter(()), table=_table, plots={"rtl": _plot}
+    record=Hardware,
+    title="In hardware",
+    steps=lambda _: iter(()),
+    table=_table,
+    plots={"rtl": _plot},
+    readings=_readings,
 )

@@ -11,8 +11,9 @@ from ..display.columns import Column, number, table_of
 from ..display.markup import plain
 from ..kernels.names import HEAD_TOP_K
 from ..measure.capture import watch_inputs
-from ..measure.experiment import Experiment, Step, Study
+from ..measure.experiment import Experiment, Reading, Step, Study
 from ..measure.records import Number, Record, Row, provenance
+from ..measure.statistics import Estimate
 from ..models.model import Model
 from ..models.resolve import resolve
 from ..reference import planes
@@ -96,4 +97,11 @@ def _table(record: HeadBounds) -> list[str]:
     return [plain(title), table_of(record.rows, columns)]
 
 
-EXPERIMENT = Experiment(record=HeadBounds, title="Bounds of the planes head", steps=_steps, table=_table)
+def _readings(record: HeadBounds) -> Iterator[Reading]:
+    for row in record.rows:
+        yield Reading(row.bound, f"rows passed at k = {HEAD_TOP_K}", Estimate.of(row.passed_top40))
+
+
+EXPERIMENT = Experiment(
+    record=HeadBounds, title="Bounds of the planes head", steps=_steps, table=_table, readings=_readings
+)

@@ -10,8 +10,9 @@ from ..display.columns import Column, number, table_of
 from ..display.markup import plain
 from ..kernels.names import BITSTATE, FINE, INT8, Kernel
 from ..measure.capture import TAKEN, token_inputs
-from ..measure.experiment import Experiment, Step, Study
+from ..measure.experiment import Experiment, Reading, Step, Study
 from ..measure.records import Number, Record, Row, provenance
+from ..measure.statistics import Estimate
 from ..models.model import Model
 from ..models.resolve import resolve
 from ..reference.blocks import Array
@@ -81,4 +82,10 @@ def _table(record: Rounding) -> list[str]:
     return [plain(title), table_of(record.rows, columns)]
 
 
-EXPERIMENT = Experiment(record=Rounding, title="Rounding by token", steps=_steps, table=_table)
+def _readings(record: Rounding) -> Iterator[Reading]:
+    for row in record.rows:
+        for kernel, error in {INT8: row.error_int8, BITSTATE: row.error_bitstate, FINE: row.error_fine}.items():
+            yield Reading(f"{kernel} ({row.matrix})", "relative error", Estimate.of(error))
+
+
+EXPERIMENT = Experiment(record=Rounding, title="Rounding by token", steps=_steps, table=_table, readings=_readings)
