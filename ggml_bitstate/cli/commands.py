@@ -14,7 +14,7 @@ from ..display import markup
 from ..encoding import DEFAULT, Encoding
 from ..environment import variables
 from ..errors import BitStateError, size_text
-from ..experiments import corpus, experiment_of, hardware, layers, microbench, parity, spans, tg128
+from ..experiments import corpus, experiment_of, hardware, layers, microbench, parity, scaling, spans, tg128
 from ..experiments.study import run_study
 from ..kernels import native
 from ..kernels.names import BITSTATE, DENSE, Head, Isa, Kernel
@@ -36,7 +36,9 @@ from ..rtl.synthesis import first_buffer
 from ..runtime.side import Setup, check_fit, setups_of, usable_heads
 from ..runtime.trial import trusted_build
 from . import using
-from .shared import model_text
+from .compare import compare
+from .explain import explain
+from .shared import model_text, print_data
 
 
 def _model(options: Namespace, default: str = "demo") -> Model:
@@ -66,12 +68,7 @@ def _sides(options: Namespace) -> tuple[Model, list[Setup]]:
 
 def _show(made: list[AnyRecord], output: str) -> None:
     rows = [{"model": r.model.name, "stand_in": r.model.stand_in, **records.cells(row)} for r in made for row in r.rows]
-    if output == "json":
-        print(json.dumps(rows, indent=1))
-    elif output == "csv":
-        print(markup.csv_text(rows), end="")
-    else:
-        print("\n\n".join(part for record in made for part in experiment_of(record).table(record)))
+    print_data(output, rows, lambda: "\n\n".join(part for r in made for part in experiment_of(r).table(r)))
 
 
 def _exit_status(made: list[tuple[AnyRecord, Model]]) -> int:
@@ -130,7 +127,25 @@ def _make_model(options: Namespace) -> None:
     print(options.out or stand_in.cached())
 
 
+def _project(options: Namespace) -> int:
+    tokens, *more = options.n_gen
+    if more or not tokens or options.threads or options.reload or any(options.n_prompt + options.n_depth):
+        raise BitStateError("--project times decoding on 1 and 2 threads: give one -n, and no -t, -p, -d or --reload.")
+    if machine.usable_cores() < scaling.CHECKED_THREADS:
+        raise BitStateError("--project checks itself on two cores, and one is usable: run it where there are more.")
+    with _building(options):
+        model, setups = _sides(options)
+        footprint.require_sane_context(model, tokens, "-n")
+        for setup in setups:
+            check_fit(model, [setup, setup], [scaling.CHECKED_THREADS], tokens, options.isa)
+    made = trusted_build(options.source)
+    record = scaling.measure(made, model, tg128.after_stock(setups), tokens, options.repetitions, options.isa)
+    return _deliver([record], model, options)
+
+
 def _tg128(options: Namespace) -> int:
+    if options.project:
+        return _project(options)
     threads = options.threads or [machine.usable_cores()]
     lengths = [(p, 0) for p in options.n_prompt if p] + [(0, n) for n in options.n_gen if n]
     if not lengths:
@@ -143,7 +158,9 @@ def _tg128(options: Namespace) -> int:
         footprint.require_sane_context(model, context, "-d and -n or -p")
         check_fit(model, setups, threads, context, options.isa)
     made = trusted_build(options.source)
-    measurements = (tg128.measure(made, model, setups, test, options.repetitions, options.isa) for test in tests)
+    measurements = (
+        tg128.measure(made, model, setups, test, options.repetitions, options.isa, options.reload) for test in tests
+    )
     return _deliver(measurements, model, options)
 
 
@@ -206,6 +223,9 @@ def _spans(options: Namespace) -> int:
 
 
 def _microbench(options: Namespace) -> int:
+    custom = microbench.custom_cases(options.rows, options.width, options.zeros, options.states)
+    if options.spans and custom:
+        raise BitStateError("--spans has matrices of its own: leave it out, or --rows, --width, --zeros and --states.")
     if options.spans:
         return _spans(options)
     kernels = options.kernel and list(map(_contender, options.kernel))
@@ -213,7 +233,7 @@ def _microbench(options: Namespace) -> int:
     made = trusted_build(options.source)
     tiles = pooled(capture(made, model, machine.usable_cores()))
     rounds = options.repetitions or microbench.default_rounds(options.quick)
-    record = microbench.measure(made, model, tiles, kernels, rounds, options.quick, options.isa)
+    record = microbench.measure(made, model, tiles, kernels, rounds, options.quick, options.isa, custom)
     return _deliver([record], model, options)
 
 
@@ -235,7 +255,7 @@ def _write_report(folder: Path) -> None:
     from ..report.document import write_report  # matplotlib is slow to import
 
     print(write_report(folder))
-    log.info(f"the report is {folder / 'README.md'}")
+    log.info(f"the report is {folder / 'README.md'}, and in one file {folder / 'report.html'}")
 
 
 def _study(options: Namespace) -> int:
@@ -284,6 +304,8 @@ COMMANDS: dict[str, Callable[[Namespace], int | None]] = {
     "study": _study,
     "rtl": _rtl,
     "report": lambda options: _write_report(options.folder or options.results),
+    "compare": compare,
+    "explain": explain,
     "run": using.run,
     "chat": using.chat,
     "serve": using.serve,

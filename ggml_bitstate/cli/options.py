@@ -1,6 +1,7 @@
 """The command line. It imports nothing heavy, so that --help and bad flags answer at once."""
 
 import argparse
+import math
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -13,6 +14,7 @@ from ..runtime import ranges
 from ..runtime.invocation import FREE_TEXT
 
 _MODEL = "a GGUF's path, demo, shape:NAME, or owner/repo[:TYPE or :FILE][@REVISION] on Hugging Face"
+_LARGEST_FLOAT32 = 3.4028234e38
 _ENCODING = f"how activations become LNS8: a comma list of {WORDS}"
 _SOURCE = "another llama.cpp: DIR, GIT_URL[@REF], or prism for PrismML's fork (default: $BITSTATE_SOURCE)"
 
@@ -34,6 +36,34 @@ def numbers(least: int, most: int = 1 << 30) -> Callable[[str], list[int]]:
             raise argparse.ArgumentTypeError(str(error)) from None
 
     return parse
+
+
+def shares(text: str) -> list[float]:
+    found = []
+    for word in words(text):
+        try:
+            found.append(float(word.removesuffix("%")) / (100 if word.endswith("%") else 1))
+        except ValueError:
+            found.append(-1)
+        if not 0 <= found[-1] <= 1:
+            raise argparse.ArgumentTypeError(f"{word!r} is not a share from 0 to 1, or from 0% to 100%")
+    return found
+
+
+def real(text: str) -> float:
+    try:
+        value = float(text.replace("\N{MINUS SIGN}", "-"))
+    except ValueError:
+        value = math.nan
+    if not abs(value) <= _LARGEST_FLOAT32:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number that float32 holds: write one like -0.5 or 1e-3")
+    return value
+
+
+def reals(text: str) -> list[float]:
+    """Separated by commas, or by white space as in a row from a spreadsheet. Brackets around them are dropped."""
+    inner = text.strip().strip("[]()").strip().removesuffix(",")
+    return [real(word.strip()) for word in (inner.split(",") if "," in inner else inner.split() or [inner])]
 
 
 def words(text: str) -> list[str]:
@@ -172,6 +202,8 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("-p", "--n-prompt", type=numbers(0), default=[0], help="tokens in a prompt test (default: none)")
     sub.add_argument("-d", "--n-depth", type=numbers(0), default=[0], help="tokens already in the context")
     sub.add_argument("-r", "--repetitions", type=number(1), default=7, help="of each side (default: 7)")
+    sub.add_argument("--reload", action="store_true", help="load every side again for each repetition")
+    sub.add_argument("--project", action="store_true", help="instead, time 1 and 2 threads, and project to 32 cores")
 
     summary = "compare logits with stock, and each matmul with its reference"
     sub = command("parity", summary, *measuring, "output", "sides", "threads")
@@ -195,6 +227,11 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("-r", "--repetitions", type=number(1), help="interleaved rounds (default: 15, or 3 if quick)")
     sub.add_argument("--quick", action="store_true", help="fewer points and rounds")
     sub.add_argument("--spans", action="store_true", help="instead, sweep the columns that one scale spans")
+    own = sub.add_argument_group("your own cases, in place of the sweeps")
+    own.add_argument("--rows", type=numbers(1), metavar="N,...", help="default: 6144")
+    own.add_argument("--width", "--cols", type=numbers(1), metavar="N,...", help="a multiple of 128 (default: 2048)")
+    own.add_argument("--zeros", type=shares, metavar="S,...", help="the share of weights that are 0 (default: 0.33)")
+    own.add_argument("--states", type=numbers(1), metavar="N,...", help="in a tile, up to 64 (default: as in MODEL)")
 
     sub = command("study", "answer the brief on this machine, and write the report", *measuring, "threads")
     sub.add_argument("--quick", action="store_true", help="about 2 minutes on two cores, instead of 25")
@@ -208,8 +245,23 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--liberty", type=Path, metavar="FILE", help="the cell library (default: OSU's 180 nm)")
     sub.add_argument("--emit", type=Path, metavar="DIR", help="also write each core's Verilog there")
 
-    sub = command("report", "turn a folder of records into README.md, tables and plots", "results")
+    sub = command("report", "turn a folder of records into README.md, tables, plots and report.html", "results")
     sub.add_argument("folder", nargs="?", type=Path, metavar="DIR", help="default: results")
+
+    sub = command("compare", "set two records or folders side by side, and say what differs beyond the noise", "output")
+    sub.add_argument("a", type=Path, metavar="A", help="a record, or a folder of them")
+    sub.add_argument("b", type=Path, metavar="B", help="another")
+    sub.add_argument("--all", action="store_true", help="list every figure, however many there are")
+
+    sub = command(
+        "explain", "work through one group of weights, as the brief does", "model", "source", "output", "encoding"
+    )
+    sub.add_argument("--weights", type=reals, metavar="W,...", help="up to 128 of -1, 0 and 1, as --weights=-1,0,1")
+    sub.add_argument("--activations", type=reals, metavar="X,...", help="one for each weight (default: MODEL's own)")
+    sub.add_argument("--scale", type=real, metavar="D", help="of the typed weights (default: 1)")
+    sub.add_argument("--tensor", metavar="NAME", help="of MODEL, in place of --weights (default: its first matrix)")
+    sub.add_argument("--row", type=number(0), metavar="N", help="of that tensor (default: 0)")
+    sub.add_argument("--group", type=number(0), metavar="N", help="of 128 weights in that row (default: 0)")
 
     sub = command(
         "run", "run one of llama.cpp's tools with a kernel", "tool", "source", "isa", "memory", "kernels", "encoding"
