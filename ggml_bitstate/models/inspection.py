@@ -42,7 +42,8 @@ def _scan(model: Model) -> dict[str, Any]:
         for chunk in model.chunks(tensor) if tensor.format else ():
             assert tensor.format
             codes, halves = unpack(chunk, tensor.format)
-            scales = halves.astype(np.float32) * np.float32(model.tensor_scale(tensor))
+            with np.errstate(invalid="ignore"):  # a NaN is counted below
+                scales = halves.astype(np.float32) * np.float32(model.tensor_scale(tensor))
             found = {"zero": codes == 1, "two": codes == 3, "none": scales == 0, "negative": scales < 0}
             totals.update({name: int(np.count_nonzero(mask)) for name, mask in found.items()})
             totals.update(weights=codes.size, broken=int(np.count_nonzero(~np.isfinite(scales))))
