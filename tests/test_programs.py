@@ -109,6 +109,13 @@ def test_a_pickled_model_keeps_its_kernel(small):
     assert np.array_equal(evaluated(pickle.loads(pickle.dumps(llama))), evaluated(llama))
 
 
+def test_a_model_runs_under_its_encoding_and_keeps_it_when_pickled(small):
+    llama = opened(small.path, encoding="generic,brief")
+    assert (llama.kernel, llama.encoding) == ("direct8", "brief,generic")
+    assert not np.array_equal(evaluated(llama), evaluated(opened(small.path, kernel="direct8")))
+    assert np.array_equal(evaluated(pickle.loads(pickle.dumps(llama))), evaluated(llama))
+
+
 def test_a_lora_adapter_works_over_repacked_weights(small, tmp_path):
     name = "blk.0.ffn_down.weight"
     tensors = [f32(f"{name}.lora_a", 0.1 * gaussian(4, 640)), f32(f"{name}.lora_b", 0.1 * gaussian(384, 4))]

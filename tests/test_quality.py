@@ -23,13 +23,14 @@ def write_tasks(path, *tasks, encoding="utf-8", newline="\n"):
 def test_the_perplexity_is_llama_perplexitys_on_the_same_file_and_context(bitstate, small, tmp_path):
     (tmp_path / "saved.txt").write_text(DEFAULT_TEXT.read_text(), "utf-16", newline="\r\n")
     shared = ("-c", 64, "--chunks", 5)
-    stock, own = bitstate.json(
-        "quality", small.path, "-f", "saved.txt", *shared, env={"LLAMA_ARG_CACHE_TYPE_K": "q4_0"}
+    encodings = ("--encoding", "default", "--encoding", "brief")
+    stock, own, brief = bitstate.json(
+        "quality", small.path, "-f", "saved.txt", *shared, *encodings, env={"LLAMA_ARG_CACHE_TYPE_K": "q4_0"}
     )
-    for row in (stock, own):
-        theirs = bitstate.ok(
-            "run", "-k", row["kernel"], "--", "llama-perplexity", "-m", small.path, "-f", DEFAULT_TEXT, *shared
-        )
+    assert brief["ppl"] != own["ppl"]
+    for row in (stock, own, brief):
+        side = ("-k", row["kernel"], "--encoding", row.get("encoding", "default"))
+        theirs = bitstate.ok("run", *side, "--", "llama-perplexity", "-m", small.path, "-f", DEFAULT_TEXT, *shared)
         assert f"PPL = {row['ppl']:.4f} +/- {row['ppl_error']:.5f}" in theirs.stderr
         assert np.exp(np.mean(row["chunk_nll"])) == pytest.approx(row["ppl"], rel=1e-4)
         assert (len(row["chunk_nll"]), len(row["right"]), row["kernel_share"]) == (5, 60, 1)
@@ -80,6 +81,11 @@ def test_a_short_text_names_both_remedies(bitstate, small, tmp_path):
 def test_a_bad_task_is_named_by_its_line(tmp_path, change, message):
     with pytest.raises(BitStateError, match=f"line 3 .*{message}"):
         read_tasks(write_tasks(tmp_path / "tasks.jsonl", TASK, TASK | change))
+
+
+def test_an_answer_may_be_saved_as_a_float_or_as_text(tmp_path):
+    saved = write_tasks(tmp_path / "tasks.jsonl", TASK | {"answer": 1.0}, TASK | {"answer": "1"})
+    assert [task.answer for task in read_tasks(saved)] == [1, 1]
 
 
 def test_no_place_among_the_built_in_choices_is_favoured():

@@ -36,7 +36,7 @@ def read_tasks(path: Path) -> list[Task]:
     tasks = []
     for number, line in enumerate(read_text(path, flag="--tasks").split("\n"), 1):
         try:
-            tasks += [msgspec.json.decode(line, type=Task)] if line.strip() else []
+            tasks += [msgspec.json.decode(line, type=Task, strict=False)] if line.strip() else []
         except msgspec.DecodeError as error:
             raise BitStateError(f"line {number} of {path} is no task ({error}): write each like {_FORM}.") from None
     return tasks
