@@ -42,7 +42,7 @@ def record_of(folder, kind):
 
 def test_the_report_opens_with_five_lines_and_seven_criteria(folder):
     lines = [line for line in (folder / "README.md").read_text().splitlines() if line and "was disturbed" not in line]
-    assert [line[:2] for line in lines[1:7]] == ["1.", "2.", "3.", "4.", "5.", "Me"]
+    assert [line[:2] for line in lines[1:7]] == ["1.", "2.", "3.", "4.", "5.", "Th"]
     assert all(any(criterion in line for line in lines) for criterion in verdict.CRITERIA)
     assert lines[5].endswith("not measured.")  # quality: these weights are random, though nothing says so
     assert {path.stem for path in (folder / "plots").iterdir()} >= {

@@ -243,4 +243,4 @@ def test_the_map_calls_a_win_only_beyond_the_noise():
     assert [
         re.findall(r"128 weights|a row|WINS|loses|tie", line) for line in win_map.win_map(both)[1].splitlines()[2:]
     ] == [["128 weights", "loses"], ["a row", "WINS"], ["a row", "WINS", "tie"]]
-    assert win_map.wins(both) == (2, 4)
+    assert "2 of the 4 cases in the map. Those have one scale for a row, and 1 of them ran" in answer(both)

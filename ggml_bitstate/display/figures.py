@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..catalogue import Role, kernels_in
-from ..kernels.names import BASELINES
+from ..kernels.names import BASELINES, FINEST, INT8_MAPPED
 from ..measure.records import AnyRecord
 
 if TYPE_CHECKING:
@@ -15,14 +15,15 @@ STYLE: Any = {"axes.spines.top": False, "axes.spines.right": False, "axes.titles
 ERROR_COLOUR = "#d55e00"
 _PALETTES = {
     tuple(BASELINES): ("#000000", "#888888"),
-    kernels_in(Role.TUNED): ("#0072b2", "#56b4e9", "#e69f00", "#a65628"),
-    kernels_in(Role.PHASE_B): ("#009e73", "#cc79a7", "#8c564b", "#d55e00", "#bcbd22", "#7b3fa0"),
+    kernels_in(Role.TUNED): ("#0072b2", "#56b4e9", "#e69f00"),
+    (FINEST, INT8_MAPPED): ("#1b2a6b", "#a65628"),
+    kernels_in(Role.PHASE_B): ("#009e73", "#cc79a7", "#17becf", "#d55e00", "#bcbd22", "#7b3fa0"),
 }
 _COLOURS = {name: own for names, palette in _PALETTES.items() for name, own in zip(names, palette, strict=False)}
 
 
 def colour(kernel: str) -> str:
-    return _COLOURS.get(kernel.partition(":")[0], "#bbbbbb")
+    return _COLOURS.get(kernel) or _COLOURS.get(kernel.partition(":")[0], "#bbbbbb")
 
 
 def model_name(record: AnyRecord) -> str:
@@ -30,13 +31,13 @@ def model_name(record: AnyRecord) -> str:
     return "".join(c if c.isprintable() and c not in "$\\" else " " for c in record.model.label)[:60]
 
 
-def new_figure(title: str, panels: int = 1, height: float = 4.4) -> tuple["Figure", Any]:
+def new_figure(title: str, panels: int = 1, height: float = 4.4, rows: int = 1) -> tuple["Figure", Any]:
     """With its one axis, or an array of them."""
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(7 if panels == 1 else 11, height), layout="constrained")
+    figure = Figure(figsize=(7 if panels == 1 else 11, height * rows), layout="constrained")
     figure.suptitle(title[:200], fontsize=11, wrap=True)
-    return figure, figure.subplots(1, panels)
+    return figure, figure.subplots(rows, panels)
 
 
 def stacked_bars(axis: Any, bars: dict[str, dict[str, float]]) -> None:

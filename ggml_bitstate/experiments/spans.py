@@ -7,7 +7,7 @@ groups of 128 can run any span too, so each kernel is credited with the faster o
 import functools
 import itertools
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -23,7 +23,7 @@ from ..kernels.names import BITSTATE, INT8, Isa, Kernel
 from ..measure.capture import token_inputs
 from ..measure.contenders import Problem
 from ..measure.crossover import clear_crossover
-from ..measure.evidence import Evidence
+from ..measure.evidence import Evidence, standing
 from ..measure.experiment import Experiment, Reading, Step, Study
 from ..measure.race import Race, Timing, interleaved
 from ..measure.records import Number, Record, Row, provenance
@@ -106,6 +106,12 @@ class Spans(Record[SpanSettings, SpanRow], tag="spans"):
         for row in self.rows:
             found.setdefault((row.kernel, row.matrix), {}).setdefault(row.regime, []).append(row)
         return found
+
+
+def best_by_isa(evidence: Evidence) -> dict[Isa, Spans]:
+    """For each instruction set, the record that speaks for bitstate."""
+    fitting = (record for record in evidence.sound(Spans) if any(row.kernel == BITSTATE for row in record.rows))
+    return {record.isa: record for record in sorted(fitting, key=standing)}
 
 
 def crossover_span(curve: list[SpanRow]) -> int | None:
@@ -217,25 +223,29 @@ def _readings(record: Spans) -> Iterator[Reading]:
         yield Reading(f"{row.kernel} ({row.matrix}, span {row.span}, {row.regime})", "speed over int8", row.vs_int8)
 
 
+def _draw(axis: Any, isa: Isa, by_regime: dict[Regime, list[SpanRow]]) -> None:
+    for regime, curve in by_regime.items():
+        spans, ratios = [row.span for row in curve], [row.speedup_int8 for row in curve]
+        (line,) = axis.semilogx(spans, ratios, "o-", label=TITLES[regime])
+        lows, highs = np.array([(row.speedup_int8_low, row.speedup_int8_high) for row in curve], float).T
+        axis.fill_between(spans, lows, highs, color=line.get_color(), alpha=0.15, linewidth=0)
+        axis.set_xticks(spans, list(map(str, spans)))
+        axis.set_title(f"{isa}, {_matrix_title(curve[0])}")
+    axis.axhline(1, color="k", linestyle="--")
+    axis.minorticks_off()
+    axis.set(xlabel="columns that one scale spans", ylabel="speed over int8")
+    axis.legend(frameon=False)
+
+
 def _plot(evidence: Evidence) -> "Figure | None":
-    if not (record := evidence.best(Spans)):
+    if not (records := best_by_isa(evidence)):
         return None
-    curves = {matrix: own for (kernel, matrix), own in record.curves.items() if kernel == record.rows[0].kernel}
-    figure, axes = new_figure(
-        f"{record.rows[0].kernel} wins where it rises above 1 ({record.settings.isa})", len(curves)
-    )
-    for axis, by_regime in zip(np.atleast_1d(axes), curves.values(), strict=True):
-        for regime, curve in by_regime.items():
-            spans, ratios = [row.span for row in curve], [row.speedup_int8 for row in curve]
-            (line,) = axis.semilogx(spans, ratios, "o-", label=TITLES[regime])
-            lows, highs = np.array([(row.speedup_int8_low, row.speedup_int8_high) for row in curve], float).T
-            axis.fill_between(spans, lows, highs, color=line.get_color(), alpha=0.15, linewidth=0)
-            axis.set_xticks(spans, list(map(str, spans)))
-            axis.set_title(_matrix_title(curve[0]))
-        axis.axhline(1, color="k", linestyle="--")
-        axis.minorticks_off()
-        axis.set(xlabel="columns that one scale spans", ylabel="speed over int8")
-        axis.legend(frameon=False)
+    matrices = list(dict.fromkeys(row.matrix for record in records.values() for row in record.rows))
+    figure, axes = new_figure("bitstate wins where it rises above 1", len(matrices), 3.8, rows=len(records))
+    for axis, (isa, matrix) in zip(np.ravel(axes), itertools.product(records, matrices), strict=True):
+        if by_regime := records[isa].curves.get((BITSTATE, matrix)):
+            _draw(axis, isa, by_regime)
+        axis.set_visible(bool(by_regime))
     return figure
 
 

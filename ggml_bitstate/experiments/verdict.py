@@ -112,6 +112,9 @@ def _critical_path(e: Evidence) -> Iterator[Finding]:
     lns, int8 = (record and record.row(kernel, "headline") for kernel in ("lns", INT8))
     if lns and int8 and lns.chain and int8.chain:
         figure = f"its longest chain has {lns.chain.text('.1f')} stages"
+        if record and (dyadic := record.row("histogram", "headline")):
+            times = lns.stage_ns["reduce"] / dyadic.stage_ns["reduce"]
+            figure += f"; they take {times:.0f}x the time of the dyadic reduction, which is not judged here"
         threshold = f"over the {int8.chain.value:.0f} additions in int8's"
         yield Finding(lns.kernel, figure, threshold, at_most(lns.chain, int8.chain.value), "the depth of its trees")
 
@@ -140,7 +143,7 @@ def _precision(e: Evidence) -> Iterator[Finding]:
             )
             figure = (
                 f"{words}{before} need {bits} bits to be within {allowed:.2%}, at {speed.text('.2f', 'x')} the speed "
-                "of none"
+                "of 0 bits"
             )
             verdict = _if_undisturbed(micro, at_least(speed, MIN_PRECISION_SPEED))
             yield Finding("lns", figure, f"under {MIN_PRECISION_SPEED}x", verdict, "the size of the kappa tables")
@@ -166,7 +169,7 @@ def _conversion(e: Evidence) -> Iterator[Finding]:
         if record and row and other:
             times, cost = Estimate(*row.over(other)).inverse(), row.share_in(*around).value
             figure = (
-                f"with the {cost:.0%} that they take, it needs {times.text('.2f', 'x')} the time of {rival}, streaming"
+                f"they are {cost:.0%} of its time, and all of it is {times.text('.2f', 'x')} that of {rival}, streaming"
             )
             has_saving = _reduction_over(row, other).value < 1
             limit = limiting_term(row, around if has_saving else STAGES)

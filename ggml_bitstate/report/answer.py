@@ -7,15 +7,15 @@ from ..experiments.microbench import Regime, best_microbench
 from ..experiments.parity import best_quality, distances_from_f32
 from ..experiments.scaling import ASSUMED_BANDWIDTHS, Scaling
 from ..experiments.tg128 import SpeedRow, Tg128, best_decode
-from ..experiments.verdict import STATE_KERNELS, limiting_term
+from ..experiments.verdict import STATE_KERNELS
 from ..kernels.names import BITSTATE, INT8, INT8_MAPPED, MAINLINE, STOCK, Kernel
-from ..measure.evidence import Evidence
+from ..measure.evidence import Evidence, standing
 from ..measure.records import AnyRecord
 from ..measure.statistics import Ratio
-from .win_map import wins
+from .win_map import cells
 
 CONTROLS = (INT8_MAPPED, INT8)
-_REGIMES: dict[Regime, str] = {"cache": "from cache", "stream": "from memory"}
+_REGIMES: dict[Regime, str] = {"cache": "From cache", "stream": "From memory"}
 EQUAL_QUALITY = 1.1  # times int8's mean KLD from f32, at most
 
 
@@ -49,7 +49,7 @@ def _at_equal_quality(e: Evidence) -> str | None:
     equals = [k for k, kld in klds.items() if k.name in STATE_KERNELS and kld <= EQUAL_QUALITY * klds.get(INT8, 0)]
     if not (timed := [found for kernel in equals if (found := _beside_controls(e, kernel))]):
         return None
-    record, row = max(timed, key=lambda found: found[1].median_ts)
+    record, row = max(timed, key=lambda found: (standing(found[0]), found[1].median_ts))
     return (
         f"{_on(record)}, {row.kernel} {_outcomes({rival: record.against(row, rival) for rival in CONTROLS})}, "
         f"{_test(record)}. It is the fastest state-domain kernel that is as accurate as those ordinary ones: its mean "
@@ -74,7 +74,7 @@ def _control_line(e: Evidence) -> str | None:
         record, row = found
         weak = _outcomes({rival: record.against(row, rival) for rival in (STOCK, MAINLINE)})
         return (
-            f"{_on(record)}, plain bitstate, which rounds more coarsely, decodes {row.median_ts:.1f} t/s "
+            f"{_on(record)}, plain bitstate, which rounds more coarsely, decodes a median of {row.median_ts:.1f} t/s "
             f"{_test(record)}. It {_outcomes({rival: record.against(row, rival) for rival in CONTROLS})}."
         ) + (f" It {weak}, but that is against no prefetch and no huge pages." if weak else "")
     if (micro := best_microbench(e)) and (own := micro.row(BITSTATE, "headline", "stream")):
@@ -84,23 +84,32 @@ def _control_line(e: Evidence) -> str | None:
     return None
 
 
+def _wins(e: Evidence) -> list[str]:
+    if not (measured := cells(e)):
+        return []
+    won = [cell for cell in measured if cell.ratio.is_above(1)]
+    sentences = [f"On {e.cpu}, bitstate beats int8 in {len(won)} of the {len(measured)} cases in the map."]
+    if won:
+        spans = " or ".join(dict.fromkeys(cell.scale_span for cell in won))
+        whole_models = sum(bool(cell.test) for cell in won) or "none"
+        sentences.append(f"Those have one scale for {spans}, and {whole_models} of them ran a whole model.")
+    return sentences
+
+
+def _crossovers(e: Evidence) -> list[str]:
+    if not (record := best_microbench(e)):
+        return []
+    sentences = []
+    for regime, words in _REGIMES.items():
+        found = {r: record.crossover(BITSTATE, regime, r) for r in CONTROLS if record.row(r, "reuse", regime)}
+        steps = [f"overtakes {r} from {n} rows" if n else f"does not clearly overtake {r}" for r, n in found.items()]
+        sentences += [f"{words} bitstate {_listed(steps)}."] if steps else []
+    opening = f"With a scale for each 128 weights, single matrices were timed on {e.cpu} with {record.isa}."
+    return [opening, *sentences] if sentences else []
+
+
 def _region_line(e: Evidence) -> str | None:
-    parts = []
-    if (record := best_microbench(e)) and (own := record.row(BITSTATE, "headline")):
-        for regime, words in _REGIMES.items():
-            found = {r: record.crossover(BITSTATE, regime, r) for r in CONTROLS if record.row(r, "reuse", regime)}
-            steps = [
-                f"overtakes {r} from {n} rows" if n else f"has no clear crossover with {r}" for r, n in found.items()
-            ]
-            parts += [f"{words} it {_listed(steps)}"] if steps else []
-        each = f": {'; '.join(parts)}" if parts else ""
-        parts = [
-            f"{_on(record)}, and with a scale for each 128 weights, the largest term of bitstate is "
-            f"{limiting_term(own)}{each}."
-        ]
-    won, measured = wins(e)
-    parts += [f"On {e.cpu} it beats int8 in {won} of the {measured} cases in the map."] if measured else []
-    return " ".join(parts) or None
+    return " ".join(_wins(e) + _crossovers(e)) or None
 
 
 def _lns_line(e: Evidence) -> str | None:
@@ -182,10 +191,11 @@ def more_cores(e: Evidence) -> str | None:
         return None
     checks = [record.check(row).value for row in record.rows]
     bandwidth = ASSUMED_BANDWIDTHS[0]
-    limits = _listed([f"{row.label} at {row.cores_at_limit(bandwidth):.0f} cores" for row in record.rows])
+    limits = _listed([f"{row.label} from {row.cores_at_limit(bandwidth):.0f} cores" for row in record.rows])
     return "**This is a projection, not a measurement.** " + plain(
-        f"If each core adds the rate of one {record.machine.cpu} core with {record.isa} on {record.model.name}, the "
-        f"kernels use up a memory of {bandwidth / 1e9:.0f} GB/s thus: {limits}. From there on, kernels that read the "
-        "same bytes decode equally fast, so arithmetic only decides how many cores that takes. From one thread to two, "
-        f"the measured speeds were {min(checks):.2f}x to {max(checks):.2f}x the projected ones."
+        f"It assumes that each core adds the rate that one has on {record.model.name}, as measured on "
+        f"{record.machine.cpu} with {record.isa}. A memory of {bandwidth / 1e9:.0f} GB/s would then be the limit for "
+        f"{limits}. From there on, kernels that read the same bytes decode equally fast, so the arithmetic only "
+        f"decides how many cores that takes. From one thread to two, the measured speeds were {min(checks):.2f}x to "
+        f"{max(checks):.2f}x the projected ones."
     )

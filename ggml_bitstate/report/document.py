@@ -26,6 +26,12 @@ from .win_map import win_map
 # What a record can still raise once its types are right: a row that is missing, or a time of zero.
 _MALFORMED = (LookupError, TypeError, ValueError, ArithmeticError)
 TITLE = "# Does state-domain reduction compete?"
+NAMES = (
+    "The kernel bitstate sums 8-bit logarithms (LNS8) in the state domain, and bitstate-fine adds terms for accuracy. "
+    "The controls are ordinary multiply-add: int8 is tuned as hard, and int8-mapped does without repacking. Stock is "
+    "llama.cpp without these kernels, and mainline is its own Q2_0. KLD is how far predictions move from those of "
+    "stock, or of f32, which rounds no activation. Brackets hold 95% intervals."
+)
 _PLOTS = {name: plot for experiment in EXPERIMENTS for name, plot in experiment.plots.items()}
 
 
@@ -120,7 +126,10 @@ def _plots(group: Evidence, number: int) -> dict[str, bytes]:
 def _summary(group: Evidence, plotted: list[str]) -> list[str]:
     """Its length does not grow with the number of records."""
     micro = best_microbench(group)
-    judged = "A verdict needs the whole 95% interval on one side of the threshold, and is otherwise inconclusive."
+    judged = (
+        "The proposal names seven findings that would falsify it. It survives one, or is falsified by it, only if the "
+        "whole interval lies on that side of the threshold. Otherwise the verdict is inconclusive."
+    )
     judged += f" The times are from one thread of {group.cpu} with {micro.isa}." if micro else ""
     sections: dict[str, Sequence[str | None]] = {
         "Where BitState wins and loses": win_map(group),
@@ -129,7 +138,7 @@ def _summary(group: Evidence, plotted: list[str]) -> list[str]:
         "More cores": [more_cores(group)],
         "Plots": ["\n".join(f"![{Path(name).stem.partition('-')[2]}]({name})" for name in plotted)],
     }
-    parts = [answer(group), f"Measured on: {_setting(next(iter(group.records.values())))}"]
+    parts = [answer(group), NAMES, f"Measured on: {_setting(next(iter(group.records.values())))}"]
     for title, paragraphs in sections.items():
         parts += [f"## {title}", *filter(None, paragraphs)] if any(paragraphs) else []
     return parts

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from ..catalogue import ISAS
 from ..display.markup import plain, table
 from ..experiments import hardware
-from ..experiments.spans import TITLES, Spans
+from ..experiments.spans import TITLES, best_by_isa
 from ..experiments.tg128 import Tg128, best_speed
 from ..kernels.names import BITSTATE, DENSE, INT8, Isa
-from ..measure.evidence import Evidence, standing
+from ..measure.evidence import Evidence
 from ..measure.statistics import Ratio
 from ..reference.blocks import GROUP
 from ..runtime.side import Setup
@@ -24,11 +24,11 @@ class Cell(NamedTuple):
     work: str
     isa: Isa
     ratio: Ratio
-    note: str = ""
+    test: str = ""  # llama-bench's name for it, if a whole model ran
 
     def __str__(self) -> str:
         word = "tie" if self.ratio.is_tie else "WINS" if self.ratio.is_above(1) else "loses"
-        return f"{word}: {self.ratio.text('.2f', 'x')}{self.note}"
+        return f"{word}: {self.ratio.text('.2f', 'x')}" + (f" in {self.test}" if self.test else "")
 
 
 def _over_int8(record: Tg128) -> Ratio | None:
@@ -50,12 +50,11 @@ def _in_llama_cpp(e: Evidence) -> Iterator[Cell]:
     for wanted in dict.fromkeys(map(place, e.sound(Tg128))):
         record = best_at(wanted)
         if record and record.isa and (ratio := _over_int8(record)):
-            yield Cell(*wanted[:2], record.isa, ratio, f" in {record.rows[0].test}")
+            yield Cell(*wanted[:2], record.isa, ratio, record.rows[0].test)
 
 
 def _in_one_product(e: Evidence) -> Iterator[Cell]:
-    fitting = (record for record in e.sound(Spans) if any(row.kernel == BITSTATE for row in record.rows))
-    for isa, record in {record.isa: record for record in sorted(fitting, key=standing)}.items():
+    for isa, record in best_by_isa(e).items():
         for row in record.rows:
             zeros = f", {row.zero_inputs:.0%} zero inputs" if row.zero_inputs > MANY_ZEROS else ""
             span = BY_ROW if row.span == row.cols else BY_GROUP if row.span == GROUP and not zeros else None
@@ -65,12 +64,6 @@ def _in_one_product(e: Evidence) -> Iterator[Cell]:
 
 def cells(e: Evidence) -> list[Cell]:
     return sorted([*_in_llama_cpp(e), *_in_one_product(e)], key=lambda cell: cell.scale_span)
-
-
-def wins(e: Evidence) -> tuple[int, int]:
-    """How many cells are wins, and how many there are."""
-    found = cells(e)
-    return sum(cell.ratio.is_above(1) for cell in found), len(found)
 
 
 def win_map(e: Evidence) -> list[str]:
