@@ -37,7 +37,7 @@ def folder(studied, tmp_path):
 
 
 def record_of(folder, kind):
-    return json.loads(next(folder.glob(f"{kind}-*.json")).read_text())
+    return json.loads(min(folder.glob(f"{kind}-*.json")).read_text())
 
 
 def test_the_report_opens_with_five_lines_and_seven_criteria(folder):
