@@ -59,6 +59,7 @@ def pristine(tmp_path_factory):
         "ggml/src/*.*",
         "ggml/src/ggml-cpu/*.*",
         "tools/cli/*",
+        "tools/perplexity/*",
     )
     part = folder.with_name("part")
     for path in (path for pattern in kept for path in folder.glob(pattern) if path.is_file()):
