@@ -92,7 +92,8 @@ def test_the_command_its_record_and_the_report(bitstate, built, tmp_path):
     assert "exists already" in bitstate.refuses(*command)
     bitstate.ok("report")
     report = (tmp_path / "results/README.md").read_text()
-    assert all(part in report for part in ("loses with ternary weights", "proxy for power", "cannot show", "1-rtl.png"))
+    assert all(part in report for part in ("loses with ternary weights", "cannot show", "1-rtl.png"))
+    assert "proxy for power" in (tmp_path / "results/tables/rtl.md").read_text()
 
     (record,) = load_records(tmp_path / "results")[0].values()
     faster = msgspec.structs.replace(record.rows[2], gweights_per_s_mm2=2 * rows[0]["gweights_per_s_mm2"])

@@ -84,7 +84,8 @@ def win_map(e: Evidence) -> list[str]:
     )
     cores = e.best(hardware.Hardware)
     in_hardware = (
-        f"{hardware.verdict(cores)} The cores were simulated and synthesised, and never built."
+        f"{hardware.verdict(cores)} The cores were simulated and synthesised, and never built, so this cannot show "
+        "wires, SRAM or a modern process."
         if cores
         else "No record has the cores, which `bitstate rtl` measures."
     )
