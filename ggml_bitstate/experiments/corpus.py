@@ -19,7 +19,7 @@ from ..kernels.names import STOCK, Isa, Kernel
 from ..measure.checks import NOT_FINITE
 from ..measure.evidence import Evidence
 from ..measure.experiment import Experiment, Reading, Step, Study
-from ..measure.records import KernelRow, Number, Record, dense_row, given, provenance, recorded_encoding
+from ..measure.records import KernelRow, Number, Record, dense_row, given, provenance, what_ran
 from ..measure.statistics import Estimate, exponential, mean_of, share_of
 from ..measure.tasks import DEFAULT_TASKS, Task, for_the_tool, read_tasks
 from ..measure.text import DEFAULT_TEXT, read_text
@@ -138,11 +138,7 @@ def _row(tool: Tool, setup: Setup, material: Material, text: Path, tasks: Path) 
     choices = max(len(task.choices) for task in material.tasks)
     right = _right(tool.run(setup, "--multiple-choice", "-bf", tasks, "-np", choices), material.tasks)
     return CorpusRow(
-        kernel=setup.kernel,
-        head=setup.head,
-        encoding=recorded_encoding(setup),
-        isa=scored.isa,
-        kernel_share=scored.kernel_share,
+        **what_ran(setup, scored.isa, scored.kernel_share),
         ppl=float(final[1]) if final else None,
         ppl_error=float(final[2]) if final else None,
         chunk_nll=[round(value, 5) for value in chunk_nll],

@@ -14,7 +14,7 @@ from ..kernels.names import BITSTATE, F32, Isa
 from ..measure.checks import NOT_FINITE
 from ..measure.evidence import Evidence
 from ..measure.experiment import Experiment, Reading, Step, Study
-from ..measure.records import KernelRow, Number, Record, given, provenance, recorded_encoding
+from ..measure.records import KernelRow, Number, Record, given, provenance, what_ran
 from ..measure.statistics import Estimate, mean_over_tokens
 from ..measure.text import DEFAULT_TEXT, read_text
 from ..messages import track
@@ -81,11 +81,7 @@ def measure(build: Build, model: Model, setups: list[Setup], text: str, threads:
             kld = mean_over_tokens(divergence(unrounded, log_softmax(side.call(Worker.logits, tokens))).tolist())
             tally = side.call(Worker.tally)
         return LayerLossRow(
-            kernel=setup.kernel,
-            head=setup.head,
-            encoding=recorded_encoding(setup),
-            isa=tally.isa_of(setup.kernel),
-            kernel_share=tally.share_of(setup.kernel),
+            **what_ran(setup, tally.isa_of(setup.kernel), tally.share_of(setup.kernel)),
             layer=layer,
             mean_kld_f32=kld.value,
             mean_kld_f32_low=kld.low,

@@ -11,7 +11,7 @@ from ..display.markup import plain
 from ..kernels.names import BITSTATE, INT8, INT8_MAPPED, MAINLINE, STOCK, Isa, Kernel
 from ..measure.contenders import is_in
 from ..measure.experiment import Experiment, Reading, Step, Study
-from ..measure.records import KernelRow, Record, dense_row, provenance, recorded_encoding
+from ..measure.records import KernelRow, Record, dense_row, provenance, what_ran
 from ..measure.statistics import Ratio, median_of, paired_speedup, rotated
 from ..measure.tools import Output, Tool
 from ..messages import track
@@ -59,11 +59,7 @@ def measure(study: Study, tokens: int = 64, rounds: int = 6) -> LlamaBench:
     for setup, outputs in zip(setups, runs, strict=True):
         times = [json.loads(output.results)[0]["avg_ns"] for output in outputs]
         row = BenchRow(
-            kernel=setup.kernel,
-            head=setup.head,
-            encoding=recorded_encoding(setup),
-            isa=outputs[-1].isa,
-            kernel_share=outputs[-1].kernel_share,
+            **what_ran(setup, outputs[-1].isa, outputs[-1].kernel_share),
             median_ts=tokens * 1e9 / float(np.median(times)),
             samples_ns=times,
         )

@@ -21,7 +21,7 @@ from ..kernels.names import BITSTATE, DENSE, F32, FINE, HEAD_TOP_K, INT8, INT8_G
 from ..measure.checks import NOT_FINITE
 from ..measure.evidence import Evidence, standing
 from ..measure.experiment import STUDIED_HEADS, Experiment, Reading, Step, Study
-from ..measure.records import KernelRow, Number, OptionalNumber, Record, dense_row, given, provenance, recorded_encoding
+from ..measure.records import KernelRow, Number, OptionalNumber, Record, dense_row, given, provenance, what_ran
 from ..measure.statistics import Estimate, mean_over_tokens, share_of
 from ..measure.text import DEFAULT_TEXT, read_text
 from ..messages import log, track
@@ -206,11 +206,7 @@ def _row(side: Side, scores: dict[Setup, _Scores], tokens: list[int]) -> ParityR
     own, tally, kernel = scores[side.setup], side.call(Worker.tally), side.setup.kernel
     with_f32 = YARDSTICK in scores
     row = ParityRow(
-        kernel=kernel,
-        head=side.setup.head,
-        encoding=recorded_encoding(side.setup),
-        isa=tally.isa_of(kernel),
-        kernel_share=tally.share_of(kernel),
+        **what_ran(side.setup, tally.isa_of(kernel), tally.share_of(kernel)),
         n_tokens=len(own.nll),
         mean_kld=float(np.mean(own.kld)),
         max_kld=float(np.max(own.kld)),

@@ -21,7 +21,7 @@ from ..measure.bandwidth import Probe
 from ..measure.checks import NOT_FINITE
 from ..measure.evidence import Evidence
 from ..measure.experiment import Experiment, Reading, Step, Study
-from ..measure.records import KernelRow, Record, provenance, recorded_encoding
+from ..measure.records import KernelRow, Record, provenance, what_ran
 from ..measure.statistics import Estimate, median_of, paired_speedup, rotated
 from ..messages import track
 from ..models.footprint import bytes_per_token
@@ -100,11 +100,7 @@ def _row(build: Build, model: Model, setup: Setup, tokens: int, repetitions: int
                 times[i].append(sum(sides[i].call(Worker.bench, 0, tokens, 0, repetition)))
         tally = two.call(Worker.tally)
         return ScalingRow(
-            kernel=setup.kernel,
-            head=setup.head,
-            encoding=recorded_encoding(setup),
-            isa=tally.isa_of(setup.kernel),
-            kernel_share=tally.share_of(setup.kernel),
+            **what_ran(setup, tally.isa_of(setup.kernel), tally.share_of(setup.kernel)),
             bytes_per_token=bytes_per_token(two.model, setup.kernel, setup.head, tally.isa_of(setup.kernel)),
             one_thread_ts=tokens * 1e9 / float(np.median(times[0])),
             two_thread_ts=tokens * 1e9 / float(np.median(times[1])),

@@ -27,8 +27,8 @@ from ..measure.records import (
     Record,
     dense_row,
     provenance,
-    recorded_encoding,
     row_of,
+    what_ran,
 )
 from ..measure.stages import STAGES
 from ..measure.statistics import Ratio, median_of, paired_speedup, rotated
@@ -209,11 +209,7 @@ def _row(side: Side, test: Test, steps: list[list[int]], bandwidth: float) -> Sp
     rates = (test.n_prompt + test.n_gen) * 1e9 / np.array(totals)
     tally, kernel, head = side.call(Worker.tally), side.setup.kernel, side.setup.head
     row = SpeedRow(
-        kernel=kernel,
-        head=head,
-        encoding=recorded_encoding(side.setup),
-        isa=tally.isa_of(kernel),
-        kernel_share=tally.share_of(kernel),
+        **what_ran(side.setup, tally.isa_of(kernel), tally.share_of(kernel)),
         test=str(test),
         **asdict(test),
         avg_ts=float(rates.mean()),
@@ -255,18 +251,24 @@ def measure(
     probe = Probe(test.n_threads)
     context = test.context + 1  # for the token that shows whether the logits are finite
     with ExitStack() as stack:
+
+        def load(order: list[int]) -> list[Side]:
+            """In place of any that are open. They come back warmed up, and in the order of `setups`."""
+            stack.close()
+            opened = {
+                i: stack.enter_context(open_side(build, model, setups[i], context, test.n_threads, isa)) for i in order
+            }
+            loaded = [opened[i] for i in sorted(opened)]
+            for side in loaded:
+                side.call(Worker.bench, min(test.n_prompt, 64), min(test.n_gen, 4), 0, 0)
+            return loaded
+
+        sides = load(rotated(len(setups), 0))
         steps: list[list[list[int]]] = [[] for _ in setups]
         for repetition in track(range(repetitions), f"{test} on {model.name}, {test.n_threads} threads", "repetitions"):
             order = rotated(len(setups), repetition)
-            if reload or not repetition:
-                stack.close()
-                loaded = {
-                    i: stack.enter_context(open_side(build, model, setups[i], context, test.n_threads, isa))
-                    for i in order
-                }
-                sides = [loaded[i] for i in sorted(loaded)]
-                for side in sides:
-                    side.call(Worker.bench, min(test.n_prompt, 64), min(test.n_gen, 4), 0, 0)
+            if reload and repetition:
+                sides = load(order)
             for i in order:
                 steps[i].append(sides[i].call(Worker.bench, test.n_prompt, test.n_gen, test.n_depth, repetition))
             probe.sample()

@@ -65,8 +65,18 @@ class KernelRow(Row, kw_only=True):
 K = TypeVar("K", bound=KernelRow)
 
 
-def recorded_encoding(setup: Setup) -> Encoding | UnsetType:
-    return setup.encoding if setup.kernel.takes_encodings else UNSET
+class WhatRan(TypedDict):
+    kernel: Kernel
+    head: Head
+    encoding: Encoding | UnsetType
+    isa: Isa | None
+    kernel_share: float
+
+
+def what_ran(setup: Setup, isa: Isa | None, kernel_share: float) -> WhatRan:
+    """The fields that every KernelRow has."""
+    encoding = setup.encoding if setup.kernel.takes_encodings else UNSET
+    return WhatRan(kernel=setup.kernel, head=setup.head, encoding=encoding, isa=isa, kernel_share=kernel_share)
 
 
 def row_of(rows: Iterable[K], setup: Setup) -> K | None:
