@@ -5,6 +5,7 @@ a record that nothing disturbed. After that a full study's wins over a single co
 then the newest. A record with a failed check answers nothing.
 """
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
@@ -39,3 +40,15 @@ class Evidence:
 
     def best(self, kind: type[T], fits: Callable[[T], object] = lambda _: True) -> T | None:
         return max(filter(fits, self.sound(kind)), key=standing, default=None)
+
+
+def by_origin(records: dict[str, AnyRecord]) -> list[Evidence]:
+    """By machine and build. Those with the most kinds of record come first, and then the newest."""
+    groups: dict[tuple[str, str], dict[str, AnyRecord]] = defaultdict(dict)
+    for name, record in records.items():
+        groups[record.machine.id, record.build.id][name] = record
+
+    def rank(group: dict[str, AnyRecord]) -> tuple[int, str]:
+        return len({r.kind() for r in group.values()}), max(r.created for r in group.values())
+
+    return [Evidence(group) for group in sorted(groups.values(), key=rank, reverse=True)]

@@ -96,6 +96,11 @@ class StudyMark(Struct, frozen=True):
     threads: int
     isa: Isa | None
 
+    @property
+    def topic(self) -> str:
+        """The step's name without its list of sides."""
+        return self.step.partition(":")[0]
+
 
 S = TypeVar("S", bound=Struct)
 R = TypeVar("R", bound=Row)

@@ -1,6 +1,5 @@
 """Two records, or two folders of them, side by side. A difference counts only if the two 95% intervals do not meet."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +9,7 @@ from msgspec import UNSET
 from ..errors import BitStateError
 from ..experiments import EXPERIMENTS, experiment_of, load_records
 from ..measure import records
-from ..measure.evidence import standing
+from ..measure.evidence import by_origin, standing
 from ..measure.records import AnyRecord
 from ..measure.statistics import Estimate
 from ..messages import log
@@ -76,12 +75,9 @@ def read_side(path: Path) -> list[AnyRecord]:
             log.warning(f"{name} is left out, because {record.failures[0]}")
         elif record.disturbance:
             log.warning(f"{name} was disturbed ({record.disturbance}), so its times say little")
-    if not (sound := [record for record in found.values() if not record.failures]):
+    if not (origins := by_origin({name: record for name, record in found.items() if not record.failures})):
         raise BitStateError(f"{path} holds no usable record: make some with `bitstate study`.")
-    origins = defaultdict(list)
-    for record in sound:
-        origins[record.machine.id, record.build.id].append(record)
-    chosen = max(origins.values(), key=lambda own: (len({r.kind() for r in own}), max(r.created for r in own)))
+    chosen = list(origins[0].records.values())
     if len(origins) > 1:
         log.warning(
             f"{path} mixes machines or builds, so only the {len(chosen)} records that lead its report are compared"
@@ -93,7 +89,7 @@ def _occasions(side: list[AnyRecord]) -> list[Occasion]:
     found: dict[tuple[str, str], Occasion] = {}
     for record in sorted(side, key=standing):
         own = found.setdefault((record.kind(), record.occasion), Occasion(record.kind(), record.occasion))
-        own.steps |= set() if record.study is UNSET else {record.study.step.partition(":")[0]}
+        own.steps |= set() if record.study is UNSET else {record.study.topic}
         own.figures |= {(r.subject, r.name): r.estimate for r in experiment_of(record).readings(record) if r.estimate}
     return list(found.values())
 

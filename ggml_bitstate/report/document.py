@@ -1,7 +1,6 @@
 """Writes a short README.md, its tables/ and plots/, and all of them as report.html, from a folder of records."""
 
 import io
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from ..display.markup import csv_text, plain
 from ..errors import BitStateError
 from ..experiments import EXPERIMENTS, experiment_of, load_records, verdict
 from ..experiments.microbench import best_microbench
-from ..measure.evidence import Evidence
+from ..measure.evidence import Evidence, by_origin
 from ..measure.experiment import Experiment
 from ..measure.records import AnyRecord, cells
 from ..messages import log
@@ -68,19 +67,11 @@ def _sound(name: str, record: AnyRecord) -> bool:
 
 
 def _groups(folder: Path) -> tuple[list[Evidence], dict[str, str]]:
-    """By machine and build, the fullest first."""
+    """The usable records by machine and build, and what is wrong with each of the others."""
     found, damaged = load_records(folder)
-    groups: dict[tuple[str, str], dict[str, AnyRecord]] = defaultdict(dict)
-    for name, record in found.items():
-        if _sound(name, record):
-            groups[record.machine.id, record.build.id][name] = record
-        else:
-            damaged[name] = "a row or a figure that the report needs is missing"
-
-    def rank(group: dict[str, AnyRecord]) -> tuple[int, str]:
-        return len({r.kind() for r in group.values()}), max(r.created for r in group.values())
-
-    return [Evidence(group) for group in sorted(groups.values(), key=rank, reverse=True)], damaged
+    usable = {name: record for name, record in found.items() if _sound(name, record)}
+    damaged |= {name: "a row or a figure that the report needs is missing" for name in found if name not in usable}
+    return by_origin(usable), damaged
 
 
 def _table_name(experiment: Experiment[Any], suffix: str) -> str:
