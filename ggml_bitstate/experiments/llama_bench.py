@@ -12,7 +12,7 @@ from ..kernels.names import BITSTATE, INT8, INT8_MAPPED, MAINLINE, STOCK, Isa, K
 from ..measure.contenders import is_in
 from ..measure.experiment import Experiment, Reading, Step, Study
 from ..measure.records import KernelRow, Record, dense_row, provenance, what_ran
-from ..measure.statistics import Ratio, median_of, paired_speedup, rotated
+from ..measure.statistics import Ratio, paired_speedup, rotated, tokens_a_second
 from ..measure.tools import Output, Tool
 from ..messages import track
 from ..runtime.invocation import BENCH
@@ -93,7 +93,7 @@ def _table(record: LlamaBench) -> list[str]:
 
 def _readings(record: LlamaBench) -> Iterator[Reading]:
     for row in record.rows:
-        yield Reading(row.label, "t/s", median_of([record.settings.n_gen * 1e9 / ns for ns in row.samples_ns]))
+        yield Reading(row.label, "t/s", tokens_a_second(record.settings.n_gen, row.samples_ns))
         yield Reading(row.label, "speed over stock", record.against(row, STOCK))
 
 

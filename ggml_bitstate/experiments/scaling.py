@@ -22,7 +22,7 @@ from ..measure.checks import NOT_FINITE
 from ..measure.evidence import Evidence
 from ..measure.experiment import Experiment, Reading, Step, Study
 from ..measure.records import KernelRow, Record, provenance, what_ran
-from ..measure.statistics import Estimate, median_of, paired_speedup, rotated
+from ..measure.statistics import Estimate, paired_speedup, rotated, tokens_a_second
 from ..messages import track
 from ..models.footprint import bytes_per_token
 from ..models.model import Model
@@ -162,7 +162,7 @@ def _table(record: Scaling) -> list[str]:
 def _readings(record: Scaling) -> Iterator[Reading]:
     for row in record.rows:
         for name, times in (("t/s on 1 thread", row.one_thread_ns), ("t/s on 2 threads", row.two_thread_ns)):
-            yield Reading(row.label, name, median_of([record.settings.n_gen * 1e9 / ns for ns in times]))
+            yield Reading(row.label, name, tokens_a_second(record.settings.n_gen, times))
 
 
 def _plot(evidence: Evidence) -> "Figure | None":

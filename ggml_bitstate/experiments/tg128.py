@@ -31,7 +31,7 @@ from ..measure.records import (
     what_ran,
 )
 from ..measure.stages import STAGES
-from ..measure.statistics import Ratio, median_of, paired_speedup, rotated
+from ..measure.statistics import Ratio, paired_speedup, rotated, tokens_a_second
 from ..messages import log, track
 from ..models.footprint import Context, bytes_per_token, seems_wide
 from ..models.model import Model
@@ -172,7 +172,7 @@ def best_speed(evidence: Evidence, fits: Callable[[Tg128], object]) -> Tg128 | N
     """A study's steps on other models and instruction sets stand behind its main ones, and behind any command's."""
 
     def is_main(record: Tg128) -> bool:
-        return record.study is UNSET or record.study.step.partition(":")[0] in (DECODE, PROMPT)
+        return record.study is UNSET or record.study.topic in (DECODE, PROMPT)
 
     return max(filter(fits, evidence.sound(Tg128)), key=lambda r: (is_main(r), standing(r)), default=None)
 
@@ -235,12 +235,12 @@ def _row(side: Side, test: Test, steps: list[list[int]], bandwidth: float) -> Sp
 def _add_speedups(rows: list[SpeedRow]) -> None:
     for row in rows:
         if base := dense_row(rows, STOCK):
-            row.speedup, row.speedup_low, row.speedup_high = paired_speedup(base.samples_ns, row.samples_ns)
+            row.speedup, row.speedup_low, row.speedup_high = row.over(base)
         if base := dense_row(rows, MAINLINE):
-            ratio = paired_speedup(base.samples_ns, row.samples_ns)
+            ratio = row.over(base)
             row.speedup_mainline, row.speedup_mainline_low, row.speedup_mainline_high = ratio
         if row.head != DENSE and (base := row_of(rows, replace(row.setup, head=DENSE))):
-            ratio = paired_speedup(base.samples_ns, row.samples_ns)
+            ratio = row.over(base)
             row.speedup_head, row.speedup_head_low, row.speedup_head_high = ratio
 
 
@@ -374,7 +374,7 @@ def _cost_split_table(record: Tg128) -> list[str]:
 
 def _readings(record: Tg128) -> Iterator[Reading]:
     for row in record.rows:
-        yield Reading(row.label, "t/s", median_of([(row.n_prompt + row.n_gen) * 1e9 / ns for ns in row.samples_ns]))
+        yield Reading(row.label, "t/s", tokens_a_second(row.n_prompt + row.n_gen, row.samples_ns))
         yield Reading(row.label, "speed over stock", row.vs_stock if row.setup != Setup(STOCK) else None)
         yield Reading(row.label, "speed over int8", record.against(row, INT8))
 

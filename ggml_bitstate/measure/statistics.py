@@ -107,6 +107,10 @@ def median_of(samples: Sequence[float]) -> Estimate:
     return exponential(mean_of([math.log(sample) for sample in ordered]))._replace(value=median)
 
 
+def tokens_a_second(tokens: int, samples_ns: Sequence[int]) -> Estimate:
+    return median_of([tokens * 1e9 / ns for ns in samples_ns])
+
+
 def paired_speedup(baseline: Sequence[float], times: Sequence[float]) -> Ratio:
     """The median of baseline / time over interleaved repetitions."""
     return Ratio(*median_of((np.asarray(baseline, float) / np.asarray(times, float)).tolist()))

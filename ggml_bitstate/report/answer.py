@@ -35,6 +35,10 @@ def _outcomes(ratios: dict[Kernel, Ratio | None]) -> str:
     return _listed([f"{ratio.outcome} {rival} at {ratio}" for rival, ratio in ratios.items() if ratio])
 
 
+def _against(record: Tg128, row: SpeedRow, rivals: tuple[Kernel, ...]) -> str:
+    return _outcomes({rival: record.against(row, rival) for rival in rivals})
+
+
 def _beside_controls(e: Evidence, kernel: Kernel) -> tuple[Tg128, SpeedRow] | None:
     """From the record that has the most of them."""
     for controls in (CONTROLS, [INT8], [INT8_MAPPED]):
@@ -51,7 +55,7 @@ def _at_equal_quality(e: Evidence) -> str | None:
         return None
     record, row = max(timed, key=lambda found: (standing(found[0]), found[1].median_ts))
     return (
-        f"{_on(record)}, {row.kernel} {_outcomes({rival: record.against(row, rival) for rival in CONTROLS})}, "
+        f"{_on(record)}, {row.kernel} {_against(record, row, CONTROLS)}, "
         f"{_test(record)}. It is the fastest state-domain kernel that is as accurate as those ordinary ones: its mean "
         f"KLD from f32 is {klds[row.kernel]:.4f}, and int8's is {klds[INT8]:.4f}."
     )
@@ -62,9 +66,9 @@ def _decode_line(e: Evidence) -> str | None:
         return line
     if not (record := best_decode(e)) or not (row := record.row(BITSTATE)):
         return None
-    ratios = {rival: record.against(row, rival) for rival in (*CONTROLS, STOCK)}
+    outcomes = _against(record, row, (*CONTROLS, STOCK))
     return (
-        f"{_on(record)}, bitstate {_outcomes(ratios) or 'ran alone'}, {_test(record)}. No record sets it beside int8 "
+        f"{_on(record)}, bitstate {outcomes or 'ran alone'}, {_test(record)}. No record sets it beside int8 "
         "at equal quality, and stock, which has no prefetch and no huge pages, is a weak baseline."
     )
 
@@ -72,10 +76,10 @@ def _decode_line(e: Evidence) -> str | None:
 def _control_line(e: Evidence) -> str | None:
     if found := _beside_controls(e, BITSTATE):
         record, row = found
-        weak = _outcomes({rival: record.against(row, rival) for rival in (STOCK, MAINLINE)})
+        weak = _against(record, row, (STOCK, MAINLINE))
         return (
             f"{_on(record)}, plain bitstate, which rounds more coarsely, decodes a median of {row.median_ts:.1f} t/s "
-            f"{_test(record)}. It {_outcomes({rival: record.against(row, rival) for rival in CONTROLS})}."
+            f"{_test(record)}. It {_against(record, row, CONTROLS)}."
         ) + (f" It {weak}, but that is against no prefetch and no huge pages." if weak else "")
     if (micro := best_microbench(e)) and (own := micro.row(BITSTATE, "headline", "stream")):
         rivals = {rival: micro.row(rival, "headline", "stream") for rival in CONTROLS}
