@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from .encoding import DEFAULT, Encoding
-from .names import DENSE, Head, Isa, Kernel, environment
+from .names import DENSE, F32, Head, Isa, Kernel, environment
 
 
 @dataclass(frozen=True)
@@ -12,8 +12,9 @@ class Setup:
     kernel: Kernel
     head: Head = DENSE
     encoding: Encoding = DEFAULT
-    only: str = ""  # if given, only the tensors whose names start with it get the kernel, and the rest get f32
+    only: str = ""  # if given, only these tensors get the kernel: "blk.3." or "ffn_down", say
     op_on_trial: str = ""  # if given, no other op of ours runs: see csrc/ggml/trial.h
+    rest: Kernel = F32  # for the tensors that `only` leaves out
 
     def __str__(self) -> str:
         kernel = str(self.kernel) if self.encoding == DEFAULT else f"{self.kernel} ({self.encoding})"
@@ -22,7 +23,7 @@ class Setup:
     def variables(self, isa: Isa | None, timed: bool = False) -> dict[str, str]:
         """A run that is `timed` has no sampler, and stands for one that has the default."""
         own = {"GGML_BITSTATE_HEAD_TOP": str(self.head.top_when_timed if timed else 0)}
-        own["GGML_BITSTATE_TRY_OP"] = self.op_on_trial
+        own |= {"GGML_BITSTATE_TRY_OP": self.op_on_trial, "GGML_BITSTATE_REST": self.rest}
         return environment(self.kernel, self.head, isa, self.encoding, self.only) | own
 
 

@@ -11,12 +11,14 @@ from samples import TOKENS, logits, recoded, side, write_small
 
 from ggml_bitstate import BitStateError
 from ggml_bitstate.base.catalogue import FORMATS, KERNELS, Q2_0
-from ggml_bitstate.base.names import Kernel
+from ggml_bitstate.base.names import BITSTATE, INT8, Kernel
+from ggml_bitstate.base.setups import Setup
 from ggml_bitstate.kernels import native
 from ggml_bitstate.models.model import open_model
 from ggml_bitstate.models.resolve import resolve
 from ggml_bitstate.reference.matvec import matvec, relative_error
 from ggml_bitstate.runtime.matmuls import max_matmul_error
+from ggml_bitstate.runtime.side import open_side
 from ggml_bitstate.runtime.worker import Worker
 
 BONSAI_TYPES = [name for name, fmt in FORMATS.items() if fmt.weights <= 128]
@@ -88,6 +90,14 @@ def test_a_detour_shows_in_the_share_and_the_log(built, tmp_path, reason, change
         assert 0.5 < running.call(Worker.tally).share_of(running.setup.kernel) < 1
         assert any("blk.0.ffn_down.weight" in line and reason in line for line in running.log())
     assert max_matmul_error(model, products, Kernel("bitstate")) < 1e-4
+
+
+def test_a_model_can_mix_two_kernels(built, small):
+    with open_side(built, small, Setup(BITSTATE, only="ffn_down", rest=INT8), 64, 1) as running:
+        running.call(Worker.logits, TOKENS[:1])
+        tally = running.call(Worker.tally)
+    assert tally.weights.keys() == {"bitstate", "int8"}
+    assert tally.weights["bitstate"] == sum(t.weights for t in small.decoded_with if "ffn_down" in t.name)
 
 
 def test_an_unavailable_instruction_set_fails_the_load(built, small):

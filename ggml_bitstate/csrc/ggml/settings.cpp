@@ -9,12 +9,14 @@ namespace bitstate {
 
 settings::settings() {
     const std::string name = variable("GGML_BITSTATE_KERNEL", "stock"), head = variable("GGML_BITSTATE_HEAD", "dense");
+    const std::string rest = variable("GGML_BITSTATE_REST", "f32");
     kernel = name != "stock";
     sketch = head == "sketch";
     planes = head != "dense" && !sketch;
     char error[512];
     if (bs_configure(&config, kernel ? name.c_str() : "f32", getenv("GGML_BITSTATE_ISA"), error, sizeof error) ||
-        bs_choose_encoding(&config, getenv("GGML_BITSTATE_ENCODING"), error, sizeof error)) {
+        bs_choose_encoding(&config, getenv("GGML_BITSTATE_ENCODING"), error, sizeof error) ||
+        bs_configure(&of_the_rest, rest.c_str(), bs_isa_name(config.isa), error, sizeof error)) {
         throw std::runtime_error(std::string("bitstate: ") + error);
     }
     if (planes && head != "planes") {
@@ -33,15 +35,11 @@ std::string variable(const char * name, const char * unset) {
     return value && *value ? value : unset;
 }
 
-// GGML_BITSTATE_ONLY keeps the kernel to the tensors whose names start with it. The rest get unrounded activations,
-// so that what one layer's rounding costs can be measured alone.
+// GGML_BITSTATE_ONLY keeps the kernel to the tensors whose names have it at the start or after a dot. By default the
+// rest get unrounded activations, so that what one layer's rounding costs can be measured alone.
 bs_config settings::config_for(const ggml_tensor * t) const {
-    const std::string only = variable("GGML_BITSTATE_ONLY", "");
-    bs_config chosen = config;
-    if (strncmp(t->name, only.c_str(), only.size()) != 0) {
-        bs_configure(&chosen, "f32", bs_isa_name(config.isa), nullptr, 0);
-    }
-    return chosen;
+    const std::string name = std::string(".") + t->name, only = "." + variable("GGML_BITSTATE_ONLY", "");
+    return name.find(only) != std::string::npos ? config : of_the_rest;
 }
 
 int order_of_copy(const ggml_tensor * t) { return getenv("GGML_BITSTATE_PLAIN_GATE") ? 0 : t->op_params[0]; }

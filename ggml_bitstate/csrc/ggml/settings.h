@@ -11,7 +11,7 @@ namespace bitstate {
 std::string variable(const char * name, const char * unset);
 
 struct settings {
-    bs_config config;
+    bs_config config, of_the_rest;
     bool kernel, planes, sketch;
     int64_t cap = 0;
 
