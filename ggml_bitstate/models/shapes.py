@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import gguf
 import numpy as np
 
 from ..base.catalogue import Format
@@ -42,6 +43,11 @@ SHAPES = {
 }
 _POOL = 1 << 16
 _CHUNK = 1 << 24
+# Where a block has its scales, and some that give uniform codes a mean near 0 and a deviation near 0.02.
+_K_QUANT_SCALES = {
+    "q4_k": (0, np.array([7e-5, 7.5 * 7e-5], "<f2").tobytes() + b"\xff" * 12),
+    "q6_k": (192, b"\x01" * 16 + np.array(1e-3, "<f2").tobytes()),
+}
 
 
 def random_codes(rng: np.random.Generator, groups: int, zeros: int = 42) -> Array:
@@ -88,6 +94,26 @@ def gaussian_table(name: str, width: int, rows: int, head: str, mean: float = 0)
             yield 0.02 * (rng.standard_normal((min(step, rows - done), width), np.float32) + np.float32(mean))
 
     return dense(name, (width, rows), head, chunks)
+
+
+def _k_quant_table(name: str, width: int, rows: int, head: str) -> Planned:
+    """The gguf package cannot quantise to these types, so the codes are drawn, under scales that are all alike."""
+    kind = gguf.GGMLQuantizationType[head.upper()]
+    weights, block_bytes = gguf.GGML_QUANT_SIZES[kind]
+    at, scales = _K_QUANT_SCALES[head]
+
+    def chunks() -> Iterator[Array]:
+        rng, step = rng_for(name), _CHUNK // width
+        for done in range(0, rows, step):
+            blocks = rng.integers(0, 256, (min(step, rows - done) * width // weights, block_bytes), np.uint8)
+            blocks[:, at : at + len(scales)] = list(scales)
+            yield blocks
+
+    return Planned(name, (width, rows), kind, chunks)
+
+
+def dense_table(name: str, width: int, rows: int, head: str) -> Planned:
+    return (_k_quant_table if head in _K_QUANT_SCALES else gaussian_table)(name, width, rows, head)
 
 
 def _layer(s: Shape, index: int, fmt: Format) -> list[Planned]:
@@ -139,7 +165,7 @@ def plan(s: Shape, fmt: Format, head: str | None) -> Plan:
     tables = ["token_embd.weight"] if s.tied else ["token_embd.weight", "output.weight"]
     tensors = [_ternary(name, s.width, s.vocabulary, fmt) for name in tables]
     if head:
-        tensors[-1] = gaussian_table(tables[-1], s.width, s.vocabulary, head)
+        tensors[-1] = dense_table(tables[-1], s.width, s.vocabulary, head)
     tensors += [f32("output_norm.weight", np.ones(s.width))]
     tensors += [t for index in range(s.layers) for t in _layer(s, index, fmt)]
     keys: Metadata = {

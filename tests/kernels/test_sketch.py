@@ -89,9 +89,10 @@ def test_what_is_not_finite_is_left_to_the_dense_head():
     assert np.isnan(Sketch(weights).logits(gaussian(128), 1)[0][1])
 
 
-@pytest.mark.parametrize(("kind", "tied"), [("f16", True), ("bf16", False), ("q8_0", True)])
+@pytest.mark.parametrize(("kind", "tied"), [("f16", True), ("bf16", False), ("q8_0", True), ("q6_k", True)])
 def test_llama_cpp_decodes_the_dense_top_40(built, tmp_path, kind, tied):
-    model, found = open_model(write_small(tmp_path / "m.gguf", head=kind, tied=tied, vocabulary=9001)), {}
+    path = write_small(tmp_path / "m.gguf", head=kind, tied=tied, vocabulary=9001, width=256 if "_k" in kind else 384)
+    model, found = open_model(path), {}
     for head in ("dense", "sketch"):
         with side(built, model, "int8", head) as running:
             found[head] = running.call(Worker.logits, TOKENS)
