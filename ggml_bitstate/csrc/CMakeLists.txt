@@ -10,8 +10,8 @@ set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
 set(generated "${PROJECT_BINARY_DIR}/generated")
 
 add_library(bitstate-kernels STATIC
-    core/catalog.c core/cpu.c core/encoding.c core/gate.c core/inspect.c core/jobs.c core/matmul.c core/pack.c
-    core/plan.c core/prepare.c layouts/base_3_lanes.c layouts/bytes.c layouts/lanes.c layouts/layouts.c layouts/lines.c
+    core/catalog.c core/cpu.c core/encoding.c core/experts.c core/gate.c core/inspect.c core/jobs.c core/matmul.c
+    core/pack.c core/plan.c core/prepare.c layouts/base_3_lanes.c layouts/bytes.c layouts/lanes.c layouts/layouts.c layouts/lines.c
     layouts/masks.c layouts/sliced.c head/planes.c head/sketch.c ops/attention.c ops/delta_net.c)
 set_target_properties(bitstate-kernels PROPERTIES C_STANDARD 11 POSITION_INDEPENDENT_CODE ON)
 target_include_directories(bitstate-kernels PRIVATE "${PROJECT_SOURCE_DIR}" "${generated}")

@@ -28,12 +28,16 @@ static job job_of(const bs_round * r, int64_t number) {
 // The first step of one of `count` equal runs of the width.
 static int start_of(const bs_plan * p, int index, int count) { return index * p->steps / count; }
 
+static float * output_of(const bs_round * r, int token) {
+    return r->y + (size_t) (r->y_rows ? r->y_rows[token] : token) * r->y_stride;
+}
+
 // The output of a batch is out of cache and far apart, so storing it would wait for each line in turn.
 static void fetch_output(const bs_round * r, int64_t tile, int token, int tokens) {
     const int rows = r->plan->m->tile_rows;
     for (int t = token; t < token + tokens; t++) {
         for (int row = 0; row < rows; row += CACHE_LINE / (int) sizeof(float)) {
-            fetch_to_write(r->y + (size_t) t * r->y_stride + tile * rows + row);
+            fetch_to_write(output_of(r, t) + tile * rows + row);
         }
     }
 }
@@ -91,7 +95,7 @@ static void store_tile(const bs_round * r, const job * j, const char * sums) {
     const int64_t first = j->tile * p->m->tile_rows;
     const int rows = (int) BS_MIN(p->m->tile_rows, p->m->rows - first);
     for (int token = j->token; token < j->token + j->tokens; token++, sums += p->sums_bytes) {
-        float * y = r->y + (size_t) token * r->y_stride + first;
+        float * y = output_of(r, token) + first;
         if (p->m->wide) {
             p->f->finish(sums, bs_row_scales(p->m) + first, p->peaks[token], rows, y);
         } else {
@@ -294,4 +298,21 @@ int64_t bs_run_jobs(bs_round r, bool has_shifts, const bs_team * team, bs_probe 
     keep_to_slices_if_need_be(&r);
     choose_panels(&r, team->nth);
     return share_jobs(&r, team, probe);
+}
+
+void bs_run_tiles(const bs_plan * p, const bs_product * product, const int32_t * y_rows, int tokens, int64_t first_tile,
+                  int64_t end_tile, bs_probe * probe) {
+    bs_round r = round_of(p, tokens);
+    r.y = product->y;
+    r.y_stride = product->y_stride;
+    r.y_rows = y_rows;
+    r.factor = product->factor;
+    r.pieces = 1;
+    r.has_shifts = bs_any_shift(p, tokens);
+    r.fetcher = fetcher_of(&r, first_tile * r.chunks, end_tile * r.chunks);
+    bs_call call = bs_call_for(p, 0, probe);
+    call.fetcher = &r.fetcher;
+    for (int64_t number = first_tile * r.chunks; number < end_tile * r.chunks; number++) {
+        tile_job(&r, call, number);
+    }
 }

@@ -14,6 +14,7 @@ typedef struct {
     const bs_plan * plan;
     float * y;
     size_t y_stride;
+    const int32_t * y_rows;  // if not null, the row of y that each token has
     const float * factor;
     int tokens;
     int chunks, pieces, parts;  // as in the plan, or fewer
@@ -36,6 +37,10 @@ int64_t bs_first_block(const bs_round * r, const bs_team * team);
 
 // `has_shifts` says if any of the round's states has one. Returns how many jobs this thread ran.
 int64_t bs_run_jobs(bs_round r, bool has_shifts, const bs_team * team, bs_probe * probe);
+
+// Some tiles of a round on this thread alone, for a plan that was made for a team of one.
+void bs_run_tiles(const bs_plan * p, const bs_product * product, const int32_t * y_rows, int tokens, int64_t first_tile,
+                  int64_t end_tile, bs_probe * probe);
 
 // In gate.c. Each thread calls the first before the team's barrier, and the second after it, in place of bs_run_jobs.
 void bs_choose_skipping(const bs_round * up, const int * open_percent, const bs_team * team);

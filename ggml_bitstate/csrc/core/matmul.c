@@ -1,14 +1,6 @@
 // Shares products of one input among a team: prepare each activation group once, then run each product's jobs.
 #include "jobs.h"
 
-static bool any_shift(const bs_plan * p, int tokens) {
-    int8_t any = 0;
-    for (int item = 0; item < p->steps * tokens; item++) {
-        any |= p->shifts[item];
-    }
-    return any;
-}
-
 // Prepares this thread's share of the activations, while the start of its first job is on its way from memory.
 static void prepare_share(bs_round * r, const float * x, size_t x_stride, const bs_team * team, bs_probe * probe) {
     const bs_plan * p = r->plan;
@@ -115,7 +107,7 @@ int64_t bs_matmuls(const bs_product * products, int count, const float * x, size
             }
         }
         bs_barrier(team);
-        const bool has_shifts = any_shift(plans, round_tokens);
+        const bool has_shifts = bs_any_shift(plans, round_tokens);
         if (probe) {
             probe->mark = bs_ticks();
         }

@@ -182,7 +182,7 @@ static int slices_of(int64_t tiles, int groups) {
 }
 
 static bs_matrix shape_of(const bs_config * config, int layout, bool wide, int64_t rows, int64_t cols) {
-    bs_matrix m = { .config = *config, .layout = layout, .wide = wide, .rows = rows, .cols = cols };
+    bs_matrix m = { .config = *config, .layout = layout, .wide = wide, .rows = rows, .cols = cols, .experts = 1 };
     const bs_layout_descriptor * own = bs_layout_of(&m);
     m.groups = (int) BS_CEIL(cols, BS_GROUP);
     m.slices = slices_of(BS_CEIL(rows, own->slice_rows), m.groups);
@@ -214,12 +214,12 @@ size_t bs_packed_bytes(const bs_config * config, int type, int64_t rows, int64_t
     return BS_MAX(BS_MAX(grouped, wide), odd);
 }
 
-void bs_lay_out(bs_matrix * m, const bs_config * config, int type, const void * raw, int64_t rows, int64_t cols,
-                void * packed) {
+void bs_lay_out_experts(bs_matrix * m, const bs_config * config, int type, const void * raw, int64_t rows, int64_t cols,
+                        int64_t experts, void * packed) {
     assert(bs_format_of(type) && rows > 0 && cols > 0 && cols % bs_format_of(type)->weights == 0);
     const bool in_place = bs_kernel_reads_in_place(config->kernel);
     assert(in_place || BS_IS_ALIGNED(packed, BS_ALIGN));
-    const source s = { .type = type, .raw = raw, .rows = rows, .cols = cols };
+    const source s = { .type = type, .raw = raw, .rows = experts * rows, .cols = cols };
     oddities found = in_place ? (oddities){ .plus_two = true } : scan(&s);
     const bool wide = can_be_wide(config, cols) && has_row_scales(&s);
     found.split_scales &= !wide;
@@ -231,11 +231,18 @@ void bs_lay_out(bs_matrix * m, const bs_config * config, int type, const void * 
     m->plus_two = found.plus_two;
     m->data = packed;
     m->type = type;
+    m->experts = experts;
+    m->slices = experts > 1 ? 1 : m->slices;  // a team shares out experts and their tiles
     m->stored_row_bytes = bs_row_bytes(bs_format_of(type), cols);
     if (in_place) {
         m->block_bytes = bs_row_bytes(bs_format_of(type), TILE_ROWS * BS_GROUP);
         m->bytes = (size_t) rows * m->stored_row_bytes;
     }
+}
+
+void bs_lay_out(bs_matrix * m, const bs_config * config, int type, const void * raw, int64_t rows, int64_t cols,
+                void * packed) {
+    bs_lay_out_experts(m, config, type, raw, rows, cols, 1, packed);
 }
 
 // Wide BS_SLICED has its columns apart already.
@@ -264,30 +271,37 @@ int bs_lay_out_copy(bs_matrix * m, int order, bs_matrix * copy, void * packed) {
     return 1;
 }
 
+static void fill_tile(const bs_matrix * m, const source * s, int64_t tile) {
+    for (int g = 0; g < m->groups; g++) {
+        bs_group rows[MAX_TILE_ROWS];
+        for (int row = 0; row < m->tile_rows; row++) {
+            rows[row] = read_group(s, tile * m->tile_rows + row, g);
+        }
+        bs_layout_of(m)->pack(m, tile * m->groups + g, rows);
+    }
+    for (int64_t row = tile * m->tile_rows; m->wide && row < BS_MIN((tile + 1) * m->tile_rows, m->rows); row++) {
+        uint16_t scale;
+        find_row_scale(s, row, &scale);
+        bs_row_scales(m)[row] = bs_half_to_float(scale);
+    }
+}
+
 void bs_fill(const bs_matrix * m, int type, const void * raw, int share, int shares) {
     assert(share >= 0 && share < shares);
+    const size_t stored_bytes = (size_t) m->rows * bs_row_bytes(bs_format_of(type), m->cols);
     if (!bs_layout_of(m)->pack) {
-        const size_t bytes = m->bytes;
+        const size_t bytes = (size_t) m->experts * stored_bytes;
         const size_t first = bytes * (size_t) share / (size_t) shares,
                      end = bytes * (size_t) (share + 1) / (size_t) shares;
         memcpy(m->data + first, (const char *) raw + first, end - first);
         return;
     }
-    const source s = { .type = type, .raw = raw, .rows = m->rows, .cols = m->cols };
-    const int64_t end = m->tiles * (share + 1) / shares;
-    for (int64_t tile = m->tiles * share / shares; tile < end; tile++) {
-        for (int g = 0; g < m->groups; g++) {
-            bs_group rows[MAX_TILE_ROWS];
-            for (int row = 0; row < m->tile_rows; row++) {
-                rows[row] = read_group(&s, tile * m->tile_rows + row, g);
-            }
-            bs_layout_of(m)->pack(m, tile * m->groups + g, rows);
-        }
-        for (int64_t row = tile * m->tile_rows; m->wide && row < BS_MIN((tile + 1) * m->tile_rows, m->rows); row++) {
-            uint16_t scale;
-            find_row_scale(&s, row, &scale);
-            bs_row_scales(m)[row] = bs_half_to_float(scale);
-        }
+    const int64_t tiles = m->experts * m->tiles;
+    for (int64_t tile = tiles * share / shares; tile < tiles * (share + 1) / shares; tile++) {
+        const int64_t expert = tile / m->tiles;
+        const bs_matrix own = bs_expert_of(m, expert);
+        const uint8_t * stored = (const uint8_t *) raw + (size_t) expert * stored_bytes;
+        fill_tile(&own, &(source){ .type = type, .raw = stored, .rows = m->rows, .cols = m->cols }, tile % m->tiles);
     }
 }
 

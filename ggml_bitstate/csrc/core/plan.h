@@ -79,5 +79,13 @@ void bs_prepare(const bs_plan * p, const float * x, int group, size_t item, bs_p
 void bs_prepare_wide(const bs_plan * p, const float * x, bs_range range, int step, size_t item, bs_fetcher * fetcher,
                      bs_probe * probe);
 
+BS_INLINE bool bs_any_shift(const bs_plan * p, int tokens) {
+    int8_t any = 0;
+    for (int item = 0; item < p->steps * tokens; item++) {
+        any |= p->shifts[item];
+    }
+    return any;
+}
+
 // bs_run for a call whose first state is number `item`, and whose tokens may have shifts.
 void bs_run_shifted(const bs_plan * p, const bs_call * whole, size_t item);

@@ -90,6 +90,7 @@ typedef struct bs_matrix {
     int wide;      // each row has one scale, so a token has one gain, and sums are exact over the whole row
     size_t bytes;  // of `data` that are used
     const struct bs_matrix *by_rows, *by_columns;  // see bs_lay_out_copy; may be null
+    int64_t experts;                               // 1, or see bs_lay_out_experts
 } bs_matrix;
 
 size_t bs_packed_bytes(const bs_config * config, int type, int64_t rows, int64_t cols);
@@ -100,6 +101,11 @@ void bs_pack(bs_matrix * m, const bs_config * config, int type, const void * raw
 void bs_lay_out(bs_matrix * m, const bs_config * config, int type, const void * raw, int64_t rows, int64_t cols,
                 void * packed);
 void bs_fill(const bs_matrix * m, int type, const void * raw, int share, int shares);
+
+// bs_lay_out for a stack of matrices, each of `rows` rows. All get one form, so that they can share an encoded input.
+// `m` describes the first. `packed` holds `experts` times bs_packed_bytes, each rounded up to BS_ALIGN.
+void bs_lay_out_experts(bs_matrix * m, const bs_config * config, int type, const void * raw, int64_t rows, int64_t cols,
+                        int64_t experts, void * packed);
 
 // Under squared ReLU, one token needs few rows of `ffn_up` and few columns of `ffn_down`. A wide matrix may have a copy
 // in which each of those lies in one piece, and so can be left unread. Batches use the matrix itself.
@@ -155,6 +161,22 @@ typedef struct bs_product {
 int bs_share_states(const bs_matrix * a, const bs_matrix * b);
 int64_t bs_matmuls(const bs_product * products, int count, const float * x, size_t x_stride, int64_t tokens,
                    void * work, const bs_team * team, bs_probe * probe);
+
+// Each token has `used` slots, and names an expert for each. Strides are in elements.
+typedef struct bs_routing {
+    const int32_t * experts;  // [token][slot]
+    size_t experts_stride;
+    const float * x;  // [token][input]
+    size_t token_stride, input_stride;
+    int64_t tokens;
+    int used;
+    int inputs;  // of a token: `used`, or 1 that all its slots share
+} bs_routing;
+
+// bs_matmuls for stacks of one size. A slot's result is row token * used + slot of y.
+size_t bs_experts_work_bytes(const bs_matrix * m, const bs_routing * routing, int nth);
+void bs_expert_matmuls(const bs_product * products, int count, const bs_routing * routing, void * work,
+                       const bs_team * team, bs_probe * probe);
 
 // One group of encoded activations.
 typedef struct bs_codes {

@@ -42,6 +42,13 @@ enum {
 
 BS_INLINE char * bs_block_at(const bs_matrix * m, int64_t block) { return m->data + (size_t) block * m->block_bytes; }
 
+BS_INLINE bs_matrix bs_expert_of(const bs_matrix * stack, int64_t expert) {
+    bs_matrix m = *stack;
+    m.data += (size_t) expert * (m.layout == BS_AS_STORED ? m.bytes : BS_PAD(m.bytes));
+    m.experts = 1;
+    return m;
+}
+
 // A wide matrix has no scales in its blocks. One for each row follows the last block.
 BS_INLINE float * bs_row_scales(const bs_matrix * m) { return (float *) bs_block_at(m, m->tiles * m->groups); }
 
