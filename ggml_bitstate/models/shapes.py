@@ -30,6 +30,21 @@ class Shape:
     rank: int = 0  # value heads of a linear layer
     head: str | None = None  # a dense type for the head
 
+    def keys(self) -> Metadata:
+        """Those that every architecture has, without its name before them."""
+        return {
+            "block_count": self.layers,
+            "context_length": 262_144 if self.rank else 4096,
+            "embedding_length": self.width,
+            "feed_forward_length": self.ffn,
+            "attention.head_count": self.heads,
+            "attention.head_count_kv": self.kv_heads,
+            "attention.key_length": self.head_size,
+            "attention.value_length": self.head_size,
+            "attention.layer_norm_rms_epsilon": 1e-6,
+            "rope.freq_base": 1e7,
+        }
+
 
 SHAPES = {
     "bonsai2-tiny": Shape("qwen35", 4, 512, 1536, 2, 1, 256, 4096, True, 512, 16),
@@ -72,15 +87,19 @@ def rng_for(name: str) -> np.random.Generator:
     return np.random.default_rng(zlib.crc32(name.encode()))
 
 
+def drawn_blocks(rng: np.random.Generator, weights: int, fmt: Format) -> Array:
+    return _pool(fmt).take(rng.integers(0, _POOL, weights // _drawn(fmt)), axis=0)
+
+
 def _ternary(name: str, width: int, rows: int, fmt: Format) -> Planned:
     """Groups are drawn from a pool by the tensor's name, so types with a scale for every 128 hold the same weights."""
     if width % fmt.weights:
         raise BitStateError(f"{fmt.name} cannot hold this stand-in's rows of {width}: choose another type or shape.")
 
     def chunks() -> Iterator[Array]:
-        rng, groups = rng_for(name), width * rows // _drawn(fmt)
-        for done in range(0, groups, _CHUNK // GROUP):
-            yield _pool(fmt).take(rng.integers(0, _POOL, min(_CHUNK // GROUP, groups - done)), axis=0)
+        rng, step = rng_for(name), _CHUNK // GROUP * _drawn(fmt)
+        for done in range(0, width * rows, step):
+            yield drawn_blocks(rng, min(step, width * rows - done), fmt)
 
     return Planned(name, (width, rows), fmt.type_id, chunks)
 
@@ -168,18 +187,7 @@ def plan(s: Shape, fmt: Format, head: str | None) -> Plan:
         tensors[-1] = dense_table(tables[-1], s.width, s.vocabulary, head)
     tensors += [f32("output_norm.weight", np.ones(s.width))]
     tensors += [t for index in range(s.layers) for t in _layer(s, index, fmt)]
-    keys: Metadata = {
-        "block_count": s.layers,
-        "context_length": 262_144 if s.rank else 4096,
-        "embedding_length": s.width,
-        "feed_forward_length": s.ffn,
-        "attention.head_count": s.heads,
-        "attention.head_count_kv": s.kv_heads,
-        "attention.key_length": s.head_size,
-        "attention.value_length": s.head_size,
-        "attention.layer_norm_rms_epsilon": 1e-6,
-        "rope.freq_base": 1e7,
-    }
+    keys = s.keys()
     if s.rank:
         keys |= {"rope.dimension_count": 64, "rope.dimension_sections": [11, 11, 10, 0], "full_attention_interval": 4}
         keys |= {"ssm.conv_kernel": 4, "ssm.state_size": 128, "ssm.group_count": 16}

@@ -5,22 +5,23 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..base import storage
-from ..base.catalogue import I2_S, PQ2_0, Format, TernaryType
+from ..base.catalogue import I2_S, PQ2_0, TQ2_0, Format, TernaryType
 from ..base.errors import BitStateError
 from ..base.messages import log
 from ..reference.blocks import type_named
-from . import bitnet_shapes, shapes
+from . import bitnet_shapes, maple_shapes, shapes
 from .model import STAND_IN_KEY
 from .writer import HEAD_TYPES, Plan, write_gguf
 
 RECIPE = 1  # raise it when a stand-in's weights change, so that cached files are made again
 TRAINED = ("demo", "demo-rows")
-NAMES = (*TRAINED, *(f"shape:{name}" for name in (*shapes.SHAPES, *bitnet_shapes.SHAPES)))
+NAMES = (*TRAINED, *(f"shape:{name}" for name in (*shapes.SHAPES, *bitnet_shapes.SHAPES, *maple_shapes.SHAPES)))
 PREFIX = re.compile(r"demo(-rows)?($|[:+])|shape:")
 
 
 def _usual_type(base: str) -> TernaryType:
-    return I2_S if base.removeprefix("shape:") in bitnet_shapes.SHAPES else PQ2_0
+    name = base.removeprefix("shape:")
+    return I2_S if name in bitnet_shapes.SHAPES else TQ2_0 if name in maple_shapes.SHAPES else PQ2_0
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,8 @@ class StandIn:
             )
         if name in shapes.SHAPES:
             return shapes.plan(shapes.SHAPES[name], self.format, self.head)
+        if name in maple_shapes.SHAPES:
+            return maple_shapes.plan(maple_shapes.SHAPES[name], self.format, self.head)
         from . import demo  # its imports are slow
 
         return demo.plan(self.format, self.head, by_row=name == "demo-rows")

@@ -55,6 +55,13 @@ def scales_of(blocks: Array, fmt: Format) -> Array:
     return blocks[:, fmt.scale_at : fmt.scale_at + SCALE_BYTES].copy().view("<f2")[:, 0]
 
 
+def set_scales(blocks: Array, scales: Array, fmt: Format) -> Array:
+    """Returns `blocks`. Each of `scales` covers an equal run of them."""
+    each = np.repeat(scales.astype("<f2").ravel(), len(blocks) // scales.size)
+    blocks[:, fmt.scale_at : fmt.scale_at + SCALE_BYTES] = each[:, None].view(np.uint8)
+    return blocks
+
+
 def unpack(raw: Buffer, fmt: Format) -> tuple[Array, Array]:
     """Codes as [block, weight], and one fp16 scale for each block."""
     blocks = as_blocks(raw, fmt)
@@ -91,6 +98,4 @@ def pack(codes: Array, scales: Array, fmt: Format) -> Array:
         raise BitStateError(f"{fmt.name} cannot hold +2 codes: use {able}.")
     blocks = np.empty((len(codes), fmt.bytes), np.uint8)
     blocks[:, _code_bytes(fmt)] = _coding(fmt).encode(codes)
-    each = np.repeat(scales.astype("<f2").ravel(), len(codes) // scales.size)
-    blocks[:, fmt.scale_at : fmt.scale_at + SCALE_BYTES] = each[:, None].view(np.uint8)
-    return blocks
+    return set_scales(blocks, scales, fmt)
