@@ -25,7 +25,7 @@ def watch_inputs(build: Build, model: Model, threads: int, taken: int = TAKEN) -
     with open_side(build, model, Setup(STOCK), SKIPPED + taken, threads, watch=True) as side:
         tokens = side.call(Worker.tokenize, read_text(DEFAULT_TEXT, 4000))
         side.call(Worker.prompt, tokens[:SKIPPED])
-        return [(name, x) for name, x, _ in side.call(Worker.watch, tokens[SKIPPED : SKIPPED + taken])]
+        return [(name, x) for name, x, *_ in side.call(Worker.watch, tokens[SKIPPED : SKIPPED + taken])]
 
 
 def capture(build: Build, model: Model, threads: int) -> dict[str, Array]:

@@ -7,7 +7,7 @@ from ..base import machine
 from ..base.catalogue import LAYOUTS
 from ..base.errors import BitStateError, size_text
 from ..base.messages import log
-from ..base.names import BASE_3, DENSE, INT8, SKETCH, Head, Isa, Kernel
+from ..base.names import BASE_3, DENSE, INT8, INT8_GROUPS, INT8_MAPPED, SKETCH, Head, Isa, Kernel
 from ..kernels import native
 from ..reference.blocks import GROUP, SCALE_BYTES, has_split_scales, suits_wide_form
 from .header import TYPES, Tensor
@@ -19,6 +19,7 @@ ROW_SCALE_BYTES = FLOAT_BYTES = 4
 NO_CHECK = "BITSTATE_NO_MEMORY_CHECK"
 ABSURD_CONTEXT = 8  # times the trained one
 _OVERRIDE = f"To try anyway, pass --no-memory-check or set {NO_CHECK}=1."
+_SMALLER_FORMS = {INT8: (BASE_3, INT8_MAPPED), INT8_GROUPS: (INT8_MAPPED,), BASE_3: (INT8_MAPPED,)}
 _BYTES_A_VALUE = {name.lower(): size / weights for name, weights, size in TYPES.values()}
 
 
@@ -29,7 +30,7 @@ def _is_base_3(tensor: Tensor) -> bool:
 def _loaded_size(model: Model, tensor: Tensor, kernel: Kernel, isa: Isa | None) -> int:
     if not tensor.format:
         return tensor.size
-    if kernel.reads_in_place or not tensor.is_matrix:
+    if kernel.reads_in_place or not tensor.suits_kernels:
         return tensor.format.bytes_for(tensor.weights)
     layout = LAYOUTS[kernel.descriptor.layout]
     if has_split_scales(next(model.chunks(tensor, 1)), tensor.format):  # judged by the first row
@@ -42,7 +43,7 @@ def _loaded_size(model: Model, tensor: Tensor, kernel: Kernel, isa: Isa | None) 
 
 def seems_wide(model: Model, tensor: Tensor) -> bool:
     """Whether it is a matrix with one scale a row, judged by its first row."""
-    if not (tensor.format and tensor.is_matrix):
+    if not (tensor.format and tensor.suits_kernels):
         return False
     return suits_wide_form(next(model.chunks(tensor, 1)), tensor.format, tensor.shape[0])
 
@@ -66,15 +67,20 @@ def second_stage_bytes(model: Model, head: Head) -> int:
     return model.head.size // model.head.rows if head == SKETCH else model.head.shape[0]
 
 
+def _in_use(model: Model, tensor: Tensor, size: int) -> int:
+    """The part of a tensor's size that one token's experts have."""
+    experts, used = model.setting("expert_count"), model.setting("expert_used_count")
+    return size * used // experts if tensor.has_experts and 0 < used <= experts else size
+
+
 def bytes_per_token(model: Model, kernel: Kernel, head: Head = DENSE, isa: Isa | None = None) -> int:
     """The weights that one token reads, with every gate open and without a head's second stage."""
-    experts, used = model.setting("expert_count"), model.setting("expert_used_count")
 
     def read(tensor: Tensor) -> int:
         if tensor is model.head and head.has_two_stages and model.takes_head(head):
             return tensor.weights if head.is_planes else _sketch_bytes(tensor)  # planes 0-4 are one byte
         size = _loaded_size(model, tensor, kernel, isa) - _dropped_scales(model, tensor, kernel)
-        return size * used // experts if "_exps." in tensor.name and 0 < used <= experts else size
+        return _in_use(model, tensor, size)
 
     return sum(map(read, model.decoded_with))
 
@@ -93,7 +99,9 @@ def _gated_copies(model: Model, kernel: Kernel, isa: Isa | None) -> int:
 
 
 def weight_memory(model: Model, kernel: Kernel, isa: Isa | None = None) -> int:
-    """Every expert counts here. A table that is only looked up stays in the file."""
+    """A table that is only looked up stays in the file, and so do a mapped model's idle experts."""
+    if kernel.reads_in_place:
+        return bytes_per_token(model, kernel, isa=isa)
     held = INT8 if kernel == BASE_3 else kernel  # room for +2 codes is set aside before the tensor is read
     own = sum(_loaded_size(model, t, kernel if _is_base_3(t) else held, isa) for t in model.decoded_with)
     return own + _gated_copies(model, kernel, isa)
@@ -156,17 +164,21 @@ def memory_left(models: list[Model], kernel: Kernel, context: Context, isa: Isa 
 
 
 def kernel_that_fits(models: list[Model], kernel: Kernel, context: Context, isa: Isa | None) -> Kernel:
-    """`kernel`, unless it is int8 and only its slower form in base 3 fits in memory."""
-    if kernel != INT8 or os.environ.get(NO_CHECK):
+    """`kernel`, unless it is a form of int8 and only a slower one fits in memory."""
+    if (
+        kernel not in _SMALLER_FORMS
+        or os.environ.get(NO_CHECK)
+        or (left := memory_left(models, kernel, context, isa)) >= 0
+    ):
         return kernel
-    wide, narrow = (memory_left(models, k, context, isa) for k in (INT8, BASE_3))
-    if not wide < 0 <= narrow:
-        return kernel
-    log.warning(
-        f"{INT8} needs about {size_text(-wide)} more memory than is free, so {BASE_3} runs instead: it gives the same "
-        "results in less memory, more slowly"
-    )
-    return BASE_3
+    for smaller in _SMALLER_FORMS[kernel]:
+        if memory_left(models, smaller, context, isa) >= 0:
+            log.warning(
+                f"{kernel} needs about {size_text(-left)} more memory than is free, so {smaller} runs instead: it "
+                "needs less, and is slower"
+            )
+            return smaller
+    return kernel
 
 
 def require_room(models: list[Model], kernel: Kernel, context: Context, setting: str, isa: Isa | None = None) -> None:

@@ -67,8 +67,21 @@ class Tensor:
 
     @property
     def is_matrix(self) -> bool:
-        """Our kernels leave stacks of matrices, such as experts, to stock."""
         return math.prod(self.shape[2:]) == 1
+
+    @property
+    def has_experts(self) -> bool:
+        return "_exps." in self.name and math.prod(self.shape[3:]) == 1
+
+    @property
+    def suits_kernels(self) -> bool:
+        """They leave any other stack of matrices to stock."""
+        return self.format is not None and (self.is_matrix or self.has_experts)
+
+    def expert(self, number: int) -> "Tensor":
+        """One matrix of the stack, under the same name. A matrix is its own expert 0."""
+        one = replace(self, shape=self.shape[:2])
+        return replace(one, offset=self.offset + number * one.size)
 
     @property
     def layer(self) -> int | None:

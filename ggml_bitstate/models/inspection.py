@@ -26,8 +26,8 @@ def _rotation(model: Model) -> str:
 def _takes(model: Model, kernel: Kernel, detours: dict[Tensor, str | None]) -> str:
     left: Counter[str] = Counter()
     for tensor, detour in detours.items():
-        if not kernel.is_stock and not tensor.is_matrix:
-            left["stock (not a plain matrix)"] += 1
+        if not kernel.is_stock and not tensor.suits_kernels:
+            left["stock (a stack, but not of experts)"] += 1
         elif detour and not kernel.is_stock and not kernel.descriptor.takes_any:
             left[f"int8 ({detour})"] += 1
     taken = f"{len(detours) - left.total()} of {len(detours)} ternary matrices"
@@ -49,7 +49,7 @@ def _scan(model: Model) -> dict[str, object]:
             usual = np.abs(scales[np.isfinite(scales) & (scales != 0)])
             smallest, largest = float(usual.min(initial=smallest)), float(usual.max(initial=largest))
     return {
-        "wide_matrices": sum(model.suits_wide_form(t) for t in model.decoded_with if t.is_matrix),
+        "wide_matrices": sum(model.suits_wide_form(t) for t in model.decoded_with if t.suits_kernels),
         "zero_share": totals["zero"] / totals["weights"],
         "plus_two_codes": totals["two"],
         "zero_scales": totals["none"],

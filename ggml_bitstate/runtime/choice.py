@@ -50,7 +50,7 @@ def _trained_on_int8_tokens(model: Model) -> bool:
 
 def _gains_by_base_3(model: Model, isa: Isa | None) -> bool:
     """It reads a fifth fewer bytes, for twice the operations. Only AVX-512 VNNI was found to keep up with memory."""
-    matrices = [t for t in model.decoded_with if t.format and t.is_matrix and not t.format.in_base_3]
+    matrices = [t for t in model.decoded_with if t.format and t.suits_kernels and not t.format.in_base_3]
     streams = sum(t.size for t in matrices) > max(LEAST_STREAMED_BYTES, machine.last_level_cache())
     if not streams or (isa or machine.best_isa()) != "avx512vnni":
         return False

@@ -25,19 +25,21 @@ def checked_tokens(kernel: Kernel) -> int:
 def max_matmul_error(model: Model, products: list[Product], kernel: Kernel, encoding: Encoding = DEFAULT) -> float:
     """The worst relative_error of any ternary product."""
     by_tensor = defaultdict(list)
-    for name, x, y in products:
-        by_tensor[model.tensors[name]].append((x, y))
+    for product in products:
+        by_tensor[model.tensors[product.name]].append(product)
     errors = []
     for tensor, seen in by_tensor.items():
         if tensor.format is None:
             continue
         ran, own = (INT8, DEFAULT) if model.detour(tensor, kernel) else (kernel, encoding)
-        inputs, outputs = (np.stack(part) for part in zip(*seen, strict=True))
-        chunks = model.chunks(tensor, 1 << 20) if not _is_slow(ran) else [next(model.chunks(tensor))[:LNS_ROWS]]
-        wide = model.suits_wide_form(tensor)
-        want = np.concatenate(
-            [matvec(chunk, tensor.format, inputs, ran.name, ran.dial, ran.phases, wide, own) for chunk in chunks],
-            axis=1,
-        )
-        errors += [relative_error(got[: want.shape[1]], wanted) for got, wanted in zip(outputs, want, strict=True)]
+        wide = ran.descriptor.has_wide_form and model.suits_wide_form(tensor)
+        for expert in {product.expert for product in seen}:
+            matrix, its = tensor.expert(expert), [product for product in seen if product.expert == expert]
+            inputs = np.stack([product.x for product in its])
+            chunks = model.chunks(matrix, 1 << 20) if not _is_slow(ran) else [next(model.chunks(matrix))[:LNS_ROWS]]
+            want = np.concatenate(
+                [matvec(chunk, tensor.format, inputs, ran.name, ran.dial, ran.phases, wide, own) for chunk in chunks],
+                axis=1,
+            )
+            errors += [relative_error(got.y[: len(wanted)], wanted) for got, wanted in zip(its, want, strict=True)]
     return max(errors, default=float("inf"))

@@ -10,7 +10,7 @@ import threading
 import time
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -20,7 +20,12 @@ from ..base.names import STOCK, Isa, Kernel, Ran
 from ..kernels.native import ffi, pointer
 from ..reference.blocks import Array
 
-Product = tuple[str, Array, Array]  # a tensor's name, its input and its output
+
+class Product(NamedTuple):
+    name: str  # of the tensor
+    x: Array
+    y: Array
+    expert: int  # 0 for a plain matrix
 
 
 class Failed(Exception):
@@ -127,9 +132,9 @@ class Worker:
         """Every product of a ternary matrix or the head, while `tokens` are fed one at a time."""
         seen: list[Product] = []
 
-        def watcher(name: Any, x: Any, cols: int, y: Any, rows: int) -> None:
+        def watcher(name: Any, expert: int, x: Any, cols: int, y: Any, rows: int) -> None:
             vectors = [np.frombuffer(ffi.buffer(p, 4 * n), np.float32).copy() for p, n in ((x, cols), (y, rows))]
-            seen.append((ffi.string(name).decode(errors="replace"), vectors[0], vectors[1]))
+            seen.append(Product(ffi.string(name).decode(errors="replace"), vectors[0], vectors[1], expert))
 
         callback = ffi.callback("drive_watcher", watcher)
         self.lib.drive_watch(self.drive, callback)

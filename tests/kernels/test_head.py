@@ -87,7 +87,7 @@ def test_llama_cpp_decodes_the_eight_plane_top_40(built, tmp_path, kind, tied):
     model = open_model(write_small(tmp_path / "m.gguf", head=kind, tied=tied))
     head = PlanesHead(gguf.dequantize(next(model.chunks(model.head)), gguf.GGMLQuantizationType[kind.upper()]))
     with side(built, model, "int8", "planes", watch=True) as running:
-        seen = [(x, y) for name, x, y in running.call(Worker.watch, TOKENS) if name == model.head.name]
+        seen = [(x, y) for name, x, y, _ in running.call(Worker.watch, TOKENS) if name == model.head.name]
         assert running.call(Worker.tally).head_tokens == len(seen) == len(TOKENS)
     for x, y in seen:
         ids = np.argsort(-y, kind="stable")[:40]

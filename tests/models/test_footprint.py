@@ -77,8 +77,9 @@ def test_a_token_reads_only_the_experts_that_it_uses(tmp_path):
     keys = {"moe.expert_count": 32, "moe.expert_used_count": 2}
     model = open_model(write_sparse(tmp_path / "m.gguf", "moe", keys, tensors))
     assert bytes_per_token(model, STOCK) == 200 * 28 + 2 * 128 * 28
-    assert bytes_per_token(model, INT8, isa="portable") == 200 * 34 + 2 * 128 * 28  # experts are not repacked
-    assert weight_memory(model, STOCK) == 200 * 28 + 32 * 128 * 28
+    assert bytes_per_token(model, INT8, isa="portable") == 200 * 34 + 2 * 128 * 34
+    assert weight_memory(model, INT8, "portable") == 200 * 34 + 32 * 128 * 34
+    assert weight_memory(model, Kernel("int8-mapped")) == weight_memory(model, STOCK) == bytes_per_token(model, STOCK)
 
 
 @pytest.mark.parametrize("isa", native.available_isas())

@@ -62,7 +62,7 @@ def test_deep_decoding_differs_from_the_trees_own_only_in_its_last_bits(built, t
     def attention_outputs():
         with open_side(built, model, Setup(F32), 1024, threads, watch=True) as running:
             running.call(Worker.prompt, [token % 1000 for token in range(0, 4200, 7)])
-            return np.stack([x for name, x, _ in running.call(Worker.watch, [1, 2, 3]) if "attn_output" in name])
+            return np.stack([x for name, x, *_ in running.call(Worker.watch, [1, 2, 3]) if "attn_output" in name])
 
     patched = attention_outputs()
     monkeypatch.setenv("GGML_BITSTATE_PLAIN_ATTENTION", "1")

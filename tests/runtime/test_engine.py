@@ -29,7 +29,7 @@ def test_each_kernel_runs_every_matmul_rightly(built, tiny, kernel):
     with side(built, tiny, kernel, watch=True) as running:
         products = running.call(Worker.watch, TOKENS[:1])
         tally = running.call(Worker.tally)
-    assert {name for name, _, _ in products} == {t.name for t in tiny.decoded_with if t.format}
+    assert {product.name for product in products} == {t.name for t in tiny.decoded_with if t.format}
     assert max_matmul_error(tiny, products, Kernel(kernel)) < 1e-4
     assert (tally.share_of(Kernel(kernel)), tally.isa_of(Kernel(kernel))) == (1, native.best_isa())
 
@@ -40,8 +40,8 @@ def test_stock_is_right_at_widths_128_384_and_640(built, type):
     with side(built, model, "stock", watch=True) as running:
         products = running.call(Worker.watch, TOKENS[:2])
         assert running.call(Worker.tally).weights.keys() == {"stock"}
-    assert {len(x) for _, x, _ in products} == {128, 384, 640}
-    for name, x, y in products:
+    assert {len(product.x) for product in products} == {128, 384, 640}
+    for name, x, y, _ in products:
         raw = next(model.chunks(model.tensors[name]))
         assert relative_error(y, matvec(raw, FORMATS[type], x[None], "f32")[0]) < 0.03
         assert type != "PQ2_0" or relative_error(y, matvec(raw, FORMATS[type], x[None], "int8")[0]) < 1e-3

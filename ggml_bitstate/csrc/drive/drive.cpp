@@ -26,10 +26,15 @@ static bool on_node(ggml_tensor * t, bool ask, void * data) {
     const drive * d = (const drive *) data;
     const ggml_tensor * w = t->src[0];
     if (ask) {
-        return d->watcher && t->op == GGML_OP_MUL_MAT && ggml_nelements(t) &&
+        return d->watcher && bitstate::is_product(t) && ggml_nelements(t) &&
                (bitstate::is_ternary(w) || bitstate::is_head(w));
     }
-    d->watcher(w->name, (const float *) t->src[1]->data, w->ne[0], (const float *) t->data, w->ne[1]);
+    const ggml_tensor *x = t->src[1], *experts = t->op == GGML_OP_MUL_MAT_ID ? t->src[2] : nullptr;
+    for (int64_t slot = 0; slot < (experts ? experts->ne[0] : 1); slot++) {
+        d->watcher(w->name, experts ? ((const int32_t *) experts->data)[slot] : 0,
+                   (const float *) ((const char *) x->data + slot % x->ne[1] * x->nb[1]), w->ne[0],
+                   (const float *) ((const char *) t->data + slot * t->nb[1]), w->ne[1]);
+    }
     return true;
 }
 

@@ -6,8 +6,9 @@
 // cffi: begin
 typedef struct drive drive;
 
-// Sees each product of a ternary matrix or the head: its first token's input and output.
-typedef void (*drive_watcher)(const char * name, const float * x, int64_t cols, const float * y, int64_t rows);
+// Sees each product of a ternary matrix or the head: its first token's input and output, for each expert that is used.
+typedef void (*drive_watcher)(const char * name, int expert, const float * x, int64_t cols, const float * y,
+                              int64_t rows);
 
 // Null on failure, with the cause in llama.cpp's log. Only a drive opened as `watchable` can be watched. Like a
 // server, it has `slots` for sequences, and keeps what it needs to take `drafts` tokens back, if the tree can.

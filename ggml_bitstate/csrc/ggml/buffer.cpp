@@ -27,11 +27,12 @@ void warn_once_of_a_copy(const char * kernel) {
 }
 
 void fill(const bs_matrix & matrix, int type, const void * raw) {
-    in_shares(matrix.tiles, [&](int share, int shares) { bs_fill(&matrix, type, raw, share, shares); });
+    in_shares(matrix.experts * matrix.tiles,
+              [&](int share, int shares) { bs_fill(&matrix, type, raw, share, shares); });
 }
 
 size_t matrix_bytes(const bs_config & config, const ggml_tensor * t) {
-    return GGML_PAD(bs_packed_bytes(&config, format_of(t), t->ne[1], t->ne[0]), BS_ALIGN);
+    return size_t(t->ne[2]) * GGML_PAD(bs_packed_bytes(&config, format_of(t), t->ne[1], t->ne[0]), BS_ALIGN);
 }
 
 size_t copy_bytes(const bs_config & config, const ggml_tensor * t) {
@@ -44,7 +45,7 @@ void pack_ternary(repacked & own, const ggml_tensor * t, const void * raw) {
     const bool in_place = wanted.reads_in_place(t);
     char * packed = in_place ? (char *) t->data : aligned(t->data);
     const bs_config config = wanted.config_for(t);
-    bs_lay_out(&matrix, &config, format_of(t), raw, t->ne[1], t->ne[0], packed);
+    bs_lay_out_experts(&matrix, &config, format_of(t), raw, t->ne[1], t->ne[0], t->ne[2], packed);
     if (packed != raw) {
         fill(matrix, format_of(t), raw);
     }
@@ -75,8 +76,8 @@ struct extra_buffer_type : ggml::cpu::extra_buffer_type {
                 continue;  // a plain tensor here is as good as anywhere
             }
             const ggml_tensor * x = op->src[1];
-            if (op->op != GGML_OP_MUL_MAT || src != op->src[0] || x->type != GGML_TYPE_F32 ||
-                x->nb[0] != sizeof(float)) {
+            if (op->op != (is_stack(src) ? GGML_OP_MUL_MAT_ID : GGML_OP_MUL_MAT) || src != op->src[0] ||
+                x->type != GGML_TYPE_F32 || x->nb[0] != sizeof(float)) {
                 return false;
             }
             if (x->buffer && !ggml_backend_buft_is_host(x->buffer->buft)) {

@@ -25,6 +25,20 @@ size_t work_bytes(const repacked & w, int64_t tokens, int threads) {
     return w.head.rows ? BS_ALIGN + bs_head_work_bytes(&w.head, tokens) : bs_work_bytes(&w.matrix, tokens, threads);
 }
 
+bs_routing routing_of(const ggml_tensor * op) {
+    const ggml_tensor *x = op->src[1], *ids = op->src[2];
+    bs_routing routing = {};
+    routing.experts = (const int32_t *) ids->data;
+    routing.experts_stride = ids->nb[1] / sizeof(int32_t);
+    routing.x = (const float *) x->data;
+    routing.token_stride = x->nb[2] / sizeof(float);
+    routing.input_stride = x->nb[1] / sizeof(float);
+    routing.tokens = ids->ne[1];
+    routing.used = int(ids->ne[0]);
+    routing.inputs = int(x->ne[1]);
+    return routing;
+}
+
 // OpenMP can be told to start fewer threads than ggml plans for, and a smaller team may cut its jobs finer.
 int smallest_team(int threads) {
 #if defined(_OPENMP)
@@ -61,7 +75,7 @@ struct bystander : ggml::cpu::tensor_traits {
             return false;
         }
         tally_op(op, nullptr);
-        if (op->op == GGML_OP_MUL_MAT && is_ternary(op->src[0])) {
+        if (is_product(op) && is_ternary(op->src[0])) {
             warn_once_if_a_kernel_was_asked_for(op->src[0]);
         }
         return false;
@@ -81,6 +95,11 @@ bool repacked::work_size(int threads, const ggml_tensor * op, size_t & size) {
         size = ggml_nrows(op) == 1 ? BS_ALIGN + sketch_work_bytes(*this, op->src[0], threads) : size;
         return ggml_nrows(op) == 1;
     }
+    if (op->op == GGML_OP_MUL_MAT_ID) {
+        const bs_routing routing = routing_of(op);
+        size = BS_ALIGN + bs_experts_work_bytes(&matrix, &routing, threads);
+        return true;
+    }
     size_t most = work_bytes(*this, ggml_nrows(op), 1);
     for (int team = smallest_team(threads); team <= threads; team++) {
         most = std::max(most, work_bytes(*this, ggml_nrows(op), team));
@@ -97,6 +116,12 @@ bool repacked::compute_forward(ggml_compute_params * params, ggml_tensor * op) {
     }
     if (sketch.rows) {
         return ggml_nrows(op) == 1 && score_by_sketch(*this, params, op);
+    }
+    if (op->op == GGML_OP_MUL_MAT_ID) {
+        GGML_ASSERT(evenly_spaced(op));
+        const bs_product product = { &matrix, (float *) op->data, op->nb[1] / sizeof(float), nullptr, nullptr };
+        multiply(&product, 1, op, params);
+        return true;
     }
     const int64_t tokens = evenly_spaced(x) && evenly_spaced(op) ? ggml_nrows(x) : x->ne[1];
     const size_t x_stride = x->nb[1] / sizeof(float), y_stride = op->nb[1] / sizeof(float);
@@ -116,6 +141,24 @@ bool repacked::compute_forward(ggml_compute_params * params, ggml_tensor * op) {
         }
     }
     return true;
+}
+
+void multiply(const bs_product * products, int count, const ggml_tensor * op, const ggml_compute_params * params) {
+    const bs_team team = team_of(params);
+    bs_probe * probe = team.ith ? nullptr : tally_probe();
+    if (op->op == GGML_OP_MUL_MAT_ID) {
+        const bs_routing routing = routing_of(op);
+        char * work = work_of(params, bs_experts_work_bytes(products->m, &routing, team.nth));
+        bs_expert_matmuls(products, count, &routing, work, &team, probe);
+        return;
+    }
+    const ggml_tensor * x = op->src[1];
+    size_t bytes = 0;
+    for (int i = 0; i < count; i++) {
+        bytes += bs_work_bytes(products[i].m, ggml_nrows(x), team.nth);
+    }
+    bs_matmuls(products, count, (const float *) x->data, x->nb[1] / sizeof(float), ggml_nrows(x),
+               work_of(params, bytes), &team, probe);
 }
 
 const bs_matrix * matrix_of(const ggml_tensor * op) {

@@ -4,6 +4,7 @@
 #include "adaptor.h"
 #include "ggml-cpu-impl.h"
 #include "settings.h"
+#include "tally.h"
 #include "traits.h"
 
 #include <functional>
@@ -31,11 +32,14 @@ inline bool is_ours(const ggml_tensor * t) {
 
 // Null unless `op` is a product with such a tensor.
 inline repacked * weights_of(const ggml_tensor * op) {
-    return op && op->op == GGML_OP_MUL_MAT && is_ours(op->src[0]) ? (repacked *) op->src[0]->extra : nullptr;
+    return op && is_product(op) && is_ours(op->src[0]) ? (repacked *) op->src[0]->extra : nullptr;
 }
 
-// The packed matrix of a node that one call of bs_matmul can run, or null.
+// The packed matrix of a node that one call can run, or null.
 const bs_matrix * matrix_of(const ggml_tensor * op);
+
+// That call, for products that all have the input of `op`, and its choice of experts if it has one.
+void multiply(const bs_product * products, int count, const ggml_tensor * op, const ggml_compute_params * params);
 
 // What ggml is given for every other node.
 ggml::cpu::tensor_traits * the_bystander();

@@ -54,7 +54,7 @@ bool settings::sketches(const ggml_tensor * t) const {
 }
 
 bool settings::takes(const ggml_tensor * t) const {
-    if (t->ne[2] != 1 || t->ne[3] != 1 || t->view_src) {
+    if ((t->ne[2] != 1 && !is_stack(t)) || t->ne[3] != 1 || t->view_src) {
         return false;
     }
     if (is_ternary(t)) {

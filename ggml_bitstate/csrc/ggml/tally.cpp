@@ -94,7 +94,7 @@ std::string object(const std::string & fields) { return "{" + fields.substr(0, f
 }  // namespace
 
 void tally_op(const ggml_tensor * op, const bs_config * ran) {
-    const bool product = op->op == GGML_OP_MUL_MAT || op->op == GGML_OP_MUL_MAT_ID;
+    const bool product = is_product(op);
     const bool ternary = product && is_ternary(op->src[0]);
     if (ternary) {
         counts.weights[ran ? ran->kernel : STOCK] += uint64_t(op->src[0]->ne[0] * ggml_nelements(op));

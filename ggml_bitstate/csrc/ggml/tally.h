@@ -20,6 +20,10 @@ inline bool is_head(const ggml_tensor * t) {
     return !strcmp(t->name, "output.weight") || !strcmp(t->name, "token_embd.weight");
 }
 
+inline bool is_stack(const ggml_tensor * t) { return strstr(t->name, "_exps."); }  // of experts
+
+inline bool is_product(const ggml_tensor * op) { return op->op == GGML_OP_MUL_MAT || op->op == GGML_OP_MUL_MAT_ID; }
+
 // Thread 0 calls these, and any may add rescored rows. `ran` is null for the tree's own path.
 void tally_op(const ggml_tensor * op, const bs_config * ran);
 void tally_head(int tokens, int64_t rescored, bool cut);

@@ -42,6 +42,11 @@ static bool is_behind(const walk & w, const ggml_tensor * gate, int up) {
            !(w.at(up)->flags & GGML_TENSOR_FLAG_OUTPUT);
 }
 
+static bool can_join(const ggml_tensor * op, const ggml_tensor * first) {
+    const bool routes_alike = op->src[2] == first->src[2] && (!op->src[2] || ggml_are_same_shape(op, first));
+    return op->src[1] == first->src[1] && routes_alike && bs_share_states(matrix_of(first), matrix_of(op));
+}
+
 void products(walk & w) {
     const ggml_tensor *x = w.at(w.first)->src[1], *ops[BS_MOST_PRODUCTS];
     bs_product found[BS_MOST_PRODUCTS];
@@ -50,7 +55,7 @@ void products(walk & w) {
         const ggml_tensor *op = w.at(node), *next = w.at(w.after(node));
         const bs_matrix * m = matrix_of(op);
         const auto can_run_beside = [&](const ggml_tensor * other) { return extent(op).is_clear_of(other); };
-        if (!m || op->src[1] != x || (count && !bs_share_states(found[0].m, m)) || !can_run_beside(x) ||
+        if (!m || (count && !can_join(op, ops[0])) || !can_run_beside(x) ||
             !std::all_of(ops, ops + count, can_run_beside)) {
             break;
         }
@@ -68,16 +73,10 @@ void products(walk & w) {
         found[count - 1].open_percent = &weights_of(ops[count - 1])->open_percent;
     }
     w.claim(last);
-    size_t work_bytes = 0;
-    for (int i = 0; i < count; i++) {
-        work_bytes += bs_work_bytes(found[i].m, ggml_nrows(x), w.params->nth);
-        if (w.leads()) {
-            tally_op(ops[i], &found[i].m->config);
-        }
+    for (int i = 0; w.leads() && i < count; i++) {
+        tally_op(ops[i], &found[i].m->config);
     }
-    const bs_team team = team_of(w.params);
-    bs_matmuls(found, count, (const float *) x->data, x->nb[1] / sizeof(float), ggml_nrows(x),
-               work_of(w.params, work_bytes), &team, w.leads() ? tally_probe() : nullptr);
+    multiply(found, count, ops[0], w.params);
 }
 
 }  // namespace bitstate
