@@ -35,7 +35,8 @@ def known_answers(name):
 def random_raw(rows, cols, type="PQ2_0", seed=0, top_code=2, scale_every=128):
     rng, scale_every = np.random.default_rng(seed), max(scale_every, FORMATS[type].weights)
     scales = rng.uniform(0.01, 0.02, rows * cols // scale_every) * rng.choice([-1, 1], rows * cols // scale_every)
-    return pack(rng.integers(0, top_code + 1, (rows, cols)), scales, FORMATS[type])
+    codes = rng.integers(0, top_code + 1, (rows, cols))
+    return pack(codes & 2 if FORMATS[type].is_signs else codes, scales, FORMATS[type])
 
 
 def gaussian(*shape, seed=1):

@@ -52,6 +52,7 @@ class KernelDescriptor:
     has_wide_form: bool = False
     keeps_base_3: bool = False
     takes_phases: bool = False
+    sign_layout: str = ""
 
     @property
     def in_state_domain(self) -> bool:
@@ -73,6 +74,7 @@ class Format:
     largest_code: int
     tags: str
     in_base_3: bool = False
+    is_signs: bool = False
 
     def bytes_for(self, weights: int) -> int:
         return weights // self.weights * self.bytes
@@ -156,7 +158,7 @@ KERNELS = {fields["name"]: KernelDescriptor(**fields) for _, fields in _entries(
 FORMATS = {name: Format(name, **fields) for name, fields in _entries("formats.def", "BS_FORMAT")}
 ISAS: tuple[str, ...] = tuple(fields["name"] for _, fields in _entries("isas.def", "BS_ISA"))
 PQ2_0, PTQ1_0, Q2_0 = FORMATS["PQ2_0"], FORMATS["PTQ1_0"], FORMATS["Q2_0"]
-TQ2_0, TQ1_0 = FORMATS["TQ2_0"], FORMATS["TQ1_0"]
+TQ2_0, TQ1_0, Q1_0 = FORMATS["TQ2_0"], FORMATS["TQ1_0"], FORMATS["Q1_0"]
 I2_S = WholeTensorType("I2_S", type_id=36, file_type=40, tags="I2_S")
 TERNARY_TYPES: dict[str, TernaryType] = {**FORMATS, I2_S.name: I2_S}
 

@@ -86,7 +86,7 @@ def shared_scales(codes: Array, scales: Array, span: int) -> Array | None:
 
 def suits_wide_form(raw: Buffer, fmt: Format, cols: int) -> bool:
     """Whether each row has one scale, and a width that the wide forms take."""
-    fits = GROUP < cols <= MOST_WIDE_COLS and cols % GROUP == 0
+    fits = GROUP < cols <= MOST_WIDE_COLS and cols % GROUP == 0 and not fmt.is_signs
     return fits and shared_scales(*unpack(raw, fmt), cols) is not None
 
 
@@ -96,6 +96,8 @@ def pack(codes: Array, scales: Array, fmt: Format) -> Array:
     if codes.max() > fmt.largest_code:
         able = " or ".join(name for name, other in FORMATS.items() if other.largest_code > fmt.largest_code)
         raise BitStateError(f"{fmt.name} cannot hold +2 codes: use {able}.")
+    if fmt.is_signs and np.any(codes == 1):
+        raise BitStateError(f"{fmt.name} cannot hold a weight of zero: use a ternary type, such as PQ2_0.")
     blocks = np.empty((len(codes), fmt.bytes), np.uint8)
     blocks[:, _code_bytes(fmt)] = _coding(fmt).encode(codes)
     return set_scales(blocks, scales, fmt)

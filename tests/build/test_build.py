@@ -99,6 +99,7 @@ def test_a_repeat_compiles_nothing(built):
     assert {id: fmt.name for id, fmt in built.formats.items()} == {
         34: "TQ1_0",
         35: "TQ2_0",
+        41: "Q1_0",
         42: "Q2_0",
         142: "PQ2_0",
         143: "PTQ1_0",

@@ -100,7 +100,7 @@ def test_the_encoders_match_the_reference(seed, scale, power, dial):
         assert np.array_equal(encoded("int8", isa)[0].view(np.int8), int8_groups(x, 640)[0][0])
 
 
-@pytest.mark.parametrize("type", FORMATS)
+@pytest.mark.parametrize("type", [name for name, fmt in FORMATS.items() if not fmt.is_signs])
 @pytest.mark.parametrize("kernel", SETTINGS)
 def test_outputs_match_the_reference(kernel, type):
     for rows, cols in [(1, 256), (513, 768), (70, 6912)]:

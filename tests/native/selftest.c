@@ -394,6 +394,59 @@ static void check_skipping(void) {
     }
 }
 
+typedef struct {
+    bs_product product;
+    bs_routing routing;
+    void * work;
+} mixture;
+
+static void run_mixture(const void * job, const bs_team * team) {
+    const mixture * m = job;
+    bs_expert_matmuls(&m->product, 1, &m->routing, m->work, team, NULL);
+}
+
+// Every token names expert 0, which so has more than one group. Each slot must get what its expert gives alone.
+static void check_experts(const char * kernel, int inputs_a_token, int isa, int threads) {
+    enum { EXPERTS = 5, ROWS = 70, COLS = 2 * BS_GROUP, MANY = 66, USED = 2, SLOTS = MANY * USED };
+    const size_t stored_bytes = ROWS * bs_row_bytes(format_of(BS_TQ2_0), COLS);
+    uint8_t * raw = weights(BS_TQ2_0, EXPERTS * ROWS, COLS, false);
+    float *x = inputs((size_t) (MANY * inputs_a_token * COLS)), *y = exactly(SLOTS * ROWS * sizeof *y);
+    int32_t experts[SLOTS];
+    for (int slot = 0; slot < SLOTS; slot++) {
+        experts[slot] = slot % USED ? 1 + (int32_t) (draw() % (EXPERTS - 1)) : 0;
+    }
+    bs_matrix alone[EXPERTS], stack;
+    for (size_t i = 0; i < EXPERTS; i++) {
+        alone[i] = packed(kernel, isa, BS_TQ2_0, raw + i * stored_bytes, ROWS, COLS);
+    }
+    void * memory = exactly(EXPERTS * BS_PAD(bs_packed_bytes(&alone->config, BS_TQ2_0, ROWS, COLS)));
+    bs_lay_out_experts(&stack, &alone->config, BS_TQ2_0, raw, ROWS, COLS, EXPERTS, memory);
+    bs_fill(&stack, BS_TQ2_0, raw, 0, 1);
+    mixture job = { .product = { .m = &stack, .y = y, .y_stride = ROWS } };
+    job.routing = (bs_routing){ experts, USED, x, (size_t) inputs_a_token * COLS, COLS, MANY, USED, inputs_a_token };
+    job.work = exactly(bs_experts_work_bytes(&stack, &job.routing, threads));
+    in_team(threads, run_mixture, &job);
+    for (int slot = 0; slot < SLOTS; slot += 13) {
+        float * expected = multiply(alone + experts[slot], x + slot * inputs_a_token / USED * COLS, 1, 1);
+        CHECK(!memcmp(y + slot * ROWS, expected, ROWS * sizeof *y));
+        free(expected);
+    }
+    for (size_t i = 0; i < EXPERTS; i++) {
+        free(alone[i].data);
+    }
+    free(raw), free(x), free(y), free(memory), free(job.work);
+}
+
+static void check_mixtures(void) {
+    for (int isa = 0; bs_isa_name(isa); isa++) {
+        for (int inputs_a_token = 1; bs_isa_available(isa) && inputs_a_token <= 2; inputs_a_token++) {
+            check_experts("int8-groups", inputs_a_token, isa, THREADS);
+            check_experts("int8-mapped", inputs_a_token, isa, 1);
+            check_experts("bitstate", inputs_a_token, isa, MANY_THREADS);
+        }
+    }
+}
+
 static uint16_t * halves(size_t n) {
     enum { SIGN_AND_MANTISSA = 0x83ff, ONE_HALF = 0x3800 };
     uint16_t * h = exactly(n * sizeof *h);
@@ -574,6 +627,7 @@ static void check_ours(void) {
     check_panels(false);
     check_panels(true);
     check_head();
+    check_mixtures();
     check_skipping();
     check_delta_net();
     check_attention();

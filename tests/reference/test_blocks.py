@@ -39,6 +39,7 @@ def test_blocks_from_the_forks_quantizer(type):
 def test_round_trip(fmt):
     rng = np.random.default_rng(0)
     codes, scales = rng.integers(0, 3, (500, fmt.weights)), rng.normal(size=500).astype(np.float16)
+    codes = codes & 2 if fmt.is_signs else codes
     back = unpack(pack(codes, scales, fmt), fmt)
     assert np.array_equal(back[0], codes) and np.array_equal(back[1], scales)
 

@@ -51,7 +51,7 @@ def test_stock_is_right_at_widths_128_384_and_640(built, type):
 def test_logits_do_not_depend_on_threads_instruction_set_or_type(built, tiny, kernel):
     expected = logits(built, tiny, kernel, threads=1, isa="portable")
     assert np.array_equal(logits(built, tiny, kernel, threads=3), expected)
-    for type in BONSAI_TYPES[1:]:
+    for type in ("PTQ1_0", "Q2_0"):
         assert np.array_equal(logits(built, resolve(f"shape:bonsai2-tiny:{type}"), kernel), expected)
 
 

@@ -24,6 +24,7 @@ typedef struct {
     const char * summary;  // for --help
     enum bs_role role;
     enum bs_layout layout;
+    enum bs_layout sign_layout;  // for one bit a weight, with all eight phases; without one, it is widened
     enum bs_input input;
     enum bs_sum sum;
     bool takes_any;      // +2 codes, a scale for each half of a group, and a last half group; else those go to int8

@@ -154,6 +154,11 @@ static bool can_be_wide(const bs_config * config, int64_t cols) {
            cols <= BS_MOST_WIDE_COLS && cols % BS_GROUP == 0;
 }
 
+// No wide form keeps a weight in one bit.
+static bool can_be_wide_as(int type, const bs_config * config, int64_t cols) {
+    return !bs_format_of(type)->is_signs && can_be_wide(config, cols);
+}
+
 static bool has_row_scales(const source * s) {
     uint16_t scale;
     for (int64_t row = 0; row < s->rows; row++) {
@@ -199,6 +204,9 @@ static bs_matrix shape_of(const bs_config * config, int layout, bool wide, int64
 
 static int layout_for(const bs_config * config, int type) {
     const bs_kernel_descriptor * kernel = bs_kernels + config->kernel;
+    if (bs_format_of(type)->is_signs && kernel->sign_layout && !config->dropped_bits) {
+        return kernel->sign_layout;
+    }
     const bool keeps = kernel->keeps_base_3 && bs_format_of(type)->in_base_3 && bs_isa_has_dot(config->isa);
     return keeps ? BS_BASE_3 : kernel->layout;
 }
@@ -209,7 +217,7 @@ size_t bs_packed_bytes(const bs_config * config, int type, int64_t rows, int64_t
     }
     const int layout = layout_for(config, type), if_odd = can_split_scales(type) ? BS_LANES_HALVES : BS_LANES;
     const size_t grouped = shape_of(config, layout, false, rows, cols).bytes;
-    const size_t wide = shape_of(config, layout, can_be_wide(config, cols), rows, cols).bytes;
+    const size_t wide = shape_of(config, layout, can_be_wide_as(type, config, cols), rows, cols).bytes;
     const size_t odd = can_be_odd(type) ? shape_of(config, if_odd, false, rows, cols).bytes : 0;
     return BS_MAX(BS_MAX(grouped, wide), odd);
 }
@@ -221,7 +229,7 @@ void bs_lay_out_experts(bs_matrix * m, const bs_config * config, int type, const
     assert(in_place || BS_IS_ALIGNED(packed, BS_ALIGN));
     const source s = { .type = type, .raw = raw, .rows = experts * rows, .cols = cols };
     oddities found = in_place ? (oddities){ .plus_two = true } : scan(&s);
-    const bool wide = can_be_wide(config, cols) && has_row_scales(&s);
+    const bool wide = can_be_wide_as(type, config, cols) && has_row_scales(&s);
     found.split_scales &= !wide;
     const char * detour = bs_kernels[config->kernel].takes_any ? NULL : detour_for(cols, found);
     bs_config runs = *config;

@@ -11,6 +11,7 @@ typedef struct {
     int codes_at;
     int largest_code;   // 3, which is +2, or 2
     bool in_base_3;     // five weights a byte, and not four
+    bool is_signs;      // one bit a weight, which is never zero
     const char * tags;  // in published file names, the best first
 
     // Writes 128 codes of a block, or all if it has fewer, from weight `first` on, in the order of two_bits.h.

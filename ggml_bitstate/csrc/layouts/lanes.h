@@ -1,6 +1,8 @@
 // BS_LANES gives each row a 32-bit lane, which holds the codes of a chunk of 16 columns. A cache line has one chunk of
 // 16 rows. The lines are dealt to four arrays, with the scales in a fifth: one core reads several streams faster than
 // one.
+//
+// BS_SIGN_LANES has half the lines. A lane holds 32 columns as Q1_0 stores them, and is read as two chunks.
 #pragma once
 
 #include "../core/fetch.h"
@@ -13,11 +15,13 @@ enum {
     STREAMS = 4,
     CHUNKS_PER_STREAM = CHUNKS / STREAMS,
     PIECE_BYTES = TILE_ROWS * GROUP_CODE_BYTES / STREAMS,  // what one stream has of one block
-    BLOCKS_AHEAD = FETCH_AHEAD / STREAMS / PIECE_BYTES,
     SCALES_PER_LINE = CACHE_LINE / sizeof(uint16_t),
 };
 
+BS_INLINE int piece_bytes_of(bool is_signs) { return is_signs ? PIECE_BYTES / 2 : PIECE_BYTES; }
+
 typedef struct {
+    bool is_signs;
     char * piece;  // of the first stream
     size_t stream_bytes;
     uint16_t * scale;  // [span][row]
@@ -34,21 +38,26 @@ BS_INLINE int bs_spans(const bs_matrix * m) { return bs_layout_of(m)->spans; }
 enum { BY_ROW, BY_GROUP, BY_HALF };
 BS_INLINE int bs_block_scales(const bs_matrix * m) { return m->wide ? BY_ROW : bs_spans(m); }
 
-BS_INLINE bs_lanes_block bs_lanes_at(const bs_matrix * m, int64_t block) {
-    assert(m->layout == BS_LANES || m->layout == BS_LANES_HALVES || m->layout == BS_BASE_3);
-    const size_t stream_bytes = (size_t) (m->tiles * m->groups) * PIECE_BYTES;
+BS_INLINE bs_lanes_block bs_lanes_as(const bs_matrix * m, int64_t block, bool is_signs) {
+    assert(is_signs ? m->layout == BS_SIGN_LANES
+                    : m->layout == BS_LANES || m->layout == BS_LANES_HALVES || m->layout == BS_BASE_3);
+    const int piece_bytes = piece_bytes_of(is_signs), blocks_ahead = FETCH_AHEAD / STREAMS / piece_bytes;
+    const size_t stream_bytes = (size_t) (m->tiles * m->groups * piece_bytes);
     const int block_scales = bs_block_scales(m) * m->tile_rows;
-    char * piece = m->data + block * PIECE_BYTES;
+    char * piece = m->data + block * piece_bytes;
     uint16_t * scale = (uint16_t *) (m->data + STREAMS * stream_bytes) + block * block_scales;
     return (bs_lanes_block) {
+        .is_signs = is_signs,
         .piece = piece,
         .stream_bytes = stream_bytes,
         .scale = scale,
-        .piece_ahead = piece + BLOCKS_AHEAD * PIECE_BYTES,
+        .piece_ahead = piece + blocks_ahead * piece_bytes,
         .stream_bytes_ahead = stream_bytes,
-        .scale_ahead = scale + BLOCKS_AHEAD * block_scales,
+        .scale_ahead = scale + blocks_ahead * block_scales,
     };
 }
+
+BS_INLINE bs_lanes_block bs_lanes_at(const bs_matrix * m, int64_t block) { return bs_lanes_as(m, block, false); }
 
 // A line of one stream, counted from the start of the block's piece.
 BS_INLINE char * bs_lanes_line(const bs_lanes_block * block, size_t stream, size_t line) {
@@ -60,9 +69,18 @@ BS_INLINE size_t bs_lanes_row(unsigned row) {
     return row / LINE_ROWS * CHUNKS_PER_STREAM * CACHE_LINE + row % LINE_ROWS * sizeof(uint32_t);
 }
 
+BS_INLINE unsigned stream_of(const bs_lanes_block * block, unsigned chunk) {
+    return block->is_signs ? chunk / 2 : chunk % STREAMS;
+}
+
+BS_INLINE unsigned line_of(const bs_lanes_block * block, unsigned chunk, unsigned row) {
+    return block->is_signs ? row / LINE_ROWS : row / LINE_ROWS * CHUNKS_PER_STREAM + chunk / STREAMS;
+}
+
 // A row's lane. Bits 2 s and 2 s + 1 of its byte b hold weight + 1 for column 16 chunk + 4 s + b.
 BS_INLINE char * bs_lanes_codes(const bs_lanes_block * block, unsigned chunk, unsigned row) {
-    return bs_lanes_line(block, chunk % STREAMS, chunk / STREAMS) + bs_lanes_row(row);
+    return bs_lanes_line(block, stream_of(block, chunk), line_of(block, chunk, row)) +
+           row % LINE_ROWS * sizeof(uint32_t);
 }
 
 // Fetches what one stream will have at this line of its piece when the thread has read FETCH_AHEAD more bytes.
@@ -80,7 +98,7 @@ BS_INLINE void fetch_scales(const bs_lanes_block * block, int block_scales) {
 BS_INLINE void fetch_eighth(const bs_lanes_block * block, int eighth, int spans) {
     BS_UNROLL
     for (unsigned stream = 0; stream < STREAMS; stream++) {
-        fetch_codes(block, stream, (unsigned) eighth);
+        fetch_codes(block, stream, (unsigned) (block->is_signs ? eighth / 2 : eighth));
     }
     if (!eighth) {
         fetch_scales(block, spans * TILE_ROWS);

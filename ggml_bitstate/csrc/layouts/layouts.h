@@ -81,7 +81,8 @@ BS_INLINE uint32_t transpose_codes(uint32_t x) { return swap_within(swap_within(
 // The functions that layouts.def names.
 typedef void bs_packer(const bs_matrix * m, int64_t block, const bs_group * rows);
 typedef void bs_start_fetcher(const bs_matrix * m, int64_t block, int part, int parts);
-bs_packer bs_pack_sliced, bs_pack_lanes, bs_pack_base_3, bs_pack_masks, bs_pack_bytes, bs_pack_rows, bs_pack_columns;
+bs_packer bs_pack_sliced, bs_pack_lanes, bs_pack_sign_lanes, bs_pack_base_3, bs_pack_masks, bs_pack_bytes, bs_pack_rows,
+    bs_pack_columns;
 bs_start_fetcher bs_fetch_sliced_start, bs_fetch_lanes_start, bs_fetch_blocks_start;
 void bs_reshape_sliced(bs_matrix * m);
 void bs_bring_in_sliced(const bs_matrix * m, int64_t block);

@@ -36,10 +36,10 @@ static void transpose_bytes(bytes16 x[16]) {
 }
 
 // Bytes 16 lane to 16 lane + 15 of the planes of one half's 64 columns.
-static void pack_lane(const bs_group * rows, int plane_bytes, int half, int lane, char * out) {
+static void pack_lane(const bs_group * rows, int plane_bytes, int column_planes, int half, int lane, char * out) {
     bytes16 planes[PLANES_PER_BYTE][16];  // by byte of the lane, each across the half's 16 code bytes
     for (int byte = 0; byte < 16; byte++) {
-        const int first_row = plane_bytes / 4 * (byte / 4) + 4 * lane + byte % 4;  // see sliced_block
+        const int first_row = plane_bytes / 4 * (byte / 4) + 4 * lane + byte % 4;  // see sliced.h
         bytes16 x[8];
         for (int bit = 0; bit < 8; bit++) {
             memcpy(x + bit, rows[first_row + plane_bytes * bit].codes + sizeof *x * half, sizeof *x);
@@ -50,28 +50,28 @@ static void pack_lane(const bs_group * rows, int plane_bytes, int half, int lane
             planes[2 * c + 1][byte] = ~(x[2 * c] | x[2 * c + 1]);  // minus is code 0
         }
     }
-    for (int p = 0; p < PLANES_PER_BYTE; p++) {
+    for (int p = 0; p < PLANES_PER_BYTE; p += 2 / column_planes) {
         transpose_bytes(planes[p]);
         for (int code_byte = 0; code_byte < 16; code_byte++) {
-            const int plane = 2 * HALF_GROUP * half + PLANES_PER_BYTE * code_byte + p;
+            const int plane = (2 * HALF_GROUP * half + PLANES_PER_BYTE * code_byte + p) * column_planes / 2;
             memcpy(out + plane * plane_bytes + sizeof(bytes16) * lane, &planes[p][code_byte], sizeof(bytes16));
         }
     }
 }
 
 void bs_pack_sliced(const bs_matrix * m, int64_t block, const bs_group * rows) {
-    const int plane_bytes = m->tile_rows / 8;
+    const int plane_bytes = m->tile_rows / 8, column_planes = m->layout == BS_SIGN_PLANES ? 1 : 2;
     char * out = bs_block_at(m, block);
     for (int half = 0; half < 2; half++) {
         for (int lane = 0; lane < plane_bytes / (int) sizeof(bytes16); lane++) {
-            pack_lane(rows, plane_bytes, half, lane, out);
+            pack_lane(rows, plane_bytes, column_planes, half, lane, out);
         }
     }
     if (m->wide) {
         memset(out + 2 * BS_GROUP * plane_bytes, 0, 2 * (size_t) plane_bytes);  // see wide_block
         return;
     }
-    uint16_t * scale = (uint16_t *) (out + 2 * BS_GROUP * plane_bytes);
+    uint16_t * scale = (uint16_t *) (out + column_planes * BS_GROUP * plane_bytes);
     for (int row = 0; row < m->tile_rows; row++) {
         scale[row] = rows[row].scale[0];
     }

@@ -1,4 +1,5 @@
-// BS_SLICED stores each column of a tile as one signed digit for each row, in two bit planes.
+// BS_SLICED stores each column of a tile as one signed digit for each row, in two bit planes. BS_SIGN_PLANES has
+// the plus planes alone.
 #pragma once
 
 #include "../simd/simd.h"
@@ -16,12 +17,14 @@ typedef struct {
     uint8_t minus[PLANE_BYTES];
 } digit;
 
-// Bit i of a plane's byte 16 l + 4 k + e belongs to row i PLANE_BYTES + k PLANE_BYTES / 4 + 4 l + e. That is the order
-// in which the kernel's transposes and interleaves emit rows, so its output needs no shuffle.
-typedef struct {
-    digit column[BS_GROUP];
-    uint16_t scale[SLICED_ROWS];
-} sliced_block;
+// A block has its columns, and then a scale for each row. Bit i of a plane's byte 16 l + 4 k + e belongs to row
+// i PLANE_BYTES + k PLANE_BYTES / 4 + 4 l + e. That is the order in which the kernel's transposes and interleaves emit
+// rows, so its output needs no shuffle.
+BS_INLINE size_t columns_bytes(int column_planes) { return (size_t) (BS_GROUP * column_planes * PLANE_BYTES); }
+
+BS_INLINE size_t sliced_bytes(int column_planes) {
+    return columns_bytes(column_planes) + SLICED_ROWS * sizeof(uint16_t);
+}
 
 // A wide matrix has no scales here. In their place is a column of zeros, for the wiring to fill its gaps with.
 typedef struct {
@@ -34,7 +37,9 @@ BS_INLINE const wide_block * wide_at(const bs_matrix * m, int64_t block) {
     return (const wide_block *) bs_block_at(m, block);
 }
 
-BS_INLINE const sliced_block * sliced_at(const bs_matrix * m, int64_t block) {
-    assert(m->layout == BS_SLICED && m->tile_rows == SLICED_ROWS && m->block_bytes == sizeof(sliced_block));
-    return (const sliced_block *) bs_block_at(m, block);
+BS_INLINE const char * sliced_at(const bs_matrix * m, int64_t block, int column_planes) {
+    (void) column_planes;
+    assert(m->layout == (column_planes == 1 ? BS_SIGN_PLANES : BS_SLICED));
+    assert(m->tile_rows == SLICED_ROWS && m->block_bytes == sliced_bytes(column_planes));
+    return bs_block_at(m, block);
 }

@@ -17,12 +17,18 @@ typedef struct {
     int dropped_bits;  // of a state, to make its cell
     int phases;
     int window;  // bands that are summed together
+    int planes;  // of a digit: a plus and a minus, or 1 for a sign
 } grid;
 
 BS_INLINE grid grid_of(int dropped_bits) {
-    return (
-        grid) { .dropped_bits = dropped_bits, .phases = PHASES >> dropped_bits, .window = LEAST_WINDOW + dropped_bits };
+    return (grid) { .dropped_bits = dropped_bits,
+                    .phases = PHASES >> dropped_bits,
+                    .window = LEAST_WINDOW + dropped_bits,
+                    .planes = 2 };
 }
+
+// A sign's plane is set for +1 and clear for -1. An ordinary full adder turns three such digits into two.
+BS_INLINE grid grid_of_signs(void) { return (grid) { .phases = PHASES, .window = LEAST_WINDOW, .planes = 1 }; }
 
 // Which of the brief's eight is the grid's phase `p`.
 BS_INLINE int brief_phase(grid g, int p) { return ((p + 1) << g.dropped_bits) - 1; }

@@ -31,23 +31,28 @@ BS_INLINE void widen_pair(grid g, const sliced_scratch * s, int part, int phase,
     both[3] = zip_high16(p1, q1);
 }
 
+// What reduce.h has added to A[phase]. `signs` are the window's.
+BS_INLINE int32_t offset_of(grid g, const int16_t * signs, int phase) {
+    return g.planes == 1 ? signs[phase] : sum_offset(g);
+}
+
 // Adds a pair of phases from the window that starts at `band` to integers[phase][row], for the tests.
-BS_INLINE void show_pair(grid g, int32_t * integers, int phase, vint both, int band) {
+BS_INLINE void show_pair(grid g, int32_t * integers, const int16_t * signs, int phase, vint both, int band) {
     for (int half = 0; half < 2; half++) {
         int32_t * to = integers + brief_phase(g, phase + half) * SLICED_ROWS;
-        const vint a = (shift_down(both, 16 * half) & UINT16_MAX) - sum_offset(g);
+        const vint a = (shift_down(both, 16 * half) & UINT16_MAX) - offset_of(g, signs, phase + half);
         store(to, (vint) ((vuint) load(to) + (vuint) shift_up(a, band)));
     }
 }
 
-BS_INLINE void materialise(grid g, const sliced_scratch * s, const uint16_t * scale, float unit, float * y,
-                           int32_t * integers, int band, const char ** next) {
+BS_INLINE void materialise(grid g, const sliced_scratch * s, const int16_t * signs, const uint16_t * scale, float unit,
+                           float * y, int32_t * integers, int band, const char ** next) {
     int32_t offset = 0;
     int16_t factor[PHASES];
     BS_UNROLL
     for (int p = 0; p < g.phases; p++) {
         factor[p] = F_FIXED[brief_phase(g, p)];
-        offset -= sum_offset(g) * factor[p];
+        offset -= offset_of(g, signs, p) * factor[p];
     }
     for (int bit = 0; bit < BYTE_BITS; bit++) {
         for (int part = 0; part < PARTS; part++) {
@@ -56,7 +61,7 @@ BS_INLINE void materialise(grid g, const sliced_scratch * s, const uint16_t * sc
             BS_UNROLL
             for (int phase = 0; phase < g.phases; phase += 2) {
                 if (phase / 2 % PARTS == 0) {
-                    fetch_piece(next);
+                    fetch_piece(g, next);
                 }
                 vint both[QUARTERS];
                 widen_pair(g, s, part, phase, bit, both);
@@ -64,7 +69,7 @@ BS_INLINE void materialise(grid g, const sliced_scratch * s, const uint16_t * sc
                 for (int k = 0; k < QUARTERS; k++) {
                     sum[k] = in_order(madd16(sum[k], both[k], splat_from(factor + phase)));
                     if (integers) {
-                        show_pair(g, integers + row + QUARTER_STEP * k, phase, both[k], band);
+                        show_pair(g, integers + row + QUARTER_STEP * k, signs, phase, both[k], band);
                     }
                 }
             }

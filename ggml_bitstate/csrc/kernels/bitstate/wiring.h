@@ -34,6 +34,7 @@ enum {
 typedef struct {
     _Alignas(CACHE_LINE) float unit;  // what 1 in the lowest window's sum of A[p] * F_FIXED[p] is worth
     uint16_t adders, windows, low_band;
+    int16_t signs[MAX_WINDOWS][PHASES];   // what A[p] would be if every sign that is left were +1
     _Alignas(16) int16_t refs[MAX_REFS];  // [window][band][phase][2], then each adder's pair, then each adder's third
 } wiring;
 
@@ -136,6 +137,19 @@ BS_INLINE void copy_refs(int16_t * to, const void * from, int count) {
     }
 }
 
+BS_INLINE void count_signs(grid g, wiring * w, int window) {
+    int16_t sum[2 * PHASES] = { 0 };
+    for (int band = g.window; band-- > 0;) {
+        const int16_t * refs = w->refs + window * window_refs(g) + band * band_refs(g);
+        for (int i = 0; i < band_refs(g); i++) {
+            sum[i] = (int16_t) (2 * sum[i] + (refs[i] != ZERO_REF));
+        }
+    }
+    for (int phase = 0; phase < g.phases; phase++) {
+        w->signs[window][phase] = (int16_t) (sum[2 * phase] + sum[2 * phase + 1]);
+    }
+}
+
 BS_INLINE void build_wiring(grid g, const bs_codes * codes, wiring * w) {
     dealer d;
     for (int i = 0; i < g.phases * DEALER_BANDS; i += LANES) {
@@ -163,6 +177,9 @@ BS_INLINE void build_wiring(grid g, const bs_codes * codes, wiring * w) {
     w->unit = codes->gain * ((float) (1 << low) / (PAYLOAD_OF_ONE * F_ONE));
     for (int i = 0; i < w->windows; i++) {
         copy_refs(w->refs + i * window_refs(g), d.held + g.phases * (low + i * g.window), window_refs(g));
+        if (g.planes == 1) {
+            count_signs(g, w, i);
+        }
     }
     copy_refs(w->refs + first_pair_ref(g, w), d.pair, 2 * (int) d.adders);
     copy_refs(w->refs + first_third_ref(g, w), d.third, (int) d.adders);

@@ -38,10 +38,10 @@ BS_INLINE int int8_depth(const bs_call * call, int spans) {
 // One chunk of LANES rows. The first vector of each line fetches a line ahead.
 BS_INLINE vint read_chunk(const bs_lanes_block * block, unsigned chunk, unsigned first_row, unsigned vector) {
     const unsigned row = first_row + vector * LANES;
-    if (vector * LANES % LINE_ROWS == 0) {
-        fetch_codes(block, chunk % STREAMS, row / LINE_ROWS * CHUNKS_PER_STREAM + chunk / STREAMS);
+    if (vector * LANES % LINE_ROWS == 0 && !(block->is_signs && chunk % 2)) {
+        fetch_codes(block, stream_of(block, chunk), line_of(block, chunk, row));
     }
-    return in_order(load(bs_lanes_codes(block, chunk, row)));
+    return codes_in(block, in_order(load(bs_lanes_codes(block, chunk, row))), chunk);
 }
 
 BS_INLINE void int8_token(const bs_lanes_block * block, const int8_state * s, int scales, float * y,

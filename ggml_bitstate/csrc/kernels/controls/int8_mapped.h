@@ -8,6 +8,7 @@
 #pragma once
 
 #include "../../formats/base_3.h"
+#include "../../formats/signs.h"
 #include "../../formats/tq1_0.h"
 #include "../../formats/tq2_0.h"
 #include "../../formats/two_bits.h"
@@ -59,12 +60,13 @@ BS_INLINE stored_rows rows_of(const bs_call * call, const bs_format * f) {
 }
 
 // The scratch as a block of lanes.h, which prefetches this block's share of the next tile, from each of its quarters.
-BS_INLINE bs_lanes_block block_in_scratch(const bs_call * call) {
+BS_INLINE bs_lanes_block block_in_scratch(const bs_call * call, bool is_signs) {
     const bs_matrix * m = call->m;
     mapped_scratch * s = call->scratch;
     const size_t quarter = TILE_ROWS / STREAMS * m->stored_row_bytes, share = m->block_bytes / STREAMS;
     const char * next_tile = m->data + (size_t) (call->index / m->groups + 1) * STREAMS * quarter;
     const bs_lanes_block block = {
+        .is_signs = is_signs,
         .piece = (char *) s->lanes,
         .stream_bytes = PIECE_BYTES,
         .scale = s->scale,
@@ -74,7 +76,7 @@ BS_INLINE bs_lanes_block block_in_scratch(const bs_call * call) {
     };
     BS_UNROLL
     for (unsigned stream = 0; stream < STREAMS; stream++) {
-        fetch_codes(&block, stream, PIECE_BYTES / CACHE_LINE);  // with its scales, a share is longer than a piece
+        fetch_codes(&block, stream, piece_bytes_of(is_signs) / CACHE_LINE);  // with its scales, a share is longer
     }
     return block;
 }
@@ -138,7 +140,7 @@ BS_INLINE vint sum_each(const vint v[WORDS]) {
 // For one token, rows are multiplied as they lie, and only their sums are transposed.
 BS_INLINE void stored_token(const bs_call * call, stored_rows rows, const bs_format * f, int codes_at, int second_half,
                             int spans, int32_t * integers) {
-    const bs_lanes_block block = block_in_scratch(call);
+    const bs_lanes_block block = block_in_scratch(call, false);
     enum { ROWS_A_LINE = STREAMS * CACHE_LINE / GROUP_CODE_BYTES };  // that is fetched of each stream
     const int8_state * s = (const int8_state *) call->states;
     vint x[2][CHUNK_STEPS];
@@ -202,7 +204,7 @@ BS_INLINE void two_bit_block(const bs_call * call, const bs_format * f, int span
         stored_token(call, rows, f, codes_at, second_half, spans, integers);
         return;
     }
-    const bs_lanes_block block = block_in_scratch(call);
+    const bs_lanes_block block = block_in_scratch(call, false);
     for (int row = 0; row < TILE_ROWS; row += LANES) {
         BS_UNROLL
         for (int half = 0; half < 2; half++) {
@@ -228,7 +230,7 @@ BS_INLINE void two_bits_in_place(const bs_call * call, int32_t * integers) {
 #define BS_FORMAT(symbol, id, ...)                                                                                     \
     case id: {                                                                                                         \
         static const bs_format f = { .type_id = id, __VA_ARGS__ };                                                     \
-        if (!f.in_base_3) {                                                                                            \
+        if (!f.in_base_3 && !f.is_signs) {                                                                             \
             two_bit_block(call, &f, f.weights == HALF_GROUP ? 2 : 1, integers);                                        \
         }                                                                                                              \
         break;                                                                                                         \
@@ -292,7 +294,7 @@ static void run_base_3_in_place(const bs_call * call) {
     assert(call->m->layout == BS_AS_STORED);
     const bs_format * f = bs_format_of(call->m->type);
     const stored_rows rows = rows_of(call, f);
-    const bs_lanes_block block = block_in_scratch(call);
+    const bs_lanes_block block = block_in_scratch(call, false);
     unpacked_block * w = call->scratch;
     for (int v = 0; v < ROW_VECTORS; v++) {
         copy_scales(rows, v * LANES, f->scale_at, block.scale);
@@ -314,6 +316,35 @@ static void run_base_3_in_place(const bs_call * call) {
 static void inspect_base_3_in_place(const bs_call * call) {
     run_base_3_in_place(call);
     count_int8_block(call, one_chain_depth(1));
+}
+
+// A stored word is a lane of BS_SIGN_LANES already.
+static void run_signs_in_place(const bs_call * call) {
+    assert_call(call);
+    assert(call->m->layout == BS_AS_STORED);
+    const bs_format * f = bs_format_of(call->m->type);
+    const stored_rows rows = rows_of(call, f);
+    const bs_lanes_block block = block_in_scratch(call, true);
+    for (int row = 0; row < TILE_ROWS; row += LANES) {
+        vint words[WORDS];
+        copy_scales(rows, row, f->scale_at, block.scale);
+        load_words(rows, row, f->codes_at, words);
+        BS_UNROLL
+        for (unsigned i = 0; i < WORDS; i++) {
+            store(bs_lanes_codes(&block, 2 * i, (unsigned) row), words[i]);
+        }
+    }
+    if (call->tokens == 1) {
+        int8_token(&block, (const int8_state *) call->states, BY_GROUP, call->y, call->integers);
+        return;
+    }
+    unpack_lanes(&block, BY_GROUP, call->scratch);
+    multiply_unpacked(call, TILE_ROWS, BY_GROUP);
+}
+
+static void inspect_signs_in_place(const bs_call * call) {
+    run_signs_in_place(call);
+    count_int8_block(call, int8_depth(call, 1));
 }
 
 static void run_two_bits_in_place(const bs_call * call) { two_bits_in_place(call, NULL); }
@@ -342,6 +373,10 @@ static const bs_functions * int8_mapped_form(const bs_matrix * m) {
     static const bs_functions TWO_BITS = MAPPED_FORM(build_transposed, two_bits);
     static const bs_functions TQ2_0 = MAPPED_FORM(build_for_tq2_0, two_bits);
     static const bs_functions BASE_3 = MAPPED_FORM(build_int8, base_3);
+    static const bs_functions SIGNS = MAPPED_FORM(build_for_signs, signs);
+    if (bs_format_of(m->type)->is_signs) {
+        return &SIGNS;
+    }
     if (m->type == BS_TQ2_0) {
         return &TQ2_0;
     }

@@ -31,6 +31,29 @@ static void build_int8(const bs_codes * codes, void * state) {
     s->minus_sum[2] = s->minus_sum[0] + s->minus_sum[1];
 }
 
+// A chunk's two-bit codes, from its lanes. Of signs, an even chunk takes the odd bits, and an odd chunk the even ones.
+BS_INLINE vint codes_in(const bs_lanes_block * block, vint lanes, unsigned chunk) {
+    enum { ODD_BITS = EVEN_BITS << 1 };
+    if (!block->is_signs) {
+        return lanes;
+    }
+    return shift_up(lanes, (int) (chunk % 2)) & splat_bytes(ODD_BITS);
+}
+
+// Puts the activations in the order that those codes then have.
+static void build_for_signs(const bs_codes * codes, void * state) {
+    int8_state * s = state;
+    build_int8(codes, s);
+    for (int lane = 0; lane < BS_GROUP; lane += 2 * CHUNK_COLUMNS) {
+        BS_UNROLL
+        for (int j = 0; j < CHUNK_COLUMNS; j++) {
+            const uint8_t * pair = codes->code + lane + 8 * (j % STEP_COLUMNS) + 2 * (j / STEP_COLUMNS);
+            s->x[lane + j] = (int8_t) pair[1];
+            s->x[lane + CHUNK_COLUMNS + j] = (int8_t) pair[0];
+        }
+    }
+}
+
 BS_INLINE int32_t minus_span_sum(const int8_state * s, int span, int spans) {
     return s->minus_sum[spans == 2 ? span : 2];
 }

@@ -5,7 +5,7 @@
 // multiplying would cost a multiply and an addition for every 8. It is bound by loads from L1, which holds the tables
 // of one chunk of columns at a time.
 //
-// Contract: BS_LANES with no +2 codes. A group's sum fits 16 bits, so the integers are exact.
+// Contract: BS_SIGN_LANES, or BS_LANES with no +2 codes. A group's sum fits 16 bits, so the integers are exact.
 #pragma once
 
 #include "int8_state.h"
@@ -85,12 +85,12 @@ BS_INLINE void find_entries(panel_scratch * w, const bs_lanes_block * block, uns
     static const uint8_t OF_HIGH_NIBBLE[16] = { 0, 9, 18, 0, 27, 36, 45, 0, 54, 63, 72 };
     BS_UNROLL
     for (unsigned row = 0; row < TILE_ROWS; row += LANES) {
-        const char * codes = bs_lanes_codes(block, chunk, row);
+        const char * lanes = bs_lanes_codes(block, chunk, row);
         if (row % LINE_ROWS == 0) {
-            fetch_to_l2(codes + PIECE_BYTES);  // of the next group
+            fetch_to_l2(lanes + piece_bytes_of(block->is_signs));  // of the next group
         }
-        const vint low = load(codes) & splat_bytes(LOW_NIBBLE);
-        const vint high = shift_down(load(codes), 4) & splat_bytes(LOW_NIBBLE);
+        const vint codes = codes_in(block, load(lanes), chunk);
+        const vint low = codes & splat_bytes(LOW_NIBBLE), high = shift_down(codes, 4) & splat_bytes(LOW_NIBBLE);
         const vword numbers = (vword) (lookup16(OF_LOW_NIBBLE, low) + lookup16(OF_HIGH_NIBBLE, high));
         store(w->entry[0][row], (vint) ((numbers & UINT8_MAX) * (uint16_t) sizeof(token_sums)));
         store(w->entry[1][row], (vint) ((numbers >> 8) * (uint16_t) sizeof(token_sums)));
@@ -129,7 +129,8 @@ BS_INLINE void add_exactly(float * y, const vword sum[TOKEN_VECTORS]) {
 BS_INLINE void add_chunk(const bs_panel * p, int group, int chunk, bool first, bool last, bool wide) {
     panel_scratch * w = p->scratch;
     for (int tile = 0; tile < p->tiles; tile++) {
-        const bs_lanes_block block = bs_lanes_at(p->m, (p->first_tile + tile) * p->m->groups + group);
+        const int64_t index = (p->first_tile + tile) * p->m->groups + group;
+        const bs_lanes_block block = bs_lanes_as(p->m, index, p->m->layout == BS_SIGN_LANES);
         find_entries(w, &block, (unsigned) chunk);
         for (int row = 0; last && !wide && row < TILE_ROWS; row += LANES) {
             store(w->scale + row, (vint) load_halves(block.scale + row));
@@ -184,7 +185,7 @@ static inline void store_panel(const bs_panel * p) {
 
 static inline void int8_panel(const bs_panel * p) {
     panel_scratch * w = p->scratch;
-    assert(p->m->layout == BS_LANES && !p->m->plus_two);
+    assert(p->m->layout != BS_LANES_HALVES && !p->m->plus_two);
     assert(p->tiles <= MOST_PANEL_TILES && p->tokens <= PANEL_TOKENS);
     memset(w->y, 0, (size_t) p->tiles * TILE_ROWS * sizeof *w->y);
     for (int group = 0; group < p->m->groups; group++) {

@@ -27,7 +27,8 @@ BS_INLINE void unpack_lanes(const bs_lanes_block * block, int scales, unpacked_b
     for (int chunk = 0; chunk < CHUNKS; chunk++) {
         fetch_eighth(block, chunk, scales);
         for (int v = 0; v < ROW_VECTORS; v++) {
-            unpack_chunk(w, TILE_ROWS, load(bs_lanes_codes(block, chunk, v * LANES)), chunk, v);
+            const vint lanes = load(bs_lanes_codes(block, chunk, v * LANES));
+            unpack_chunk(w, TILE_ROWS, codes_in(block, lanes, chunk), chunk, v);
             if (chunk < scales) {
                 w->scale[chunk][v] = load_halves(block->scale + chunk * TILE_ROWS + v * LANES);
             }

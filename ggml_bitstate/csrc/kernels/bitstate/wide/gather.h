@@ -11,7 +11,7 @@ enum {
     SHEET_VECTORS = OCTETS + 4,  // one plane of a vector's columns, by octet; padded, to spread over the cache
 };
 
-// Where the tile has the i-th row that was gathered: see sliced_block.
+// Where the tile has the i-th row that was gathered: see sliced.h.
 BS_INLINE int place_in_tile(int i) {
     const int octet = i / BYTE_BITS;
     return i % BYTE_BITS * PLANE_BYTES + octet / 4 % 4 * PLANE_BYTES / 4 + octet / SQUARE * 4 + octet % 4;
