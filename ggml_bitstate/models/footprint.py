@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, replace
 
 from ..base import machine
-from ..base.catalogue import LAYOUTS
+from ..base.catalogue import LAYOUTS, PHASES
 from ..base.errors import BitStateError, size_text
 from ..base.messages import log
 from ..base.names import BASE_3, DENSE, INT8, INT8_GROUPS, INT8_MAPPED, SKETCH, Head, Isa, Kernel
@@ -35,6 +35,8 @@ def _loaded_size(model: Model, tensor: Tensor, kernel: Kernel, isa: Isa | None) 
     layout = LAYOUTS[kernel.descriptor.layout]
     if has_split_scales(next(model.chunks(tensor, 1)), tensor.format):  # judged by the first row
         layout = LAYOUTS["BS_LANES_HALVES"]
+    elif tensor.format.is_signs and kernel.descriptor.sign_layout and kernel.phases == PHASES:
+        layout = LAYOUTS[kernel.descriptor.sign_layout]
     elif kernel.descriptor.keeps_base_3 and _is_base_3(tensor) and native.has_dot(isa):
         layout = LAYOUTS["BS_BASE_3"]
     groups = -(-tensor.shape[0] // GROUP)

@@ -52,10 +52,15 @@ SHAPES = {
     "bonsai2-4b": Shape("qwen35", 32, 2560, 9216, 16, 4, 256, 248_320, True, 512, 32),
     "bonsai2-9b": Shape("qwen35", 32, 4096, 12288, 16, 4, 256, 248_320, False, 4096, 32),
     "bonsai2-27b": Shape("qwen35", 64, 5120, 17408, 24, 4, 256, 248_320, False, 1024, 48),
+    "bonsai-1.7b": Shape("qwen3", 28, 2048, 6144, 16, 8, 128, 151_669, True),
+    "bonsai-4b": Shape("qwen3", 36, 2560, 9728, 32, 8, 128, 151_669, True),
+    "bonsai-8b": Shape("qwen3", 36, 4096, 12288, 32, 8, 128, 151_669, False),
+    "bonsai-27b": Shape("qwen35", 64, 5120, 17408, 24, 4, 256, 248_320, False, 0, 48),
     "qwen3-tiny": Shape("qwen3", 2, 384, 640, 2, 1, 64, 1001, True),  # no rotation, awkward widths, an odd head
     "qwen35-tiny": Shape("qwen35", 4, 512, 1536, 2, 1, 256, 4096, True, 0, 16),  # for a tree without the rotation
     "bitnet-2b": Shape("llama", 30, 2560, 6912, 20, 5, 128, 128_256, True, head="f16"),
 }
+USUAL_ZEROS = 42  # in 128 of Bonsai's ternary weights
 _POOL = 1 << 16
 _CHUNK = 1 << 24
 # Where a block has its scales, and some that give uniform codes a mean near 0 and a deviation near 0.02.
@@ -65,7 +70,7 @@ _K_QUANT_SCALES = {
 }
 
 
-def random_codes(rng: np.random.Generator, groups: int, zeros: int = 42) -> Array:
+def random_codes(rng: np.random.Generator, groups: int, zeros: int = USUAL_ZEROS) -> Array:
     """Groups of 128 codes, each with exactly `zeros` zero weights."""
     is_zero = rng.permuted(np.broadcast_to(np.arange(GROUP) < zeros, (groups, GROUP)), axis=1)
     return np.where(is_zero, 1, 2 * rng.integers(0, 2, (groups, GROUP), np.uint8)).astype(np.uint8)
@@ -80,7 +85,8 @@ def _drawn(fmt: Format) -> int:
 def _pool(fmt: Format) -> Array:
     rng = np.random.default_rng(0)
     groups = _POOL * _drawn(fmt) // GROUP
-    return pack(random_codes(rng, groups), rng.uniform(0.010, 0.020, _POOL), fmt).reshape(_POOL, -1)
+    codes = random_codes(rng, groups, 0 if fmt.is_signs else USUAL_ZEROS)
+    return pack(codes, rng.uniform(0.010, 0.020, _POOL), fmt).reshape(_POOL, -1)
 
 
 def rng_for(name: str) -> np.random.Generator:

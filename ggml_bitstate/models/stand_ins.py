@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..base import storage
-from ..base.catalogue import I2_S, PQ2_0, TQ2_0, Format, TernaryType
+from ..base.catalogue import I2_S, PQ2_0, Q1_0, TQ2_0, Format, TernaryType
 from ..base.errors import BitStateError
 from ..base.messages import log
 from ..reference.blocks import type_named
@@ -21,6 +21,8 @@ PREFIX = re.compile(r"demo(-rows)?($|[:+])|shape:")
 
 def _usual_type(base: str) -> TernaryType:
     name = base.removeprefix("shape:")
+    if name.startswith("bonsai-"):
+        return Q1_0
     return I2_S if name in bitnet_shapes.SHAPES else TQ2_0 if name in maple_shapes.SHAPES else PQ2_0
 
 
@@ -47,6 +49,8 @@ class StandIn:
 
     def _plan(self) -> Plan:
         name = self.base.removeprefix("shape:")
+        if self.format is Q1_0 and name not in (*shapes.SHAPES, *maple_shapes.SHAPES):
+            raise BitStateError(f"Q1_0 has no zero, and {self.base} needs one: use shape:bonsai-1.7b, or another type.")
         if name in bitnet_shapes.SHAPES:
             return bitnet_shapes.plan(bitnet_shapes.SHAPES[name], self.format, self.head)
         if not isinstance(self.format, Format):

@@ -43,6 +43,7 @@ class ModelFacts(Struct, frozen=True, kw_only=True):
     stand_in: str | None
     file_bytes: int
     ternary_weights: int
+    experts: int | UnsetType = UNSET  # in a layer, if it is a mixture
 
     @property
     def label(self) -> str:

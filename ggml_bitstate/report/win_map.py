@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..base.catalogue import ISAS
+from ..base.catalogue import ISAS, Q1_0
 from ..base.names import BITSTATE, DENSE, INT8, Isa
 from ..base.setups import Setup
 from ..records.evidence import Evidence
@@ -16,7 +16,7 @@ from ..records.record import AnyRecord
 from ..records.statistics import Ratio
 from ..reference.blocks import GROUP
 
-BY_GROUP, BY_ROW = f"{GROUP} weights", "a row"
+BY_GROUP, BY_SIGNS, BY_ROW = f"{GROUP} weights", f"{GROUP} one-bit weights", "a row"
 MANY_ZEROS = 0.25  # of the inputs
 
 
@@ -48,7 +48,8 @@ def _over_int8(record: Tg128) -> Ratio | None:
 def _in_llama_cpp(e: Evidence) -> Iterator[Cell]:
     def place(record: Tg128) -> tuple[str, str, Isa | None]:
         work = "decoding in llama.cpp" if record.settings.n_gen else "a prompt in llama.cpp"
-        return BY_ROW if record.row_scales else BY_GROUP, work, record.isa
+        span = BY_SIGNS if record.model.types == [Q1_0.name] else BY_ROW if record.row_scales else BY_GROUP
+        return span, work + (", with experts" if record.model.experts else ""), record.isa
 
     def best_at(wanted: tuple[str, str, Isa | None]) -> Tg128 | None:
         return best_speed(e, lambda own: place(own) == wanted and _over_int8(own))

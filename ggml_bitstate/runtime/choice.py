@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from ..base import machine
+from ..base.catalogue import Q1_0
 from ..base.encoding import DEFAULT, Encoding
 from ..base.messages import log
 from ..base.names import AUTO, BASE_3, BITSTATE, DENSE, INT8, INT8_GROUPS, PLANES, SKETCH, STOCK, Head, Isa, Kernel
@@ -51,6 +52,8 @@ def _trained_on_int8_tokens(model: Model) -> bool:
 def _gains_by_base_3(model: Model, isa: Isa | None) -> bool:
     """It reads a fifth fewer bytes, for twice the operations. Only AVX-512 VNNI was found to keep up with memory."""
     matrices = [t for t in model.decoded_with if t.format and t.suits_kernels and not t.format.in_base_3]
+    if Q1_0.name in model.types:
+        return False
     streams = sum(t.size for t in matrices) > max(LEAST_STREAMED_BYTES, machine.last_level_cache())
     if not streams or (isa or machine.best_isa()) != "avx512vnni":
         return False

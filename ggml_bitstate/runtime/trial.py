@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..base.catalogue import PTQ1_0, Q2_0
+from ..base.catalogue import PTQ1_0, Q1_0, Q2_0
 from ..base.errors import CheckFailed
 from ..base.messages import log
 from ..base.names import BITSTATE, F32, INT8, STOCK, Kernel
@@ -29,8 +29,7 @@ def _models(made: Build) -> Iterator[Model]:
     """One for each ternary type that the tree has, and one with Bonsai 2's graph if it has that."""
     small = resolve("shape:qwen3-tiny")
     yield small
-    if PTQ1_0.type_id in made.formats:
-        yield resolve("shape:qwen3-tiny:PTQ1_0")
+    yield from (resolve(f"shape:qwen3-tiny:{fmt.name}") for fmt in (PTQ1_0, Q1_0) if fmt.type_id in made.formats)
     if Q2_0.type_id in made.formats:
         yield twins.as_q2_0(small, made.formats)
     if made.tree.hadamard:
