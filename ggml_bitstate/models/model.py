@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from msgspec import UNSET
 
 from ..base import storage
 from ..base.catalogue import format_names
@@ -33,6 +34,7 @@ class Model:
     name: str
     headers: list[Header]
     order: Order | None = None  # of its I2_S tensors, if it has any
+    rounds_scales: bool = False  # those tensors' scales are read as the nearest fp16
 
     @property
     def path(self) -> Path:
@@ -137,6 +139,10 @@ class Model:
         """What multiplies all the weights that `chunks` gives: I2_S's own scale, or 1."""
         if not tensor.is_i2_s:
             return 1
+        with np.errstate(over="ignore"):
+            return float(np.float16(self.stored_scale(tensor))) if self.rounds_scales else self.stored_scale(tensor)
+
+    def stored_scale(self, tensor: Tensor) -> float:
         holder = self.tensors[tensor.name + COMPANION] if tensor.sequential else tensor
         header, within = self._header_of[holder.name], 0 if tensor.sequential else tensor.size - i2_s.TRAILER_BYTES
         return float(np.fromfile(header.path, "<f4", 1, offset=header.data_start + holder.offset + within)[0])
@@ -210,6 +216,7 @@ class Model:
             stand_in=self.stand_in,
             file_bytes=self.file_bytes,
             ternary_weights=sum(t.weights for t in self.decoded_with if t.format),
+            experts=self.setting("expert_count") or UNSET,
         )
 
 
@@ -231,14 +238,7 @@ def _shards(given: Header, elsewhere: list[Header]) -> list[Header]:
     return [known[i] for i in range(count)]
 
 
-def open_model(path: Path, name: str | None = None, ternary: bool = True, more_shards: Sequence[Path] = ()) -> Model:
-    """Shards are looked for beside `path`, unless they are among `more_shards`."""
-    # A link is not followed: in the hub's cache, the shards' names belong to the links.
-    headers = _shards(read_header(path.absolute()), [read_header(shard.absolute()) for shard in more_shards])
-    for header in headers:
-        if header.path.resolve().is_relative_to(storage.cache() / "models"):
-            storage.hold(header.path.resolve())
-    model = Model(name or headers[0].path.name, headers)
+def require_language_model(model: Model, path: Path, ternary: bool) -> None:
     if model.metadata.get("general.architecture") == "clip" or model.metadata.get("general.type") == "mmproj":
         raise BitStateError(
             f"{path} is a vision projector (mmproj), not the language model: give the model's own GGUF."
@@ -250,4 +250,15 @@ def open_model(path: Path, name: str | None = None, ternary: bool = True, more_s
             f"{path} has no ternary tensor (it holds {found}): use a {format_names()} model. If its weights are "
             f"exactly ternary, `{command}` makes one."
         )
+
+
+def open_model(path: Path, name: str | None = None, ternary: bool = True, more_shards: Sequence[Path] = ()) -> Model:
+    """Shards are looked for beside `path`, unless they are among `more_shards`."""
+    # A link is not followed: in the hub's cache, the shards' names belong to the links.
+    headers = _shards(read_header(path.absolute()), [read_header(shard.absolute()) for shard in more_shards])
+    for header in headers:
+        if header.path.resolve().is_relative_to(storage.cache() / "models"):
+            storage.hold(header.path.resolve())
+    model = Model(name or headers[0].path.name, headers)
+    require_language_model(model, path, ternary)
     return model.in_order(os.environ.get(ORDER_VARIABLE))

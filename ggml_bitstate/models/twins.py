@@ -47,6 +47,17 @@ class Origin(msgspec.Struct, frozen=True):
     purpose: str
     files: list[SourceFile]
 
+    def folder(self, *settings: str) -> Path:
+        sources = [f"{file.path} {file.size} {file.changed_ns}" for file in self.files]
+        return storage.cache() / "models" / f"twin-{storage.digest(self.purpose, *sources, *settings)}"
+
+    def note_in(self, folder: Path) -> None:
+        if not (folder / ORIGIN).exists():
+            with storage.scratch_for(folder / ORIGIN) as scratch:
+                scratch.write_text(json.dumps(msgspec.to_builtins(self)))
+                scratch.replace(folder / ORIGIN)
+        storage.hold(folder)
+
 
 @dataclass(frozen=True)
 class Form:
@@ -157,22 +168,17 @@ def _announced_repairs(model: Model) -> list[Repair]:
 def _twin(model: Model, purpose: str, retype: Retype) -> Model:
     """It has the repairs too."""
     origin = Origin(purpose, [SourceFile.of(header.path) for header in model.headers])
-    sources = [f"{file.path} {file.size} {file.changed_ns}" for file in origin.files]
     settings = [*map(repr, _announced_repairs(model)), *([model.order.name] if model.order else [])]
     if widened := sum(map(_must_be_f32, model.tensors.values())):
         say_once(f"{model.name}: {widened} small tensors, such as norms, are widened exactly to F32", model.name)
         settings.append("F32")
-    folder = storage.cache() / "models" / f"twin-{storage.digest(purpose, *sources, *settings)}"
+    folder = origin.folder(*settings)
     plans = [list(_planned(model, header, retype)) for header in model.headers]
     copies = []
     for header, tensors in zip(model.headers, plans, strict=True):
         write = functools.partial(_write_twin, header, _key_changes(model, header, plans), tensors, purpose)
         copies.append(read_header(storage.cached_file(folder / header.path.name, write)))
-    if not (folder / ORIGIN).exists():
-        with storage.scratch_for(folder / ORIGIN) as scratch:
-            scratch.write_text(json.dumps(msgspec.to_builtins(origin)))
-            scratch.replace(folder / ORIGIN)
-    storage.hold(folder)
+    origin.note_in(folder)
     return Model(model.name, copies)
 
 

@@ -69,24 +69,29 @@ def append_tensor(file: BinaryIO, chunks: Iterable[Array], alignment: int) -> No
     file.write(bytes(-file.tell() % alignment))
 
 
+def write_into(scratch: Path, name: str, architecture: str, metadata: Metadata, tensors: list[Planned]) -> None:
+    """`scratch` is the file that will be called `name`."""
+    storage.require_space(scratch.parent, sum(t.size for t in tensors) + (16 << 20), name)
+    writer = gguf.GGUFWriter(scratch, architecture)
+    for key, value in metadata.items():
+        number = np.uint32(value) if type(value) is int else value  # what llama.cpp expects of most keys
+        if isinstance(number, np.integer):
+            writer.add_key_value(key, int(number), gguf.GGUFValueType[number.dtype.name.upper()])
+        elif key != "general.architecture":
+            writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
+    for t in tensors:
+        type_id = cast(gguf.GGMLQuantizationType, t.stored_id)
+        writer.add_tensor_info(t.name, t.shape[::-1], np.dtype(np.float32), t.size, type_id)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_ti_data_to_file()
+    writer.close()
+    with scratch.open("ab") as file:
+        append_tensor(file, [], writer.data_alignment)
+        for t in track(tensors, f"writing {name}", "tensors", QUIET_START):
+            append_tensor(file, t.chunks(), writer.data_alignment)
+
+
 def write_gguf(path: Path, architecture: str, metadata: Metadata, tensors: list[Planned]) -> None:
     with storage.new_file(path) as scratch:
-        storage.require_space(path.parent, sum(t.size for t in tensors) + (16 << 20), path.name)
-        writer = gguf.GGUFWriter(scratch, architecture)
-        for key, value in metadata.items():
-            number = np.uint32(value) if type(value) is int else value  # what llama.cpp expects of most keys
-            if isinstance(number, np.integer):
-                writer.add_key_value(key, int(number), gguf.GGUFValueType[number.dtype.name.upper()])
-            else:
-                writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
-        for t in tensors:
-            type_id = cast(gguf.GGMLQuantizationType, t.stored_id)
-            writer.add_tensor_info(t.name, t.shape[::-1], np.dtype(np.float32), t.size, type_id)
-        writer.write_header_to_file()
-        writer.write_kv_data_to_file()
-        writer.write_ti_data_to_file()
-        writer.close()
-        with scratch.open("ab") as file:
-            append_tensor(file, [], writer.data_alignment)
-            for t in track(tensors, f"writing {path.name}", "tensors", QUIET_START):
-                append_tensor(file, t.chunks(), writer.data_alignment)
+        write_into(scratch, path.name, architecture, metadata, tensors)

@@ -1,0 +1,1 @@
+"""Hugging Face checkpoints, read as data alone: nothing in one is unpickled or run."""
