@@ -13,7 +13,7 @@ from ..base.errors import safe_to_show
 from ..base.names import AUTO, BASELINES, DENSE
 from ..launch.invocation import FREE_TEXT
 
-_MODEL = "a GGUF's path, demo, shape:NAME, or owner/repo[:TYPE or :FILE][@REVISION] on Hugging Face"
+_MODEL = "a GGUF, a checkpoint's folder, demo, shape:NAME, or owner/repo[:TYPE or :FILE][@REVISION] on Hugging Face"
 _LARGEST_FLOAT32 = 3.4028234e38
 _ENCODING = f"how activations become LNS8: a comma list of {WORDS}"
 _SOURCE = "another llama.cpp: DIR, GIT_URL[@REF], or prism for PrismML's fork (default: $BITSTATE_SOURCE)"
@@ -200,7 +200,8 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--host", help="default: 127.0.0.1")
     sub.add_argument("--port", type=number(0, 65_535), help="default: 8080")
 
-    sub = command("convert", "write a model in another ternary type, losslessly", "model")
+    sub = command("convert", "write a GGUF or a checkpoint in a ternary type, losslessly", "model")
+    sub.add_argument("--round-scales", action="store_true", help="let a tensor's float32 scale be rounded to fp16")
     sub.add_argument("--type", required=True, help=format_names())
     sub.add_argument("--out", required=True, type=Path, metavar="FILE", help="a new file")
 
@@ -216,7 +217,7 @@ def parser() -> argparse.ArgumentParser:
 
     sub = command("make-model", "write a stand-in model")
     sub.add_argument("name", metavar="NAME", help="demo, demo-rows or shape:NAME")
-    sub.add_argument("--type", help=f"{format_names()} (default: PQ2_0, or I2_S for BitNet 2B4T)")
+    sub.add_argument("--type", help=f"{format_names()} (default: as published)")
     sub.add_argument("--head", help="a dense head: f16, bf16 or q8_0")
     sub.add_argument("--out", type=Path, metavar="FILE", help="a new file (default: the cache)")
 

@@ -6,11 +6,13 @@ from dataclasses import asdict, dataclass, replace
 from datetime import datetime, timezone
 
 from ..base import storage
+from ..base.catalogue import I2_S
 from ..base.errors import BitStateError, safe_to_show, size_text
 from ..base.messages import log
 from ..launch import front
 from ..launch.tools import run_tool
 from ..models import conversion
+from ..models.checkpoints.weights import open_checkpoint
 from ..models.resolve import resolve
 from ..records.markup import table
 from ..reference.blocks import type_named
@@ -48,7 +50,11 @@ def serve(options: Namespace) -> None:
 def convert(options: Namespace) -> None:
     target = type_named(options.type)
     storage.require_absent(options.out)
-    weights = conversion.convert(resolve(model_text(options), ternary=False), target, options.out)
+    if options.round_scales and target is I2_S:
+        raise BitStateError("I2_S keeps its scales in float32: leave out --round-scales, or choose another --type.")
+    model = resolve(model_text(options), ternary=False, read_checkpoint=open_checkpoint)
+    model = conversion.with_rounded_scales(model) if options.round_scales else model
+    weights = conversion.convert(model, target, options.out)
     log.info(f"{weights:,} weights are now {target.name}, and every weight was verified")
     print(options.out)
 

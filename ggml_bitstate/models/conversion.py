@@ -3,22 +3,25 @@
 import functools
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import gguf
 import numpy as np
 
 from ..base import storage
-from ..base.catalogue import Q2_0, Format, TernaryType
+from ..base.catalogue import I2_S, PQ2_0, Q1_0, Q2_0, Format, TernaryType
 from ..base.errors import BitStateError, CheckFailed
 from ..base.messages import QUIET_START, log, track
 from ..reference import i2_s
 from ..reference.blocks import Array, pack, shared_scales, unpack
+from .checkpoints.weights import Checkpoint
 from .copies import KeyChanges, write_copy
 from .header import Tensor, read_header
 from .model import Model
 from .repairs import ACTIVATION, ARCHITECTURE, BITNET, Repair, has_squared_relu, repairs_for
-from .writer import Planned
+from .writer import Planned, write_into
 
 RUN = Q2_0.weights  # the fewest weights that any type gives a scale
 CHUNK_WEIGHTS = 1 << 22
@@ -43,13 +46,20 @@ def _weights(model: Model, tensor: Tensor) -> Iterator[Array]:
             yield gguf.dequantize(chunk, gguf.GGMLQuantizationType(tensor.type_id)).ravel()
 
 
+def are_ternary(weights: Array) -> bool:
+    """Whether, in each run, every weight is zero or has one magnitude."""
+    sizes = np.abs(weights).reshape(-1, RUN)
+    return bool(np.isfinite(sizes).all() and np.all((sizes == 0) | (sizes == sizes.max(axis=1, keepdims=True))))
+
+
 def _is_exactly_ternary(model: Model, tensor: Tensor) -> bool | None:
-    """For a tensor in any other type: in each run, every weight is zero or has one magnitude. None if unreadable."""
+    """For a tensor in any other type. None if it is unreadable."""
     if tensor.rows == 1 or tensor.shape[0] % RUN:
         return False
-    magnitudes = (np.abs(weights).reshape(-1, RUN) for weights in _weights(model, tensor))
     try:
-        return all(np.isfinite(m).all() and np.all((m == 0) | (m == m.max(axis=1, keepdims=True))) for m in magnitudes)
+        return all(map(are_ternary, _weights(model, tensor)))
+    except BitStateError:
+        raise
     except (NotImplementedError, ValueError):  # gguf has no decoder for the type, or does not know it
         return None
 
@@ -79,6 +89,15 @@ def _cannot_hold(target: TernaryType, tensor: Tensor, reason: str, remedy: str) 
     )
 
 
+def _as_signs(codes: Array, scales: Array, tensor: Tensor) -> tuple[Array, Array]:
+    """A block of zeros becomes any signs, under a scale of zero."""
+    blocks = codes.reshape(len(scales), -1)
+    is_empty = np.all(blocks == 1, axis=1) | (scales == 0)
+    if np.any(blocks[~is_empty] == 1):
+        raise _cannot_hold(Q1_0, tensor, "has weights of zero", "use a ternary type, such as PQ2_0")
+    return np.where(is_empty[:, None], 2, blocks), np.where(is_empty, 0, scales)
+
+
 def _as_blocks(model: Model, tensor: Tensor, target: Format) -> Iterator[Array]:
     for codes, scales in _runs(model, tensor):
         if codes.max() > target.largest_code:
@@ -87,7 +106,7 @@ def _as_blocks(model: Model, tensor: Tensor, target: Format) -> Iterator[Array]:
             halves = scales.astype(np.float16)
         if (rounded := scales[(halves != scales) & ~np.isnan(scales)]).size:
             remedy = (
-                "keep it as I2_S, which every command runs exactly"
+                "keep it as I2_S, which every command runs exactly, or pass --round-scales"
                 if tensor.is_i2_s
                 else "use I2_S if each tensor has one scale, or else start from an F16 file"
             )
@@ -100,7 +119,7 @@ def _as_blocks(model: Model, tensor: Tensor, target: Format) -> Iterator[Array]:
             raise _cannot_hold(
                 target, tensor, reason, "use a type with shorter blocks, such as PQ2_0 (128) or Q2_0 (64)"
             )
-        yield pack(codes, shared, target)
+        yield pack(*_as_signs(codes, shared, tensor) if target.is_signs else (codes, shared), target)
 
 
 def _as_i2_s(model: Model, tensor: Tensor, target: TernaryType) -> Iterator[Array]:
@@ -168,6 +187,34 @@ def _plan(model: Model, target: TernaryType) -> list[Planned]:
     return plan
 
 
+def smallest_type(model: Model) -> TernaryType:
+    """One that holds it exactly, judged by the start of each projection in its first layer."""
+    if model.types:
+        return I2_S
+    probed = [t for t in model.tensors.values() if t.layer == 0 and _PROJECTION.fullmatch(t.name)]
+    for target in (Q1_0, PQ2_0, Q2_0):
+        with suppress(BitStateError):
+            for tensor in probed:
+                next(iter(_converted(model, tensor, target).chunks()))
+            return target
+    return I2_S
+
+
+def with_rounded_scales(model: Model) -> Model:
+    """Says by how much they change."""
+    rounded, changes = replace(model, rounds_scales=True), {}
+    for tensor in (t for t in model.tensors.values() if t.is_i2_s):
+        before, after = model.tensor_scale(tensor), rounded.tensor_scale(tensor)
+        if before and not 0 < abs(after) < np.inf:
+            raise BitStateError(f"{tensor.name[:80]} has the scale {before:g}, which is beyond fp16: keep it as I2_S.")
+        changes[tensor.name] = abs(after / before - 1) if before else 0
+    if worst := max(filter(changes.get, changes), key=changes.__getitem__, default=None):
+        log.info(f"rounding the scales to fp16: the largest change is {changes[worst]:.4%}, in {worst[:80]}")
+    else:
+        log.info("no I2_S scale needs rounding")
+    return rounded
+
+
 def _verify(model: Model, written: Model) -> None:
     """Reads the new file as any model is read."""
     for new in track(written.tensors.values(), "verifying", "tensors", QUIET_START):
@@ -193,7 +240,10 @@ def convert(model: Model, target: TernaryType, path: Path) -> int:
         plan = _plan(model, target)
         repairs = _repairs(model, target)
         changes = KeyChanges.of(repairs, {"general.file_type": np.uint32(target.file_type)}, _SPLIT_KEYS)
-        write_copy(model.headers[0], changes, plan, scratch, path.name)
+        if isinstance(model, Checkpoint):
+            write_into(scratch, path.name, model.config.family, model.metadata | changes.values, plan)
+        else:
+            write_copy(model.headers[0], changes, plan, scratch, path.name)
         written = Model(path.name, [read_header(scratch)]).in_order(None)
         _verify(model, written)
     for repair in repairs:

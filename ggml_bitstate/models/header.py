@@ -1,6 +1,7 @@
 """Reads one GGUF file's header, within stated limits. The gguf package cannot: it refuses the ternary type ids."""
 
 import math
+import os
 import re
 import struct
 from collections.abc import Callable
@@ -215,7 +216,7 @@ def _not_gguf(path: Path, start: bytes) -> BitStateError:
     elif text.startswith((b"<!doctype", b"<html", b"<?xml", b"<head", b"<!--")):
         cause = "is a saved HTML page, not the model: use the download link (/resolve/, not /blob/)."
     elif start[8:9] == b"{":
-        cause = "is a safetensors file, not a GGUF: download the model's GGUF instead."
+        cause = "is a safetensors file: give the folder that holds it, with its config.json and its tokenizer."
     else:
         cause = "is not a GGUF file: give the model's .gguf."
     return BitStateError(f"{path} {cause}")
@@ -296,18 +297,26 @@ def _parse(reader: _Reader) -> Header:
     return Header(reader.path, metadata, tensors, data_start, alignment, legacy, places)
 
 
+def _parsed(file: BinaryIO, path: Path, parse: Callable[[_Reader], T]) -> T:
+    start, size = file.read(256), file.seek(0, os.SEEK_END)
+    if start[:4] != b"GGUF":
+        raise _not_gguf(path, start)
+    file.seek(0)
+    return parse(_Reader(file, path, size))
+
+
 def _read(path: Path, parse: Callable[[_Reader], T]) -> T:
     if path.is_dir():
-        raise BitStateError(f"{path} is a folder: give the .gguf file inside it.")
+        raise BitStateError(f"{path} is a folder with no config.json: give a checkpoint's folder, or a .gguf file.")
     try:
         with path.open("rb") as file:
-            start = file.read(256)
-            if start[:4] != b"GGUF":
-                raise _not_gguf(path, start)
-            file.seek(0)
-            return parse(_Reader(file, path, path.stat().st_size))
+            return _parsed(file, path, parse)
     except OSError as error:
         raise BitStateError(f"cannot read {path} ({error.strerror}): check the path and its permissions.") from None
+
+
+def header_of(file: BinaryIO, name: Path) -> Header:
+    return _parsed(file, name, _parse)
 
 
 def read_header(path: Path) -> Header:

@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..base import storage
@@ -11,6 +13,8 @@ from .stand_ins import PREFIX, StandIn
 
 if TYPE_CHECKING:
     from .hub import HubName
+
+CheckpointReader = Callable[[Path, str], Model]  # takes its folder and its name
 
 _REVISION = r"\w[\w./-]*"
 _HUB_NAME = re.compile(
@@ -25,21 +29,33 @@ def hub_name(text: str) -> "HubName":
     name = _HUB_NAME.fullmatch(text)
     if not name or name["repository"].lower().endswith(".gguf") or (name["before"] and name["after"]):
         raise BitStateError(
-            f"{text} does not exist: give a GGUF's path, demo, shape:NAME, or owner/repo[:TYPE or :FILE][@REVISION]."
+            f"{text} does not exist: give a path, demo, shape:NAME, or owner/repo[:TYPE or :FILE][@REVISION]."
         )
     from .hub import HubName  # its imports are slow
 
     return HubName(name["repository"], name["wanted"], name["before"] or name["after"])
 
 
-def from_hub(text: str, ternary: bool = True) -> Model:
-    return open_model(hub_name(text).fetch(ternary), ternary=ternary)
+def _as_gguf(folder: Path, name: str) -> Model:
+    from .checkpoints.cached import as_gguf  # its imports are slow
+
+    return as_gguf(folder, name)
 
 
-def resolve(text: str, ternary: bool = True) -> Model:
-    """Without `ternary`, a model of any type will do."""
+def from_hub(text: str, ternary: bool = True, read_checkpoint: CheckpointReader = _as_gguf) -> Model:
+    name = hub_name(text)
+    path = name.fetch(ternary)
+    return (
+        read_checkpoint(path, name.repository.partition("/")[2]) if path.is_dir() else open_model(path, ternary=ternary)
+    )
+
+
+def resolve(text: str, ternary: bool = True, read_checkpoint: CheckpointReader = _as_gguf) -> Model:
+    """Without `ternary`, a GGUF of any type will do."""
     path = storage.user_path(text)
+    if os.path.lexists(path / "config.json"):
+        return read_checkpoint(path, path.resolve().name)
     if PREFIX.match(text) and not path.is_file():
         stand_in = StandIn.parse(text)
         return open_model(stand_in.cached(), str(stand_in))
-    return open_model(path, ternary=ternary) if os.path.lexists(path) else from_hub(text, ternary)
+    return open_model(path, ternary=ternary) if os.path.lexists(path) else from_hub(text, ternary, read_checkpoint)

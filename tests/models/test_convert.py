@@ -36,10 +36,6 @@ def weights(path):
     return {t.name: dequantize(raw, t.type_name).tobytes() for t, raw in stored.items()}
 
 
-def with_scales(scales_for):
-    return lambda tensor: recoded(tensor, lambda codes, scales: (codes, scales_for(scales)))
-
-
 def as_dense(kind, change=lambda values: values):
     def edit(tensor):
         if tensor.type_id != PQ2_0.type_id:
@@ -53,7 +49,10 @@ def as_dense(kind, change=lambda values: values):
 @pytest.mark.parametrize(("first", "second"), list(itertools.permutations(TERNARY_TYPES, 2)))
 def test_every_pair_of_types(tmp_path, first, second, monkeypatch):
     monkeypatch.setattr(conversion, "CHUNK_WEIGHTS", 50_000)
-    source = write_small(tmp_path / "m.gguf", edit=with_scales(lambda _: np.array([0.0123])), **ROUND)
+    mask = 2 if "Q1_0" in (first, second) else 3
+    source = write_small(
+        tmp_path / "m.gguf", edit=lambda t: recoded(t, lambda c, _: (c & mask, np.array([0.0123]))), **ROUND
+    )
     result = converted(converted(source, first), second)
     model = open_model(result)
     assert weights(result) == weights(source) and model.tensors["blk.1.ffn_up.weight"].type_name == second
@@ -126,6 +125,7 @@ def one_odd_weight(values):
         ({}, "TQ1_0", "384 wide"),
         ({"edit": plus_two}, "PTQ1_0", "+2 codes"),
         ({"edit": plus_two}, "I2_S", "+2 codes"),
+        ({}, "Q1_0", "has weights of zero"),
         ({}, "Q4_K", "unknown type"),
     ],
 )
@@ -140,6 +140,26 @@ def test_a_float32_scale_is_not_rounded(tmp_path):
     source = bitnet.write(tmp_path / "m.gguf", replace(own, scales=dict.fromkeys(own.scales, np.float32(1.2188548))))
     with pytest.raises(BitStateError, match=r"1\.218854.*keep it as I2_S"):
         converted(source, "TQ2_0")
+
+
+def test_round_scales_reports_the_largest_change(bitstate, tmp_path):
+    own = bitnet.Weights.random()
+    for name, scale in (("m", 1 + 2**-12), ("faint", 1e-9)):
+        bitnet.write(tmp_path / f"{name}.gguf", replace(own, scales=dict.fromkeys(own.scales, np.float32(scale))))
+    flags = ("--type", "TQ2_0", "--round-scales", "--out", "out.gguf")
+    assert "beyond fp16" in bitstate.refuses("convert", "faint.gguf", *flags)
+    assert "the largest change is 0.0244%" in bitstate.ok("convert", "m.gguf", *flags).stderr
+    assert all(set(np.frombuffer(data, "<f4")) == {-1, 0, 1} for data in weights(tmp_path / "out.gguf").values())
+
+
+def test_a_block_of_zeros_fits_one_bit(tmp_path):
+    def change(codes, scales):
+        codes &= 2
+        codes[0] = 1
+        return codes, scales
+
+    source = write_small(tmp_path / "m.gguf", edit=lambda t: recoded(t, change))
+    assert weights(converted(source, "Q1_0")) == weights(source)
 
 
 def test_it_never_overwrites_and_needs_the_space(bitstate, tmp_path, monkeypatch):

@@ -1,0 +1,227 @@
+"""Hugging Face checkpoints as MODEL, and through `convert`."""
+
+import json
+import subprocess
+import sys
+
+import checkpoints
+import numpy as np
+import pytest
+from samples import TOKENS, logits, side
+
+from ggml_bitstate import BitStateError
+from ggml_bitstate.measure.text import DEFAULT_TEXT
+from ggml_bitstate.models.checkpoints import tokenizer
+from ggml_bitstate.models.conversion import _weights
+from ggml_bitstate.models.model import open_model
+from ggml_bitstate.models.resolve import resolve
+from ggml_bitstate.reference.matvec import relative_error
+from ggml_bitstate.runtime import cache
+from ggml_bitstate.runtime.worker import Worker
+
+TEXT = "Don't pay $1234567.89, naïve 世界 🙂!\n\n  x\tDON'T  ...(ok)\n" + DEFAULT_TEXT.read_text()[:3000]
+BYTES = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
+LLAMA_3_ROPE = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch, built):
+    monkeypatch.setenv("BITSTATE_CACHE", str(tmp_path / "cache"))
+
+
+def weights(model):
+    return {name: np.concatenate(list(_weights(model, tensor))) for name, tensor in model.tensors.items()}
+
+
+def edit_json(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_bytes()) | changes))
+
+
+@pytest.mark.parametrize("family", checkpoints.CLASSES)
+def test_every_form_of_the_same_weights_gives_the_same_logits(built, tmp_path, family):
+    forms = {"dense": "PQ2_0", "divided": "I2_S", "multiplied": "I2_S", "master": "I2_S"}
+    found = []
+    for shards, (form, type) in enumerate(forms.items(), 1):
+        model = resolve(str(checkpoints.write(tmp_path / form, family, form, shards)))
+        assert (model.name, model.types) == (form, [type])
+        found.append(logits(built, model, "f32"))
+    assert all(relative_error(own, found[0]) < 2e-3 for own in found[1:])
+
+
+def test_rows_are_paired_for_llama_alone_and_signs_take_one_bit(tmp_path):
+    for family, second_row in (("llama", checkpoints.HEAD_SIZE // 2), ("qwen3", 1)):
+        stored = {}
+        folder = checkpoints.write(tmp_path / family, family, "signs", edit=lambda own, s=stored: s.update(own) or own)
+        model = resolve(str(folder))
+        ours = weights(model)["blk.1.attn_k.weight"].reshape(-1, checkpoints.WIDTH)
+        assert np.array_equal(ours[1], stored["model.layers.1.self_attn.k_proj.weight"][second_row])
+        assert model.types == ["Q1_0"]
+
+
+def test_convert_needs_no_torch_and_rounds_a_scale_only_when_asked(bitstate, tmp_path):
+    def uneven(tensors):
+        return tensors | {"model.layers.1.mlp.up_proj.weight_scale": np.float32([9.87654])}
+
+    folder = checkpoints.write(tmp_path / "m", form="divided", edit=uneven)
+    command = ("convert", folder, "--type", "TQ2_0", "--out", "m.gguf")
+    assert "--round-scales" in bitstate.refuses(*command)
+    change = abs(float(np.float16(1 / 9.87654)) * 9.87654 - 1)
+    assert f"{change:.4%}, in blk.1.ffn_up" in bitstate.ok(*command, "--round-scales").stderr
+    exact, rounded = weights(resolve(str(folder))), weights(open_model(tmp_path / "m.gguf"))
+    assert max(relative_error(rounded[name], exact[name]) for name in exact) == pytest.approx(change, rel=0.01)
+    script = (
+        f"import sys, ggml_bitstate.cli.commands; sys.exit(any(m in sys.modules for m in {('torch', 'transformers')}))"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_it_is_converted_once_and_again_when_it_changes(bitstate, programs, tmp_path):
+    folder = checkpoints.write(tmp_path / "my model", "bitnet", "multiplied")
+    assert "converting my model" in bitstate.ok("chat", folder, "-p", "Hello", "-n", 2).stderr
+    done = bitstate.ok("tg128", folder, "-n", 1, "-r", 1)
+    assert "converting" not in done.stderr and "my model" in done.stdout
+    edit_json(folder / "config.json", hidden_act="silu")
+    assert resolve(str(folder)).metadata["bitnet.hidden_activation"] == "silu"
+    assert sorted(bool(item.stale) for item in cache.items() if "as a GGUF" in item.kind) == [False, True]
+
+
+def test_json_as_editors_save_it_gives_the_same_file(tmp_path):
+    clean, saved = (checkpoints.write(tmp_path / own / "m", shards=2) for own in ("clean", "saved"))
+    for path, encoding in zip(sorted(saved.glob("*.json")), ["utf-8-sig", "utf-16"] * 2, strict=True):
+        path.write_text(path.read_text("utf-8"), encoding, newline="\r\n")
+    assert resolve(str(saved)).path.read_bytes() == resolve(str(clean)).path.read_bytes()
+
+
+def without(name):
+    return lambda tensors: {own: values for own, values in tensors.items() if own != name}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"architectures": ["GemmaForCausalLM"]}, "GemmaForCausalLM, .*convert_hf_to_gguf.py"),
+        ({"quantization_config": {"quant_method": "gptq"}}, "quantisation 'gptq'"),
+        ({"quantization_config": {"quant_method": "bitnet", "use_rms_norm": True}}, "use_rms_norm"),
+        ({"quantization": {"bits": 2}}, "MLX"),
+        ({"hidden_act": "relu2"}, "activation 'relu2'"),
+        ({"rope_scaling": {"rope_type": "longrope"}}, "rope type 'longrope'"),
+        ({"hidden_size": "wide"}, "hidden_size"),
+        ({"intermediate_size": 1024}, r"has the shape \(512, 256\)"),
+        ({"vocabulary": 1000}, "49152 tokens and a vocab_size of 1000"),
+        ({"form": "noise"}, "is not ternary"),
+        ({"edit": without("lm_head.weight")}, "output.weight of m is missing"),
+        ({"edit": lambda own: own | {"model.extra.weight": np.ones(3, np.float32)}}, "no place for"),
+        ({"form": "divided", "edit": without("model.layers.0.mlp.up_proj.weight_scale")}, "U8 with no scale"),
+        ({"form": "divided", "edit": lambda own: {k: v * (v.size > 1) for k, v in own.items()}}, "finite scale"),
+    ],
+)
+def test_what_would_run_wrongly_is_refused(tmp_path, options, message):
+    with pytest.raises(BitStateError, match=message):
+        resolve(str(checkpoints.write(tmp_path / "m", **options)))
+    assert not list(tmp_path.rglob("*.gguf"))
+
+
+def test_files_that_are_missing_damaged_or_pickled(bitstate, tmp_path):
+    folder = checkpoints.write(tmp_path / "m")
+    edit_json(folder / "tokenizer.json", pre_tokenizer={"type": "Whitespace"})
+    assert "splits text in a way that is not known" in bitstate.refuses("inspect", folder)
+    (stored := folder / "model.safetensors").write_bytes(stored.read_bytes()[:-5])
+    assert "is damaged" in bitstate.refuses("inspect", folder)
+    assert "give the folder" in bitstate.refuses("inspect", stored)
+    stored.rename(folder / "pytorch_model.bin")
+    assert "never opened" in bitstate.refuses("inspect", folder)
+    (folder / "model.safetensors.index.json").write_text('{"weight_map": {"a": "../a.safetensors"}}')
+    assert "no safetensors file beside it" in bitstate.refuses("inspect", folder)
+
+
+def split_by(rule):
+    return [
+        {"type": "Split", "pattern": {"Regex": rule}, "behavior": "Isolated", "invert": False},
+        BYTES | {"use_regex": False},
+    ]
+
+
+def ids(built, folder):
+    with side(built, resolve(str(folder)), "stock") as running:
+        return running.call(Worker.tokenize, TEXT)
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        None,
+        [BYTES],
+        [{"type": "Punctuation", "behavior": "Contiguous"}, BYTES, {"type": "Digits", "individual_digits": True}],
+        split_by(tokenizer.LLAMA_3_RULE),
+        split_by(tokenizer.QWEN_2_RULE),
+    ],
+)
+def test_byte_pairs_give_the_ids_of_hugging_faces_tokenizers(built, tmp_path, steps):
+    from tokenizers import Tokenizer
+
+    path = checkpoints.write(tmp_path / "m", "qwen3", vocabulary=49_200) / "tokenizer.json"
+    if steps:
+        edit_json(path, pre_tokenizer={"type": "Sequence", "pretokenizers": steps})
+    assert ids(built, path.parent) == Tokenizer.from_file(str(path)).encode(TEXT).ids
+
+
+def test_sentence_pieces_give_the_ids_of_their_own_library(built, tmp_path):
+    import sentencepiece
+
+    folder = checkpoints.write(tmp_path / "m", vocabulary=640)
+    for path in folder.glob("tokenizer*"):
+        path.unlink()
+    as_llama = {"model_type": "bpe", "byte_fallback": True, "normalization_rule_name": "identity"}
+    sentencepiece.SentencePieceTrainer.train(
+        input=DEFAULT_TEXT,
+        model_prefix=folder / "tokenizer",
+        vocab_size=600,
+        remove_extra_whitespaces=False,
+        **as_llama,
+    )
+    own = sentencepiece.SentencePieceProcessor(str(folder / "tokenizer.model"))
+    assert ids(built, folder) == own.encode(TEXT, add_bos=True)
+
+
+def with_biases(tensors):
+    rng = np.random.default_rng(1)
+    attention = {name: len(own) for name, own in tensors.items() if "self_attn" in name}
+    return tensors | {
+        name.replace("weight", "bias"): np.float32(rng.normal(size=rows)) for name, rows in attention.items()
+    }
+
+
+@pytest.mark.transformers
+@pytest.mark.parametrize(
+    ("family", "form", "options"),
+    [
+        ("llama", "dense", {"edit": with_biases, "attention_bias": True, "shards": 3}),
+        ("llama", "dense", {"rope_scaling": LLAMA_3_ROPE | {"original_max_position_embeddings": 32}}),
+        ("llama", "dense", {"rope_scaling": {"rope_type": "linear", "factor": 4.0}, "rope_theta": 500.0}),
+        ("llama", "divided", {}),
+        ("qwen3", "signs", {}),
+        ("qwen3", "multiplied", {}),
+        (
+            "qwen3",
+            "dense",
+            {"rope_scaling": {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 128}},
+        ),
+        ("bitnet", "multiplied", {}),
+        ("bitnet", "master", {}),
+    ],
+)
+def test_logits_and_ids_are_those_of_transformers(built, tmp_path, family, form, options, monkeypatch):
+    """Its rounding of activations is turned off, since a tiny difference can flip one and so hide a larger fault."""
+    monkeypatch.setenv("TORCHDYNAMO_DISABLE", "1")
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+    from transformers.integrations import bitnet
+
+    monkeypatch.setattr(bitnet.ActQuant, "apply", lambda x: x)
+    monkeypatch.setattr(bitnet.BitLinear, "activation_quant", lambda _, x: (x, 1))
+    folder = checkpoints.write(tmp_path / "m", family, form, **options)
+    theirs = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).float()(torch.tensor([TOKENS])).logits[0]
+    error = relative_error(logits(built, resolve(str(folder)), "f32"), theirs.detach().numpy())
+    print(f"{family} {form}: {error:.2g}")
+    assert error < 3e-3
+    assert ids(built, folder) == AutoTokenizer.from_pretrained(folder).encode(TEXT)
