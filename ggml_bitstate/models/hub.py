@@ -3,7 +3,7 @@
 import errno
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,8 +14,13 @@ from huggingface_hub.constants import HF_HUB_CACHE
 from ..base.catalogue import TERNARY_TYPES, format_names
 from ..base.errors import BitStateError
 from ..base.messages import log, say_once
+from . import preview
+from .checkpoints import tokenizer
+from .checkpoints.config import CONFIG, read_config
+from .checkpoints.weights import INDEX, SINGLE, shard_names
 from .model import SHARD
 
+Getter = Callable[[list[str]], list[Path]]  # from the names of a repository's files to where they are
 TAGS = {name: tuple(fmt.tags.split()) for name, fmt in TERNARY_TYPES.items()}
 LISTING_SECONDS, LISTING_SECONDS_WITH_A_COPY = 30, 3
 _OTHER_FORM = re.compile(r"-(bf16|f16|unpacked|mlx(-\w+)?)$", re.IGNORECASE)  # ends the name of a sibling repository
@@ -43,7 +48,7 @@ def download(repository: str, name: str, revision: str | None = None) -> Path:
 
 
 def _downloaded_before(repository: str, revision: str | None) -> dict[str, Path]:
-    """The GGUFs in the hub's cache, by their names in the repository.
+    """The files of a snapshot in the hub's cache that holds weights, by their names in the repository.
 
     The folders are read directly, since snapshot_download refuses a snapshot that lacks any of the repository's files.
     """
@@ -57,8 +62,8 @@ def _downloaded_before(repository: str, revision: str | None) -> dict[str, Path]
         named = {path.read_text().strip() for path in folder.glob("refs/**/*") if path.is_file()}
         earlier = [path for path in folder.glob("snapshots/*") if path.name not in named] if snapshots else []
         snapshots += sorted(earlier, key=lambda path: path.stat().st_mtime, reverse=True)
-    held = ({path.relative_to(s).as_posix(): path for path in s.rglob("*.gguf") if path.exists()} for s in snapshots)
-    return next(filter(None, held), {})
+    held = ({path.relative_to(s).as_posix(): path for path in s.rglob("*") if path.is_file()} for s in snapshots)
+    return next((files for files in held if any(name.endswith((".gguf", ".safetensors")) for name in files)), {})
 
 
 def _listing(repository: str, revision: str | None, seconds: float) -> list[str]:
@@ -67,15 +72,16 @@ def _listing(repository: str, revision: str | None, seconds: float) -> list[str]
     return [file.rfilename for file in found or []]
 
 
-def _without_ggufs(repository: str) -> BitStateError:
+def _with_sibling(refusal: BitStateError, repository: str) -> BitStateError:
     sibling = f"{_OTHER_FORM.sub('', repository)}-gguf"
     with suppress(Exception):  # as in download
         if _listing(sibling, None, LISTING_SECONDS):
-            return BitStateError(f"{repository} has no GGUF: use {sibling}.")
-    return BitStateError(
-        f"{repository} has no GGUF: use a repository that has, whose name often ends in -gguf, or make an F16 one with "
-        "llama.cpp's convert_hf_to_gguf.py and pass it to `bitstate convert`."
-    )
+            return BitStateError(f"{refusal} Its GGUFs are in {sibling}.")
+    return refusal
+
+
+def _has_ggufs(files: Iterable[str]) -> bool:
+    return any(file.lower().endswith(".gguf") for file in files)
 
 
 def _stem(file: str) -> str:
@@ -139,15 +145,26 @@ class HubName:
         return f"{self.repository}@{self.revision}" if self.revision else self.repository
 
     def fetch(self, ternary: bool = True) -> Path:
-        """The first shard, after getting them all."""
+        """The first shard, after getting them all; or a checkpoint's folder."""
         if self.wanted and ternary:
             _require_ternary_tag(self.wanted)
-        return self._get(lambda files: choose(self.repository, files, self.wanted))[0]
+        files, cached, get = self._files()
+        if not _has_ggufs(files):
+            try:
+                return self._checkpoint(files, cached, get)
+            except BitStateError as refusal:
+                raise _with_sibling(refusal, self.repository) from None
+        names = choose(self.repository, files, self.wanted)
+        if ternary and not cached >= set(names):
+            preview.check_gguf(self.repository, self.revision, names)
+        return get(names)[0]
 
     def fetch_projector(self) -> Path | None:
-        return next(iter(self._get(_projectors)), None)
+        files, _, get = self._files()
+        return next(iter(get(_projectors(files))), None)
 
-    def _get(self, pick: Callable[[list[str]], list[str]]) -> list[Path]:
+    def _files(self) -> tuple[list[str], set[str], Getter]:
+        """Those that can be had, those that were downloaded before, and the way to get some."""
         cached = _downloaded_before(self.repository, self.revision)
         try:
             files = _listing(self.repository, self.revision, LISTING_SECONDS_WITH_A_COPY if cached else LISTING_SECONDS)
@@ -155,9 +172,30 @@ class HubName:
             if not cached:
                 raise _unreachable(str(self), error) from None
             say_once(f"Hugging Face cannot be reached: using the files of {self} that were downloaded before", None)
-            return [cached[name] for name in pick(list(cached))]
-        if not any(file.lower().endswith(".gguf") for file in files):
-            raise _without_ggufs(self.repository)
-        if names := pick(files):
-            log.info(f"getting {', '.join(names)} from {self}")
-        return [download(self.repository, name, self.revision) for name in names]
+            return list(cached), set(cached), lambda names: [cached[name] for name in names]
+
+        def get(names: list[str]) -> list[Path]:
+            if names:
+                log.info(f"getting {', '.join(names)} from {self}")
+            return [download(self.repository, name, self.revision) for name in names]
+
+        return files, set(cached), get
+
+    def _checkpoint(self, files: list[str], cached: set[str], get: Getter) -> Path:
+        """The small files come first, since they may show that the rest would be of no use."""
+        if CONFIG not in files or not {SINGLE, INDEX} & set(files):
+            raise BitStateError(f"{self} has no GGUF, and no {CONFIG} with safetensors: use a repository that has.")
+        if self.wanted:
+            raise BitStateError(f"{self} is a checkpoint: leave out :{self.wanted}, or use `bitstate convert --type`.")
+        config = read_config(get([CONFIG])[0], self.repository)
+        small = get([name for name in (CONFIG, INDEX, *tokenizer.FILES) if name in files])
+        folder = small[0].parent
+        shards = shard_names(folder / INDEX if INDEX in files else None)
+        if missing := next((name for name in shards if name not in files), None):
+            raise BitStateError(f"{missing[:80]} of {self} cannot be had: check the network and the repository.")
+        if not cached >= set(shards):
+            tokenizer.tokenizer_keys(folder, config.vocab_size, self.repository)
+            if not config.has_master_weights:
+                preview.check_dense_weights(self.repository, self.revision, shards)
+        get(shards)
+        return folder

@@ -3,12 +3,15 @@
 import hashlib
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
 import threading
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import checkpoints
 import pytest
 from conftest import ROOT
 from samples import write_small, write_split
@@ -26,13 +29,18 @@ COMMITS = {"main": "a" * 40, "v1": "b" * 40}
 
 @pytest.fixture
 def hub(tmp_path):
-    """Yields the environment that points at it. Revision v1 holds a PTQ1_0 model under every name."""
+    """Yields the environment that points at it. Revision v1 holds a PTQ1_0 model under every name.
+
+    The repository made/NAME serves the folder NAME.
+    """
     files = {path.name.replace("model", "m-PQ2_0"): path.read_bytes() for path in write_split(tmp_path / "made")}
     files["m-PTQ1_0.gguf"] = write_small(tmp_path / "made" / "p.gguf", PTQ1_0).read_bytes()
     bonsai = dict.fromkeys(BONSAI_FILES, b"") | {BONSAI_FILES[1]: resolve("shape:bonsai2-tiny").path.read_bytes()}
     bonsai |= {"mmproj-BF16.gguf": b"large", "mmproj-Q8_0.gguf": b"small"}
-    checkpoints = {name: {"model.safetensors": b""} for name in (BONSAI.removesuffix("-gguf"), "open/lonely")}
-    repositories = {"open/model": files, BONSAI: bonsai, **checkpoints}
+    repositories = {"open/model": files, BONSAI: bonsai, "open/lonely": {"pytorch_model.bin": b""}}
+    repositories |= {
+        BONSAI.removesuffix("-gguf"): {"model.safetensors": b"", "config.json": b'{"architectures": ["Other"]}'}
+    }
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -40,21 +48,27 @@ def hub(tmp_path):
             owner, name, verb, revision, file = [*path.strip("/").split("/", 4), "", "", ""][:5]
             commit, held = COMMITS.get(revision or "main", revision), repositories.get(f"{owner}/{name}", {})
             held = dict.fromkeys(held, files["m-PTQ1_0.gguf"]) if commit == COMMITS["v1"] else held
+            if owner == "made":
+                held = {path.name: path.read_bytes() for path in tmp_path.glob(f"{name}/*")}
             listing = [{"type": "file", "path": name, "size": len(data), "oid": "0"} for name, data in held.items()]
             facts = {"id": name, "sha": commit, "siblings": [{"rfilename": name} for name in held]}
-            body = (
-                held.get(file, b"") if verb == "resolve" else json.dumps(listing if verb == "tree" else facts).encode()
-            )
+            if self.command == "POST":
+                asked = self.rfile.read(int(self.headers["Content-Length"])).decode()
+                listing = [entry for entry in listing if entry["path"] in asked]
+            described = listing if verb in ("tree", "paths-info") else facts
+            body = held.get(file, b"") if verb == "resolve" else json.dumps(described).encode()
             status = 403 if not held else 200 if commit in COMMITS.values() else 404
             body = body if status == 200 else b"{}"
+            if status == 200 and (wanted := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or "")):
+                status, body = 206, body[int(wanted[1]) : int(wanted[2]) + 1]
             self.send_response(status)
             self.send_header("Content-Length", str(len(body)))
             self.send_header("ETag", hashlib.sha256(body).hexdigest())
             self.send_header("X-Repo-Commit", commit)
             self.end_headers()
-            self.wfile.write(body if self.command == "GET" else b"")
+            self.wfile.write(b"" if self.command == "HEAD" else body)
 
-        do_HEAD = do_GET
+        do_HEAD = do_POST = do_GET
 
         def log_message(self, *_):
             pass
@@ -120,9 +134,28 @@ def test_a_downloaded_model_is_not_kept_waiting_by_a_dead_network(bitstate, hub)
     assert "downloaded before" in said and "Retrying" not in said
 
 
-def test_a_checkpoint_is_pointed_to_its_ggufs(bitstate, hub):
-    assert f"use {BONSAI}." in bitstate.refuses("inspect", BONSAI.removesuffix("-gguf"), env=hub)
-    assert "convert_hf_to_gguf.py" in bitstate.refuses("inspect", "open/lonely", env=hub)
+def test_a_checkpoint_that_is_not_read_is_pointed_to_its_ggufs(bitstate, hub):
+    assert f"Its GGUFs are in {BONSAI}." in bitstate.refuses("inspect", BONSAI.removesuffix("-gguf"), env=hub)
+    assert "no config.json with safetensors" in bitstate.refuses("inspect", "open/lonely", env=hub)
+
+
+def test_a_checkpoint_is_converted_and_then_found_offline(bitstate, hub, tmp_path):
+    checkpoints.write(tmp_path / "mine", shards=2)
+    for offline in (0, 1):
+        env = hub | {"HF_HUB_OFFLINE": offline, "BITSTATE_CACHE": tmp_path / "cache"}
+        assert "14 PQ2_0" in bitstate.json("inspect", "made/mine", env=env)["types"]
+    assert "is a checkpoint" in bitstate.refuses("inspect", "made/mine:TQ2_0", env=hub)
+
+
+def test_what_cannot_run_is_refused_before_its_weights_are_downloaded(bitstate, hub, tmp_path):
+    checkpoints.write(tmp_path / "floats", form="noise")
+    write_small(
+        tmp_path / "norms" / "m-PQ2_0.gguf", edit=lambda t: replace(t, name=t.name.replace("_norm.", "_norm_in."))
+    )
+    write_small(tmp_path / "short" / "m-PQ2_0.gguf", edit=lambda t: replace(t, type_id=0) if t.type_id else t)
+    for name, message in (("floats", "is not ternary"), ("norms", "no graph for that"), ("short", "is truncated")):
+        assert message in bitstate.refuses("tg128", f"made/{name}", env=hub)
+    assert not [*(tmp_path / "hf").rglob("*.gguf"), *(tmp_path / "hf").rglob("*.safetensors")]
 
 
 def test_hf_brings_the_projector_unless_it_is_declined(built, hub):
@@ -164,6 +197,8 @@ def test_choosing_among_similar_names():
         (["B-8B-F16.gguf", "B-8B-Q2_0.gguf", "B-8B-Q2_g64.gguf"], None, 2),
         (["B-8B-Q2_0.gguf", "B-8B-Q2_0_g64.gguf"], "Q2_0_g64", 1),
         (["B-8B-Q2_g64.gguf"], "Q2_0", 0),
+        (["Bonsai-8B-F16.gguf", "Bonsai-8B-Q1_0.gguf"], None, 1),
+        (["B-PTQ1_0.gguf", "B-TQ1_0.gguf", "B-Q1_0.gguf"], "q1_0", 2),
         (["mtp/B-PQ2_0.gguf", "B-PQ2_0.gguf"], None, 1),
     ],
 )
