@@ -92,31 +92,31 @@ typedef struct {
     bool plus_two, split_scales;
 } oddities;
 
-static oddities scan(const source * s) {
-    oddities found = { .plus_two = false };
-    if (!can_be_odd(s->type)) {
-        return found;
-    }
-    uint64_t both_bits = 0;
-    for (int64_t row = 0; row < s->rows; row++) {
-        for (int64_t g = 0; g < BS_CEIL(s->cols, BS_GROUP); g++) {
-            const bs_group in = read_group(s, row, g);
-            uint64_t words[GROUP_CODE_BYTES / sizeof(uint64_t)];
-            memcpy(words, in.codes, sizeof words);
-            for (size_t i = 0; i < BS_COUNT(words); i++) {
-                both_bits |= words[i] & words[i] >> 1;
-            }
-            found.split_scales |= in.scale[0] != in.scale[1];
-        }
-    }
-    found.plus_two = both_bits & LOW_BIT_OF_EACH_CODE;
-    return found;
-}
-
 static uint16_t stored_scale(const bs_format * f, const uint8_t * block) {
     uint16_t scale;
     memcpy(&scale, block + f->scale_at, sizeof scale);
     return scale;
+}
+
+// Only formats of two-bit codes can be odd, and the order of those does not matter here.
+static oddities scan(const source * s) {
+    oddities found = { .plus_two = false };
+    const bs_format * f = bs_format_of(s->type);
+    const uint8_t * block = s->raw;
+    uint64_t both_bits = 0;
+    const int64_t rows = can_be_odd(s->type) ? s->rows : 0;
+    for (int64_t row = 0; row < rows; row++) {
+        for (int64_t col = 0; col < s->cols; col += f->weights, block += f->bytes) {
+            for (int at = 0; at < f->weights / CODES_PER_BYTE; at += (int) sizeof(uint64_t)) {
+                uint64_t word;
+                memcpy(&word, block + f->codes_at + at, sizeof word);
+                both_bits |= word & word >> 1;
+            }
+            found.split_scales |= col % BS_GROUP && stored_scale(f, block) != stored_scale(f, block - f->bytes);
+        }
+    }
+    found.plus_two = both_bits & LOW_BIT_OF_EACH_CODE;
+    return found;
 }
 
 static bool is_empty(const uint8_t * codes, int bytes) {

@@ -28,6 +28,15 @@ BS_INLINE size_t bs_row_bytes(const bs_format * f, int64_t cols) { return (size_
 // From a code in each of four bytes: the one at bit 8 k goes to bit 2 k.
 BS_INLINE uint8_t byte_of_codes(uint32_t four) { return (uint8_t) (four | four >> 6 | four >> 12 | four >> 18); }
 
+// Exchanges the bits under `mask` with those `distance` above them.
+BS_INLINE uint32_t swap_within(uint32_t x, uint32_t mask, int distance) {
+    const uint32_t differ = (x ^ x >> distance) & mask;
+    return x ^ differ ^ differ << distance;
+}
+
+// Four bytes of four codes: first within each 2 x 2 square, then the squares themselves.
+BS_INLINE uint32_t transpose_codes(uint32_t x) { return swap_within(swap_within(x, 0x00cc00cc, 6), 0x0000f0f0, 12); }
+
 // 128 weights of one row, as every format is read and every layout is written.
 typedef struct {
     uint8_t codes[GROUP_CODE_BYTES];  // in the order of two_bits.h

@@ -69,15 +69,6 @@ BS_INLINE void fetch_block_line(const bs_matrix * m, int64_t block, size_t line)
     fetch_to_l2(bs_block_at(m, block) + line * CACHE_LINE);
 }
 
-// Exchanges the bits under `mask` with those `distance` above them.
-BS_INLINE uint32_t swap_within(uint32_t x, uint32_t mask, int distance) {
-    const uint32_t differ = (x ^ x >> distance) & mask;
-    return x ^ differ ^ differ << distance;
-}
-
-// Four bytes of four codes: first within each 2 x 2 square, then the squares themselves.
-BS_INLINE uint32_t transpose_codes(uint32_t x) { return swap_within(swap_within(x, 0x00cc00cc, 6), 0x0000f0f0, 12); }
-
 // The functions that layouts.def names.
 typedef void bs_packer(const bs_matrix * m, int64_t block, const bs_group * rows);
 typedef void bs_start_fetcher(const bs_matrix * m, int64_t block, int part, int parts);
