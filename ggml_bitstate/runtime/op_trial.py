@@ -40,7 +40,8 @@ class Session(NamedTuple):
 def sessions_for(made: Build) -> Iterator[Session]:
     """Those that the tree can run by itself."""
     hybrid = "shape:bonsai2-tiny" if made.tree.hadamard else "shape:qwen35-tiny"
-    for session in (Session("shape:qwen3-tiny"), Session(hybrid, slots=4), Session(hybrid, drafts=2)):
+    mixture = Session("shape:maple-tiny")
+    for session in (Session("shape:qwen3-tiny"), Session(hybrid, slots=4), Session(hybrid, drafts=2), mixture):
         with contextlib.suppress(BitStateError):
             session.run(made, NO_OP)
             yield session

@@ -29,7 +29,9 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 # Banners, that our contexts are short, and that a tree without patch 0005 has no name for a file's type.
-_NO_NEWS = re.compile(r"^(\w+:)?[\s*]*$|n_ctx\w* \(\d+\) < n_ctx_train|unknown type (pq2_0|ptq1_0)$")
+_NO_NEWS = re.compile(
+    r"^(\w+:)?[\s*]*$|n_ctx\w* \(\d+\) < n_ctx_train|unknown type (pq2_0|ptq1_0)$|full-size SWA cache"
+)
 _MOST_WARNINGS = 12
 SQUARED_RELU_PATCH = "0008"
 

@@ -46,7 +46,7 @@ def test_the_delta_net_matches_numpy(isa, size, tokens):
 @pytest.fixture(scope="module")
 def sessions(built):
     found = list(op_trial.sessions_for(built))
-    assert len(found) == 3
+    assert len(found) == 4
     return found
 
 
