@@ -220,7 +220,8 @@ def test_logits_and_ids_are_those_of_transformers(built, tmp_path, family, form,
     monkeypatch.setattr(bitnet.ActQuant, "apply", lambda x: x)
     monkeypatch.setattr(bitnet.BitLinear, "activation_quant", lambda _, x: (x, 1))
     folder = checkpoints.write(tmp_path / "m", family, form, **options)
-    theirs = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).float()(torch.tensor([TOKENS])).logits[0]
+    model = torch.nn.Module.float(AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32))
+    theirs = model(torch.tensor([TOKENS])).logits[0]
     error = relative_error(logits(built, resolve(str(folder)), "f32"), theirs.detach().numpy())
     print(f"{family} {form}: {error:.2g}")
     assert error < 3e-3
