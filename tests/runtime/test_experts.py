@@ -1,5 +1,7 @@
 """Mixtures of experts inside llama.cpp."""
 
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -88,3 +90,14 @@ def test_a_mixture_that_is_larger_than_memory_stays_in_its_file(tmp_path, chosen
     assert 5.45 < path.stat().st_size / 2**30 < 5.55  # as the published file
     monkeypatch.setattr(machine, "free_memory", lambda: 3 * 10**9)
     assert chosen(path)["kernel"] == "int8-mapped" and "int8-mapped runs instead" in caplog.text
+
+
+def test_the_buffer_of_mapped_weights_may_be_larger_than_memory(built):
+    script = f"""
+from ctypes import *
+lib = CDLL({str(built.drive)!r})
+kind, allocate = lib.ggml_backend_cpu_bitstate_mapped_buffer_type, lib.ggml_backend_buft_alloc_buffer
+kind.restype = allocate.restype = c_void_p
+assert allocate(c_void_p(kind()), c_size_t(1 << 42))
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

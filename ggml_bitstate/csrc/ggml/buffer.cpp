@@ -114,8 +114,10 @@ size_t get_alloc_size(ggml_backend_buffer_type_t, const ggml_tensor * t) {
     return std::max(BS_ALIGN + packed, ggml_nbytes(t));
 }
 
+constexpr size_t HUGE_PAGE = 2 << 20;
+
 struct storage {
-    void * memory;
+    void *mapping, *memory;  // the second is aligned to a huge page
     std::deque<repacked> tensors;
 };
 
@@ -161,17 +163,18 @@ void memset_tensor(ggml_backend_buffer_t, ggml_tensor * t, uint8_t value, size_t
 }
 
 void free_buffer(ggml_backend_buffer_t buffer) {
-    munlock(storage_of(buffer).memory, buffer->size);  // llama.cpp never unlocks, and free may keep the pages
-    free(storage_of(buffer).memory);
+    munmap(storage_of(buffer).mapping, buffer->size + HUGE_PAGE);
     delete &storage_of(buffer);
 }
 
+// Weights that stay in their file never touch the buffer, which may so be larger than memory.
 ggml_backend_buffer_t alloc_buffer(ggml_backend_buffer_type_t buft, size_t size) {
-    constexpr size_t HUGE_PAGE = 2 << 20;
-    void * memory = nullptr;
-    if (posix_memalign(&memory, HUGE_PAGE, size)) {
+    const int reserve = buft == ggml_backend_cpu_bitstate_mapped_buffer_type() ? MAP_NORESERVE : 0;
+    void * mapping = mmap(nullptr, size + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON | reserve, -1, 0);
+    if (mapping == MAP_FAILED) {
         return nullptr;
     }
+    void * memory = (void *) GGML_PAD((uintptr_t) mapping, HUGE_PAGE);
 #if defined(MADV_HUGEPAGE)
     madvise(memory, size / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
 #endif
@@ -183,7 +186,7 @@ ggml_backend_buffer_t alloc_buffer(ggml_backend_buffer_type_t buft, size_t size)
     iface.set_tensor = set_tensor;
     iface.get_tensor = get_tensor;
     iface.memset_tensor = memset_tensor;
-    return ggml_backend_buffer_init(buft, iface, new storage{ memory, {} }, size);
+    return ggml_backend_buffer_init(buft, iface, new storage{ mapping, memory, {} }, size);
 }
 
 ggml_backend_buffer_type buffer_type(const char * (*get_name)(ggml_backend_buffer_type_t),
