@@ -136,12 +136,23 @@ def idle_cores(least: int = 1) -> int:
     return max(least, _cores(efficiency_too=False, busy=busy))
 
 
-def best_isa() -> str:
-    """The one that the kernels will choose, told with nothing built."""
+def _cpu_flags() -> set[str]:
     if platform.system() == "Darwin" and platform.machine() == "arm64":
-        return "neon-dotprod"
-    flags = {*_cpuinfo().get("flags", "").split(), *_cpuinfo().get("Features", "").split()}
-    return next(isa for isa, needs in _ISA_FLAGS.items() if flags >= set(needs.split()))
+        return {"asimd", "asimddp"}
+    return {*_cpuinfo().get("flags", "").split(), *_cpuinfo().get("Features", "").split()}
+
+
+def isas() -> list[str]:
+    """Those that this CPU can run, slowest first, told with nothing built."""
+    return [isa for isa, needs in reversed(_ISA_FLAGS.items()) if _cpu_flags() >= set(needs.split())]
+
+
+def best_isa() -> str:
+    return isas()[-1]
+
+
+def has_vector_popcount() -> bool:
+    return best_isa() == "avx512vnni" and "avx512_vpopcntdq" in _cpu_flags()
 
 
 def free_memory() -> int:

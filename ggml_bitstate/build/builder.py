@@ -8,6 +8,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -93,18 +94,21 @@ class Build:
         return {id: layouts[weights, size] for id, weights, size in blocks if id in ids and (weights, size) in layouts}
 
     def describe(self) -> BuildFacts:
-        variables = [os.environ[name] for name in ("CFLAGS", "CXXFLAGS") if os.environ.get(name)]
-        facts = BuildFacts(
-            id="",
-            tree=TreeFacts(**asdict(self.tree), legacy_q2_0=self.formats.get(Q2_0.type_id) is PQ2_0),
-            patches_id=storage.digest_files(storage.PATCHES),
-            kernels_id=storage.digest_files(C_SOURCES),
-            compiler=compiler("CC"),
-            flags=[*FLAGS, *_own_flags(), *variables],
-        )
-        return msgspec.structs.replace(
-            facts, id=storage.digest(repr(facts)), ops_off=read_source(self.ops_off_file).split()
-        )
+        facts = build_facts(TreeFacts(**asdict(self.tree), legacy_q2_0=self.formats.get(Q2_0.type_id) is PQ2_0))
+        return msgspec.structs.replace(facts, ops_off=read_source(self.ops_off_file).split())
+
+
+def build_facts(tree: TreeFacts) -> BuildFacts:
+    variables = [os.environ[name] for name in ("CFLAGS", "CXXFLAGS") if os.environ.get(name)]
+    facts = BuildFacts(
+        id="",
+        tree=tree,
+        patches_id=storage.digest_files(storage.PATCHES),
+        kernels_id=storage.digest_files(C_SOURCES),
+        compiler=compiler("CC"),
+        flags=[*FLAGS, *_own_flags(), *variables],
+    )
+    return msgspec.structs.replace(facts, id=storage.digest(repr(facts)))
 
 
 def _make(what: str, source: Path, folder: Path, flags: tuple[str, ...], targets: tuple[str, ...]) -> None:
@@ -153,13 +157,21 @@ def _beside_the_build(file: Path, folder: Path) -> Path:
     return folder / file.name
 
 
-def _compile_kernels() -> Path:
-    """Returns the folder with their shared library, and with the static one that every tree links."""
+def _compile_kernels(isas: Iterable[str] = ()) -> Path:
+    """Returns the folder with their shared library, and with the static one that every tree links.
+
+    Those hold the CPU's best instruction set. Each of `isas` becomes a module beside them, which either can load.
+    """
+    flags = (f"-DBITSTATE_ISA={machine.best_isa()}", f"-DBITSTATE_VPOPCNT={machine.has_vector_popcount()}")
     with storage.locked(folder := kernels_folder()):
-        mirror(C_SOURCES, folder / "source")
-        _make("the kernels", folder / "source", folder / "build", _own_flags(), ("all",))
+        made = folder / "build"
+        if mirror(C_SOURCES, folder / "source"):
+            for module in made.glob("libbitstate-*.so"):
+                module.unlink()
+        modules = [f"bitstate-{isa}" for isa in isas if isa != machine.best_isa()]
+        _make("the kernels", folder / "source", made, (*flags, *_own_flags()), ("all", *modules))
         storage.hold(folder)
-    return folder / "build"
+    return made
 
 
 class _Finished(Struct):
@@ -216,6 +228,11 @@ def build(source: str | None = None, tools: tuple[str, ...] = ()) -> Build:
 
 
 @functools.cache
-def build_kernels() -> Path:
+def build_kernels(*isas: str) -> Path:
     """The kernels as a shared library, which needs neither llama.cpp nor the network."""
-    return _compile_kernels() / f"libbitstate{SUFFIX}"
+    return _compile_kernels(isas) / f"libbitstate{SUFFIX}"
+
+
+def is_built(source: str | None) -> bool:
+    """Whether llama.cpp has been compiled from that tree, so that bringing it up to date is quick."""
+    return (build_folder(Source.parse(source or os.environ.get("BITSTATE_SOURCE"))) / _FINISHED).exists()

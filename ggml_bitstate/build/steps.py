@@ -20,15 +20,27 @@ _COUNTS = re.compile(r"^(?:\[|Progress )(\d+)(?:/| of )(\d+)", re.MULTILINE)  # 
 _GET_A_COMPILER = "install one (apt install build-essential, or xcode-select --install), or set CC and CXX."
 
 
-def compiler(variable: str) -> str:
-    """The first line of `--version` from the compiler that CMake will use for CC or CXX."""
+def compiler_command(variable: str) -> list[str]:
+    """The compiler that CMake will use for CC or CXX."""
     names = ("cc", "gcc", "clang") if variable == "CC" else ("c++", "g++", "clang++")
     command = shlex.split(os.environ.get(variable, "")) or [next(filter(shutil.which, names), names[0])]
+    if not shutil.which(command[0]):
+        raise _no_compiler(variable, command)
+    return command
+
+
+def _no_compiler(variable: str, command: list[str]) -> BitStateError:
+    language = "C" if variable == "CC" else "C++"
+    return BitStateError(f"no working {language} compiler ({command[0]}) was found: {_GET_A_COMPILER}")
+
+
+def compiler(variable: str) -> str:
+    """The first line of its `--version`."""
+    command = compiler_command(variable)
     try:
         return subprocess.run([*command, "--version"], capture_output=True, text=True, check=True).stdout.split("\n")[0]
     except (OSError, subprocess.CalledProcessError):
-        language = "C" if variable == "CC" else "C++"
-        raise BitStateError(f"no working {language} compiler ({command[0]}) was found: {_GET_A_COMPILER}") from None
+        raise _no_compiler(variable, command) from None
 
 
 def git(*arguments: str | Path, cwd: Path, feed: str = "") -> subprocess.CompletedProcess[str]:

@@ -15,22 +15,23 @@ from .sources import Source
 OVERLAY = Path("ggml/src/ggml-cpu/bitstate")
 
 
-def copy_if_changed(file: Path, copy: Path) -> None:
+def copy_if_changed(file: Path, copy: Path) -> bool:
     content = file.read_bytes()
-    if not copy.is_file() or copy.read_bytes() != content:
+    if has_changed := not copy.is_file() or copy.read_bytes() != content:
         copy.parent.mkdir(parents=True, exist_ok=True)
         copy.write_bytes(content)
+    return has_changed
 
 
-def mirror(source: Path, target: Path, keep: Path | None = None) -> None:
-    """Makes `target` equal `source`, except under `keep`. A file that is already right keeps its date."""
+def mirror(source: Path, target: Path, keep: Path | None = None) -> bool:
+    """Makes `target` equal `source`, except under `keep`, and says if it wrote. Other files keep their dates."""
     wanted = {path.relative_to(source) for path in storage.files_under(source)}
-    for name in wanted:
-        copy_if_changed(source / name, target / name)
+    written = [name for name in wanted if copy_if_changed(source / name, target / name)]
     for path in storage.files_under(target):
         name = path.relative_to(target)
         if name not in wanted and not (keep and name.is_relative_to(keep)):
             path.unlink()
+    return bool(written)
 
 
 def _patch(folder: Path, name: str, revision: str) -> Tree:

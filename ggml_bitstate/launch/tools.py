@@ -180,8 +180,7 @@ def preparing(call: Invocation, wish: Wish) -> Iterator[list[Model]]:
     """Gives the main models to a block that may refuse them, while the program builds. Then `call` is ready to run."""
     program = program_named(call.tool, wish.source)
     setup = Setup(wish.kernel or INT8_GROUPS, wish.head or DENSE, wish.encoding)
-    if wish.isa:
-        native.isa_number(wish.isa)
+    native.asked_isa(wish.isa)
     for option in flag.TEXT_FILES if program.computes else ():
         call.rewrite(option, text_files.as_utf_8)
     if program.takes_model:

@@ -89,6 +89,6 @@ def test_neon_matches_portable_c_under_qemu(sanitized, tmp_path):
     ("cpu", "best"), [("Haswell", "avx2"), ("Haswell,-f16c", "portable"), ("Haswell,-bmi2", "portable")]
 )
 def test_features_are_read_from_the_cpu_under_qemu(cpu, best):
-    script = f"import ctypes; print(ctypes.CDLL({str(build_kernels())!r}).bs_isa_available(1))"
+    script = f"import ctypes; print(ctypes.CDLL({str(build_kernels('avx2'))!r}).bs_isa_available(1))"
     done = subprocess.run(["qemu-x86_64", "-cpu", cpu, sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout.strip() == str(int(best == "avx2")), done.stderr

@@ -18,7 +18,7 @@
 //   load_halves(p)         LANES fp16 values as floats
 //   gather(table, i)       the 32 bits at table[i], for each lane
 //   ones_where(bits)       1 in byte j where bit j is set, else 0
-//   multiply_add(a, b, c)  a * b + c in floats, fused or not, and so not for a kernel: only ops/ uses it
+//   multiply_add(a, b, c)  a * b + c in floats, fused or not, and so for a kernel only if a * b is exact
 //   add_exact_product(sum, a, half, f)     sum + f times that half of a's lanes, as doubles that need no rounding
 //   sum_floats(v)          the sum of the lanes, in any order: the same holds
 //   sum_lanes(v)           the sum of the lanes
