@@ -53,6 +53,7 @@ class KernelDescriptor:
     keeps_base_3: bool = False
     takes_phases: bool = False
     sign_layout: str = ""
+    stays_in_log: bool = False
 
     @property
     def in_state_domain(self) -> bool:
@@ -141,13 +142,16 @@ def _value(text: str) -> object:
     return _CONSTANTS.get(text, text.strip('"'))
 
 
+def fields_in(entry: str) -> dict[str, Any]:
+    entry = re.sub(r"BS_TYPE_ID\((\d+)\)", r".type_id = \1", entry)
+    return {name: _value(raw) for name, raw in re.findall(r'\.(\w+) ?= ?("[^"]*"|[\w-]+)', entry)}
+
+
 def _entries(file: str, macro: str) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each entry's first argument, and its labelled fields."""
     text = re.sub(r"(?m)^//.*", "", (C_SOURCES / file).read_text(encoding="utf-8"))
     for entry in re.findall(rf"(?ms)^{macro}\((.*?)\)$", text):
-        entry = re.sub(r"BS_TYPE_ID\((\d+)\)", r".type_id = \1", entry)
-        fields = re.findall(r'\.(\w+) = ("[^"]*"|[\w-]+)', entry)
-        yield entry.partition(",")[0], {name: _value(raw) for name, raw in fields}
+        yield entry.partition(",")[0], fields_in(entry)
 
 
 LAYOUTS = {name: Layout(f["rows"], f["code_bytes"], f["spans"]) for name, f in _entries("layouts.def", "BS_LAYOUT")}
@@ -156,7 +160,8 @@ SETTINGS = {key: Setting(**fields) for key, fields in _entries("encodings.def", 
 OPS = {fields["name"]: Op(**fields) for _, fields in _entries("ggml/ops.def", "BS_OP")}
 KERNELS = {fields["name"]: KernelDescriptor(**fields) for _, fields in _entries("kernels.def", "BS_KERNEL")}
 FORMATS = {name: Format(name, **fields) for name, fields in _entries("formats.def", "BS_FORMAT")}
-ISAS: tuple[str, ...] = tuple(fields["name"] for _, fields in _entries("isas.def", "BS_ISA"))
+ISA_FLAGS: dict[str, str] = {fields["name"]: fields["flags"] for _, fields in _entries("isas.def", "BS_ISA")}
+ISAS = tuple(ISA_FLAGS)
 PQ2_0, PTQ1_0, Q2_0 = FORMATS["PQ2_0"], FORMATS["PTQ1_0"], FORMATS["Q2_0"]
 TQ2_0, TQ1_0, Q1_0 = FORMATS["TQ2_0"], FORMATS["TQ1_0"], FORMATS["Q1_0"]
 I2_S = WholeTensorType("I2_S", type_id=36, file_type=40, tags="I2_S")

@@ -1,9 +1,9 @@
 """The names of kernels, heads and instruction sets. Each is a string that has been checked, with nothing built."""
 
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from .catalogue import ISAS, KERNELS, PHASES, Input, KernelDescriptor, Sum
+from .catalogue import ISAS, KERNELS, PHASES, Input, KernelDescriptor, Role, Sum
 from .encoding import DEFAULT, Encoding
 from .errors import BitStateError
 from .messages import say_once
@@ -28,6 +28,8 @@ class Kernel(str):
     """NAME[:DIAL][:pPHASES], with only the settings that are not the default."""
 
     def __new__(cls, text: str) -> "Kernel":
+        if isinstance(text, FileKernel):
+            return text
         cls.require_among(text, (*BASELINES, *KERNELS))
         name, colon, _ = str(text).partition(":")
         if not colon:
@@ -46,12 +48,16 @@ class Kernel(str):
 
     @staticmethod
     def require_among(text: str, choices: tuple[str, ...]) -> None:
-        if str(text).partition(":")[0] not in choices:
+        if not isinstance(text, FileKernel) and str(text).partition(":")[0] not in choices:
             raise BitStateError(f"unknown kernel {text!r}: choose from {', '.join(choices)}.")
 
     @property
     def name(self) -> str:
         return self.partition(":")[0]
+
+    @property
+    def for_the_library(self) -> str:
+        return STOCK if self.is_stock else self
 
     @property
     def is_stock(self) -> bool:
@@ -93,6 +99,33 @@ class Kernel(str):
             raise BitStateError(f"{self} does not form the generic product's eight integers: use {DIRECT8}.")
         say_once(f"the generic product routes each row differently, so {DIRECT8} runs it in place of {self}", None)
         return DIRECT8
+
+
+class FileKernel(Kernel):
+    """A kernel from a file of the user's own. One that is read from a record has only its name and its hash."""
+
+    _descriptor: KernelDescriptor
+    library: str  # its compiled plug-in
+    sha256: str
+
+    def __new__(cls, text: str, sha256: str = "", library: str = "", **fields: Any) -> "FileKernel":
+        own = str.__new__(cls, text)
+        unstated: dict[str, Any] = {"source": "", "summary": "", "role": Role.RIVAL, "layout": ""}
+        unstated |= {"input": Input.FLOATS, "sum": Sum.FLOAT_SUM}
+        own._descriptor, own.library, own.sha256 = KernelDescriptor(name=text, **unstated | fields), library, sha256
+        return own
+
+    @property
+    def name(self) -> str:
+        return self
+
+    @property
+    def for_the_library(self) -> str:
+        return self.library
+
+    @property
+    def descriptor(self) -> KernelDescriptor:
+        return self._descriptor
 
 
 class Head(str):
@@ -166,7 +199,7 @@ def environment(
 ) -> dict[str, str]:
     """The variables that make llama.cpp load a model this way. Setup says what `only` means."""
     chosen: dict[str, str] = {
-        "GGML_BITSTATE_KERNEL": STOCK if kernel.is_stock else kernel,
+        "GGML_BITSTATE_KERNEL": kernel.for_the_library,
         "GGML_BITSTATE_HEAD": head if head.has_two_stages else DENSE,
         "GGML_BITSTATE_ENCODING": encoding,
         "GGML_BITSTATE_ONLY": only,

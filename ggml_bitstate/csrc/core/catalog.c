@@ -2,87 +2,20 @@
 #include "catalog.h"
 
 #include <ctype.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-const bs_kernel_descriptor bs_kernels[BS_KERNELS] = {
+bs_kernel_descriptor bs_kernels[BS_MOST_KERNELS] = {
 #define BS_KERNEL(id, ...) [BS_KERNEL_##id] = { __VA_ARGS__ },
 #include "../kernels.def"
 #undef BS_KERNEL
 };
 
-enum {
-#define BS_ISA(id, ...) id,
-#include "../isas.def"
-#undef BS_ISA
-    ISA_COUNT
-};
-
-static const struct {
-    const char * name;
-} ISAS[ISA_COUNT] = {
-#define BS_ISA(id, ...) [id] = { __VA_ARGS__ },
-#include "../isas.def"
-#undef BS_ISA
-};
-
-extern const bs_tier bs_portable, bs_avx2, bs_avxvnni, bs_avx512, bs_avx512vnni, bs_avx512vpopcnt, bs_neon,
-    bs_neon_dotprod;
-
-// Where an instruction set is compiled twice, the better compilation comes first.
-static const struct {
-    int isa;
-    const bs_tier * tier;
-} TIERS[] = {
-    { PORTABLE, &bs_portable },
-#if defined(__x86_64__)
-    { AVX2, &bs_avx2 },
-#if defined(BS_HAS_AVXVNNI)
-    { AVXVNNI, &bs_avxvnni },
-#endif
-    { AVX512, &bs_avx512 },     { AVX512VNNI, &bs_avx512vpopcnt }, { AVX512VNNI, &bs_avx512vnni },
-#elif defined(__aarch64__)
-    { NEON, &bs_neon },
-    { NEON_DOTPROD, &bs_neon_dotprod },
-#endif
-};
-
-static const bs_tier * tier_for(int isa, uint32_t features) {
-    for (size_t i = 0; i < BS_COUNT(TIERS); i++) {
-        if (TIERS[i].isa == isa && !(TIERS[i].tier->needs & ~features)) {
-            return TIERS[i].tier;
-        }
-    }
-    return NULL;
+const char * bs_kernel_name(int kernel) {
+    return kernel >= 0 && kernel < BS_MOST_KERNELS ? bs_kernels[kernel].name : NULL;
 }
-
-int bs_isa_runs_on(int isa, uint32_t features) { return tier_for(isa, features) != NULL; }
-
-const bs_tier * bs_tier_of(int isa) {
-    static _Atomic(const bs_tier *) found[ISA_COUNT];
-    if (!found[isa]) {
-        found[isa] = tier_for(isa, bs_cpu_features());
-    }
-    return found[isa];
-}
-
-const char * bs_kernel_name(int kernel) { return kernel >= 0 && kernel < BS_KERNELS ? bs_kernels[kernel].name : NULL; }
-const char * bs_isa_name(int isa) { return isa >= 0 && isa < ISA_COUNT ? ISAS[isa].name : NULL; }
 int bs_kernel_takes_any(int kernel) { return bs_kernels[kernel].takes_any; }
 int bs_kernel_reads_in_place(int kernel) { return bs_kernels[kernel].layout == BS_AS_STORED; }
-int bs_isa_available(int isa) { return bs_isa_name(isa) && bs_tier_of(isa); }
-int bs_isa_has_dot(int isa) { return bs_tier_of(isa)->has_dot; }
-
-int bs_best_isa(void) {
-    static _Atomic int best = -1;
-    for (int isa = ISA_COUNT - 1; best < 0; isa--) {
-        if (bs_isa_available(isa)) {
-            best = isa;
-        }
-    }
-    return best;
-}
 
 static void append(char * text, size_t size, const char * word) {
     const size_t used = strlen(text);
@@ -128,6 +61,9 @@ static void explain_settings(const bs_kernel_descriptor * k, const char * text, 
 }
 
 static int choose_kernel(bs_config * config, const char * text, char * error, size_t size) {
+    if (*text == '/') {
+        return bs_choose_plug_in(config, text, error, size);
+    }
     const size_t length = strcspn(text, ":");
     for (int k = 0; k < BS_KERNELS; k++) {
         if (strlen(bs_kernels[k].name) != length || strncmp(bs_kernels[k].name, text, length)) {
@@ -149,20 +85,18 @@ static int choose_kernel(bs_config * config, const char * text, char * error, si
 }
 
 static int choose_isa(bs_config * config, const char * name, char * error, size_t size) {
-    if (!name || !*name) {
-        config->isa = bs_best_isa();
-        return 0;
-    }
-    for (int isa = 0; isa < ISA_COUNT; isa++) {
-        if (!strcmp(name, ISAS[isa].name) && bs_isa_available(isa)) {
+    name = name && *name ? name : bs_isa_name(bs_best_isa());
+    for (int isa = 0; bs_isa_name(isa); isa++) {
+        if (!strcmp(name, bs_isa_name(isa)) && bs_isa_available(isa)) {
             config->isa = isa;
             return 0;
         }
     }
-    snprintf(error, size, "instruction set '%s' is not available on this CPU: choose from", name);
-    for (int isa = 0; isa < ISA_COUNT; isa++) {
+    snprintf(error, size, "instruction set '%s' is not available on this CPU, or needs `bitstate build`: choose from",
+             name);
+    for (int isa = 0; bs_isa_name(isa); isa++) {
         if (bs_isa_available(isa)) {
-            append(error, size, ISAS[isa].name);
+            append(error, size, bs_isa_name(isa));
         }
     }
     return 1;

@@ -31,6 +31,7 @@ typedef struct {
     int dial, max_dial;  // the default and the largest N in NAME:N
     bool has_wide_form;  // for a matrix with one scale a row
     bool keeps_base_3;   // a file in base 3 gets BS_BASE_3, where a dot instruction reads that fast enough
+    bool stays_in_log;   // through the scale and across groups, up to a result on LNS8's grid
     bool takes_phases;   // NAME:p4 and NAME:p2 round activations to that many of the eight
 } bs_kernel_descriptor;
 
@@ -41,7 +42,16 @@ enum bs_kernel {
     BS_KERNELS
 };
 
-extern const bs_kernel_descriptor bs_kernels[BS_KERNELS];
+// Those of kernels.def, and then any plug-ins.
+extern bs_kernel_descriptor bs_kernels[BS_MOST_KERNELS];
+extern const bs_functions * bs_plugged_in[BS_MOST_KERNELS];
+
+typedef struct {
+    const bs_functions * functions;
+    bs_kernel_descriptor descriptor;
+} bs_plug_in;
+
+int bs_choose_plug_in(bs_config * config, const char * path, char * error, size_t size);
 
 // Encodes one group. `token` is null unless the whole token shares a gain.
 typedef void (*bs_encoder)(const float * x, const bs_config * config, const bs_range * token, bs_codes * codes);
@@ -68,7 +78,8 @@ typedef struct {
 const bs_tier * bs_tier_of(int isa);  // null if this CPU cannot run it
 
 BS_INLINE const bs_functions * bs_functions_of(const bs_config * config) {
-    return bs_tier_of(config->isa)->kernel[config->kernel];
+    const int kernel = config->kernel;
+    return kernel < BS_KERNELS ? bs_tier_of(config->isa)->kernel[kernel] : bs_plugged_in[kernel];
 }
 
 BS_INLINE const bs_functions * bs_form_of(const bs_matrix * m) {

@@ -28,6 +28,7 @@ typedef struct {
     size_t state_bytes;
     const char * next_states;  // of the run that follows in memory, for a form with `build_run`
     int tokens;
+    int shift;  // for a kernel that `takes_whole_rows`: the group was multiplied by 2 to this power; see prepare.c
     float * y;
     void * scratch;
     bs_fetcher * fetcher;  // for a form with `build_run`
@@ -75,6 +76,8 @@ typedef struct bs_functions {
 
     // Whether `run` adds to each sum once for this state. Without it, the kernel must do so once for each span.
     bool (*adds_once)(const bs_matrix * m, const void * state);
+
+    bool takes_whole_rows;  // y is its own, from zeros before the first group to floats after the last
 
     void (*run_panel)(const bs_panel * panel);  // optional; only for a matrix with one slice and no +2 codes
     size_t panel_scratch_bytes;

@@ -31,6 +31,11 @@ static int least_runs(const bs_matrix * m, int round, int nth) {
 // A wide form's sums are exact, so its slices may depend on the team.
 static void cut_the_width(bs_plan * p, int nth) {
     const bs_matrix * m = p->m;
+    if (p->f->takes_whole_rows) {
+        p->pieces = p->slices = 1;
+        p->steps = m->groups;
+        return;
+    }
     const int least = p->f->build_run ? least_runs(m, p->round, nth) : m->slices;
     const bool stays_whole = p->round > 1 && is_even(m->tiles, p->round, p->chunks, nth);
     p->pieces = stays_whole ? 1 : even_pieces(m->tiles * p->chunks, m->groups, least, m->groups, nth);

@@ -74,7 +74,8 @@ void bs_run_shifted(const bs_plan * p, const bs_call * whole, size_t item) {
     float * y = call.y;
     call.tokens = 1;
     for (int t = 0; t < tokens; t++) {
-        const int shift = p->shifts[item + (size_t) t];
+        call.shift = p->shifts[item + (size_t) t];
+        const int shift = p->f->takes_whole_rows ? 0 : call.shift;
         call.y = shift ? memset(shifted, 0, sizeof shifted) : y;
         bs_run(p, &call);
         for (int row = 0; shift && row < rows; row++) {

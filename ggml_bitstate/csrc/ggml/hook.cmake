@@ -2,11 +2,12 @@
 get_filename_component(BITSTATE_ROOT "${CMAKE_CURRENT_LIST_DIR}" DIRECTORY)
 if (BITSTATE_KERNELS AND NOT TARGET bitstate-kernels)  # the path of the static library, if that is built already
     add_library(bitstate-kernels STATIC IMPORTED GLOBAL)
-    set_target_properties(bitstate-kernels PROPERTIES IMPORTED_LOCATION "${BITSTATE_KERNELS}" INTERFACE_LINK_LIBRARIES m)
+    set_target_properties(bitstate-kernels PROPERTIES IMPORTED_LOCATION "${BITSTATE_KERNELS}"
+        INTERFACE_LINK_LIBRARIES "m;${CMAKE_DL_LIBS}")
 elseif (NOT TARGET bitstate-kernels)
     add_subdirectory("${BITSTATE_ROOT}" "${CMAKE_BINARY_DIR}/bitstate")
 endif()
-set(adaptor buffer.cpp heads.cpp last_words.cpp product.cpp settings.cpp tally.cpp)
+set(adaptor buffer.cpp heads.cpp last_words.cpp product.cpp rounding.cpp settings.cpp tally.cpp)
 
 # Our ops need patch 0003, and only a tree that it fits has what they use.
 file(STRINGS "${BITSTATE_ROOT}/../ggml-cpu.c" offers_nodes REGEX "ggml_bitstate_run")

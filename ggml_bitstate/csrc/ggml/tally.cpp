@@ -19,11 +19,7 @@ namespace bitstate {
 namespace {
 
 // The tree's own path is counted after every kernel.
-constexpr int STOCK = 0
-#define BS_KERNEL(...) +1
-#include "../kernels.def"
-#undef BS_KERNEL
-    ;
+constexpr int STOCK = BS_MOST_KERNELS;
 
 const char * stock_isa() {
     if (ggml_cpu_has_avx512_vnni()) {

@@ -22,7 +22,8 @@ enum bs_type {
 // cffi: begin
 #define BS_GROUP 128  // weights that share a scale, and activations that share a gain
 #define BS_MOST_WIDE_COLS 32768
-#define BS_ALIGN 128  // of packed matrices and work buffers
+#define BS_MOST_KERNELS 256  // with plug-ins
+#define BS_ALIGN 128         // of packed matrices and work buffers
 
 // The bs_type that a tree means by ggml's type `id`, given the size of its block there; -1 if it is none of ours.
 int bs_type_of(int id, int64_t weights, size_t bytes);
@@ -63,7 +64,8 @@ typedef struct bs_config {
     bs_encoding encoding;
 } bs_config;
 
-// `kernel` is NAME[:DIAL][:pPHASES]; a null or empty `isa` picks the best. Returns 0, or 1 with a message in `error`.
+// `kernel` is NAME[:DIAL][:pPHASES], or the absolute path of a plug-in that was compiled for `isa`. A null or empty
+// `isa` picks the best. Returns 0, or 1 with a message in `error`.
 int bs_configure(bs_config * config, const char * kernel, const char * isa, char * error, size_t error_size);
 // `text` is a comma list of default, brief, generic, gain=G, floor=N and phases=N; null or empty is default. Returns 0,
 // or 1 with a message in `error`.
