@@ -1,5 +1,6 @@
 """A ternary matrix, packed for one kernel."""
 
+import os
 import warnings
 
 import numpy as np
@@ -8,13 +9,19 @@ from numpy.typing import ArrayLike, NDArray
 from ..base.arguments import real_array, whole_number
 from ..base.catalogue import KERNELS, PHASES, PQ2_0, Format
 from ..base.encoding import DEFAULT, Encoding
-from ..base.errors import BitStateError
-from ..base.names import INT8, Kernel
+from ..base.errors import BitStateError, CheckFailed
+from ..base.names import BITSTATE, F32, INT8, Kernel
+from ..base.setups import RoundingFunction
 from ..reference import i2_s
 from ..reference.blocks import GROUP, Array, Buffer, as_blocks, pack, type_named
 from ..reference.checks import as_trits
+from ..reference.matvec import TOLERANCE, matvec, relative_error
 from . import native
+from .kernel_file import compile_kernel
 from .native import ffi, pointer
+from .rounding import Rounding
+
+CHECKED_ROWS = 256
 
 
 def _blocks(raw: Buffer, type: str, cols: int, order: i2_s.Order) -> tuple[Array, Format, np.float32]:
@@ -52,12 +59,20 @@ class Matrix:
         raw: Buffer,
         type: str,
         cols: int,
-        kernel: str = "bitstate",
+        kernel: str = BITSTATE,
         isa: str | None = None,
         *,
         i2s_order: str = "GROUP_128",
         encoding: str = DEFAULT,
+        rounding: RoundingFunction | None = None,
+        kernel_file: str | os.PathLike[str] | None = None,
     ) -> None:
+        if kernel_file is not None:
+            if kernel is not BITSTATE or rounding is not None:
+                raise BitStateError("kernel_file says which kernel runs: leave out kernel and rounding.")
+            kernel = compile_kernel(kernel_file, isa)
+        self._rounding = None if rounding is None else Rounding.of(rounding, kernel)
+        kernel = F32 if self._rounding else kernel
         Kernel.require_among(kernel, tuple(KERNELS))
         self.encoding = Encoding(encoding)
         wanted, cols = Kernel(kernel).under(self.encoding), whole_number("cols", cols)
@@ -70,7 +85,7 @@ class Matrix:
         self.rows, left_over = divmod(len(blocks) * fmt.weights, cols)
         if left_over or not self.rows:
             raise BitStateError(f"{blocks.size} bytes of {fmt.name} is not one or more rows of {cols}: check cols.")
-        lib, config = native.library(), native.configure(str(wanted), isa, self.encoding)
+        lib, config = native.library(), native.configure(wanted, isa, self.encoding)
         self._packed = native.aligned_bytes(lib.bs_packed_bytes(config, fmt.type_id, self.rows, cols))
         self._c = ffi.new("bs_matrix *")
         source = pointer(np.require(blocks.view(np.uint16), requirements="A"))
@@ -81,16 +96,29 @@ class Matrix:
             self.encoding = DEFAULT
             reason = ffi.string(self._c.detour).decode()
             warnings.warn(f"this matrix runs on int8, not {wanted}: {reason}", RuntimeWarning, stacklevel=2)
+        elif kernel_file is not None:
+            self._check(blocks, fmt, wanted)
+
+    def _check(self, blocks: Array, fmt: Format, kernel: Kernel) -> None:
+        """Its first rows against their reference."""
+        x = np.random.default_rng(0).standard_normal((2, self.cols), np.float32)
+        rows = min(self.rows, CHECKED_ROWS)
+        own = blocks[: rows * self.cols // fmt.weights]
+        want = self._scale * matvec(own, fmt, x, kernel, kernel.dial, wide=bool(self._c.wide), encoding=self.encoding)
+        if np.isfinite(want).all() and (error := relative_error(self.matvec(x)[:, :rows], want)) > TOLERANCE:
+            raise CheckFailed(f"{kernel} failed: it is off by {error:.2g} from its reference: mend its file.")
 
     @classmethod
     def from_trits(
         cls,
         trits: ArrayLike,
         scales: ArrayLike = 1.0,
-        kernel: str = "bitstate",
+        kernel: str = BITSTATE,
         isa: str | None = None,
         *,
         encoding: str = DEFAULT,
+        rounding: RoundingFunction | None = None,
+        kernel_file: str | os.PathLike[str] | None = None,
     ) -> "Matrix":
         """From (rows, cols) weights of -1, 0 and 1, at any width.
 
@@ -102,7 +130,9 @@ class Matrix:
             raise BitStateError(f"trits has shape {trits.shape}: pass (rows, cols), with at least one of each.")
         codes = np.pad(trits, [(0, 0), (0, -trits.shape[1] % GROUP)]) + 1
         raw = pack(codes, _group_scales(scales, len(codes), codes.shape[1] // GROUP), PQ2_0)
-        matrix = cls(raw, PQ2_0.name, codes.shape[1], kernel, isa, encoding=encoding)
+        matrix = cls(
+            raw, PQ2_0.name, codes.shape[1], kernel, isa, encoding=encoding, rounding=rounding, kernel_file=kernel_file
+        )
         matrix.cols = trits.shape[1]
         return matrix
 
@@ -110,6 +140,8 @@ class Matrix:
         """W x as (rows,) for x of (cols,), or as (tokens, rows) for x of (tokens, cols)."""
         lib, values = native.library(), native.activations(x, self.cols)
         tokens = values.size // self.cols
+        if self._rounding and tokens:
+            values = self._rounding(values.reshape(tokens, -1), "matrix").reshape(values.shape)
         if padding := self._c.cols - self.cols:
             values = np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, padding)])
         y = np.empty((*values.shape[:-1], self.rows), np.float32)

@@ -1,20 +1,23 @@
 """The cffi binding. Declarations come from the C headers, and the library is built on first use."""
 
+import contextlib
 import functools
 import os
 import threading
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import cffi
 import numpy as np
 
+from ..base import machine
 from ..base.arguments import real_array, whole_number
 from ..base.background import full_pool
 from ..base.catalogue import C_SOURCES, ISAS
 from ..base.encoding import DEFAULT
 from ..base.errors import BitStateError
-from ..base.names import F32, Isa
+from ..base.names import F32, Isa, Kernel
 from ..build.builder import build_kernels
 from ..reference.blocks import Array
 
@@ -24,6 +27,7 @@ MOST_THREADS = 4096
 ffi: Any = cffi.FFI()
 for _header in ("include/bitstate.h", "reference/phase_a.h", "bench/bench.h", "drive/drive.h"):
     ffi.cdef((C_SOURCES / _header).read_text().split("// cffi: begin")[1].split("// cffi: end")[0])
+ffi.cdef("extern const char bs_entry_text[];")  # of a plug-in
 
 
 @functools.cache
@@ -32,24 +36,42 @@ def library() -> Any:
 
 
 def available_isas() -> list[Isa]:
-    """Slowest first."""
-    lib = library()
-    names = [lib.bs_isa_name(i) for i in range(len(ISAS)) if lib.bs_isa_available(i)]
-    return [Isa(ffi.string(name).decode()) for name in names]
+    """Compiles all that this CPU can run. Slowest first."""
+    build_kernels(*machine.isas())
+    return [Isa(name) for number, name in enumerate(ISAS) if library().bs_isa_available(number)]
 
 
 @functools.cache
 def best_isa() -> Isa:
-    return available_isas()[-1]
+    return Isa(ISAS[library().bs_best_isa()])
+
+
+def asked_isa(isa: str | None) -> str:
+    """That, or the environment's, compiled if the CPU has it; or nothing, for the best."""
+    if (isa := str(isa or os.environ.get("GGML_BITSTATE_ISA", ""))) in machine.isas():
+        build_kernels(isa)
+    elif isa:
+        raise BitStateError(
+            f"instruction set '{isa}' is not available on this CPU: choose from {' '.join(machine.isas())}."
+        )
+    return isa
 
 
 def configure(kernel: str, isa: str | None, encoding: str = DEFAULT) -> Any:
     config, error = ffi.new("bs_config *"), ffi.new("char[512]")
-    isa = isa or os.environ.get("GGML_BITSTATE_ISA", "")
-    failed = library().bs_configure(config, kernel.encode(), str(isa).encode(errors="replace"), error, len(error))
+    name = os.fsencode(kernel.for_the_library if isinstance(kernel, Kernel) else kernel)
+    failed = library().bs_configure(config, name, asked_isa(isa).encode(), error, len(error))
     if failed or library().bs_choose_encoding(config, encoding.encode(), error, len(error)):
         raise BitStateError(ffi.string(error).decode(errors="replace") + ".")
     return config
+
+
+def entry_of(plug_in: Path) -> str:
+    """Empty if it has none."""
+    loaded = ffi.dlopen(str(plug_in))
+    with contextlib.suppress(KeyError, AttributeError):
+        return str(ffi.string(loaded.bs_entry_text).decode(errors="replace"))
+    return ""
 
 
 def isa_number(isa: str | None) -> int:
