@@ -65,9 +65,24 @@ def reduce(population: Array, present: Array, bits: int) -> Lns:
     return balanced_sum([balanced_sum(phase or [zero], bits) for phase in buckets], bits)
 
 
-def scale(value: Lns, d: float, bits: int) -> Lns:
-    """Applies a positive scale without leaving the log domain."""
-    return Lns(value.sign, value.lam + fixed_log(d, bits))
+def scale(value: Lns, d: Array | float, bits: int) -> Lns:
+    """Applies a scale without leaving the log domain. Its sign, or its being zero, goes to the sign."""
+    sign = value.sign * np.sign(d).astype(np.int64)
+    return Lns(sign, np.where(sign == 0, 0, value.lam + fixed_log(np.where(d == 0, 1, np.abs(d)), bits)))
+
+
+def row_sums(trits: Array, codes: Array, scales: Array, gains: Array, bits: int) -> Lns:
+    """Whole rows in the log domain, group by group, for trits as [row, group, column] and scales as [row, group]."""
+    total = fold(0, np.zeros(len(trits), np.int64), bits)
+    for g, (own, gain) in enumerate(zip(codes, gains, strict=True)):
+        group = reduce(phases.histogram(trits[:, g], own), phases.present(own), bits)
+        total = add(total, scale(scale(group, gain, bits), scales[:, g], bits), bits)
+    return total
+
+
+def to_state(value: Lns, bits: int) -> Lns:
+    """The final LNS8 boundary: the nearest whole state, which is not held to 1..127."""
+    return Lns(value.sign, (value.lam + (1 << bits) // 2) >> bits)
 
 
 def to_float(value: Lns, bits: int) -> Array:
@@ -75,7 +90,7 @@ def to_float(value: Lns, bits: int) -> Array:
 
 
 def dot(trits: ArrayLike, codes: ArrayLike, bits: int = 6) -> Array:
-    """The whole path: the populations, folded and summed in the log domain, and only then decoded."""
+    """One group's path: the populations, folded and summed in the log domain, and only then decoded."""
     if not 0 <= whole_number("bits", bits) <= MOST_BITS:
         raise BitStateError(f"bits is {bits}: use 0 to {MOST_BITS}.")
     return to_float(reduce(phases.histogram(trits, codes), phases.present(codes), bits), bits)

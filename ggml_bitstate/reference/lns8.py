@@ -13,6 +13,7 @@ from .blocks import GROUP, Array
 from .checks import as_codes
 
 ONE, TOP, SIGN = 74, 127, 128
+TOP_VALUE = 2.0 ** ((TOP - ONE) / 8)
 DIAL_STATE = 96
 USUAL_STATES_UNDER_PEAK = 22  # for a few thousand Gaussian values
 F = 2.0 ** ((np.arange(8) - 2) / 8)
@@ -78,13 +79,12 @@ def floor_drop(tokens: Array) -> Array:
 
 
 def _encode(v: Array, peak: Array, drop: Array | int, second_bands: int, phases: int) -> Encoded:
-    top = 2.0 ** ((TOP - ONE) / 8)
     floor = np.maximum(1, FLOOR - drop)
     first = _codes(nearest_state(v, phases) + TOP - ONE, v, floor)
-    error = v - (decode(first) / top).astype(np.float32)
+    error = v - (decode(first) / TOP_VALUE).astype(np.float32)
     second_floor = np.maximum(floor, DIAL_STATE - 8 * second_bands - drop) if second_bands else TOP + 1
     second = _codes(nearest_state(error, phases) + TOP - ONE, error, second_floor)
-    return Encoded(first, second, peak / top)
+    return Encoded(first, second, peak / TOP_VALUE)
 
 
 def encode_tokens(x: Array, second_bands: int = 0, phases: int = PHASES) -> Encoded:
@@ -108,7 +108,7 @@ def encode_as(x: ArrayLike, encoding: str = DEFAULT) -> Encoded:
         raise BitStateError(f"x has {x.size} values: pass 1 to {GROUP}, or a multiple of {GROUP}.")
     v, peak = normalise(x, min(x.size, GROUP))
     if own.gain is None:
-        state_of_one, gain = TOP, peak / 2.0 ** ((TOP - ONE) / 8)
+        state_of_one, gain = TOP, peak / TOP_VALUE
     else:
         with np.errstate(over="ignore"):
             v = np.where(peak > 0, x.reshape(v.shape) / np.float32(own.gain), np.float32(0))

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from ..base.catalogue import KERNELS, PHASES, Format, Input, Sum
+from ..base.catalogue import PHASES, Format, Input, Sum
 from ..base.encoding import DEFAULT, Encoding
+from ..base.names import Kernel
 from . import fractional, lns8
 from .blocks import GROUP, Array, Buffer, suits_wide_form, unpack
 from .scales import product_values
@@ -47,6 +48,20 @@ def _pure_lns(trits: Array, scales: Array, encoded: lns8.Encoded, bits: int) -> 
     return np.asarray((sums * encoded.gain * scales.T).sum(axis=0))
 
 
+def _as_the_kernels_have_it(gains: Array, encoding: Encoding) -> Array:
+    """In float32, as the peak times a constant. A last bit can decide how its logarithm is rounded."""
+    top = lns8.TOP_VALUE if encoding.gain is None else 1
+    fractions, exponents = np.frexp(gains * top)
+    return np.asarray(np.ldexp((fractions.astype(np.float32) * np.float32(1 / top)).astype(np.float64), exponents))
+
+
+def _whole_lns(trits: Array, scales: Array, x: Array, encoding: Encoding, bits: int) -> Array:
+    encoded, is_finite = lns8.encode_as(x, encoding), np.isfinite(scales).all(axis=1) & np.isfinite(x).all()
+    gains = _as_the_kernels_have_it(np.nan_to_num(encoded.gain[:, 0]), encoding)
+    sums = fractional.row_sums(trits, encoded.first, np.where(np.isfinite(scales), scales, 0), gains, bits)
+    return np.where(is_finite, fractional.to_float(fractional.to_state(sums, bits), 0), np.nan)
+
+
 def _generic(trits: Array, scales: Array, encoded: lns8.Encoded) -> Array:
     is_finite = np.isfinite(scales)
     scale_codes = lns8.encode(np.where(is_finite, scales, 0))
@@ -66,9 +81,11 @@ def matvec(
     encoding: Encoding = DEFAULT,
 ) -> Array:
     """[token, row] for x as [token, width]. If `raw` is part of a matrix, `wide` speaks for the whole."""
-    own, width = KERNELS[kernel], x.shape[1]
+    own, width = Kernel(kernel).descriptor, x.shape[1]
     if own.sum is Sum.LOG_SUM:
         groups = _by_group(raw, fmt, width)
+        if own.stays_in_log:
+            return np.stack([_whole_lns(*groups, token, encoding, dial) for token in x])
         return np.stack([_pure_lns(*groups, lns8.encode_as(token, encoding), dial) for token in x])
     if encoding.generic:
         groups = _by_group(raw, fmt, width)

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from samples import code_groups, gaussian
 
+from ggml_bitstate.experiments import precision
 from ggml_bitstate.kernels.native import ffi, library, pointer
 from ggml_bitstate.reference import fractional, lns8, phases, scales
 from ggml_bitstate.reference.fractional import Lns
@@ -137,3 +138,19 @@ def test_pure_lns_error_falls_with_precision():
         errors.append(np.linalg.norm(fractional.to_float(total, bits) - exact) / np.linalg.norm(exact))
     assert all(8 < coarse / fine < 32 for coarse, fine in pairwise(errors))
     assert errors[-1] < 5e-5
+
+
+def test_the_whole_pure_path_keeps_scales_signs_and_cancellation():
+    trits, codes = np.ones((3, 2, 1), np.int8), lns8.encode([[1], [2]])
+    sums = fractional.row_sums(trits, codes, np.array([[0.5, 1], [2, -1], [0, -3]]), np.array([4, 4]), 12)
+    assert fractional.to_float(sums, 12) == pytest.approx([10, 0, -24], rel=1e-4)
+    assert list(fractional.to_float(fractional.to_state(sums, 12), 0)) == pytest.approx(
+        [2 ** (27 / 8), 0, -(2 ** (37 / 8))]
+    )
+
+
+def test_the_whole_pure_paths_error_falls_with_its_bits_to_that_of_lns8():
+    found = precision._whole_rows(gaussian(16, 128), np.random.default_rng(0))
+    errors = {(case, bits): np.linalg.norm(got - want) / np.linalg.norm(want) for case, bits, got, want in found}
+    assert errors["whole rows", 4] == pytest.approx(errors["whole rows", 8] * 16, rel=0.3)
+    assert errors["whole rows", 12] < 1e-4 and errors["whole rows, as LNS8", 12] == pytest.approx(0.025, rel=0.2)

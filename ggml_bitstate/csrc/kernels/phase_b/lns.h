@@ -2,8 +2,7 @@
 // phase, then 8 -> 4 -> 2 -> 1. A row has a lane. It is bound by one table gather for each fold and add.
 //
 // Contract: it reads BS_MASKS, so weights are -1, 0 or +1 with one scale a group. Its sum is that of
-// reference/fractional.py. The sum leaves the log domain before it meets the row's scale, which may be zero or
-// negative.
+// reference/fractional.py. The sum leaves the log domain before it meets the row's scale; lns_whole.h goes on.
 #pragma once
 
 #include "lns_tables.h"
@@ -59,16 +58,14 @@ BS_INLINE vfloat lns_to_float(const lns_tables * t, vint value) {
     return (vfloat) (((vint) magnitude | sign) & (band > -FLOAT_BIAS));
 }
 
-BS_INLINE void lns(const bs_call * call, int token, int32_t * integers, bs_probe * probe) {
-    (void) integers;
-    const sparse_state * s = (const sparse_state *) call->states + token;
+// Leaves each row's sum in phases[0].
+BS_INLINE void lns_group(const bs_call * call, const sparse_state * s, int32_t (*phases)[TILE_ROWS], bs_probe * probe) {
     const bs_masks_block * block = bs_masks_at(call->m, call->index);
     const lns_tables * t = call->m->config.tables;
     assert(t && t->bits == call->m->config.dial);
     populations * h = call->scratch;
     count_states(block, s, h, probe);
 
-    int32_t phases[PHASES][TILE_ROWS];
     int deepest = 0, begin = 0;
     for (int p = 0; p < PHASES; p++) {
         const int end = s->list.end[p];
@@ -88,7 +85,15 @@ BS_INLINE void lns(const bs_call * call, int token, int32_t * integers, bs_probe
         probe->lookups += (s->list.end[PHASES - 1] + 1u) * TILE_ROWS;  // the folds, and the way back to a float
     }
     bs_lap(probe, BS_REDUCE);
+}
 
+BS_INLINE void lns(const bs_call * call, int token, int32_t * integers, bs_probe * probe) {
+    (void) integers;
+    const sparse_state * s = (const sparse_state *) call->states + token;
+    const bs_masks_block * block = bs_masks_at(call->m, call->index);
+    const lns_tables * t = call->m->config.tables;
+    int32_t phases[PHASES][TILE_ROWS];
+    lns_group(call, s, phases, probe);
     for (int row = 0; row < TILE_ROWS; row += LANES) {
         add_scaled(sums_of(call, token) + row, lns_to_float(t, load(phases[0] + row)), block->scale + row, s->gain);
     }

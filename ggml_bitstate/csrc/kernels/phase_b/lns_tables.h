@@ -7,12 +7,15 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+enum { HALF_MANTISSA_BITS = 10, HALF_FRACTIONS = 1 << HALF_MANTISSA_BITS };
+
 typedef struct {
     int bits;
-    int reach;                   // kappa rounds to zero from this difference on
-    int32_t fold[BS_GROUP + 1];  // 8 log2(n)
-    const int32_t * kappa;       // [2 * difference + whether the signs differ]
-    const float * linear;        // 2^(lambda / 8) over one band
+    int reach;                            // kappa rounds to zero from this difference on
+    int32_t fold[BS_GROUP + 1];           // 8 log2(n)
+    int32_t of_fraction[HALF_FRACTIONS];  // 8 log2(1 + f) for each fraction that an fp16 has
+    const int32_t * kappa;                // [2 * difference + whether the signs differ]
+    const float * linear;                 // 2^(lambda / 8) over one band
 } lns_tables;
 
 static lns_tables * make_lns_tables(int bits) {
@@ -27,6 +30,9 @@ static lns_tables * make_lns_tables(int bits) {
     *t = (lns_tables) { .bits = bits, .reach = reach, .kappa = kappa, .linear = linear };
     for (int n = 1; n <= BS_GROUP; n++) {
         t->fold[n] = (int32_t) lrint(band * log2(n));
+    }
+    for (int f = 0; f < HALF_FRACTIONS; f++) {
+        t->of_fraction[f] = (int32_t) lrint(band * log2(1 + (double) f / HALF_FRACTIONS));
     }
     for (int diff = 0; diff <= reach; diff++) {
         const double ratio = exp2(-(double) diff / band);
