@@ -35,11 +35,11 @@ def _prefixes(model: Model) -> dict[str, str]:
 def measure(build: Build, model: Model, setups: list[Setup], text: str, threads: int, isa: Isa | None) -> Layers:
     with open_side(build, model, Setup(F32), TOKENS, threads, isa) as side:
         tokens = side.call(Worker.tokenize, text[: characters_for(TOKENS)])[:TOKENS]
-        unrounded: Array = log_softmax(side.call(Worker.logits, tokens))
+        unrounded: Array = log_softmax(side.call(Worker.batch_logits, tokens))
 
     def row(setup: Setup, layer: str, prefix: str) -> LayerLossRow:
         with open_side(build, model, replace(setup, only=prefix), TOKENS, threads, isa) as side:
-            kld = mean_over_tokens(divergence(unrounded, log_softmax(side.call(Worker.logits, tokens))).tolist())
+            kld = mean_over_tokens(divergence(unrounded, log_softmax(side.call(Worker.batch_logits, tokens))).tolist())
             tally = side.call(Worker.tally)
         return LayerLossRow(
             **what_ran(setup, tally.ran(setup.kernel)),
@@ -52,7 +52,7 @@ def measure(build: Build, model: Model, setups: list[Setup], text: str, threads:
     runs = [(setup, *layer) for setup in setups for layer in _prefixes(model).items()]
     rows = [row(*run) for run in track(runs, "rounding one layer at a time", "layers")]
     settings = ParitySettings(len(tokens), threads, storage.digest(repr(tokens)))
-    return Layers(**provenance(build, model), settings=settings, rows=rows)
+    return Layers(**provenance(build, model, setups), settings=settings, rows=rows)
 
 
 def steps(study: Study) -> Iterator[Step]:
