@@ -1,10 +1,13 @@
 """What one side of a comparison is asked to run."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 from .encoding import DEFAULT, Encoding
 from .names import DENSE, F32, Head, Isa, Kernel, environment
+
+RoundingFunction = Callable[..., Any]
 
 
 @dataclass(frozen=True)
@@ -15,15 +18,18 @@ class Setup:
     only: str = ""  # if given, only these tensors get the kernel: "blk.3." or "ffn_down", say
     op_on_trial: str = ""  # if given, no other op of ours runs: see csrc/ggml/trial.h
     rest: Kernel = F32  # for the tensors that `only` leaves out
+    rounding: str = ""  # the name of a function of the user's own, which rounds the inputs of f32
+    function: RoundingFunction | None = field(default=None, compare=False)  # unless it is read from a record
 
     def __str__(self) -> str:
         kernel = str(self.kernel) if self.encoding == DEFAULT else f"{self.kernel} ({self.encoding})"
+        kernel = f"{kernel} ({self.rounding})" if self.rounding else kernel
         return kernel if self.head == DENSE else f"{kernel} + {self.head}"
 
     def variables(self, isa: Isa | None, timed: bool = False) -> dict[str, str]:
         """A run that is `timed` has no sampler, and stands for one that has the default."""
         own = {"GGML_BITSTATE_HEAD_TOP": str(self.head.top_when_timed if timed else 0)}
-        own |= {"GGML_BITSTATE_TRY_OP": self.op_on_trial, "GGML_BITSTATE_REST": self.rest}
+        own |= {"GGML_BITSTATE_TRY_OP": self.op_on_trial, "GGML_BITSTATE_REST": self.rest, "GGML_BITSTATE_ROUNDING": ""}
         return environment(self.kernel, self.head, isa, self.encoding, self.only) | own
 
 

@@ -9,7 +9,7 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -20,10 +20,11 @@ from ..base.environment import variables
 from ..base.errors import BitStateError
 from ..base.machine import idle_cores, usable_cores
 from ..base.messages import log, say_once
-from ..base.names import DENSE, Head
-from ..base.setups import Setup
+from ..base.names import BITSTATE, DENSE, F32, Head
+from ..base.setups import RoundingFunction, Setup
 from ..build.builder import Build, build
 from ..kernels import native
+from ..kernels.rounding import Rounding
 from ..models.footprint import Context, kernel_that_fits, require_room
 from ..models.header import TYPES
 from ..models.model import Model
@@ -32,6 +33,7 @@ from ..models.resolve import resolve
 from ..models.twins import fitted_adapter
 from . import choice
 from .links import path_without
+from .rounding import Server, serving
 from .side import file_for, usable_heads
 
 _DEFAULT_CONTEXT = 512  # llama_cpp.Llama's
@@ -110,8 +112,7 @@ def _setup_for(model: Model, wish: choice.Wish, options: Keywords) -> Setup:
     """One that fits in memory. If the context is ours to choose, it is added to `options`."""
     kernel = wish.kernel or choice.best_kernel([model], wish.isa)
     head = usable_heads(model, [wish.head])[-1] if wish.head else choice.best_head([model])
-    if wish.isa:
-        native.isa_number(wish.isa)
+    native.asked_isa(wish.isa)
     if options.get("vocab_only"):
         return Setup(kernel, head, wish.encoding)
     if wish.chooses and not options.get("logits_all"):  # that keeps a row of logits for every token of the context
@@ -141,6 +142,14 @@ def _logits_seen(sampling: Keywords, penalised: int) -> int:
     return top_k + (penalised if any(penalties) else 0)
 
 
+def _checked(decode: Callable[[Any], None], server: Server) -> Callable[[Any], None]:
+    def checked(batch: Any) -> None:
+        decode(batch)
+        server.raise_any_failure()
+
+    return checked
+
+
 class Llama(_Base):  # type: ignore[misc]
     """`llama_cpp.Llama` with a kernel of its own. `model_path` is anything that `bitstate` takes as MODEL."""
 
@@ -148,16 +157,19 @@ class Llama(_Base):  # type: ignore[misc]
         self,
         model_path: str | Path,
         *,
-        kernel: str = "bitstate",
+        kernel: str = BITSTATE,
         head: str = DENSE,
         isa: str | None = None,
         i2s_order: str | None = None,
         encoding: str = DEFAULT,
+        rounding: RoundingFunction | None = None,
         **options: Any,
     ) -> None:
         self._stack = contextlib.ExitStack()  # the base class closes this on deletion, even after a refusal below
         if not isinstance(model_path, str | bytes | os.PathLike):
             raise BitStateError(f"model_path is {model_path!r}: pass a path or a model's name.")
+        own_rounding = None if rounding is None else Rounding.of(rounding, kernel)
+        kernel = str(F32 if own_rounding else kernel)
         wish, model = choice.Wish.of(kernel, head, isa, encoding=encoding), resolve(os.fsdecode(model_path))
         model = model.in_order(i2s_order) if i2s_order else model
         setup = _setup_for(model, wish, options)
@@ -169,8 +181,13 @@ class Llama(_Base):  # type: ignore[misc]
             choice.Choice(setup, wish.isa, options.get("n_ctx"), options["n_threads"]).announce()
         self.kernel = str(setup.kernel) if wish.encoding.generic else kernel
         self.head, self.isa, self.encoding, self._file = str(head), isa, str(wish.encoding), model
-        with _loading, variables(setup.variables(wish.isa)):
-            super().__init__(str(path_without(loadable, _NOT_UTF_8)), **options | _fitted_companions(options))
+        with contextlib.ExitStack() as stack:
+            self.rounding, self._server = rounding, own_rounding and stack.enter_context(serving(own_rounding, True))
+            with _loading, variables(setup.variables(wish.isa) | (self._server.variables if self._server else {})):
+                super().__init__(str(path_without(loadable, _NOT_UTF_8)), **options | _fitted_companions(options))
+            if self._server:
+                self._ctx.decode = _checked(self._ctx.decode, self._server)
+            self._stack.push(stack.pop_all())
         self.lora_path = options.get("lora_path")  # the user's own file, for a pickle
 
     def generate(self, *arguments: Any, **options: Any) -> Generator[int, Sequence[int] | None, None]:
@@ -205,4 +222,4 @@ class Llama(_Base):  # type: ignore[misc]
         """It names the user's file, since a copy in the cache may not last."""
         file = {"model_path": str(self._file.path), "i2s_order": self._file.order.name if self._file.order else None}
         setup = {"kernel": self.kernel, "head": self.head, "isa": self.isa, "encoding": self.encoding}
-        return {**super().__getstate__(), **file, **setup}
+        return {**super().__getstate__(), **file, **setup, "rounding": self.rounding}

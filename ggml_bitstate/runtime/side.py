@@ -23,6 +23,7 @@ from ..models import twins
 from ..models.footprint import Context, require_memory, weight_memory
 from ..models.model import Model
 from ..models.repairs import has_squared_relu
+from .rounding import variables_for
 from .worker import Failed, Worker
 
 P = ParamSpec("P")
@@ -163,13 +164,13 @@ def open_side(
     drafts: int = 0,
 ) -> Iterator[Side]:
     model = file_for(setup, model, build)
-    env = os.environ | setup.variables(isa, timed=True)
-    env |= {"OPENBLAS_NUM_THREADS": "1", "GGML_NO_BACKTRACE": "1"}  # a backtrace would bury the assertion's text
     # multiprocessing's own Process would run the user's main script again, and cannot be given an environment or a log.
     ours, theirs = multiprocessing.Pipe()
     start = f"import sys; sys.path[0] = {str(storage.PACKAGE.parent)!r}; from {Worker.__module__} import serve; "
     command = [sys.executable, "-c", f"{start}serve({os.getpid()}, {theirs.fileno()})"]
-    with tempfile.TemporaryFile() as output, ours:
+    with variables_for(setup, isa, timed=True) as own, tempfile.TemporaryFile() as output, ours:
+        env = os.environ | own
+        env |= {"OPENBLAS_NUM_THREADS": "1", "GGML_NO_BACKTRACE": "1"}  # a backtrace would bury the assertion's text
         with theirs:
             process = subprocess.Popen(
                 command, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output, pass_fds=[theirs.fileno()]

@@ -128,6 +128,13 @@ class Worker:
         """The logits after each token, fed one at a time."""
         return np.stack([self.prompt([token]) for token in tokens])
 
+    def batch_logits(self, tokens: list[int]) -> Array:
+        """The same from one batch."""
+        logits = np.empty((len(tokens), self.vocabulary), np.float32)
+        if not self.lib.drive_decode_all(self.drive, tokens, len(tokens), pointer(logits, "float")):
+            raise Failed("decode")
+        return logits
+
     def watch(self, tokens: list[int]) -> list[Product]:
         """Every product of a ternary matrix or the head, while `tokens` are fed one at a time."""
         seen: list[Product] = []

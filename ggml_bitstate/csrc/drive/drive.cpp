@@ -11,6 +11,7 @@ extern "C" {
 
 #include <algorithm>
 #include <cstdio>
+#include <vector>
 
 // llama_decode is deprecated in new trees, and the only call that old ones have.
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
@@ -107,18 +108,36 @@ const float * drive_decode(drive * d, int32_t * tokens, int count) {
     return llama_get_logits_ith(d->context, -1);
 }
 
-const float * drive_decode_slots(drive * d, const int32_t * slots, int count, int32_t token) {
-    llama_batch batch = llama_batch_init(count, 0, 1);
-    batch.n_tokens = count;
-    for (int i = 0; i < count; i++) {
-        batch.token[i] = token + slots[i];
-        batch.pos[i] = llama_memory_seq_pos_max(llama_get_memory(d->context), slots[i]) + 1;
+// Each token goes to the end of its slot, and has logits.
+static bool decode_each(drive * d, const std::vector<int32_t> & tokens, const int32_t * slots) {
+    llama_batch batch = llama_batch_init(int32_t(tokens.size()), 0, 1);
+    batch.n_tokens = int32_t(tokens.size());
+    for (int i = 0; i < batch.n_tokens; i++) {
+        const auto earlier = llama_pos(std::count(slots, slots + i, slots[i]));
+        batch.token[i] = tokens[i];
+        batch.pos[i] = llama_memory_seq_pos_max(llama_get_memory(d->context), slots[i]) + 1 + earlier;
         batch.n_seq_id[i] = batch.logits[i] = 1;
         batch.seq_id[i][0] = slots[i];
     }
     const bool failed = llama_decode(d->context, batch);
     llama_batch_free(batch);
-    return failed ? nullptr : llama_get_logits_ith(d->context, -1);
+    return !failed;
+}
+
+const float * drive_decode_all(drive * d, const int32_t * tokens, int count, float * logits) {
+    if (!decode_each(d, { tokens, tokens + count }, std::vector<int32_t>(count).data())) {
+        return nullptr;
+    }
+    std::copy_n(llama_get_logits(d->context), size_t(count) * drive_vocabulary(d), logits);
+    return logits;
+}
+
+const float * drive_decode_slots(drive * d, const int32_t * slots, int count, int32_t token) {
+    std::vector<int32_t> tokens(slots, slots + count);
+    for (int32_t & own : tokens) {
+        own += token;
+    }
+    return decode_each(d, tokens, slots) ? llama_get_logits_ith(d->context, -1) : nullptr;
 }
 
 const char * drive_tally(void) { return ggml_bitstate_tally(); }

@@ -23,6 +23,8 @@ int drive_piece(const drive * d, int32_t token, char * text, int room);
 void drive_clear(drive * d);
 // Decodes in batches as llama-bench does, and returns the last token's logits, or null on failure.
 const float * drive_decode(drive * d, int32_t * tokens, int count);
+// Decodes one batch, and copies every token's logits. Returns `logits`, or null on failure.
+const float * drive_decode_all(drive * d, const int32_t * tokens, int count, float * logits);
 // Decodes one batch in which each of `slots` gets `token` plus its number. Returns the last logits, or null on failure.
 const float * drive_decode_slots(drive * d, const int32_t * slots, int count, int32_t token);
 

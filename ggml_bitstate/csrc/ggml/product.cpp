@@ -95,20 +95,31 @@ bool repacked::work_size(int threads, const ggml_tensor * op, size_t & size) {
         size = ggml_nrows(op) == 1 ? BS_ALIGN + sketch_work_bytes(*this, op->src[0], threads) : size;
         return ggml_nrows(op) == 1;
     }
+    size = BS_ALIGN + (rounds() ? rounded_bytes(op) : 0);
     if (op->op == GGML_OP_MUL_MAT_ID) {
         const bs_routing routing = routing_of(op);
-        size = BS_ALIGN + bs_experts_work_bytes(&matrix, &routing, threads);
+        size += bs_experts_work_bytes(&matrix, &routing, threads);
         return true;
     }
     size_t most = work_bytes(*this, ggml_nrows(op), 1);
     for (int team = smallest_team(threads); team <= threads; team++) {
         most = std::max(most, work_bytes(*this, ggml_nrows(op), team));
     }
-    size = BS_ALIGN + (head.rows ? 1 : BS_MOST_PRODUCTS) * most;
+    size += (head.rows ? 1 : BS_MOST_PRODUCTS) * most;
     return true;
 }
 
 bool repacked::compute_forward(ggml_compute_params * params, ggml_tensor * op) {
+    if (!rounds()) {
+        return run(params, op);
+    }
+    ggml_compute_params rest = *params;
+    ggml_tensor x = rounded_input(wanted.rounding, op, rest), own = *op;
+    own.src[1] = &x;
+    return run(&rest, &own);
+}
+
+bool repacked::run(ggml_compute_params * params, ggml_tensor * op) {
     const ggml_tensor * x = op->src[1];
     const bs_team team = team_of(params);
     if (team.ith == 0) {
@@ -163,7 +174,7 @@ void multiply(const bs_product * products, int count, const ggml_tensor * op, co
 
 const bs_matrix * matrix_of(const ggml_tensor * op) {
     const repacked * w = weights_of(op);
-    return w && w->matrix.rows && evenly_spaced(op) && evenly_spaced(op->src[1]) ? &w->matrix : nullptr;
+    return w && w->matrix.rows && !w->rounds() && evenly_spaced(op) && evenly_spaced(op->src[1]) ? &w->matrix : nullptr;
 }
 
 }  // namespace bitstate

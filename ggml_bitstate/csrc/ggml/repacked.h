@@ -23,6 +23,9 @@ struct repacked : ggml::cpu::tensor_traits {
 
     bool work_size(int threads, const ggml_tensor * op, size_t & size) override;
     bool compute_forward(ggml_compute_params * params, ggml_tensor * op) override;
+
+    bool run(ggml_compute_params * params, ggml_tensor * op);  // on the input as it is
+    bool rounds() const { return matrix.rows && !wanted.rounding.empty(); }
 };
 
 inline bool is_ours(const ggml_tensor * t) {
@@ -46,6 +49,10 @@ ggml::cpu::tensor_traits * the_bystander();
 
 // ggml has no threads yet while a model loads. Half of packing is page faults, which threads share too.
 void in_shares(int64_t most, const std::function<void(int share, int shares)> & work);
+
+// In rounding.cpp. Every thread calls the second, which takes the first's bytes off the work buffer in its `params`.
+size_t rounded_bytes(const ggml_tensor * op);
+ggml_tensor rounded_input(const std::string & path, const ggml_tensor * op, ggml_compute_params & params);
 
 // In heads.cpp. The last takes one token, and returns false if every logit is wanted.
 void pack_head_rows(const settings & wanted, bs_head & head, const ggml_tensor * t, const void * raw, int64_t first,
