@@ -1,5 +1,6 @@
 """The fields that every new record and row has."""
 
+from collections.abc import Sequence
 from datetime import datetime, timezone
 from typing import TypedDict
 
@@ -8,11 +9,12 @@ from msgspec import UNSET, UnsetType
 from ..base import machine
 from ..base.encoding import Encoding
 from ..base.machine import MachineFacts
-from ..base.names import Head, Isa, Kernel, Ran
+from ..base.names import FileKernel, Head, Isa, Kernel, Ran
 from ..base.setups import Setup
-from ..build.builder import Build
+from ..build.builder import Build, build_facts
+from ..kernels.rounding import Rounding
 from ..models.model import Model
-from ..records.facts import BuildFacts, ModelFacts
+from ..records.facts import BuildFacts, ModelFacts, TreeFacts
 
 
 class WhatRan(TypedDict):
@@ -22,13 +24,20 @@ class WhatRan(TypedDict):
     isa: Isa | None
     kernel_share: float
     ops: list[str]
+    rounding: str | UnsetType
 
 
 def what_ran(setup: Setup, ran: Ran) -> WhatRan:
     """The fields that every KernelRow has."""
     encoding = setup.encoding if setup.kernel.takes_encodings else UNSET
     return WhatRan(
-        kernel=setup.kernel, head=setup.head, encoding=encoding, isa=ran.isa, kernel_share=ran.kernel_share, ops=ran.ops
+        kernel=setup.kernel,
+        head=setup.head,
+        encoding=encoding,
+        isa=ran.isa,
+        kernel_share=ran.kernel_share,
+        ops=ran.ops,
+        rounding=setup.rounding or UNSET,
     )
 
 
@@ -37,9 +46,20 @@ class Provenance(TypedDict):
     machine: MachineFacts
     build: BuildFacts
     model: ModelFacts
+    rounding_sources: dict[str, str] | UnsetType
+    kernel_files: dict[str, str] | UnsetType
 
 
-def provenance(build: Build, model: Model) -> Provenance:
-    """The fields that every new record has."""
-    now = datetime.now(timezone.utc).isoformat(timespec="seconds")
-    return Provenance(created=now, machine=machine.describe(), build=build.describe(), model=model.describe())
+NO_TREE = TreeFacts("none", "", own_types=False, hadamard=False, patches=[], skipped=[])
+
+
+def provenance(build: Build | None, model: Model | ModelFacts, setups: Sequence[Setup] = ()) -> Provenance:
+    """The fields that every new record has. Without a `build`, the kernels ran alone."""
+    return Provenance(
+        created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
+        machine=machine.describe(),
+        build=build.describe() if build else build_facts(NO_TREE),
+        model=model.describe() if isinstance(model, Model) else model,
+        rounding_sources={s.rounding: s.function.source for s in setups if isinstance(s.function, Rounding)} or UNSET,
+        kernel_files={str(s.kernel): s.kernel.sha256 for s in setups if isinstance(s.kernel, FileKernel)} or UNSET,
+    )

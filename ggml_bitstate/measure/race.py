@@ -33,7 +33,7 @@ class Timing:
 class Race:
     """Keeps the memory that streaming sides walk through, from one problem to the next."""
 
-    def __init__(self, build: Build, isa: Isa | None, least_arena: int = 0) -> None:
+    def __init__(self, build: Build | None, isa: Isa | None, least_arena: int = 0) -> None:
         self._build, self._isa = build, isa
         self._arena_bytes = max(min(max(3 * machine.last_level_cache(), 96 << 20), 512 << 20), least_arena)
         self._arenas: list[Array] = []

@@ -9,6 +9,7 @@ from ..base.setups import Setup
 from ..build.builder import Build
 from ..launch.programs import PROGRAMS
 from ..models.model import Model
+from ..runtime.rounding import variables_for
 from ..runtime.side import file_for
 from .running import Ended, run_program
 
@@ -33,9 +34,9 @@ class Tool:
 
     def run(self, setup: Setup, *arguments: object) -> Output:
         shards = file_for(setup, self.model, self.build).paths
-        variables = setup.variables(self.isa, PROGRAMS[self.name].only_times)
-        variables["GGML_BITSTATE_REPORT"] = "1"
-        ended = run_program(self.build.bin / self.name, shards, ["-t", self.threads, *arguments], variables)
+        with variables_for(setup, self.isa, PROGRAMS[self.name].only_times) as variables:
+            variables["GGML_BITSTATE_REPORT"] = "1"
+            ended = run_program(self.build.bin / self.name, shards, ["-t", self.threads, *arguments], variables)
         if ended.problem:
             raise BitStateError(
                 f"{self.name} {ended.problem} ({self.model.name}, {setup}). The end of its log:\n{ended.end_of_log}"

@@ -1,5 +1,6 @@
 """Records on disk: one JSON file for each measurement, written whole and never replaced."""
 
+import functools
 import json
 import os
 import uuid
@@ -14,6 +15,8 @@ from msgspec import Struct
 from ..base import storage
 from ..base.errors import BitStateError
 from ..base.messages import log
+from ..base.names import FileKernel, Kernel
+from .contenders import ContenderName
 from .record import FORMAT, AnyRecord, Row
 
 
@@ -21,11 +24,12 @@ def _to_builtin(value: object) -> object:
     return value.item() if isinstance(value, np.generic) else str(value)
 
 
-def _to_name(kind: type, value: object) -> object:
+def _to_name(file_kernels: object, kind: type, value: object) -> object:
     """Kernel, Head and the like check their own text."""
     if not isinstance(value, str):
         raise TypeError(f"Expected `str`, got `{type(value).__name__}`")
-    return kind(value)
+    is_from_a_file = kind in (Kernel, ContenderName) and isinstance(file_kernels, dict) and value in file_kernels
+    return kind(FileKernel(value) if is_from_a_file else value)
 
 
 def _in_unicode(value: object) -> object:
@@ -77,7 +81,7 @@ def load(path: Path, kinds: Iterable[type[AnyRecord]]) -> AnyRecord:
     if not (kind := next((kind for kind in kinds if kind.kind() == stored.get("kind")), None)):
         raise BitStateError(f"its kind, {stored.get('kind')!r}, is unknown to this version")
     try:
-        return msgspec.convert(stored, kind, dec_hook=_to_name)
+        return msgspec.convert(stored, kind, dec_hook=functools.partial(_to_name, stored.get("kernel_files")))
     except msgspec.ValidationError as error:
         raise BitStateError(f"a field is missing or malformed: {error}") from None
 

@@ -38,10 +38,11 @@ class KernelRow(Row, kw_only=True):
     kernel_share: float
     encoding: Encoding | UnsetType = UNSET  # only for a kernel that takes one
     ops: list[str] | UnsetType = UNSET  # those of ours that ran
+    rounding: str | UnsetType = UNSET  # the user's own function
 
     @property
     def setup(self) -> Setup:
-        return Setup(self.kernel, self.head, DEFAULT if self.encoding is UNSET else self.encoding)
+        return Setup(self.kernel, self.head, self.encoding or DEFAULT, rounding=self.rounding or "")
 
     @property
     def label(self) -> str:
@@ -119,6 +120,8 @@ class Record(Struct, Generic[S, R], kw_only=True, tag_field="kind"):
     settings: S
     rows: Annotated[list[R], msgspec.Meta(min_length=1)]
     study: StudyMark | UnsetType = UNSET
+    rounding_sources: dict[str, str] | UnsetType = UNSET  # by the function's name
+    kernel_files: dict[str, str] | UnsetType = UNSET  # each SHA-256, by the kernel's name
 
     @classmethod
     def kind(cls) -> str:
