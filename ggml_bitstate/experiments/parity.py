@@ -1,4 +1,4 @@
-"""Logits against stock's and against the f32 kernel's, with every side fed the same tokens one at a time."""
+"""Logits against stock's and against the f32 kernel's, with every side fed the same tokens."""
 
 import functools
 from collections.abc import Iterable, Iterator
@@ -16,19 +16,20 @@ from ..base.messages import log, track
 from ..base.names import BITSTATE, DENSE, F32, FINE, HEAD_TOP_K, INT8, INT8_GROUPS, STOCK, Isa, Kernel
 from ..base.setups import Setup, setups_of
 from ..build.builder import Build
+from ..kernels.rounding import Rounding
 from ..measure.provenance import provenance, what_ran
 from ..measure.study import STUDIED_HEADS, Step, Study
 from ..measure.text import DEFAULT_TEXT, read_text
 from ..models.model import Model
 from ..models.resolve import resolve
-from ..records.kinds.parity import BY_ROW, Parity, ParityRow, ParitySettings
+from ..records.kinds.parity import BITS_OF_ROUNDINGS, BY_BITS, BY_ROW, Parity, ParityRow, ParitySettings
 from ..reference.blocks import Array
 from ..runtime.matmuls import checked_tokens, max_matmul_error
 from ..runtime.side import Side, open_side
 from ..runtime.worker import Worker
 
 CONTEXT = 512  # tokens between clearings of the cache, which bounds memory
-STEP = 16  # tokens whose logits are held at once
+STEP = 32  # tokens whose logits are held at once
 MIN_TOKENS = 16
 CHARACTERS_PER_TOKEN = 32  # at most, for deciding how much of a text to read
 MOST_CHARACTERS = 1 << 26
@@ -36,6 +37,17 @@ ABSURD_PERPLEXITY = 300
 BASELINE, YARDSTICK = Setup(STOCK), Setup(F32)
 LONG_TEXT = 2048  # tokens, which tell a same-top share to about one part in a hundred
 STUDIED_ENCODINGS = ("default", "brief", "floor=1", "phases=4", "generic", "brief,generic")
+
+
+STUDIED_ROUNDINGS = [f"{storage.EXAMPLES / file}:{name}" for name, (file, _, _) in BITS_OF_ROUNDINGS.items()]
+
+
+def rounding_setups(texts: Iterable[str]) -> list[Setup]:
+    """For each FILE.py:FUNCTION."""
+    setups = [Setup(F32, rounding=own.name, function=own) for own in map(Rounding.load, dict.fromkeys(texts))]
+    if len(set(setups)) < len(setups):
+        raise BitStateError("two roundings have the same name, which is all that a row shows: rename one function.")
+    return setups
 
 
 def characters_for(n_tokens: int) -> int:
@@ -92,6 +104,12 @@ class _Scores(Struct):
         return float(np.exp(np.mean(self.nll)))
 
 
+def logits_of(side: Side, tokens: list[int]) -> Array:
+    """A token at a time, as decoding is judged. But f32 is slow that way, and has no path for one token to test."""
+    is_batched = side.setup.kernel == F32 and side.setup.head == DENSE
+    return side.call(Worker.batch_logits if is_batched else Worker.logits, tokens)
+
+
 def _score(sides: list[Side], tokens: list[int]) -> dict[Setup, _Scores]:
     scores = {side.setup: _Scores() for side in sides}
     count = len(tokens) - 1
@@ -101,7 +119,7 @@ def _score(sides: list[Side], tokens: list[int]) -> dict[Setup, _Scores]:
         for side in sides:
             if first % CONTEXT == 0:
                 side.call(Worker.clear)
-            logs[side.setup] = log_softmax(side.call(Worker.logits, tokens[first:last]))
+            logs[side.setup] = log_softmax(logits_of(side, tokens[first:last]))
         for setup, own in scores.items():
             own.extend(setup, logs, tokens[first + 1 : last + 1])
     return scores
@@ -119,6 +137,7 @@ def _matmul_error(side: Side, tokens: list[int]) -> float | None:
 def _row(side: Side, scores: dict[Setup, _Scores], tokens: list[int], check_matmuls: bool) -> ParityRow:
     own, tally, kernel = scores[side.setup], side.call(Worker.tally), side.setup.kernel
     with_f32 = YARDSTICK in scores
+    check_matmuls &= not side.setup.rounding  # which may be random, and so has no reference
     row = ParityRow(
         **what_ran(side.setup, tally.ran(kernel)),
         n_tokens=len(own.nll),
@@ -183,7 +202,7 @@ def measure(
             "model is trained as ternary, that its rotation keys are intact, and that the text is prose"
         )
     return Parity(
-        **provenance(build, model),
+        **provenance(build, model, setups),
         settings=ParitySettings(len(tokens) - 1, threads, storage.digest(repr(tokens))),
         rows=rows,
         kld=[[float(f"{value:.3g}") for value in scores[setup].kld] for setup in setups],
@@ -212,8 +231,11 @@ def steps(study: Study) -> Iterator[Step]:
     yield from comparison("long text", study.trained, dense([BITSTATE]), LONG_TEXT, with_f32=False)
     encodings = [Encoding(text) for text in STUDIED_ENCODINGS if not (study.trained.order and "generic" in text)]
     yield from comparison("encodings", study.trained, setups_of([BITSTATE], encodings=encodings), 64)
+    yield from comparison(BY_BITS, study.trained, rounding_setups(STUDIED_ROUNDINGS), 256)
     yield from comparison("quality by row", resolve(BY_ROW), dense([*tuned, INT8_GROUPS]), 256)
-    yield from comparison("pure LNS", study.trained, dense([BITSTATE, *(f"lns:{b}" for b in (0, 2, 4, 6, 8))]), 48)
+    yield from comparison(
+        "pure LNS", study.trained, dense([BITSTATE, *(f"lns:{b}" for b in (0, 2, 4, 6)), "lns-whole"]), 48
+    )
     yield from comparison("head quality", resolve("demo+f16"), [Setup(INT8, head) for head in STUDIED_HEADS], 256)
 
 

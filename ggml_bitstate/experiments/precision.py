@@ -17,6 +17,7 @@ from ..reference.blocks import Array
 
 BITS = (0, 2, 4, 6, 8, 10, 12)
 TILES, ROWS = 48, 256
+INPUTS, WHOLE_ROWS, ROW_GROUPS = 8, 128, 16
 RESAMPLES = 1000
 
 
@@ -33,6 +34,18 @@ def _interval(pairs: list[tuple[Array, Array]], rng: np.random.Generator) -> tup
     return float(low), float(high)
 
 
+def _whole_rows(tiles: Array, rng: np.random.Generator) -> Iterator[tuple[Sums, int, Array, Array]]:
+    """The whole path, through Bonsai's scales and across the groups of a row: before its last rounding, and after."""
+    encoded = lns8.encode_groups(tiles)
+    trits = random_codes(rng, WHOLE_ROWS * len(tiles)).reshape(WHOLE_ROWS, len(tiles), -1).view(np.int8) - 1
+    scales = rng.uniform(0.01, 0.02, trits.shape[:2]).astype(np.float16).astype(np.float64)
+    exact = np.einsum("rgc,gc,rg->r", trits, encoded.values(), scales)
+    for bits in BITS:
+        total = fractional.row_sums(trits, encoded.first, scales, encoded.gain[:, 0], bits)
+        yield "whole rows", bits, fractional.to_float(total, bits), exact
+        yield "whole rows, as LNS8", bits, fractional.to_float(fractional.to_state(total, bits), 0), exact
+
+
 def measure(build: Build, model: Model, tiles: Array) -> Precision:
     rng = np.random.default_rng(0)
     sums: dict[tuple[Sums, int | None], list[tuple[Array, Array]]] = {}
@@ -46,6 +59,10 @@ def measure(build: Build, model: Model, tiles: Array) -> Precision:
             got = fractional.to_float(fractional.reduce(population, phases.present(codes), bits), bits)
             for case, chosen in _cases(trits, exact).items():
                 sums.setdefault((case, bits), []).append((got[chosen], exact[chosen]))
+    for own in np.resize(tiles, (INPUTS, ROW_GROUPS, tiles.shape[1])):
+        for case, bits, got, want in _whole_rows(own, rng) if own.any() else ():
+            size = np.linalg.norm(want)  # so that no input outweighs the rest
+            sums.setdefault((case, bits), []).append((got / size, want / size))
     rows = []
     for (case, precision_bits), pairs in sums.items():
         got, want = (np.concatenate(part) for part in zip(*pairs, strict=True))

@@ -8,7 +8,6 @@ from ..base import machine
 from ..base.names import PLANES, Q8_0_HEAD, SKETCH, Head, Isa
 from ..base.setups import Setup
 from ..build.builder import Build
-from ..kernels import native
 from ..models.model import Model
 from ..models.resolve import resolve
 from ..records.record import AnyRecord
@@ -44,7 +43,7 @@ class Study:
     @property
     def isas(self) -> list[Isa | None]:
         """The one asked for; or the best, and in a full study AVX2 too, since many users have nothing better."""
-        has_more = not (self.isa or self.quick) and AVX2 in native.available_isas()[:-1]
+        has_more = not (self.isa or self.quick) and AVX2 in machine.isas()[:-1]
         return [self.isa, AVX2] if has_more else [self.isa]
 
     def named(self, step: str, isa: Isa | None) -> str:

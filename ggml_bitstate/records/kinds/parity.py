@@ -25,6 +25,19 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 BY_ROW = "demo-rows"  # its quality stands beside that of the model under study, and never in its place
+BY_BITS = "quality by bits"  # a step of the study
+NEAREST, STOCHASTIC, INTEGERS = "LNS", "LNS, stochastic", "integers"
+# Its file in examples/, its curve, and its bits. LNS has a sign, three bits for the band, and the phase.
+BITS_OF_ROUNDINGS = {
+    "two_phases": ("phases.py", NEAREST, 5),
+    "four_phases": ("phases.py", NEAREST, 6),
+    "eight_phases": ("phases.py", NEAREST, 7),
+    "sixteen_phases": ("phases.py", NEAREST, 8),
+    "stochastic": ("stochastic.py", STOCHASTIC, 7),
+    "int4": ("integers.py", INTEGERS, 4),
+    "int6": ("integers.py", INTEGERS, 6),
+    "int8": ("integers.py", INTEGERS, 8),
+}
 
 
 class ParitySettings(Struct):
@@ -239,11 +252,24 @@ def _plot_dial(evidence: Evidence) -> "Figure | None":
     return figure
 
 
+def _plot_bits(evidence: Evidence) -> "Figure | None":
+    if not (record := evidence.best(Parity, lambda own: own.study and own.study.topic == BY_BITS)):
+        return None
+    figure, axis = new_figure(f"Quality against bits, on {model_name(record)}")
+    rows = [(row, *BITS_OF_ROUNDINGS[row.rounding]) for row in record.rows if row.rounding in BITS_OF_ROUNDINGS]
+    for curve, style in ((NEAREST, "o-"), (STOCHASTIC, "^"), (INTEGERS, "s--")):
+        points = [(bits, row.mean_kld_f32) for row, _, own, bits in rows if own == curve]
+        axis.semilogy([bits for bits, _ in points], [kld for _, kld in points], style, label=curve)
+    axis.set(xlabel="bits an activation", ylabel="mean KLD from unrounded", xticks=range(4, 9))
+    axis.legend(frameon=False)
+    return figure
+
+
 EXPERIMENT = Experiment(
     record=Parity,
     title="Quality",
     table=_table,
-    plots={"quality": _plot_quality, "dial": _plot_dial},
+    plots={"quality": _plot_quality, "dial": _plot_dial, "bits": _plot_bits},
     readings=_readings,
     derived=_derived,
     samples=_samples,

@@ -1,7 +1,7 @@
 """The record of the precision of pure-LNS sums, and how it is shown."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, get_args
 
 from msgspec import UNSET, Struct
 
@@ -16,7 +16,7 @@ from ..statistics import Estimate
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Sums = Literal["encoding", "ordinary", "cancelling"]
+Sums = Literal["encoding", "ordinary", "cancelling", "whole rows", "whole rows, as LNS8"]
 
 
 class PrecisionSettings(Struct):
@@ -54,9 +54,10 @@ def _table(record: Precision) -> list[str]:
     ]
     title = (
         f"Pure-LNS sums of one tile against exact sums of the same codes, on activations from {record.model.label}. "
-        "Cancelling sums are the 2% nearest zero. The encoding row is LNS8's own error against FP64."
+        "Cancelling sums are the 2% nearest zero. The encoding row is LNS8's own error against FP64. "
+        "Whole rows stay logarithms through their scales and across 16 groups, and are then rounded to LNS8."
     )
-    return [plain(title), table_of(sorted(record.rows, key=lambda row: row.case != "ordinary"), columns)]
+    return [plain(title), table_of(sorted(record.rows, key=lambda row: get_args(Sums).index(row.case)), columns)]
 
 
 def _readings(record: Precision) -> Iterator[Reading]:
@@ -65,13 +66,21 @@ def _readings(record: Precision) -> Iterator[Reading]:
         yield Reading(subject, "relative error", Estimate.of(row.error, row.error_low, row.error_high))
 
 
+_CURVES: dict[Sums, tuple[str, str]] = {
+    "cancelling": ("a group, nearest zero", "^-"),
+    "whole rows, as LNS8": ("a row, as LNS8", "s-"),
+    "whole rows": ("a row", "d-"),
+    "ordinary": ("a group", "o-"),
+}
+
+
 def _plot(evidence: Evidence) -> "Figure | None":
     if not (record := evidence.best(Precision)):
         return None
     figure, axis = new_figure(f"Pure-LNS error against precision, on activations of {model_name(record)}")
-    lines = {"all sums": record.errors("ordinary"), "the 2% of sums nearest zero": record.errors("cancelling")}
-    for name, errors in lines.items():
-        axis.semilogy(list(errors), [error.value for error in errors.values()], "o-", label=name)
+    for case, (name, style) in _CURVES.items():
+        if errors := record.errors(case):
+            axis.semilogy(list(errors), [error.value for error in errors.values()], style, label=name)
     axis.axhline(record.encoding_error, color="k", linestyle="--", label="LNS8 encoding alone")
     axis.set(xlabel="fractional bits", ylabel="relative RMS error")
     axis.legend(frameon=False)
