@@ -112,7 +112,7 @@ def measure(
         tasks_id=storage.digest(tasks),
         chance=float(np.mean([1 / len(task.choices) for task in material.tasks])),
     )
-    return Corpus(**provenance(tool.build, model), settings=settings, rows=rows)
+    return Corpus(**provenance(tool.build, model, setups), settings=settings, rows=rows)
 
 
 def steps(study: Study) -> Iterator[Step]:

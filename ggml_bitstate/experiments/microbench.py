@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import msgspec
 import numpy as np
@@ -12,7 +12,8 @@ from ..base.catalogue import KERNELS, Role, kernels_in
 from ..base.encoding import FLOOR
 from ..base.errors import BitStateError
 from ..base.messages import log, track
-from ..base.names import BITSTATE, INT8, INT8_MAPPED, MAINLINE, STOCK, Isa
+from ..base.names import BITSTATE, INT8, INT8_MAPPED, MAINLINE, STOCK, FileKernel, Isa
+from ..base.setups import Setup
 from ..build.builder import Build
 from ..kernels import native
 from ..kernels.native import ffi
@@ -26,6 +27,7 @@ from ..models.footprint import require_memory
 from ..models.model import Model
 from ..models.shapes import random_codes
 from ..records.contenders import READ, TQ2_0, TREE_DOTS, ContenderName
+from ..records.facts import ModelFacts
 from ..records.kinds.microbench import REGIMES, Case, Microbench, MicroRow, MicroSettings, disturbance_in
 from ..records.statistics import LEAST_FOR_SIGN_TEST, Ratio, median_of, paired_speedup
 from ..reference import lns8
@@ -39,6 +41,21 @@ HEADLINE_ROWS = 6144
 BYTES_A_WEIGHT = 16  # of memory, while a problem is made and checked
 MOST_ATTEMPTS = 3  # at a disturbed run
 MOST_STATES = lns8.TOP - FLOOR + 1  # that the encoder keeps
+GAUSSIAN = ModelFacts(
+    id="gaussian",
+    name="Gaussian noise",
+    title="no model",
+    architecture="",
+    types=[],
+    stand_in=None,
+    file_bytes=0,
+    ternary_weights=0,
+)
+
+
+def gaussian_tiles() -> Array:
+    """Activations after a Hadamard transform are nearly such."""
+    return np.random.default_rng(0).standard_normal((INPUTS * GROUP, GROUP), np.float32)
 
 
 def cases(quick: bool) -> list[Case]:
@@ -96,6 +113,13 @@ def _problem(case: Case, tiles: Array) -> Problem:
     return Problem(codes, scales, x.astype(np.float32).reshape(INPUTS, case.cols))
 
 
+def check(kernel: str, isa: Isa | None) -> None:
+    """Against its reference, alone and in a batch, with a scale for each group and for each row."""
+    problem = _problem(Case("custom", "cache", 600, 1024), gaussian_tiles())
+    for own in (problem, replace(problem, tokens=9), replace(problem, scales=problem.scales[:, :1])):
+        Contender(kernel, own, None, None, isa)
+
+
 def _timed_row(case: Case, problem: Problem, name: str, timings: dict[str, Timing]) -> MicroRow:
     own = timings[name]
     row = MicroRow(
@@ -127,7 +151,7 @@ def _add_stages(row: MicroRow, case: Case, contender: Contender, timing: Timing,
     for _ in range(rounds if case.sweep == "headline" else min(rounds, LEAST_FOR_SIGN_TEST)):
         probe = ffi.new("bs_probe *", {"trace_adders": 1})
         contender.run(timing.repetitions, probe)
-        shares.append(np.array(list(probe.ticks)) / sum(probe.ticks))
+        shares.append(np.array(list(probe.ticks)) / max(1, sum(probe.ticks)))
         depths.append(probe.depth / probe.blocks)
     row.stage_shares = np.round(shares, 4).tolist()
     share = np.median(shares, axis=0)
@@ -175,8 +199,8 @@ def _measured(race: Race, case: Case, names: list[str], tiles: Array, rounds: in
 
 
 def measure(
-    build: Build,
-    model: Model,
+    build: Build | None,
+    model: Model | ModelFacts,
     tiles: Array,
     kernels: list[str] | None,
     rounds: int,
@@ -187,8 +211,9 @@ def measure(
     """`tiles` are activations captured from `model`; the weights are random. `custom` replaces the usual cases."""
     wanted, hertz = custom or cases(quick), counters.estimated_hertz()
     race = Race(build, isa, least_arena=max(case.padded_weights for case in wanted))
-    if absent := [name for name in kernels or TREE_DOTS if not is_in(build, name)]:
-        log.info(f"{build.tree.name} lacks the type for {', '.join(absent)}, so that is left out")
+    if absent := [name for name in ([STOCK, *kernels] if kernels else TREE_DOTS) if not is_in(build, name)]:
+        reason = f"{build.tree.name} lacks the type" if build else "llama.cpp is not built, and -k does not ask"
+        log.info(f"{reason} for {', '.join(dict.fromkeys(absent))}, so that is left out")
 
     def measured(some: Iterable[Case]) -> list[MicroRow]:
         named = ((case, [name for name in _contenders(case, kernels) if name not in absent]) for case in some)
@@ -203,7 +228,8 @@ def measure(
         log.warning(f"{attempts} runs were disturbed ({sign}), so no verdict rests on them: quiet the machine")
     rows += measured(track([case for case in wanted if case not in headline], "microbench", "cases"))
     settings = MicroSettings(rounds, quick, isa or native.best_isa(), hertz, attempts)
-    return Microbench(**provenance(build, model), settings=settings, rows=rows)
+    from_files = [Setup(kernel) for kernel in kernels or () if isinstance(kernel, FileKernel)]
+    return Microbench(**provenance(build, model, from_files), settings=settings, rows=rows)
 
 
 def default_rounds(quick: bool) -> int:

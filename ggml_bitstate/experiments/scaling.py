@@ -60,7 +60,7 @@ def measure(build: Build, model: Model, setups: list[Setup], tokens: int, repeti
             probe.sample()
     bandwidth = {threads: float(np.median(probe.best())) for threads, probe in probes.items()}
     settings = ScalingSettings(tokens, repetitions, cores, bandwidth[cores], bandwidth[CHECKED_THREADS])
-    return Scaling(**provenance(build, model), settings=settings, rows=rows)
+    return Scaling(**provenance(build, model, setups), settings=settings, rows=rows)
 
 
 def steps(study: Study) -> Iterator[Step]:

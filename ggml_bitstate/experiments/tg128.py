@@ -142,7 +142,7 @@ def measure(
         rows = [_row(side, test, own, bandwidth) for side, own in zip(sides, steps, strict=True)]
     add_speedups(rows)
     return Tg128(
-        **provenance(build, model),
+        **provenance(build, model, setups),
         settings=SpeedSettings(**asdict(test), repetitions=repetitions, reloaded=reload),
         rows=rows,
         steps_us=[(np.array(own) // 1000).tolist() for own in steps],

@@ -10,10 +10,10 @@ import numpy as np
 
 from ..base.catalogue import PQ2_0
 from ..base.errors import CheckFailed
-from ..base.names import F32, Isa, Kernel
+from ..base.names import F32, FileKernel, Isa, Kernel
 from ..build.builder import Build
 from ..kernels import native
-from ..kernels.matrix import Matrix
+from ..kernels.matrix import CHECKED_ROWS, Matrix
 from ..kernels.native import ffi, pointer
 from ..records.contenders import TQ2_0, TREE_DOTS
 from ..reference import lns8, phases
@@ -21,8 +21,6 @@ from ..reference.blocks import GROUP, Array, pack
 from ..reference.matvec import STOCK_TOLERANCE, TOLERANCE, matvec, relative_error
 from . import bandwidth
 from .capture import unique_states
-
-CHECKED_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -49,22 +47,22 @@ class Problem:
         return pack(self.codes[rows], self.scales[rows], PQ2_0)
 
 
-def is_in(build: Build, name: str) -> bool:
-    """Whether the tree has the type that this contender needs."""
-    return name not in TREE_DOTS or name == TQ2_0 or TREE_DOTS[name] in build.formats
+def is_in(build: Build | None, name: str) -> bool:
+    """Whether there is a tree with the type, if this contender needs one."""
+    return name not in TREE_DOTS or bool(build and (name == TQ2_0 or TREE_DOTS[name] in build.formats))
 
 
 class Contender:
     """Multiplies copy after copy of a matrix, each by a fresh input. With no `arena`, its parts stay in cache."""
 
-    def __init__(self, name: str, problem: Problem, arena: Array | None, build: Build, isa: Isa | None) -> None:
+    def __init__(self, name: str, problem: Problem, arena: Array | None, build: Build | None, isa: Isa | None) -> None:
         self.name, self.parts, self.matrix = name, problem.parts, None
-        self._drive: Any = ffi.dlopen(str(build.drive)) if name in TREE_DOTS else None
+        self._drive: Any = ffi.dlopen(str(build.drive)) if build and name in TREE_DOTS else None
         rows, cols = problem.codes.shape
         if name == TQ2_0:
             weights = (problem.codes.astype(np.float32) - 1) * np.repeat(problem.scales, 256, axis=1)
             one = gguf.quantize(weights, gguf.GGMLQuantizationType.TQ2_0).ravel()
-        elif name in TREE_DOTS:
+        elif build and name in TREE_DOTS:
             one = pack(problem.codes, problem.scales, build.formats[TREE_DOTS[name]]).ravel()
         else:
             self.matrix = Matrix(problem.raw(), PQ2_0.name, cols, name, isa)
@@ -92,8 +90,9 @@ class Contender:
         typical = np.linalg.norm(problem.x[0]) * problem.scales.mean()  # so that one small sum is not the yardstick
         error = relative_error(np.append(self._y[:, rows], typical), np.append(want, typical))
         if not error <= (TOLERANCE if self.matrix else STOCK_TOLERANCE):
+            remedy = "mend its file" if isinstance(kernel, FileKernel) else "report this"
             raise CheckFailed(
-                f"{self.name} failed: it is off by {error:.2g} from its reference, so it is not timed: report this."
+                f"{self.name} failed: it is off by {error:.2g} from its reference, so it is not timed: {remedy}."
             )
         return error
 
