@@ -14,12 +14,14 @@ from ..base.encoding import DEFAULT, Encoding
 from ..base.environment import variables
 from ..base.errors import BitStateError, size_text
 from ..base.messages import log
-from ..base.names import BENCH, BITSTATE, DENSE, Head, Isa, Kernel
+from ..base.names import BENCH, BITSTATE, DENSE, INT8, FileKernel, Head, Isa, Kernel
 from ..base.setups import Setup, setups_of
+from ..build.builder import is_built
 from ..experiments import against_peers, corpus, hardware, layers, microbench, parity, scaling, spans, tg128
 from ..experiments.study import run_study
 from ..experiments.tg128 import after_stock, setups_for
 from ..kernels import native
+from ..kernels.kernel_file import compile_kernel
 from ..measure import text
 from ..measure.bench import Test
 from ..measure.capture import capture, pooled
@@ -64,15 +66,27 @@ def _building(options: Namespace) -> Iterator[None]:
             native.isa_number(options.isa)
 
 
+def _from_files(options: Namespace) -> list[Kernel]:
+    return [compile_kernel(path, options.isa) for path in getattr(options, "kernel_file", ())]
+
+
 def _sides(options: Namespace) -> tuple[Model, list[Setup]]:
     """Each kernel under each encoding, with the dense head and with any other that suits the model."""
-    kernels = list(map(Kernel, options.kernel))
+    kernels = list(map(Kernel, options.kernel or ()))
     heads = list(map(Head, options.head))
     encodings = list(map(Encoding, options.encoding or [DEFAULT]))
-    dense = setups_of(kernels, encodings=encodings)
+    roundings = parity.rounding_setups(getattr(options, "rounding", ()))
+    kernels += _from_files(options)
+    kernels = kernels or ([] if roundings and not options.encoding else [BITSTATE])
+    dense = setups_of(kernels, encodings=encodings) + roundings
     model = _model(options)
     heads = usable_heads(model, heads)
     return model, [replace(setup, head=head) for setup in dense for head in heads]
+
+
+def _check_files(setups: list[Setup], isa: Isa | None) -> None:
+    for kernel in {setup.kernel for setup in setups if isinstance(setup.kernel, FileKernel)}:
+        microbench.check(kernel, isa)
 
 
 def _show(made: list[AnyRecord], output: str) -> None:
@@ -95,7 +109,7 @@ def _exit_status(made: list[tuple[AnyRecord, Model]]) -> int:
     return int(bool(failed))
 
 
-def _deliver(measurements: Iterable[AnyRecord], model: Model, options: Namespace) -> int:
+def _deliver(measurements: Iterable[AnyRecord], model: Model | None, options: Namespace) -> int:
     """Saves each record as it comes. Whatever goes wrong, what has been measured is printed."""
     made: list[AnyRecord] = []
     try:
@@ -105,11 +119,12 @@ def _deliver(measurements: Iterable[AnyRecord], model: Model, options: Namespace
     finally:
         if made:
             _show(made, options.output)
-    return _exit_status([(record, model) for record in made])
+    return _exit_status([(record, model) for record in made if model])
 
 
 def _build(options: Namespace) -> None:
     made = trusted_build(options.source)
+    native.available_isas()  # since its programs may be run with any
     log.info(
         f"built {made.tree.name} ({made.tree.revision}) with patches {', '.join(p[:4] for p in made.tree.patches)}"
     )
@@ -153,6 +168,7 @@ def _project(options: Namespace) -> int:
         raise BitStateError("--project checks itself on two cores, and one is usable: run it where there are more.")
     with _building(options):
         model, setups = _sides(options)
+        _check_files(setups, options.isa)
         footprint.require_sane_context(model, tokens, "-n")
         for setup in setups:
             check_fit(model, [setup, setup], [CHECKED_THREADS], tokens, options.isa)
@@ -172,6 +188,7 @@ def _tg128(options: Namespace) -> int:
     peers = peers_from(options.peers)
     with _building(options):
         model, setups = _sides(options)
+        _check_files(setups, options.isa)
         setups = after_stock(setups)
         tests = [Test(t, p, n, d) for t in threads for d in options.n_depth for p, n in lengths]
         context = max(test.context for test in tests)
@@ -256,16 +273,28 @@ def _spans(options: Namespace) -> int:
 
 def _microbench(options: Namespace) -> int:
     custom = microbench.custom_cases(options.rows, options.width, options.zeros, options.states)
-    if options.spans and custom:
-        raise BitStateError("--spans has matrices of its own: leave it out, or --rows, --width, --zeros and --states.")
+    if options.spans and (custom or options.kernel_file):
+        raise BitStateError(
+            "--spans has matrices and kernels of its own: leave it out, or --rows, --width, --zeros, --states and "
+            "--kernel-file."
+        )
     if options.spans:
         return _spans(options)
-    kernels = options.kernel and list(map(_contender, options.kernel))
-    model = _model_for_activations(options, "demo")
-    made = trusted_build(options.source)
-    tiles = pooled(capture(made, model, machine.usable_cores()))
+    kernels, from_files = list(map(_contender, options.kernel or ())), _from_files(options)
+    if from_files:
+        kernels = [*from_files, *(kernels or (INT8, BITSTATE))]
+        custom = custom or microbench.custom_cases([microbench.HEADLINE_ROWS], None, None, None)
     rounds = options.repetitions or microbench.default_rounds(options.quick)
-    record = microbench.measure(made, model, tiles, kernels, rounds, options.quick, options.isa, custom)
+    if custom and not (options.model or options.model_flag):
+        check_folder(options.results)
+        wants_tree = options.source or is_built(options.source) or any(name in TREE_DOTS for name in kernels)
+        model, made = None, trusted_build(options.source) if wants_tree else None
+        tiles = microbench.gaussian_tiles()
+    else:
+        model, made = _model_for_activations(options, "demo"), trusted_build(options.source)
+        tiles = pooled(capture(made, model, machine.usable_cores()))
+    facts = model or microbench.GAUSSIAN
+    record = microbench.measure(made, facts, tiles, kernels or None, rounds, options.quick, options.isa, custom)
     return _deliver([record], model, options)
 
 

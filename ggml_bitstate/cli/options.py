@@ -174,10 +174,16 @@ def parser() -> argparse.ArgumentParser:
             sub.add_argument("-t", "--threads", type=number(1, 512), help=threads)
         if "sides" in shared:
             kernels = "from those below (default: bitstate)"
-            sub.add_argument("-k", "--kernel", type=words, default=["bitstate"], metavar="K,...", help=kernels)
+            sub.add_argument("-k", "--kernel", type=words, metavar="K,...", help=kernels)
             heads = "for a dense head: sketch, planes, planes:CAP or q8_0, each beside the dense one"
             sub.add_argument("--head", type=words, default=[], metavar="H,...", help=heads)
             sub.add_argument("--encoding", action="append", metavar="E", help=f"{_ENCODING}; repeat it to compare")
+        if "rounding" in shared:
+            own = "your own function from activations to rounded ones; repeat it to compare"
+            sub.add_argument("--rounding", action="append", default=[], metavar="FILE.py:FUNCTION", help=own)
+        if "kernel-file" in shared:
+            own = "a kernel of your own, as in examples/bands.h; repeat it to compare"
+            sub.add_argument("--kernel-file", action="append", default=[], metavar="FILE.h", help=own)
         if "peers" in shared:
             peers = sub.add_argument_group("to compare with a llama.cpp of your own; repeat these for several")
             for flag, (value, meaning) in _PEER_FLAGS.items():
@@ -221,7 +227,15 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--head", help="a dense head: f16, bf16 or q8_0")
     sub.add_argument("--out", type=Path, metavar="FILE", help="a new file (default: the cache)")
 
-    sub = command("tg128", "measure tokens a second and latency against stock", *measuring, "output", "sides", "peers")
+    sub = command(
+        "tg128",
+        "measure tokens a second and latency against stock",
+        *measuring,
+        "output",
+        "sides",
+        "peers",
+        "kernel-file",
+    )
     sub.add_argument("-t", "--threads", type=numbers(1, 512), help=threads)
     sub.add_argument("-n", "--n-gen", type=numbers(0), default=[128], help="tokens to generate (default: 128)")
     sub.add_argument("-p", "--n-prompt", type=numbers(0), default=[0], help="tokens in a prompt test (default: none)")
@@ -231,13 +245,13 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--project", action="store_true", help="instead, time 1 and 2 threads, and project to 32 cores")
 
     summary = "compare logits with stock, and each matmul with its reference"
-    sub = command("parity", summary, *measuring, "output", "sides", "threads", "peers")
+    sub = command("parity", summary, *measuring, "output", "sides", "threads", "peers", "rounding", "kernel-file")
     sub.add_argument("-f", "--file", type=Path, metavar="TEXT", help="the text to score (default: a built-in one)")
     sub.add_argument("-n", "--n-tokens", type=number(1), default=512, metavar="TOKENS", help="default: 512")
     sub.add_argument("--no-matmul-check", action="store_true", help="skip the references, which take long")
 
     summary = "score a corpus and multiple-choice tasks with llama-perplexity, against stock"
-    sub = command("quality", summary, *measuring, "output", "sides", "threads")
+    sub = command("quality", summary, *measuring, "output", "sides", "threads", "rounding")
     sub.add_argument("-f", "--file", type=Path, metavar="TEXT", help="the corpus (default: a built-in text)")
     sub.add_argument(
         "-c", "--ctx-size", type=number(8), default=512, metavar="TOKENS", help="in a chunk (default: 512)"
@@ -247,7 +261,12 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--layers", action="store_true", help="also find the layers in which each kernel loses most")
 
     sub = command(
-        "microbench", "time one matrix-vector product, on activations from MODEL", *measuring, "output", "kernels"
+        "microbench",
+        "time one matrix-vector product, on activations from MODEL",
+        *measuring,
+        "output",
+        "kernels",
+        "kernel-file",
     )
     sub.add_argument("-k", "--kernel", type=words, metavar="K,...", help="default: all")
     sub.add_argument("-r", "--repetitions", type=number(1), help="interleaved rounds (default: 15, or 3 if quick)")
