@@ -93,12 +93,12 @@ def encode_tokens(x: Array, second_bands: int = 0, phases: int = PHASES) -> Enco
     return _encode(*normalise(tokens, x.shape[-1]), floor_drop(tokens), second_bands, phases)
 
 
-def encode_groups(x: Array, second_bands: int = 0, phases: int = PHASES) -> Encoded:
+def encode_groups(x: Array, second_bands: int = 0, phases: int = PHASES, span: int = GROUP) -> Encoded:
     """The kernels' encoder. A gain puts each group's peak on state 127, and states under FLOOR become zero.
 
     Rounding errors from `second_bands` bands under state 96 upwards get a second term. With 0 bands, none does.
     """
-    return _encode(*normalise(x), 0, second_bands, phases)
+    return _encode(*normalise(x, span), 0, second_bands, phases)
 
 
 def encode_as(x: ArrayLike, encoding: str = DEFAULT) -> Encoded:
