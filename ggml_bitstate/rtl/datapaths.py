@@ -1,26 +1,17 @@
-"""What differs between the cores: from a beat of weights and activations to each span's result."""
+"""The cores whose beat is one row or one column: from weights and activations to each span's result."""
 
 from dataclasses import dataclass
 
-from amaranth import Cat, Const, Module, Mux, Signal, Value
+from amaranth import Cat, Const, Mux, Signal, Value
 
 from ..base.catalogue import PHASES
-from ..base.cores import ALL_BANDS, Weights
+from ..base.cores import ALL_BANDS, Shape, Weights
 from ..reference import lns8
-from .arithmetic import Pipeline, accumulate, compress, spread
+from .arithmetic import Heap, Outputs, Pipeline, accumulate, signed_bits, spread, summed
 from .designs import Design
 from .materialiser import materialise
 
 PHASE_BITS, STATE_BITS = 3, 7
-Sum = tuple[list[Value], list[Value]]  # unsigned words, and single bits
-
-
-@dataclass(frozen=True)
-class Outputs:
-    a_valid: Value
-    a_data: Value  # the integers, the first lowest
-    y_valid: Value
-    y_data: Value
 
 
 @dataclass(frozen=True)
@@ -33,97 +24,90 @@ class Product:
     payload: Value
 
 
-def _signed_term(pipe: Pipeline, value: Value, live: Value, negative: Value) -> tuple[Value, Value]:
-    """Plus or minus a two's-complement value, or zero, as a word and a bit that exceed it by half the word's range."""
-    word = pipe.wire((value ^ spread(negative, len(value))) & spread(live, len(value)))
-    return Cat(word[:-1], ~word[-1]), live & negative
+def _add_selected(pipe: Pipeline, heap: Heap, value: Value, live: Value, negative: Value) -> None:
+    """Plus or minus a two's-complement value, or nothing."""
+    heap.add_signed(pipe.wire((value ^ spread(negative, len(value))) & spread(live, len(value))))
+    heap.add(live & negative)
 
 
-def _selected(pipe: Pipeline, terms: list[tuple[Value, Value, Value]]) -> tuple[Sum, int]:
-    """The sum of several such terms, and how much it exceeds them by."""
-    words, ones = zip(*(_signed_term(pipe, *term) for term in terms), strict=True)
-    return (list(words), list(ones)), len(words) << (len(words[0]) - 1)
-
-
-def _totals(pipe: Pipeline, design: Design, sums: list[Sum], excess: int) -> list[Signal]:
-    width = design.integer_bits
-    correction = Const(-excess % (1 << width), width)
-    return accumulate(pipe, [[*words, correction] for words in compress(pipe, sums, width)], width)
+def _beat_heap(design: Design) -> Heap:
+    return Heap(signed_bits(design.largest_term * design.lanes))
 
 
 # The rivals
 
 
-def _select_and_add(pipe: Pipeline, x: list[Value], w: list[Value]) -> tuple[Sum, int]:
-    return _selected(pipe, [(value, plus | minus, minus) for value, (plus, minus) in zip(x, w, strict=True)])
-
-
-def _multiply(pipe: Pipeline, x: list[Value], w: list[Value]) -> tuple[Sum, int]:
-    products = pipe.register([a.as_signed() * b.as_signed() for a, b in zip(x, w, strict=True)])
-    return ([Cat(product[:-1], ~product[-1]) for product in products], []), len(products) << 15
-
-
-def _partial_products(x: list[Value], w: list[Value]) -> tuple[Sum, int]:
+def _add_partial_products(pipe: Pipeline, heap: Heap, a: Value, b: Value) -> None:
     """Baugh and Wooley's array, with every lane's rows in one tree, so that no product is ever summed alone."""
-    words = [
-        Cat(Const(0, row), (a & spread(b[row], 8)) ^ (0x7F if row == 7 else 0x80))  # bits of negative weight are turned
-        for row in range(8)
-        for a, b in zip(x, w, strict=True)
-    ]
-    return (words, []), len(x) * (2**15 - 2**8)
+    for row in range(8):
+        of_negative_weight = 0x7F if row == 7 else 0x80
+        heap.add(pipe.wire((a & spread(b[row], 8)) ^ of_negative_weight), row)
+    heap.constant -= 2**15 - 2**8
 
 
-def _int8(pipe: Pipeline, design: Design, x: list[Value], w: list[Value]) -> list[Signal]:
+def _int8(pipe: Pipeline, design: Design, x: list[Value], w: list[Value]) -> Value:
+    heap = _beat_heap(design)
     if design.core.weights is Weights.TERNARY:
-        own, excess = _select_and_add(pipe, x, w)
+        for value, (plus, minus) in zip(x, w, strict=True):
+            _add_selected(pipe, heap, value, plus | minus, minus)
+    elif design.core.multiplies:
+        for product in pipe.register([a.as_signed() * b.as_signed() for a, b in zip(x, w, strict=True)]):
+            heap.add_signed(product)
     else:
-        own, excess = _multiply(pipe, x, w) if design.core.multiplies else _partial_products(x, w)
-    return _totals(pipe, design, [own], excess)
+        for a, b in zip(x, w, strict=True):
+            _add_partial_products(pipe, heap, a, b)
+    return accumulate(pipe, summed(pipe, [heap]), design.integer_bits)[0]
 
 
 # The state domain
 
 
-def _decoded(pipe: Pipeline, design: Design, code: Value) -> Product:
+def _decoded(pipe: Pipeline, design: Design, code: Value, live: Value) -> Product:
     """An LNS8 code. State 0 has no phase, so it goes nowhere."""
     state, lowest = code[:STATE_BITS], ALL_BANDS - design.bands
     is_term = state[PHASE_BITS:] >= lowest if lowest else state.any()
     phase = Cat(state[:PHASE_BITS] == own for own in range(PHASES))
     payload = Cat(state[PHASE_BITS:] == band for band in range(lowest, ALL_BANDS))
-    return Product(pipe.wire(is_term), code[STATE_BITS], pipe.wire(phase), pipe.wire(payload))
+    return Product(pipe.wire(is_term & live), code[STATE_BITS], pipe.wire(phase), pipe.wire(payload))
 
 
-def _generic_product(pipe: Pipeline, x: Value, w: Value) -> Value:
-    """The brief's add and XOR, as reference/scales.py has them: it saturates at the top, and underflows to zero."""
-    state = pipe.wire(x[:STATE_BITS] + w[:STATE_BITS] + ((1 << 9) - lns8.ONE))[:9]
+def lowered(x: Value) -> Value:
+    """What the generic product needs of an activation: its state less that of 1.0, whether it is zero, and its sign."""
+    return Cat((x[:STATE_BITS] - lns8.ONE)[: STATE_BITS + 1], x[:STATE_BITS].any(), x[STATE_BITS])
+
+
+def generic_product(pipe: Pipeline, lowered_x: Value, w: Value) -> Value:
+    """The brief's add and XOR, as in reference/scales.py: a code that saturates, and a bit that says if it counts."""
+    x_is_live, x_sign = lowered_x[-2:]
+    state = pipe.wire(lowered_x[:-2].as_signed() + w[:STATE_BITS])
     is_over, is_under = state[STATE_BITS], state[STATE_BITS + 1]
-    live = x[:STATE_BITS].any() & w[:STATE_BITS].any() & ~is_under
-    held = (state[:STATE_BITS] | spread(is_over, STATE_BITS)) & spread(live, STATE_BITS)
-    return Cat(held, x[STATE_BITS] ^ w[STATE_BITS])
+    live = x_is_live & w[:STATE_BITS].any() & ~is_under
+    return Cat(state[:STATE_BITS] | spread(is_over, STATE_BITS), x_sign ^ w[STATE_BITS], live)
 
 
 def _products(pipe: Pipeline, design: Design, x: list[Value], w: list[Value]) -> list[Product]:
     """One for each lane. With rows in lanes and ternary weights, one decoded state serves them all."""
     if design.core.weights is Weights.BYTES:
-        codes = [_generic_product(pipe, a, b) for a, b in zip(x * design.rows_a_beat, w, strict=True)]
-        return [_decoded(pipe, design, code) for code in pipe.register(codes)]
-    states = [_decoded(pipe, design, code) for code in x] * design.rows_a_beat
+        shared = [pipe.wire(lowered(code)) for code in x] * design.rows_a_beat
+        codes = [generic_product(pipe, a, b) for a, b in zip(shared, w, strict=True)]
+        return [_decoded(pipe, design, code[:-1], code[-1]) for code in pipe.register(codes)]
+    states = [_decoded(pipe, design, code, Const(1)) for code in x] * design.rows_a_beat
     return [
         Product(pipe.wire(own.live & (plus | minus)), pipe.wire(own.negative ^ minus), own.phase, own.payload)
         for own, (plus, minus) in zip(states, w, strict=True)
     ]
 
 
-def _columns_in_lanes(pipe: Pipeline, design: Design, products: list[Product]) -> list[Signal]:
+def _columns_in_lanes(pipe: Pipeline, design: Design, products: list[Product]) -> list[Value]:
     """Any lane may have any phase, so each phase has a whole tree."""
-    selections = [
-        _selected(pipe, [(Cat(p.payload, 0), pipe.wire(p.live & p.phase[phase]), p.negative) for p in products])
-        for phase in range(PHASES)
-    ]
-    return _totals(pipe, design, [own for own, _ in selections], selections[0][1])
+    heaps = [_beat_heap(design) for _ in range(PHASES)]
+    for phase, heap in enumerate(heaps):
+        for p in products:
+            _add_selected(pipe, heap, Cat(p.payload, 0), pipe.wire(p.live & p.phase[phase]), p.negative)
+    return accumulate(pipe, summed(pipe, heaps, levels_used=2), design.integer_bits)
 
 
-def _rows_in_lanes(pipe: Pipeline, design: Design, products: list[Product]) -> list[Signal]:
+def _rows_in_lanes(pipe: Pipeline, design: Design, products: list[Product]) -> list[Value]:
     """A row has eight integers and one adder. After a span they move along to lane 0, and zeros follow them in."""
     m, width = pipe.m, design.integer_bits
     fields = iter(pipe.register([field for p in products for field in (p.live, p.negative, p.phase, p.payload)]))
@@ -145,19 +129,15 @@ def _rows_in_lanes(pipe: Pipeline, design: Design, products: list[Product]) -> l
         for phase, (integer, moved_in) in enumerate(zip(integers, following, strict=True)):
             m.d.sync += integer.eq(Mux(draining, moved_in, Mux(p.phase[phase], total, integer)))
     pipe.emits = draining & wanted
-    return rows[0]
+    return [*rows[0]]
 
 
-def datapath(m: Module, design: Design, x_data: Value, w_data: Value, closes: Value, emits: Value) -> Outputs:
-    """A beat of zero weights changes nothing. A ternary weight's planes are plus and minus."""
-    pipe = Pipeline(m, closes, emits)
-    x = [x_data.word_select(column, 8) for column in range(design.columns_a_beat)]
-    w = [w_data[lane :: design.lanes] for lane in range(design.lanes)]
+def narrow(pipe: Pipeline, design: Design, x: list[Value], w: list[Value]) -> Outputs:
     if not design.core.in_state_domain:
-        (total,) = _int8(pipe, design, x, w)
+        total = _int8(pipe, design, x, w)
         return Outputs(pipe.emits, total, pipe.emits, total)
-    reduce = _rows_in_lanes if design.core.rows_in_lanes else _columns_in_lanes
+    reduce = _rows_in_lanes if design.core.shape is Shape.ONE_COLUMN else _columns_in_lanes
     integers = reduce(pipe, design, _products(pipe, design, x, w))
     a_valid = pipe.emits
-    result = materialise(pipe, design, [*integers])
-    return Outputs(a_valid, Cat(integers), pipe.emits, result)
+    result = materialise(pipe, design, integers)
+    return Outputs(pipe.emits, result, a_valid, Cat(integers))

@@ -6,7 +6,8 @@ weight, from the top down. The more cycles there are between results, the fewer 
 
 from amaranth import Cat, Const, Signal, Value
 
-from .arithmetic import Pipeline, accumulate, compress
+from ..base.cores import Shape
+from .arithmetic import Heap, Pipeline, accumulate, looked_up, signed_bits, summed
 from .designs import FACTORS, Design
 
 TABLE_PHASES = 4
@@ -14,48 +15,42 @@ TABLE_PHASES = 4
 
 def digit_bits(design: Design) -> int:
     """Of each integer, in one cycle. With rows in lanes, one materialiser serves a row a cycle."""
-    return -(-design.integer_bits // (1 if design.core.rows_in_lanes else design.span_beats))
+    return -(-design.integer_bits // (1 if design.core.shape is Shape.ONE_COLUMN else design.span_beats))
 
 
 def steps(design: Design) -> int:
     return -(-design.integer_bits // digit_bits(design))
 
 
-def _looked_up(pipe: Pipeline, bits: list[Value], factors: list[int]) -> Signal:
-    found = Signal(sum(factors).bit_length(), name="factors")
-    with pipe.m.Switch(Cat(bits)):
-        for chosen in range(1 << len(bits)):
-            with pipe.m.Case(chosen):
-                pipe.m.d.comb += found.eq(sum(factor for i, factor in enumerate(factors) if chosen >> i & 1))
-    return found
+def _subset_sums(factors: list[int]) -> list[int]:
+    return [sum(f for i, f in enumerate(factors) if chosen >> i & 1) for chosen in range(1 << len(factors))]
 
 
-def _digit_by_digit(pipe: Pipeline, integers: list[Value], bits: int, count: int) -> list[Value]:
-    """Holds the integers when the pipeline emits them, and then gives `count` digits of each, the top one first."""
+def _digit_by_digit(pipe: Pipeline, integers: list[Value], bits: int, count: int) -> tuple[list[Value], Value]:
+    """Holds the integers when the pipeline emits them. Gives `count` digits of each, and whether this is the top."""
     left = Signal(range(count + 1))
     held = [Signal(bits * count, name="held", reset_less=True) for _ in integers]
     with pipe.m.If(pipe.emits):
         pipe.m.d.sync += [left.eq(count), *(own.eq(a) for own, a in zip(held, integers, strict=True))]
     with pipe.m.Else():
         pipe.m.d.sync += [left.eq(left - (left != 0)), *(own.eq(own << bits) for own in held)]
+    is_top = pipe.delayed(pipe.emits)
     pipe.closes, pipe.emits = left <= 1, left == 1
-    return [own[-bits:] for own in held]
+    return [own[-bits:] for own in held], is_top
 
 
-def materialise(pipe: Pipeline, design: Design, integers: list[Value]) -> Signal:
+def materialise(pipe: Pipeline, design: Design, integers: list[Value]) -> Value:
     """The result is there when the pipeline next emits."""
-    bits, count, width = digit_bits(design), steps(design), design.result_bits
-    # Turning the sign bit over adds a constant, which the sum starts without.
+    bits, count = digit_bits(design), steps(design)
+    # Turning the sign bit over adds a constant, which goes again with the top digit.
     extended = [Cat(a, a[-1].replicate(bits * count - len(a))) for a in integers]
-    unsigned = [pipe.wire(Cat(a[:-1], ~a[-1])) for a in extended]
-    digits = unsigned if count == 1 else _digit_by_digit(pipe, unsigned, bits, count)
-    halves = [slice(first, first + TABLE_PHASES) for first in range(0, len(FACTORS), TABLE_PHASES)]
-    words = [
-        Cat(Const(0, bit), _looked_up(pipe, [digit[bit] for digit in digits[half]], FACTORS[half]))[:width]
-        for bit in range(bits)
-        for half in halves
-    ]
-    if count == 1:
-        pipe.closes = Const(1)
-    sums = compress(pipe, [(words, [])], width)
-    return accumulate(pipe, sums, width, shift=bits, start=-sum(FACTORS) << (bits - 1))[0]
+    unsigned: list[Value] = [pipe.wire(Cat(a[:-1], ~a[-1])) for a in extended]
+    digits, is_top = (unsigned, Const(1)) if count == 1 else _digit_by_digit(pipe, unsigned, bits, count)
+    heap = Heap(min(design.result_bits, signed_bits(sum(FACTORS) << bits)))
+    heap.add_if(is_top, -sum(FACTORS) << (bits - 1))
+    for first in range(0, len(FACTORS), TABLE_PHASES):
+        phases = slice(first, first + TABLE_PHASES)
+        for bit in range(bits):
+            heap.add(looked_up(pipe, Cat(digit[bit] for digit in digits[phases]), _subset_sums(FACTORS[phases])), bit)
+    sums = summed(pipe, [heap], levels_used=2)
+    return sums[0] if count == 1 else accumulate(pipe, sums, design.result_bits, shift=bits)[0]
