@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from ..kernels.matrix import Matrix
 from ..reference import lns8, phases, scales
 from ..reference.blocks import GROUP, Array, pack
 from ..reference.matvec import int8_groups
-from .designs import FACTORS, Design
+from .designs import FACTORS, STORE_COLUMNS, Design
 
 
 @dataclass(frozen=True)
@@ -22,20 +23,26 @@ class Case:
     after_abort: bool = False  # a reset cuts other work short just before it
 
     def beats(self, design: Design) -> Array:
-        """Bits as [group of rows, beat, plane and lane]. Zero weights fill a ragged last beat."""
+        """For a narrow core: bits as [group of rows, beat, plane and lane]. Zero weights fill a ragged last beat."""
         w = np.pad(self.w, [(0, 0), (0, -len(self.x) % design.columns_a_beat)])
-        if design.core.rows_in_lanes:
-            lanes = w.reshape(-1, design.lanes, w.shape[1]).swapaxes(1, 2)
-        else:
-            lanes = w.reshape(len(w), -1, design.lanes)
-        is_ternary = design.core.weights is Weights.TERNARY
-        planes = [lanes > 0, lanes < 0] if is_ternary else [lanes >> bit & 1 for bit in range(8)]
-        return np.concatenate(planes, axis=-1).astype(np.uint8)
+        by_beat = w.reshape(len(w) // design.rows_a_beat, design.rows_a_beat, -1, design.columns_a_beat).swapaxes(1, 2)
+        return planes(design, by_beat.reshape(*by_beat.shape[:2], design.lanes))
+
+    def in_whole_spans(self, span: int) -> tuple[Array, Array]:
+        extra = -len(self.x) % span
+        return np.pad(self.x, (0, extra)), np.pad(self.w, [(0, 0), (0, extra)])
 
 
-def _padded(case: Case, span: int) -> tuple[Array, Array]:
-    extra = -len(case.x) % span
-    return np.pad(case.x, (0, extra)), np.pad(case.w, [(0, 0), (0, extra)])
+class Tally(NamedTuple):
+    vectors: int  # results that were compared
+    mismatches: int
+
+
+def planes(design: Design, lanes: Array) -> Array:
+    """The bits of w_data, along the last axis."""
+    is_ternary = design.core.weights is Weights.TERNARY
+    own = [lanes > 0, lanes < 0] if is_ternary else [lanes >> bit & 1 for bit in range(8)]
+    return np.concatenate(own, axis=-1).astype(np.uint8)
 
 
 def _floored(codes: Array, design: Design) -> Array:
@@ -60,14 +67,14 @@ def _in_order_of_output(integers: Array, design: Design) -> Array:
 
 
 def reference_integers(design: Design, case: Case) -> Array:
-    x, w = _padded(case, design.span)
+    x, w = case.in_whole_spans(design.span)
     spans = [slice(first, first + design.span) for first in range(0, len(x), design.span)]
     return _in_order_of_output(np.stack([_span_integers(design, x[s], w[:, s]) for s in spans], axis=1), design)
 
 
 def kernel_integers(design: Design, case: Case) -> Array:
     """From the C kernel, group by group. Only ternary weights have one."""
-    x, w = _padded(case, design.span)
+    x, w = case.in_whole_spans(design.span)
     x = _floored(x, design) if design.core.in_state_domain else x
     found = []
     for first in range(0, len(x), GROUP):
@@ -88,24 +95,57 @@ def _random_weights(design: Design, rng: np.random.Generator, rows: int, width: 
     return rng.integers(0, 256, (rows, width), np.uint8)
 
 
+def _in_range(design: Design, codes: Array) -> Array:
+    """A ternary array takes only the integers that its encoder makes."""
+    if design.core.is_array and design.core.weights is Weights.TERNARY and not design.core.in_state_domain:
+        return np.asarray(codes.view(np.int8).clip(-design.core.top, design.core.top).view(np.uint8))
+    return codes
+
+
 def made_up_cases(design: Design) -> Iterator[Case]:
     """Random and extreme codes, on whole and ragged widths, with stalls and resets."""
     rng, span, rows = np.random.default_rng(0), design.span, max(8, design.rows_a_beat)
-    for number, width in enumerate((2 * span, 1, design.lanes + 1, span - 1, span + 1, 2 * span + 37) * 2):
-        x = rng.integers(0, 256, width, np.uint8)
+    ragged = (2 * span, 1, design.lanes + 1, span - 1, span + 1, 2 * span + 37)
+    widths = (2 * span, span + 1) if design.core.is_array else [min(width, STORE_COLUMNS) for width in 2 * ragged]
+    for number, width in enumerate(widths):
+        x = _in_range(design, rng.integers(0, 256, width, np.uint8))
         yield Case(x, _random_weights(design, rng, 2 * rows, width), (0, 0.3, 0, 0.7)[number % 4], number % 3 > 0)
     is_ternary = design.core.weights is Weights.TERNARY
     ends = np.array([1, -1, 0], np.int8) if is_ternary else np.array([127, 128, 255, 1, 129, 74, 0, 73], np.uint8)
     for code in (127, 128, 255, 129, 1, 0, 64, 63, 120):
-        yield Case(np.full(span + 1, code, np.uint8), np.repeat(np.resize(ends, rows)[:, None], span + 1, axis=1))
+        x = _in_range(design, np.full(min(span + 1, STORE_COLUMNS), code, np.uint8))
+        yield Case(x, np.repeat(np.resize(ends, rows)[:, None], len(x), axis=1))
+
+
+class Rounded(NamedTuple):
+    """As [span, column]."""
+
+    codes: Array
+    values: Array
+
+
+def rounded(design: Design, activations: Array) -> Rounded:
+    """As the kernels' encoders would, with one scale for each span. Zeros fill the last."""
+    x = np.pad(activations.ravel(), (0, -activations.size % design.span))
+    if design.core.in_state_domain:
+        encoded = lns8.encode_groups(x, span=design.span)
+        return Rounded(encoded.first, encoded.values())
+    scaled, peaks = lns8.normalise(x, design.span)
+    integers = np.rint(scaled * design.core.top).astype(np.int8)
+    return Rounded(integers.view(np.uint8), integers * peaks / design.core.top)
+
+
+def rounding_error(design: Design, spans: Array) -> float:
+    """The mean over spans of the error's length over the activations'."""
+    errors = rounded(design, spans).values - spans
+    return float(np.mean(np.linalg.norm(errors, axis=1) / np.linalg.norm(spans, axis=1)))
 
 
 def real_case(design: Design, activations: Array, trits: Array) -> Case:
     """A model's own rows. Its weights are ternary, so a core for weights of eight bits gets Gaussian ones."""
-    in_lns = design.core.in_state_domain
-    x = (lns8.encode_groups(activations).first if in_lns else int8_groups(activations)[0]).view(np.uint8).ravel()
+    x = rounded(design, activations).codes.ravel()[: activations.size]
     if design.core.weights is Weights.TERNARY:
         return Case(x, trits)
     values = np.random.default_rng(0).standard_normal(trits.shape)
-    w = lns8.encode(lns8.normalise(values)[0]) if in_lns else int8_groups(values)[0]
+    w = lns8.encode(lns8.normalise(values)[0]) if design.core.in_state_domain else int8_groups(values)[0]
     return Case(x, w.view(np.uint8).reshape(trits.shape))

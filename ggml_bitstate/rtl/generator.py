@@ -1,17 +1,33 @@
-"""Puts a datapath behind the interface that all cores share, and gives either as Yosys's RTLIL."""
+"""Gives a core as Yosys's RTLIL: its datapath alone, or a narrow core whole, with a store and a handshake."""
 
-from amaranth import Module, Mux, Signal, Value
+from amaranth import Const, Module, Mux, Signal, Value
 from amaranth.back import rtlil
 from amaranth.lib.memory import Memory
 
+from ..base.cores import Shape
 from . import materialiser
-from .datapaths import Outputs, datapath
+from .arithmetic import Outputs, Pipeline
+from .arrays import array
+from .datapaths import narrow
 from .designs import STORE_COLUMNS, Design
+from .sorted_arrays import sorted_array
+from .stores import sorter_bank
+
+
+def _datapath(pipe: Pipeline, design: Design, x_data: Value, w_data: Value) -> Outputs:
+    """A beat of zero weights changes nothing. A ternary weight's planes are plus and minus."""
+    w = [w_data[lane :: design.weights_a_beat] for lane in range(design.weights_a_beat)]
+    rows = [w[first : first + design.lanes] for first in range(0, len(w), design.lanes)]
+    if design.core.shape is Shape.SORTED:
+        return sorted_array(pipe, design, x_data, rows)
+    x = [x_data.word_select(column, 8) for column in range(design.columns_a_beat)]
+    return array(pipe, design, x, rows) if design.core.is_array else narrow(pipe, design, x, w)
 
 
 def _output_ports(m: Module, outputs: Outputs) -> list[Signal]:
-    ports = {name: Signal(len(value), name=name) for name, value in vars(outputs).items()}
-    m.d.comb += [ports[name].eq(value) for name, value in vars(outputs).items()]
+    values = {name: value for name, value in vars(outputs).items() if value is not None}
+    ports = {name: Signal(len(value), name=name) for name, value in values.items()}
+    m.d.comb += [ports[name].eq(value) for name, value in values.items()]
     return list(ports.values())
 
 
@@ -50,14 +66,22 @@ def whole_core(design: Design) -> str:
     weights, closes, emits = Signal.like(w_data), Signal(init=1), Signal()
     m.d.sync += [weights.eq(Mux(taken, w_data, 0)), closes.eq(taken & ends_span), emits.eq(taken & ends_span)]
     ports = [x_valid, x_data, w_valid, w_ready, w_data]
-    ports += _output_ports(m, datapath(m, design, activations, weights, closes, emits))
+    ports += _output_ports(m, _datapath(Pipeline(m, closes, emits), design, activations, weights))
     return str(rtlil.convert(m, name=design.name, ports=ports, emit_src=False))
 
 
 def datapath_alone(design: Design) -> str:
-    """Without the store and the counters around it, which are alike in every core."""
-    m = Module()
-    x_data, w_data = Signal(8 * design.columns_a_beat, name="x_data"), Signal(design.beat_bits, name="w_data")
-    closes, emits = Signal(name="closes"), Signal(name="emits")
-    ports = [x_data, w_data, closes, emits, *_output_ports(m, datapath(m, design, x_data, w_data, closes, emits))]
+    """Without the store and the counters around it. A sorted core takes only the signs of its activations."""
+    m, is_sorted = Module(), design.core.shape is Shape.SORTED
+    x_data = Signal((1 if is_sorted else 8) * design.columns_a_beat, name="x_data")
+    w_data, ends = Signal(design.beat_bits, name="w_data"), Signal(name="ends")
+    pipe = Pipeline(m, closes=Const(0) if is_sorted else ends, emits=ends)
+    ports = [x_data, w_data, ends, *_output_ports(m, _datapath(pipe, design, x_data, w_data))]
     return str(rtlil.convert(m, name=design.name, ports=ports, emit_src=False))
+
+
+def modules(design: Design) -> list[str]:
+    """All that there is of a core."""
+    if design.core.shape is Shape.SORTED:
+        return [datapath_alone(design), sorter_bank(design.span_beats, design.places)]
+    return [datapath_alone(design) if design.core.is_array else whole_core(design)]

@@ -1,4 +1,4 @@
-"""Runs a core's Verilog under Verilator, and compares every integer with the references."""
+"""Runs a narrow core's Verilog under Verilator, and compares every integer with the references."""
 
 import shutil
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ import numpy as np
 
 from ..base.cores import Weights
 from . import tools
-from .cases import Case, kernel_integers, reference_integers, results_of
+from .cases import Case, Tally, kernel_integers, reference_integers, results_of
 from .designs import Design
 
 TESTBENCH = Path(__file__).with_name("testbench.cpp")
@@ -28,7 +28,7 @@ class Response:
 
     integers: list[list[int]] = field(default_factory=list)
     results: list[int] = field(default_factory=list)
-    cycles: int | None = None  # None if a reset cut it short
+    is_finished: bool = False  # or a reset cut it short
 
 
 def _commands(design: Design, case: Case, rng: np.random.Generator) -> Iterator[str]:
@@ -56,9 +56,9 @@ def _responses(design: Design, printed: str) -> list[Response]:
             responses[-1].integers.append(_signed_fields(value, design.integer_bits, design.integers))
         elif label == "y":
             responses[-1].results += _signed_fields(value, design.result_bits, 1)
-        elif label == "c":
-            responses[-1].cycles = int(value)
-    return [response for response in responses if response.cycles is not None]
+        elif label == "f":
+            responses[-1].is_finished = True
+    return [response for response in responses if response.is_finished]
 
 
 def _wrong_results(design: Design, case: Case, response: Response) -> list[bool]:
@@ -75,14 +75,7 @@ def _wrong_results(design: Design, case: Case, response: Response) -> list[bool]
     return [not (a == own == kernels and y == result) for a, own, kernels, y, result in zip_longest(*columns)]
 
 
-@dataclass(frozen=True)
-class Proof:
-    vectors: int  # results that were compared
-    mismatches: int
-    weights_a_cycle: float  # in the first case, which must have whole spans and no stalls
-
-
-def prove(design: Design, source: str, cases: list[Case], folder: Path) -> Proof:
+def prove(design: Design, source: str, cases: list[Case], folder: Path) -> Tally:
     (folder / "core.v").write_text(source)
     shutil.copy(TESTBENCH, folder)
     flags = ("--cc", "--exe", "--build", "--prefix", "Vcore", "-Wno-fatal", "-Wno-lint", "--x-initial", "unique")
@@ -92,4 +85,4 @@ def prove(design: Design, source: str, cases: list[Case], folder: Path) -> Proof
     (folder / "stimulus").write_text("\n".join(line for case in cases for line in _commands(design, case, rng)))
     responses = _responses(design, tools.run(f"simulating {design.name}", folder, folder / "obj_dir/Vcore"))
     wrong = [own for pair in zip(cases, responses, strict=True) for own in _wrong_results(design, *pair)]
-    return Proof(len(wrong), sum(wrong), cases[0].w.size / ((responses[0].cycles or 0) + design.pause))
+    return Tally(len(wrong), sum(wrong))

@@ -1,7 +1,7 @@
-// Drives any core under Verilator. It reads commands from the file `stimulus`, and prints what the core gives.
+// Drives a narrow core under Verilator. It reads commands from the file `stimulus`, and prints what the core gives.
 //
 //   r  reset, and print r     x HEX  an activation     w HEX  a beat of weights, offered until it is taken
-//   i  an idle cycle          f      print c and the cycles since the last activation, then wait for the last result
+//   i  an idle cycle          f      print f, then wait for the last result
 #include "Vcore.h"
 
 #include <cstdio>
@@ -55,7 +55,6 @@ int main() {
     context.randReset(2);  // every register starts with random bits
     Vcore core(&context);
     std::ifstream stimulus("stimulus");
-    long cycles = 0;
     for (std::string command, hex; stimulus >> command;) {
         core.rst = command == "r";
         core.x_valid = command == "x";
@@ -65,18 +64,17 @@ int main() {
             core.x_valid ? set(core.x_data, hex) : set(core.w_data, hex);
         }
         if (command == "f") {
-            std::printf("c %ld\n", cycles);
+            std::printf("f\n");
             for (int i = 0; i < FLUSH_CYCLES; i++) {
                 cycle(core);
             }
         }
-        for (int waited = 0; !cycle(core) && core.w_valid; waited++, cycles++) {
+        for (int waited = 0; !cycle(core) && core.w_valid; waited++) {
             if (waited == MOST_WAITING_CYCLES) {
                 std::printf("error: the core never became ready\n");
                 return 1;
             }
         }
-        cycles = core.x_valid ? 0 : cycles + 1;
         if (core.rst) {
             std::printf("r\n");
         }
