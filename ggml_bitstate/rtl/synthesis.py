@@ -1,15 +1,13 @@
 """Maps a datapath to one cell library with Yosys, and times it with OpenSTA. Every design gets the same script."""
 
-import json
 import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
-
 from ..base.errors import BitStateError
 from . import tools
+from .gates import FLOP, Gates, read_gates
 
 _MAPPING = "+&get,-n;&st;&dch;&nf;&put;topo;buffer,-p,-N,8;upsize;dnsize"
 _CLOCK_NS = 100
@@ -24,30 +22,14 @@ report_worst_slack -digits 4
 """
 
 
-class Cell(msgspec.Struct):
-    type: str
-    connections: dict[str, list[int | str]]  # Yosys numbers nets from 2, and writes constants as text
-
-
-class Port(msgspec.Struct):
-    bits: list[int | str]
-
-
-class Gates(msgspec.Struct):
-    """Yosys's JSON of a design as simple gates, before the library's cells."""
-
-    cells: dict[str, Cell]
-    ports: dict[str, Port]
-
-
 @dataclass(frozen=True)
 class Synthesis:
     cells: int
     flip_flops: int
     area_um2: float
-    flip_flop_area_um2: float  # of one
     critical_path_ns: float
-    gates: Gates
+    gates: Gates  # before mapping
+    mapped: Gates  # each of the library's cells as the gates that its function names
 
 
 def count_multipliers(rtlil: str, folder: Path) -> int:
@@ -80,21 +62,31 @@ def synthesise(name: str, rtlil: str, liberty: Path, folder: Path) -> Synthesis:
         "opt_clean -purge",
         "write_json gates.json",
     )
-    to_flops = ("dfflibmap -liberty cells.lib", "tee -o flops.txt stat -liberty cells.lib")
-    to_cells = (f"abc -liberty cells.lib -constr drive.txt -script {_MAPPING}", "splitnets", "opt_clean -purge")
-    reports = ("tee -o all.txt stat -liberty cells.lib", "write_verilog -noattr -noexpr -simple-lhs mapped.v")
-    tools.yosys(f"synthesising {name}", folder, rtlil, *to_gates, *to_flops, *to_cells, *reports)
+    to_cells = (
+        "dfflibmap -liberty cells.lib",
+        f"abc -liberty cells.lib -constr drive.txt -script {_MAPPING}",
+        "splitnets",
+        "opt_clean -purge",
+        "tee -o area.txt stat -liberty cells.lib",
+        "write_verilog -noattr -noexpr -simple-lhs mapped.v",
+    )
+    back_to_gates = (
+        "read_liberty -ignore_miss_func cells.lib",
+        "hierarchy -top core",
+        "flatten",
+        "hierarchy -top core -purge_lib",
+        "opt_clean -purge",
+        "write_json mapped.json",
+    )
+    tools.yosys(f"synthesising {name}", folder, rtlil, *to_gates, *to_cells, *back_to_gates)
     (folder / "timing.tcl").write_text(_TIMING)
     timing = tools.run(f"timing {name}", folder, "sta", "-no_init", "-no_splash", "-exit", "timing.tcl")
-    gates = msgspec.convert(json.loads((folder / "gates.json").read_text())["modules"]["core"], Gates)
-    count = sum(cell.type == "$_DFF_P_" for cell in gates.cells.values())
-    whole, flops = ((folder / file).read_text() for file in ("all.txt", "flops.txt"))
-    area = r"Chip area for module .*: ([\d.]+)"
+    gates = read_gates(folder / "gates.json")
     return Synthesis(
         cells=len(re.findall(r"(?m)^ +\S+ +\S+ +\($", (folder / "mapped.v").read_text())),
-        flip_flops=count,
-        area_um2=_figure(area, whole, "area"),
-        flip_flop_area_um2=_figure(area, flops, "area of flip-flops") / count,
+        flip_flops=sum(cell.type == FLOP for cell in gates.cells.values()),
+        area_um2=_figure(r"Chip area for module .*: ([\d.]+)", (folder / "area.txt").read_text(), "area"),
         critical_path_ns=_CLOCK_NS - _figure(r"worst slack (?:max )?(-?[\d.]+)", timing, "critical path"),
         gates=gates,
+        mapped=read_gates(folder / "mapped.json"),
     )
