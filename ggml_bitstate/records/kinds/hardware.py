@@ -3,21 +3,24 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
-from ...base.cores import ALL_BANDS, CORES, Weights
+from ...base.cores import ALL_BANDS, CORES, Sums, Weights
 from ..columns import Column, number, table_of
 from ..evidence import Evidence
 from ..experiment import Experiment, Reading
 from ..figures import new_figure
 from ..markup import plain
-from ..record import Record, Row
+from ..record import OptionalNumber, Record, Row
 from ..statistics import Estimate
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-STORED_COLUMNS = 2560  # the activations that a core is priced with holding: BitNet 2B4T's width
+STORED_COLUMNS = 2560  # the fewest activations that a core is priced with holding: BitNet 2B4T's width
+BUFFER_BIT_UM2 = 5  # assumed for SRAM at 180 nm, of which the cell library has none
+TIE = 0.1  # another mapping can move a ratio by this much
+_WEIGHTS = {Weights.TERNARY: "ternary weights", Weights.BYTES: "8-bit weights"}
 
 
 class HardwareSettings(Struct):
@@ -25,6 +28,7 @@ class HardwareSettings(Struct):
     liberty: str
     liberty_id: str
     tools: dict[str, str]
+    chip_rows: int | UnsetType = UNSET  # that share the stores; if unset, each core has its own
 
 
 class HardwareRow(Row, kw_only=True):
@@ -44,6 +48,20 @@ class HardwareRow(Row, kw_only=True):
     gweights_per_s_mm2: float
     gweights_per_s_mm2_with_memory: float
     toggles_per_weight: float
+    rows: int | UnsetType = UNSET
+    buffer_area_um2: OptionalNumber = UNSET
+    gweights_per_s_mm2_gaussian: OptionalNumber = UNSET
+    error: OptionalNumber = UNSET
+    error_gaussian: OptionalNumber = UNSET
+
+    @property
+    def size(self) -> str:
+        return f"{self.rows} x {self.lanes}" if CORES[self.core].is_array else str(self.lanes)
+
+    @property
+    def busy(self) -> float:
+        """The share of lanes and beats that a dense input would need. Skipping zeros can take it past 1."""
+        return self.weights_per_cycle / self.lanes / ((self.rows or 1) if CORES[self.core].is_array else 1)
 
     @property
     def label(self) -> str:
@@ -71,63 +89,78 @@ class Hardware(Record[HardwareSettings, HardwareRow], tag="rtl"):
     def failures(self) -> list[str]:
         return [f"{row.label} with {row.lanes} lanes failed: {row.fault}" for row in self.rows if row.fault]
 
-    def rival_of(self, row: HardwareRow) -> HardwareRow | None:
-        """The best int8 core for the same weights, lanes and span."""
-        kind = (CORES[row.core].weights, row.lanes, row.span)
-        alike = (r for r in self.rows if (CORES[r.core].weights, r.lanes, r.span) == kind)
-        rivals = (r for r in alike if not CORES[r.core].in_state_domain)
-        return max(rivals, key=lambda r: r.gweights_per_s_mm2, default=None)
+    def over_int8(self, row: HardwareRow, rate: str = "gweights_per_s_mm2") -> float | None:
+        """Over the best int8 core for the same weights and span."""
+        alike = (
+            own for own in self.rows if own.span == row.span and CORES[own.core].weights is CORES[row.core].weights
+        )
+        best = max((getattr(own, rate) for own in alike if CORES[own.core].is_int8), default=None)
+        return float(getattr(row, rate) / best) if best else None
 
-    def over_rival(self, row: HardwareRow) -> float | None:
-        rival = self.rival_of(row)
-        return row.gweights_per_s_mm2 / rival.gweights_per_s_mm2 if rival else None
+    def best_showings(self) -> list[HardwareRow]:
+        """The state domain's best core for each kind of weights and each span at which it has a rival."""
+        rivalled = (row for row in self.rows if CORES[row.core].in_state_domain and self.over_int8(row))
+        best = {(CORES[r.core].weights.value, r.span): r for r in sorted(rivalled, key=lambda r: r.gweights_per_s_mm2)}
+        return [best[place] for place in sorted(best)]
 
-    def best_ratio(self, weights: Weights) -> float | None:
-        """The state domain's best showing against int8, at any one setting."""
-        own = (r for r in self.rows if CORES[r.core].weights is weights and CORES[r.core].in_state_domain)
-        return max(filter(None, map(self.over_rival, own)), default=None)
+
+def outcome(ratio: float) -> str:
+    return "wins" if ratio > 1 + TIE else "loses" if ratio < 1 - TIE else "ties"
+
+
+def _showing(record: Hardware, row: HardwareRow) -> str:
+    alone, stored = record.over_int8(row) or 0, record.over_int8(row, "gweights_per_s_mm2_with_memory")
+    work = f"{_WEIGHTS[CORES[row.core].weights]} and a scale for {row.span:,} columns"
+    return f"{outcome(alone)} with {work} ({row.core}: {alone:.2f}x, or {stored:.2f}x with its stores)"
 
 
 def verdict(record: Hardware) -> str:
     if record.failures:
         return "There is no verdict, because a core failed its check."
-    kinds = {Weights.TERNARY: "with ternary weights", Weights.BYTES: "with 8-bit weights"}
-    parts = [
-        f"{'wins' if ratio > 1 else 'loses'} {words}, at best {ratio:.2f}x"
-        for weights, words in kinds.items()
-        if (ratio := record.best_ratio(weights))
-    ]
-    if not parts:
+    if not (parts := [_showing(record, row) for row in record.best_showings()]):
         return "There is no verdict, because no state-domain core was measured beside its rival."
-    return f"In weights a second for each unit of area, against int8, the state domain {', and '.join(parts)}."
+    return (
+        f"In weights a second for each unit of area, against the best int8 core, the state domain {'; '.join(parts)}."
+    )
+
+
+def _method(record: Hardware) -> str:
+    start = f"Each datapath was synthesised against {record.settings.liberty}, materialising included."
+    if record.settings.chip_rows is UNSET:
+        stores = f"The figure with stores adds a flip-flop for each bit of {STORED_COLUMNS} activations."
+    else:
+        stores = (
+            f"The figure with stores is for {record.settings.chip_rows:,} rows that share a store of activations in "
+            "flip-flops. A sorted core has its sorter in that place, and buffers each row's weights at an assumed "
+            f"{BUFFER_BIT_UM2} um2 a bit. Rates count idle beats, and errors are those of rounding the activations."
+        )
+    return f"{start} {stores} Toggles are a proxy for power. Real activations are from {record.model.label}."
 
 
 def _table(record: Hardware) -> list[str]:
     columns: list[Column[HardwareRow]] = [
         ("core", lambda r: r.label),
-        ("lanes", lambda r: r.lanes),
+        ("eight sums", lambda r: "yes" if CORES[r.core].sums is Sums.PHASES else "no"),
+        ("rows x lanes", lambda r: r.size),
         ("span", lambda r: r.span),
-        ("cells", lambda r: r.cells),
-        ("flip-flops", lambda r: r.flip_flops),
-        ("area um2", lambda r: number(r.area_um2, ".0f")),
+        ("area mm2", lambda r: number(r.area_um2, ".3f", 1e-6)),
         ("path ns", lambda r: number(r.critical_path_ns, ".2f")),
+        ("busy", lambda r: number(r.busy, ".0%")),
         ("G weights/s/mm2", lambda r: number(r.gweights_per_s_mm2, ".1f")),
-        ("over int8", lambda r: number(record.over_rival(r), ".2f")),
-        ("with memory", lambda r: number(r.gweights_per_s_mm2_with_memory, ".2f")),
+        ("error", lambda r: number(r.error, ".1%")),
+        ("Gaussian: rate", lambda r: number(r.gweights_per_s_mm2_gaussian, ".1f")),
+        ("Gaussian: error", lambda r: number(r.error_gaussian, ".1%")),
+        ("over int8", lambda r: number(record.over_int8(r), ".2f")),
+        ("with stores", lambda r: number(record.over_int8(r, "gweights_per_s_mm2_with_memory"), ".2f")),
         ("toggles a weight", lambda r: number(r.toggles_per_weight, ".0f")),
         ("wrong", lambda r: f"{r.mismatches} of {r.vectors}"),
     ]
-    method = (
-        f"Each datapath was synthesised against {record.settings.liberty}, materialising included. The figure with "
-        f"memory adds a flip-flop for each bit of {STORED_COLUMNS} activations. Toggles are a proxy for power, "
-        f"counted on activations from {record.model.label}."
-    )
     limits = (
         "An old open cell library, with no layout, cannot show wires, clock trees, SRAM, leakage or a modern process, "
-        "in which the costs of a flip-flop and an adder compare differently."
+        f"in which the costs of a flip-flop and an adder compare differently. A difference under {TIE:.0%} is a tie."
     )
     failures = [f"**{plain(failure)}.**" for failure in record.failures]
-    return [f"**{verdict(record)}**", plain(method), table_of(record.rows, columns), limits, *failures]
+    return [f"**{verdict(record)}**", plain(_method(record)), table_of(record.rows, columns), limits, *failures]
 
 
 def _plot(evidence: Evidence) -> "Figure | None":
@@ -136,11 +169,11 @@ def _plot(evidence: Evidence) -> "Figure | None":
     figure, axes = new_figure(
         f"Hardware cores on {record.settings.liberty}: each mark is one setting".replace("$", ""), 2
     )
-    for axis, weights, title in zip(axes, Weights, ("ternary weights", "8-bit weights"), strict=True):
+    for axis, (weights, title) in zip(axes, _WEIGHTS.items(), strict=True):
         own = [row for row in record.rows if CORES[row.core].weights is weights]
         for label in dict.fromkeys(row.label for row in own):
             points = [(row.toggles_per_weight, row.gweights_per_s_mm2) for row in own if row.label == label]
-            axis.loglog(*zip(*points, strict=True), "s" if label.startswith("int8") else "o", label=label)
+            axis.loglog(*zip(*points, strict=True), "s" if label.startswith("int") else "o", label=label)
         axis.set(title=title, xlabel="toggles a weight (less is better)", ylabel="G weights/s for each mm2")
         if own:
             axis.legend(frameon=False)
@@ -149,7 +182,7 @@ def _plot(evidence: Evidence) -> "Figure | None":
 
 def _readings(record: Hardware) -> Iterator[Reading]:
     for row in record.rows:
-        design = f"{row.label} ({row.lanes} lanes, span {row.span})"
+        design = f"{row.label} ({row.size} lanes, span {row.span})"
         yield Reading(design, "area, um2", Estimate.exact(row.area_um2))
         yield Reading(design, "critical path, ns", Estimate.exact(row.critical_path_ns))
         yield Reading(design, "toggles a weight", Estimate.of(row.toggles_per_weight))
@@ -165,6 +198,6 @@ EXPERIMENT = Experiment(
         "kernel": row.core,
         "weights": CORES[row.core].weights.name.lower(),
         "in_state_domain": CORES[row.core].in_state_domain,
-        "over_int8": record.over_rival(row),
+        "over_int8": record.over_int8(row),
     },
 )
