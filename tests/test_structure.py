@@ -11,7 +11,8 @@ from conftest import ROOT
 from ggml_bitstate.base.catalogue import C_SOURCES, KERNELS
 
 PACKAGE = ROOT / "ggml_bitstate"
-LAYERS = "base reference records report build kernels models runtime launch rtl measure experiments cli".split()  # noqa: SIM905
+_IN_ORDER = "base reference records report build kernels models runtime launch rtl gpu measure experiments cli"
+LAYERS = _IN_ORDER.split()
 
 
 def packages_imported_by(path):
