@@ -3,7 +3,7 @@
 import json
 import os
 from argparse import Namespace
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -17,9 +17,10 @@ from ..base.messages import log
 from ..base.names import BENCH, BITSTATE, DENSE, INT8, FileKernel, Head, Isa, Kernel
 from ..base.setups import Setup, setups_of
 from ..build.builder import is_built
-from ..experiments import against_peers, corpus, hardware, layers, microbench, parity, scaling, spans, tg128
+from ..experiments import against_peers, corpus, gpu, hardware, layers, microbench, parity, scaling, spans, tg128
 from ..experiments.study import run_study
 from ..experiments.tg128 import after_stock, setups_for
+from ..gpu.device import Gpu
 from ..kernels import native
 from ..kernels.kernel_file import compile_kernel
 from ..measure import text
@@ -44,6 +45,7 @@ from ..records.kinds.tg128 import Tg128
 from ..records.record import AnyRecord
 from ..reference.i2_s import Order
 from ..rtl import tools as rtl_tools
+from ..rtl.choices import chosen_designs
 from ..rtl.synthesis import first_buffer
 from ..runtime.side import check_fit, usable_heads, warn_of_busy_cores
 from ..runtime.trial import trusted_build
@@ -98,12 +100,12 @@ def _show(made: list[AnyRecord], output: str) -> None:
     print_data(output, rows, lambda: "\n\n".join(part for r in made for part in experiment_of(r).table(r)))
 
 
-def _exit_status(made: list[tuple[AnyRecord, Model]]) -> int:
+def _exit_status(made: Sequence[tuple[AnyRecord, Model | None]]) -> int:
     """1, with what failed and why, if any check did."""
-    failed = {failure: model for record, model in made for failure in record.failures}
+    failed = dict.fromkeys(failure for record, _ in made for failure in record.failures)
     for failure in failed:
         log.error(f"{failure}")
-    ran = (model for record, model in made if record.failures and not isinstance(record, Hardware))
+    ran = (model for record, model in made if model and record.failures and not isinstance(record, Hardware))
     for model in {model.name: model for model in ran}.values():
         log.info(likely_cause(model))
     return int(bool(failed))
@@ -119,7 +121,7 @@ def _deliver(measurements: Iterable[AnyRecord], model: Model | None, options: Na
     finally:
         if made:
             _show(made, options.output)
-    return _exit_status([(record, model) for record in made if model])
+    return _exit_status([(record, model) for record in made])
 
 
 def _build(options: Namespace) -> None:
@@ -299,17 +301,22 @@ def _microbench(options: Namespace) -> int:
 
 
 def _rtl(options: Namespace) -> int:
-    designs = hardware.chosen_designs(options.cores, options.lanes, options.spans, options.quick)
+    designs = chosen_designs(options.cores, options.lanes, options.spans, options.rows, options.quick)
     liberty = options.liberty or rtl_tools.DEFAULT_LIBERTY
     rtl_tools.require(*rtl_tools.PACKAGES, liberty=liberty)
     first_buffer(liberty)
     check_folder(options.results)
     if options.emit:
         log.info(f"wrote {len(hardware.emit(designs, options.emit))} cores to {options.emit}")
-    with _building(options):
-        model = resolve("demo")
+    model = _model_for_activations(options, "demo-rows")
     record = hardware.measure(trusted_build(options.source), model, designs, liberty, options.quick)
     return _deliver([record], model, options)
+
+
+def _gpu(options: Namespace) -> int:
+    device = Gpu()
+    check_folder(options.results)
+    return _deliver([gpu.measure(device, options.repetitions)], None, options)
 
 
 def _compare(options: Namespace) -> None:
@@ -375,6 +382,7 @@ COMMANDS: dict[str, Callable[[Namespace], int | None]] = {
     "microbench": _microbench,
     "study": _study,
     "rtl": _rtl,
+    "gpu": _gpu,
     "report": lambda options: _write_report(options.folder or options.results),
     "compare": _compare,
     "explain": explain,

@@ -282,13 +282,18 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--quick", action="store_true", help="about 2 minutes on two cores, instead of 25")
     sub.add_argument("--fresh", action="store_true", help="measure again what is recorded already")
 
-    sub = command("rtl", "simulate and synthesise the hardware cores", "source", "results", "output")
-    sub.add_argument("--quick", action="store_true", help="one setting, in under 3 minutes on two cores")
-    sub.add_argument("--cores", type=words, metavar="C,...", help="default: all")
-    sub.add_argument("--lanes", type=numbers(1), metavar="N,...", help="weights in a beat (default: a sweep)")
-    sub.add_argument("--spans", type=numbers(1), metavar="N,...", help="columns that a scale spans (default: a sweep)")
+    summary = "simulate and synthesise the hardware cores, on activations from MODEL"
+    sub = command("rtl", summary, "model", "source", "memory", "results", "output")
+    sub.add_argument("--quick", action="store_true", help="only ternary weights with a scale for 128 columns")
+    sub.add_argument("--cores", type=words, metavar="C,...", help="default: the strongest, and the brief's own")
+    sub.add_argument("--lanes", type=numbers(1), metavar="N,...", help="weights in a beat, for each row of an array")
+    sub.add_argument("--rows", type=numbers(1), metavar="N,...", help="of an array")
+    sub.add_argument("--spans", type=numbers(1), metavar="N,...", help="columns that a scale spans")
     sub.add_argument("--liberty", type=Path, metavar="FILE", help="the cell library (default: OSU's 180 nm)")
     sub.add_argument("--emit", type=Path, metavar="DIR", help="also write each core's Verilog there")
+
+    sub = command("gpu", "time state sets by ballot against dp4a, on an NVIDIA GPU", "results", "output")
+    sub.add_argument("-r", "--repetitions", type=number(1), default=15, help="interleaved rounds (default: 15)")
 
     sub = command("report", "turn a folder of records into README.md, tables, plots and report.html", "results")
     sub.add_argument("folder", nargs="?", type=Path, metavar="DIR", help="default: results")

@@ -9,6 +9,7 @@ from ..record import AnyRecord
 from . import (
     activations,
     corpus,
+    gpu,
     hardware,
     head_bounds,
     layers,
@@ -36,6 +37,7 @@ EXPERIMENTS: tuple[Experiment[Any], ...] = (
     activations.EXPERIMENT,
     head_bounds.EXPERIMENT,
     hardware.EXPERIMENT,
+    gpu.EXPERIMENT,
 )
 
 
