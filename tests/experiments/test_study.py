@@ -202,7 +202,7 @@ def test_the_crossover_is_interpolated_or_absent():
 def test_the_committed_records_open_whole_and_give_a_full_report(tmp_path):
     copy = shutil.copytree(ROOT / "results", tmp_path / "results")
     found, damaged = load_records(copy)
-    assert not damaged and {r.kind() for r in found.values()} == {e.record.kind() for e in EXPERIMENTS}
+    assert not damaged and {r.kind() for r in found.values()} == {e.record.kind() for e in EXPERIMENTS} - {"gpu"}
     assert len({(r.machine.id, r.build.id) for r in found.values()}) == 1 and not any(
         r.disturbance for r in found.values()
     )

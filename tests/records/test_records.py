@@ -1,7 +1,7 @@
 """Records are checked when read, and those of a release open whole.
 
-records/format-1 holds records that the first release wrote. They must never be edited; only microbench.json is not
-whole, having lost most of its rows.
+records/format-1 holds records that the first release wrote, and records/second-release those of the second. They must
+never be edited; only microbench.json and rtl.json are not whole, having lost most of their rows.
 """
 
 import json
@@ -34,6 +34,16 @@ def test_format_1_records_open_whole():
         assert (again["model"].pop("legacy"), again["build"]["tree"].pop("legacy_q2_0", False)) == (False, False)
         assert again == json.loads((RELEASED / name).read_text()), name
         assert experiment_of(record).table(record) and not record.failures
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "tests/records/second-release").iterdir()), ids=lambda path: path.name)
+def test_records_of_the_second_release_open_whole(path):
+    record, stored = load(path, KINDS), json.loads(path.read_text())
+    again = json.loads(encode(record))
+    for copy in (again, stored):
+        assert not copy["model"].pop("legacy", False) and not copy["build"]["tree"].pop("legacy_q2_0", False)
+    assert again == stored
+    assert experiment_of(record).table(record) and not record.failures
 
 
 def test_names_are_read_as_their_types():
