@@ -12,6 +12,7 @@ from .errors import safe_to_show
 
 T = TypeVar("T")
 PLAIN_INTERVAL = 15  # seconds between lines of progress, where there is no terminal to draw a bar on
+PERCENT = "%"  # the unit of work that has no natural one
 QUIET_START = 3  # seconds, for a step that is often over at once
 
 
@@ -44,12 +45,14 @@ class _PlainLines:
     """A file for tqdm, which turns each drawing of a bar into a line of the log."""
 
     def write(self, text: str) -> None:
-        if line := re.sub(r": 0 of None .*|, \? left$", "", text.strip()):  # parts that are not known yet
+        if line := re.sub(r": 0( of None |%, \?).*|, \? left$", "", text.strip()):  # parts that are not known yet
             log.info(line)
 
 
 @contextmanager
-def progress(what: str, unit: str, total: int | None = None, delay: float = 0) -> Iterator[Callable[[int, int], None]]:
+def progress(
+    what: str, unit: str, total: int | None = None, delay: float = 0
+) -> Iterator[Callable[[float, int], None]]:
     """Yields a function to call with how many `unit`s are done, and of how many; 0 if that is not known yet."""
     from tqdm import tqdm  # slow to import, and --help needs none of it
     from tqdm.contrib.logging import logging_redirect_tqdm
@@ -58,14 +61,17 @@ def progress(what: str, unit: str, total: int | None = None, delay: float = 0) -
         style: dict[str, Any] = {"desc": safe_to_show(what), "unit": unit, "unit_scale": unit == "B"}
         if sys.stderr.isatty():
             stack.enter_context(logging_redirect_tqdm([log]))
+            style["bar_format"] = "{l_bar}{bar}| {remaining} left" if unit == PERCENT else None
         else:
-            plain = "{desc}: {n} of {total} {unit}, {remaining} left"
+            share = "{n:.0f}%" if unit == PERCENT else "{n} of {total} {unit}"
+            plain = "{desc}: " + share + ", {remaining} left"
             style |= {"file": _PlainLines(), "mininterval": delay or PLAIN_INTERVAL, "bar_format": plain}
             style["position"] = 0  # a second bar would otherwise move the cursor
         bar = stack.enter_context(tqdm(total=total, delay=delay, leave=False, miniters=0, smoothing=0, **style))
 
-        def advance(done: int, of: int) -> None:
+        def advance(done: float, of: int) -> None:
             bar.total = of or None
+            bar.last_print_n = min(bar.last_print_n, done)  # tqdm draws nothing while an estimate falls
             if bar.update(done - bar.n) and not sys.stderr.isatty():
                 bar.mininterval = PLAIN_INTERVAL
 

@@ -7,16 +7,16 @@ import shlex
 import shutil
 import subprocess
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from ..base.background import stop_if_unwanted
 from ..base.errors import BitStateError
-from ..base.messages import QUIET_START, progress
+from ..base.messages import PERCENT, QUIET_START, progress
 
-_COUNTS = re.compile(r"^(?:\[|Progress )(\d+)(?:/| of )(\d+)", re.MULTILINE)  # as ninja and pip write them
+Gauge = Callable[[int, str], tuple[float, int]]  # from a step's process id and its log to how much is done, and of what
 _GET_A_COMPILER = "install one (apt install build-essential, or xcode-select --install), or set CC and CXX."
 
 
@@ -84,11 +84,12 @@ def run_logged(
     command: list[str | Path],
     log: Path,
     env: dict[str, str] | None = None,
-    unit: str = "steps",
+    unit: str = PERCENT,
+    gauge: Gauge = lambda *_: (0, 0),
     cwd: Path | None = None,
     shown: bool = True,
 ) -> None:
-    """Runs a step, showing its progress if it is ninja or pip."""
+    """Runs a step, showing its progress as `gauge` tells it."""
     with (
         log.open("wb") as out,
         guarded(command, stdout=out, stderr=subprocess.STDOUT, env=env, cwd=cwd) as step,
@@ -97,7 +98,6 @@ def run_logged(
         while step.poll() is None:
             time.sleep(0.05)
             stop_if_unwanted()
-            done, total = [(0, 0), *_COUNTS.findall(log.read_text(errors="replace"))][-1]
-            advance(int(done), int(total))
+            advance(*gauge(step.pid, log.read_text(errors="replace")))
     if step.returncode:
         raise failure(what, log)
