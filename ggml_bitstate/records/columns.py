@@ -12,6 +12,10 @@ from .record import AnyRecord, KernelRow, OptionalNumber, given
 T = TypeVar("T")
 Column = tuple[str, Callable[[T], object]]  # a header, and what to show for a row; None shows as nothing
 _PATCHED = "this project's patch 0001, not PrismML's kernel"
+_NOT_NATIVE = (
+    "Stock and mainline were not compiled for this CPU, as a wheel's are not, and may be slower than in a native "
+    "build: set BITSTATE_CMAKE_FLAGS=-DGGML_NATIVE=ON for one."
+)
 
 
 def number(figure: OptionalNumber, spec: str, scale: float = 1, missing: str = "") -> str:
@@ -30,12 +34,16 @@ def table_of(rows: Sequence[T], columns: Sequence[Column[T]]) -> str:
     return table(list(shown), list(zip(*shown.values(), strict=True)))
 
 
+def portability_note(record: AnyRecord) -> str:
+    return _NOT_NATIVE if record.build.native is False else ""
+
+
 def stock_note(record: AnyRecord) -> str:
     tree, model = record.build.tree, record.model
     in_added_type = bool({PQ2_0.name, PTQ1_0.name} & set(model.types)) and not (tree.legacy_q2_0 and model.legacy)
     path = _PATCHED if in_added_type and not tree.own_types else "the tree's own path"
     mainline = " Mainline is this tree's Q2_0, which has groups of 128." if tree.legacy_q2_0 else ""
-    return plain(f"Tree: {tree.name}. Stock is {path}.{mainline}")
+    return plain(f"Tree: {tree.name}. Stock is {path}.{mainline} {portability_note(record)}".strip())
 
 
 def _ops_note(record: AnyRecord, rows: Sequence[KernelRow]) -> list[str]:

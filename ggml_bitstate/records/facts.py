@@ -28,6 +28,7 @@ class BuildFacts(Struct, frozen=True):
     compiler: str
     flags: list[str]
     ops_off: list[str] | UnsetType = UNSET  # those that did not pass their trial on the tree
+    native: bool | UnsetType = UNSET  # whether ggml, and so stock, was compiled for the CPU that it ran on
 
 
 STAND_INS = {"random": "stand-in with random weights", "trained": "trained stand-in"}
