@@ -21,8 +21,10 @@ from ..base import machine, storage
 from ..base.background import meanwhile
 from ..base.catalogue import C_SOURCES, FORMATS, PQ2_0, Q2_0, Format
 from ..base.errors import BitStateError
-from ..base.messages import log
+from ..base.messages import log, say_once
 from ..records.facts import BuildFacts, Tree, TreeFacts
+from . import prebuilt
+from .forecast import Forecast, planned_objects
 from .patches import read_source
 from .sources import Source
 from .steps import compiler, run_logged
@@ -51,18 +53,25 @@ JOB_BYTES = 3 << 29  # of memory, for the largest file that one compiler is give
 
 _DRIVE = "bitstate-drive"  # the target that every command needs
 _FINISHED = "finished.json"
+_ON, _OFF = "ON|1|TRUE|YES", "OFF|0|FALSE|NO"
 _ACCELERATORS = {"CANN", "CUDA", "HIP", "METAL", "MUSA", "OPENCL", "RPC", "SYCL", "VULKAN", "WEBGPU"}
 
-# RPATH, which the loader tries before LD_LIBRARY_PATH, in place of RUNPATH, which it tries after.
-_LINK_FLAGS = (
-    ()
-    if sys.platform == "darwin"
-    else tuple(f"-DCMAKE_{kind}_LINKER_FLAGS_RELEASE=-Wl,--disable-new-dtags" for kind in ("SHARED", "EXE"))
-)
+# Libraries are sought beside whatever needs them: CMake's own path for a build folder ends in the working folder.
+_LINK_FLAGS = ["-DCMAKE_BUILD_WITH_INSTALL_RPATH=ON", "-DCMAKE_INSTALL_RPATH_USE_LINK_PATH=ON"]
+if sys.platform == "darwin":
+    _LINK_FLAGS += ["-DCMAKE_INSTALL_RPATH=@loader_path"]
+else:  # as an RPATH, which the loader tries before LD_LIBRARY_PATH, and not a RUNPATH, which it tries after
+    _LINK_FLAGS += ["-DCMAKE_INSTALL_RPATH=$ORIGIN"]
+    _LINK_FLAGS += [f"-DCMAKE_{kind}_LINKER_FLAGS_RELEASE=-Wl,--disable-new-dtags" for kind in ("SHARED", "EXE")]
 
 
 def _own_flags() -> tuple[str, ...]:
     return tuple(shlex.split(os.environ.get("BITSTATE_CMAKE_FLAGS", "")))
+
+
+def _switches(flags: Iterable[str], value: str) -> set[str]:
+    """ggml's options that the flags give such a value, without their GGML_."""
+    return set(re.findall(rf"(?i)-D ?GGML_(\w+)(?::BOOL)?=(?:{value})\b", " ".join(flags)))
 
 
 @dataclass(frozen=True)
@@ -73,7 +82,7 @@ class Build:
 
     @property
     def is_default(self) -> bool:
-        return self.home == Source().home
+        return self.home in (Source().home, prebuilt.FOLDER)
 
     @property
     def drive(self) -> Path:
@@ -94,19 +103,23 @@ class Build:
         return {id: layouts[weights, size] for id, weights, size in blocks if id in ids and (weights, size) in layouts}
 
     def describe(self) -> BuildFacts:
-        facts = build_facts(TreeFacts(**asdict(self.tree), legacy_q2_0=self.formats.get(Q2_0.type_id) is PQ2_0))
+        tree = TreeFacts(**asdict(self.tree), legacy_q2_0=self.formats.get(Q2_0.type_id) is PQ2_0)
+        facts = build_facts(tree, may_be_prebuilt=self.home == prebuilt.FOLDER)
         return msgspec.structs.replace(facts, ops_off=read_source(self.ops_off_file).split())
 
 
-def build_facts(tree: TreeFacts) -> BuildFacts:
+def build_facts(tree: TreeFacts, may_be_prebuilt: bool = True) -> BuildFacts:
+    shipped = prebuilt.usable() if may_be_prebuilt else None
     variables = [os.environ[name] for name in ("CFLAGS", "CXXFLAGS") if os.environ.get(name)]
+    flags = shipped.facts.flags if shipped else [*FLAGS, *_own_flags(), *variables]
     facts = BuildFacts(
         id="",
         tree=tree,
         patches_id=storage.digest_files(storage.PATCHES),
         kernels_id=storage.digest_files(C_SOURCES),
-        compiler=compiler("CC"),
-        flags=[*FLAGS, *_own_flags(), *variables],
+        compiler=shipped.facts.compiler if shipped else compiler("CC"),
+        flags=flags,
+        native="NATIVE" not in _switches(flags, _OFF),
     )
     return msgspec.structs.replace(facts, id=storage.digest(repr(facts)))
 
@@ -115,7 +128,7 @@ def _make(what: str, source: Path, folder: Path, flags: tuple[str, ...], targets
     configure: list[str | Path] = [CMAKE, "-S", source, "-B", folder, "-GNinja", f"-DCMAKE_MAKE_PROGRAM={NINJA}"]
     configure += ["-DCMAKE_BUILD_TYPE=Release", *_LINK_FLAGS, *flags]
     # llama.cpp asks git for its version, and must not find the repository around it.
-    env = {**os.environ, "GIT_CEILING_DIRECTORIES": str(source.parent)}
+    env = {**os.environ, "GIT_CEILING_DIRECTORIES": str(source.parent), "NINJA_STATUS": "[%f/%t] "}
     folder.mkdir(exist_ok=True)
     stamp, log = folder / "configured", folder / "build.log"
     if not stamp.exists() or stamp.read_text() != repr(configure):
@@ -124,22 +137,28 @@ def _make(what: str, source: Path, folder: Path, flags: tuple[str, ...], targets
         run_logged(f"configuring {what}", configure, log, env)
         stamp.write_text(repr(configure))
     jobs = max(1, min(machine.all_cores(), machine.free_memory() // JOB_BYTES))
-    run_logged(f"building {what}", [NINJA, "-C", folder, f"-j{jobs}", *targets], log, env)
+    forecast = Forecast(planned_objects(NINJA, folder, targets), jobs)
+    run_logged(f"building {what}", [NINJA, "-C", folder, f"-j{jobs}", *targets], log, env, gauge=forecast.percent_done)
+
+
+def _built_in_isa() -> str:
+    """Empty for all. Beside a wheel's kernels, which have them all, nothing asks for a module."""
+    return "" if prebuilt.usable() else machine.best_isa()
 
 
 def _key(*compilers: str) -> str:
     flags = (os.environ.get(name, "") for name in ("CFLAGS", "CXXFLAGS"))
-    return storage.digest(machine.cpu_key(), *map(compiler, compilers), *flags, *_own_flags())
+    return storage.digest(machine.cpu_key(), _built_in_isa(), *map(compiler, compilers), *flags, *_own_flags())
 
 
 def _require_cpu_build() -> None:
-    turned_on = re.findall(r"(?i)-D ?GGML_(\w+)(?::BOOL)?=(?:ON|1|TRUE|YES)\b", " ".join(_own_flags()))
+    turned_on = _switches(_own_flags(), _ON)
     if "BACKEND_DL" in turned_on:
         raise BitStateError(
             "GGML_BACKEND_DL makes the CPU backend a plug-in, and the harness must link to it: take that flag out of "
             "BITSTATE_CMAKE_FLAGS. The kernels choose their instruction set at run time anyway."
         )
-    for backend in sorted(set(turned_on) & _ACCELERATORS):
+    for backend in sorted(turned_on & _ACCELERATORS):
         log.warning(f"our kernels run on the CPU alone, not in layers that {backend} takes: give tools -dev none")
 
 
@@ -162,7 +181,7 @@ def _compile_kernels(isas: Iterable[str] = ()) -> Path:
 
     Those hold the CPU's best instruction set. Each of `isas` becomes a module beside them, which either can load.
     """
-    flags = (f"-DBITSTATE_ISA={machine.best_isa()}", f"-DBITSTATE_VPOPCNT={machine.has_vector_popcount()}")
+    flags = (f"-DBITSTATE_ISA={_built_in_isa()}", f"-DBITSTATE_VPOPCNT={machine.has_vector_popcount()}")
     with storage.locked(folder := kernels_folder()):
         made = folder / "build"
         if mirror(C_SOURCES, folder / "source"):
@@ -211,6 +230,10 @@ def build(source: str | None = None, tools: tuple[str, ...] = ()) -> Build:
     """Fetches, patches and compiles whatever is missing or stale. It waits for another build only if it must."""
     _require_cpu_build()
     origin = Source.parse(source or os.environ.get("BITSTATE_SOURCE"))
+    if not origin.location and (shipped := prebuilt.usable()):
+        if not (absent := set(tools) - shipped.targets):
+            return Build(shipped.facts.tree, prebuilt.FOLDER, prebuilt.FOLDER / "bin")
+        say_once(f"the wheel has no {' or '.join(sorted(absent))}: using a build from source", None)
     sources, folder = origin.home / "llama.cpp", build_folder(origin)
     origin.home.mkdir(parents=True, exist_ok=True)
     inputs = storage.digest(origin.version(), storage.digest_files(storage.PATCHES, C_SOURCES), *FLAGS)
@@ -230,9 +253,10 @@ def build(source: str | None = None, tools: tuple[str, ...] = ()) -> Build:
 @functools.cache
 def build_kernels(*isas: str) -> Path:
     """The kernels as a shared library, which needs neither llama.cpp nor the network."""
-    return _compile_kernels(isas) / f"libbitstate{SUFFIX}"
+    return (prebuilt.FOLDER / "bin" if prebuilt.usable() else _compile_kernels(isas)) / f"libbitstate{SUFFIX}"
 
 
 def is_built(source: str | None) -> bool:
     """Whether llama.cpp has been compiled from that tree, so that bringing it up to date is quick."""
-    return (build_folder(Source.parse(source or os.environ.get("BITSTATE_SOURCE"))) / _FINISHED).exists()
+    origin = Source.parse(source or os.environ.get("BITSTATE_SOURCE"))
+    return bool(not origin.location and prebuilt.usable()) or (build_folder(origin) / _FINISHED).exists()

@@ -20,13 +20,19 @@ PRISM = "https://github.com/PrismML-Eng/llama.cpp@prism-b12232-f702476"
 _NOT_COPIED = (".git", ".venv", "node_modules", "__pycache__")
 
 
+def _bytes_fetched(_: int, pips_log: str) -> tuple[float, int]:
+    done, total = [(0, 0), *re.findall(r"(?m)^Progress (\d+) of (\d+)", pips_log)][-1]
+    return int(done), int(total)
+
+
 def _pip_download(version: str, sha256: str, folder: Path, archive: Path) -> Path:
     """pip has its configuration, certificates, credentials and retries, and checks the hash before it unpacks."""
     (folder / "wanted.txt").write_text(f"llama-cpp-python=={version} --hash=sha256:{sha256}\n")
     command: list[str | Path] = [sys.executable, "-m", "pip", "download", "--dest", folder, "-r", folder / "wanted.txt"]
     command += ["--no-deps", "--no-binary=:all:", "--no-build-isolation", "--no-input", "--disable-pip-version-check"]
+    command += ["--progress-bar=raw"]
     try:
-        run_logged(f"fetching {archive.name}", [*command, "--progress-bar=raw"], folder / "log", unit="B")
+        run_logged(f"fetching {archive.name}", command, folder / "log", unit="B", gauge=_bytes_fetched)
     except BitStateError:
         said = (folder / "log").read_text(errors="replace")
         if "DO NOT MATCH THE HASHES" in said:

@@ -143,7 +143,7 @@ def _chosen_setup(call: Invocation, program: Program, models: Models, wish: Wish
 def _choose_speculation(call: Invocation, program: Program, models: Models, made: Build) -> None:
     has_mtp = any(map(choice.has_mtp_layer, models[flag.MODEL].values()))
     if program.slots and has_mtp and not models[flag.DRAFT] and flag_values.has_room_for_drafts(call):
-        if _MTP in read_source(made.home / "llama.cpp/common/speculative.cpp"):
+        if made.is_default or _MTP in read_source(made.home / "llama.cpp/common/speculative.cpp"):
             call.supply(flag.SPECULATION, _MTP)
         else:
             log.info(f"{made.tree.name} cannot draft with the model's MTP layer, so that is left unused")
