@@ -9,7 +9,11 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
-_FOR_TESTS = ("build", "hypothesis", "ipykernel", "nbclient", "openai", "pytest", "pytest-xdist")
+_EXTRAS = {
+    "": (),
+    "test": ("build", "hypothesis", "ipykernel", "nbclient", "openai", "pytest", "pytest-xdist"),
+    "wheel": ("build", *(["delocate"] if sys.platform == "darwin" else ["auditwheel", "patchelf"])),
+}
 
 
 def _installed(*distributions: str) -> bool:
@@ -25,21 +29,21 @@ def _dependencies() -> list[str]:
     return re.findall(r'(?m)^ *"([\w-]+)', listed)
 
 
-def enter(tests: bool = False) -> None:
-    """Returns in an environment that can import this checkout's package, and with `tests`, pytest too."""
+def enter(extra: str = "") -> None:
+    """Returns in an environment that can import this checkout's package, and what that extra of it adds."""
     if sys.version_info < (3, 10):  # noqa: UP036  (this runs before anything is installed)
         sys.exit("bitstate: error: this Python is too old: use 3.10 or later.")
     if sys.platform in ("win32", "cygwin"):
         print("bitstate: error: on Windows, run `wsl --install` and use BitState inside WSL.", file=sys.stderr)
         sys.exit(2)
-    if _installed("ggml-bitstate", *_dependencies(), *(_FOR_TESTS if tests else ())):
+    if _installed("ggml-bitstate", *_dependencies(), *_EXTRAS[extra]):
         sys.path[0] = str(ROOT)
         return
     python = VENV / "bin" / "python"
     inside = Path(sys.prefix).resolve() == VENV.resolve()
     if inside:
         print(f"bitstate: installing the package and its dependencies into {VENV}", file=sys.stderr)
-        step = [str(python), "-m", "pip", "install", "--quiet", "--editable", f"{ROOT}[test]"]
+        step = [str(python), "-m", "pip", "install", "--quiet", "--editable", f"{ROOT}[{extra or 'test'}]"]
     elif not (VENV / "bin" / "pip").exists():
         print(f"bitstate: creating the environment {VENV}", file=sys.stderr)
         step = [sys.executable, "-m", "venv", str(VENV)]

@@ -9,7 +9,7 @@ import sys
 
 from _environment import ROOT, enter
 
-enter(tests=True)
+enter(extra="test")
 pytest = [sys.executable, "-m", "pytest", "-c", str(ROOT / "pyproject.toml")]
 if not any(word.startswith(("tests", str(ROOT / "tests"))) for word in sys.argv[1:]):
     pytest += [str(ROOT / "tests"), "--numprocesses=2", "--dist=loadfile"]
