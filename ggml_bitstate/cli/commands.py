@@ -49,7 +49,7 @@ from ..rtl.choices import chosen_designs
 from ..rtl.synthesis import first_buffer
 from ..runtime.side import check_fit, usable_heads, warn_of_busy_cores
 from ..runtime.trial import trusted_build
-from . import using
+from . import stored, using
 from .explain import explain
 from .shared import model_text, print_data
 
@@ -390,5 +390,7 @@ COMMANDS: dict[str, Callable[[Namespace], int | None]] = {
     "chat": using.chat,
     "serve": using.serve,
     "convert": using.convert,
-    "cache": using.manage_cache,
+    "pull": stored.pull,
+    "list": stored.list_models,
+    "cache": stored.manage_cache,
 }

@@ -12,6 +12,7 @@ from ..base.encoding import DEFAULT, WORDS
 from ..base.errors import safe_to_show
 from ..base.names import AUTO, BASELINES, DENSE
 from ..launch.invocation import FREE_TEXT
+from .overview import USAGE, overview
 
 _MODEL = "a GGUF, a checkpoint's folder, demo, shape:NAME, or owner/repo[:TYPE or :FILE][@REVISION] on Hugging Face"
 _LARGEST_FLOAT32 = 3.4028234e38
@@ -142,17 +143,18 @@ def parse(words: list[str]) -> argparse.Namespace:
 
 
 def parser() -> argparse.ArgumentParser:
-    top = argparse.ArgumentParser(prog="bitstate", description="State-domain ternary kernels for llama.cpp.")
-    top.add_argument(
-        "--version", action=_ShowVersion, nargs=0, help="show the version, the tree and the instruction set"
+    layout = argparse.RawDescriptionHelpFormatter
+    top = argparse.ArgumentParser("bitstate", USAGE, overview(), formatter_class=layout, add_help=False)
+    top.add_argument("-h", "--help", action="help", help=argparse.SUPPRESS)
+    top.add_argument("--version", action=_ShowVersion, nargs=0, help=argparse.SUPPRESS)
+    commands = top.add_subparsers(
+        prog="bitstate", dest="command", required=True, metavar="COMMAND", help=argparse.SUPPRESS
     )
-    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
     threads = "threads (default: the usable cores)"
 
     def command(name: str, summary: str, *shared: str) -> argparse.ArgumentParser:
         epilog = _kernel_list() if {"sides", "kernels"} & set(shared) else None
-        layout = argparse.RawDescriptionHelpFormatter
-        sub = commands.add_parser(name, help=summary, description=summary, epilog=epilog, formatter_class=layout)
+        sub = commands.add_parser(name, description=summary, epilog=epilog, formatter_class=layout)
         if "model" in shared:
             sub.add_argument("model", nargs="?", metavar="MODEL", help=_MODEL)
             sub.add_argument("-m", "--model", dest="model_flag", metavar="MODEL", help="the same, as a flag")
@@ -206,14 +208,18 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--host", help="default: 127.0.0.1")
     sub.add_argument("--port", type=number(0, 65_535), help="default: 8080")
 
+    command("pull", "download and prepare a model without running it, and print its path", "model", "source")
+    command("list", "show the models that are ready, downloaded ones included", "output")
+
     sub = command("convert", "write a GGUF or a checkpoint in a ternary type, losslessly", "model")
     sub.add_argument("--round-scales", action="store_true", help="let a tensor's float32 scale be rounded to fp16")
     sub.add_argument("--type", required=True, help=format_names())
     sub.add_argument("--out", required=True, type=Path, metavar="FILE", help="a new file")
 
-    sub = command("cache", "list what is stored, and remove one item or all that is stale", "output")
+    sub = command("cache", "list what is stored, and remove one item, what is stale, or everything", "output")
     sub.add_argument("action", nargs="?", choices=("list", "remove", "clean"), default="list")
     sub.add_argument("name", nargs="?", metavar="NAME", help="for remove")
+    sub.add_argument("--all", action="store_true", help="for remove: everything that is not in use")
 
     measuring = ("model", "source", "isa", "memory", "results")
     command("build", "fetch, patch and build llama.cpp", "source")

@@ -1,4 +1,4 @@
-"""The commands for running a model and looking after its files: run, chat, serve, convert and cache."""
+"""The commands for using a model: run, chat, serve and convert."""
 
 from argparse import Namespace
 from contextlib import suppress
@@ -57,57 +57,3 @@ def convert(options: Namespace) -> None:
     weights = conversion.convert(model, target, options.out)
     log.info(f"{weights:,} weights are now {target.name}, and every weight was verified")
     print(options.out)
-
-
-@dataclass(frozen=True)
-class _Listed:
-    name: str
-    kind: str
-    last_use: str
-    bytes: int
-    in_use: bool
-    stale: str | None
-    path: str
-
-    @property
-    def shown(self) -> list[str]:
-        state = "in use" if self.in_use else f"stale: {self.stale}" if self.stale else ""
-        return [self.name, self.kind, size_text(self.bytes), self.last_use[:16].replace("T", " "), state]
-
-
-def _list_cache(output: str) -> None:
-    rows = []
-    for item in cache.items():
-        with suppress(FileNotFoundError):  # its maker has finished with it
-            used = datetime.fromtimestamp(storage.last_use(item.path), timezone.utc).isoformat(timespec="seconds")
-            stale = None if (in_use := cache.in_use(item)) else item.stale
-            rows.append(_Listed(item.name, item.kind, used, item.bytes, in_use, stale, str(item.path)))
-    headers = ["name", "what", "size", "last use (UTC)", "state"]
-    print_data(output, list(map(asdict, rows)), lambda: table(headers, [row.shown for row in rows]))
-    log.info(f"{size_text(sum(row.bytes for row in rows))} in all, under {storage.cache()} and {storage.vendor()}")
-
-
-def _remove(item: cache.Item) -> bool:
-    size = item.bytes
-    if removed := cache.remove(item):
-        print(safe_to_show(f"removed {item.name} ({size_text(size)})"))
-    return removed
-
-
-def _remove_by_name(name: str) -> None:
-    if not (item := next((item for item in cache.items() if name in (item.name, item.path.name)), None)):
-        raise BitStateError(f"nothing stored is called {name!r}: take a name from `bitstate cache`.")
-    if not _remove(item):
-        raise BitStateError(f"{item.name} is in use: stop the program that runs it, and try again.")
-
-
-def manage_cache(options: Namespace) -> None:
-    if (options.action == "remove") != bool(options.name):
-        raise BitStateError("write `bitstate cache`, `bitstate cache remove NAME` or `bitstate cache clean`.")
-    with cache.one_at_a_time():
-        if options.action == "list":
-            _list_cache(options.output)
-        elif options.action == "remove":
-            _remove_by_name(options.name)
-        elif not [item for item in cache.items() if item.stale and _remove(item)]:
-            log.info("nothing is stale")

@@ -23,6 +23,7 @@ from .writer import Planned, f32
 
 Retype = Callable[[Tensor], Tensor]  # gives a tensor as the copy is to hold it
 ORIGIN = ".origin.json"  # in a twin's folder
+CHECKPOINT_PURPOSE = "and the rest of {}, as a GGUF"  # follows the name of its first file
 F32 = int(gguf.GGMLQuantizationType.F32)
 Q4_0 = int(gguf.GGMLQuantizationType.Q4_0)  # not ternary, but it holds such weights exactly, and every tree reads it
 
@@ -46,6 +47,14 @@ class Origin(msgspec.Struct, frozen=True):
 
     purpose: str
     files: list[SourceFile]
+
+    @classmethod
+    def noted_in(cls, folder: Path) -> "Origin":
+        return msgspec.convert(json.loads((folder / ORIGIN).read_text()), cls)
+
+    @property
+    def is_unchanged(self) -> bool:
+        return all(file.is_unchanged for file in self.files)
 
     def folder(self, *settings: str) -> Path:
         sources = [f"{file.path} {file.size} {file.changed_ns}" for file in self.files]

@@ -56,7 +56,7 @@ def _named(folder: Path, pattern: str) -> Iterator[Path]:
     yield from (path for path in storage.entries(folder) if re.fullmatch(pattern, path.name) and not path.is_symlink())
 
 
-def _stand_ins() -> Iterator[Item]:
+def stand_in_items() -> Iterator[Item]:
     names = "|".join(re.escape(name.replace(":", "-")) for name in stand_ins.NAMES)
     for path in _named(storage.cache() / "models", rf"({names})(-[A-Z0-9_]+)?(\+\w+)?\.r\d+\.gguf"):
         current = path.name.removesuffix(f".r{stand_ins.RECIPE}.gguf")
@@ -70,9 +70,9 @@ def _twins() -> Iterator[Item]:
         files = [path for path in storage.entries(folder) if not path.name.startswith(".")]
         copies = [path for path in files if storage.stamp_of(path).exists()]
         try:
-            origin = msgspec.convert(json.loads((folder / twins.ORIGIN).read_text()), twins.Origin)
+            origin = twins.Origin.noted_in(folder)
             kind = f"copy of {Path(origin.files[0].path).name} {origin.purpose}"
-            stale = None if all(file.is_unchanged for file in origin.files) else "its original has changed or gone"
+            stale = None if origin.is_unchanged else "its original has changed or gone"
         except (OSError, ValueError):
             kind, stale = "copy of a model", "its original is not recorded"
             copies = copies or [path for path in files if path.suffix == ".gguf"]  # the first release wrote no stamps
@@ -125,7 +125,7 @@ def _builds() -> Iterator[Item]:
 
 
 def items() -> list[Item]:
-    return [*_stand_ins(), *_twins(), *_leftovers(), *_builds()]
+    return [*stand_in_items(), *_twins(), *_leftovers(), *_builds()]
 
 
 @contextlib.contextmanager

@@ -9,6 +9,8 @@ import time
 import numpy as np
 import psutil
 import pytest
+
+from ggml_bitstate.cli.commands import COMMANDS
 from samples import write_small
 
 from ggml_bitstate.base import machine
@@ -154,3 +156,10 @@ def test_a_skipped_matmul_check_is_recorded_and_never_called_passed(bitstate, sm
     (record,) = load_records(tmp_path / "results")[0].values()
     row = record.rows[0]
     assert (row.matmuls_checked, row.max_matmul_error, row.check, record.failures) == (False, None, "skipped", [])
+
+
+def test_the_help_fits_one_screen_and_has_every_command_once(bitstate):
+    lines = bitstate.ok("--help").stdout.splitlines()
+    assert len(lines) <= 24 and max(map(len, lines)) < 80
+    assert sorted(line[15:].split()[0] for line in lines[1:] if line) == sorted(COMMANDS)
+    assert bitstate.ok("pull", "--help").stdout.startswith("usage: bitstate pull [-h]")

@@ -14,11 +14,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import checkpoints
 import pytest
 from conftest import ROOT
-from samples import write_small, write_split
+from samples import make_legacy, write_small, write_split
 
 from ggml_bitstate import BitStateError
 from ggml_bitstate.base.catalogue import PTQ1_0
 from ggml_bitstate.kernels import native
+from ggml_bitstate.models import twins
+from ggml_bitstate.models.header import TERNARY
 from ggml_bitstate.models.hub import choose
 from ggml_bitstate.models.resolve import resolve
 
@@ -208,3 +210,26 @@ def test_every_published_tag(files, wanted, chosen):
 
 def test_the_bitnet_repository_needs_no_type():
     assert choose("o/r", ["ggml-model-i2_s.gguf"], None) == ["ggml-model-i2_s.gguf"]
+
+
+def test_what_is_pulled_is_listed_by_a_name_that_works_offline(bitstate, hub, tmp_path):
+    env = hub | {"BITSTATE_CACHE": tmp_path / "cache", "BITSTATE_SOURCE": "", "CC": "no-compiler-is-needed"}
+    assert "no model is ready" in bitstate.ok("list", env=env).stderr
+    checkpoints.write(tmp_path / "ternary")
+    asked = ["open/model", f"{BONSAI}@v1", "made/ternary", "shape:qwen3-tiny:Q2_0"]
+    paths = {bitstate.ok("pull", name, env=env).stdout.strip() for name in asked}
+    rows = bitstate.json("list", env=env | {"HF_HUB_OFFLINE": 1})
+    names = ["open/model:m-PQ2_0-00001-of-00003.gguf", f"{BONSAI}:{BONSAI_FILES[1]}@v1", *asked[2:]]
+    assert [row["name"] for row in rows] == names and {row["path"] for row in rows} == paths
+    assert rows[0]["bytes"] == sum(path.stat().st_size for path in tmp_path.glob("made/model-*.gguf"))
+    for row in rows:
+        assert list(bitstate.json("inspect", row["name"], env=env | {"HF_HUB_OFFLINE": 1})["types"]) >= [row["type"]]
+    next(tmp_path.glob("hf/*/snapshots/*/*00003-of-00003.gguf")).unlink()
+    assert [row["name"] for row in bitstate.json("list", env=env)] == names[1:]
+
+
+def test_pull_makes_the_copy_that_a_run_would_make(bitstate, built, tmp_path):
+    assert built.formats == TERNARY
+    model = make_legacy(write_small(tmp_path / "old.gguf"))
+    pulled = bitstate.ok("pull", model).stdout.strip()
+    assert pulled != str(model) and pulled == str(twins.loadable(resolve(str(model)), built.formats).path)

@@ -123,3 +123,20 @@ def test_a_file_may_go_after_it_was_listed(home, monkeypatch, capsys, action):
     part.unlink()
     monkeypatch.setattr(cache, "items", lambda: [item])
     assert main(["cache", action]) == 0 and part.name not in capsys.readouterr().out
+
+
+def test_everything_of_ours_can_be_removed_at_once(bitstate, home, tmp_path):
+    subprocess.run([sys.executable, "-c", MAKE_A_TWIN, make_legacy(write_small(tmp_path / "m.gguf"))], check=True)
+    put(home / "downloads/llama_cpp_python-0.3.1.tar.gz")
+    put(kernels_folder() / "x")
+    theirs = put(home / "models/mine.gguf")
+    with subprocess.Popen([sys.executable, "-c", BECOME_A_TOOL], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as tool:
+        tool.stdout.readline()
+        done = bitstate("cache", "remove", "--all")
+        assert done.returncode == 2 and "shape:qwen3-tiny could not be removed" in done.stderr
+        assert list(listed(bitstate)) == ["shape:qwen3-tiny"]
+    bitstate.ok("cache", "remove", "--all")
+    assert [path for path in storage.files_under(home) if path.stat().st_size] == [theirs]
+    assert (tmp_path / "m.gguf").exists()
+    for words in (["--all"], ["clean", "--all"], ["remove", "demo", "--all"]):
+        assert "remove --all" in bitstate.refuses("cache", *words)

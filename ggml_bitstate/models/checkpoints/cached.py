@@ -6,7 +6,7 @@ from ...base import storage
 from ...base.messages import log
 from .. import conversion
 from ..model import Model, open_model
-from ..twins import Origin, SourceFile
+from ..twins import CHECKPOINT_PURPOSE, Origin, SourceFile
 from .config import CONFIG, read_config
 from .weights import files_of, open_checkpoint
 
@@ -21,7 +21,7 @@ def as_gguf(folder: Path, name: str) -> Model:
         conversion.convert(checkpoint, target, path)
 
     read_config(folder / CONFIG, name)
-    origin = Origin(f"and the rest of {name}, as a GGUF", list(map(SourceFile.of, files_of(folder))))
+    origin = Origin(CHECKPOINT_PURPOSE.format(name), list(map(SourceFile.of, files_of(folder))))
     home = origin.folder(RECIPE)
     path = storage.cached_file(home / "model.gguf", write)
     origin.note_in(home)
