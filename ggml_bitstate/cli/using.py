@@ -1,24 +1,20 @@
 """The commands for using a model: run, chat, serve and convert."""
 
 from argparse import Namespace
-from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
-from datetime import datetime, timezone
+from dataclasses import replace
 
 from ..base import storage
 from ..base.catalogue import I2_S
-from ..base.errors import BitStateError, safe_to_show, size_text
+from ..base.errors import BitStateError
 from ..base.messages import log
 from ..launch import front
 from ..launch.tools import run_tool
 from ..models import conversion
 from ..models.checkpoints.weights import open_checkpoint
 from ..models.resolve import resolve
-from ..records.markup import table
 from ..reference.blocks import type_named
-from ..runtime import cache
 from ..runtime.choice import Wish
-from .shared import model_text, print_data
+from .shared import model_text
 
 
 def _wish(options: Namespace) -> Wish:

@@ -2,7 +2,6 @@
 
 import contextlib
 import fcntl
-import json
 import os
 import re
 import shutil
@@ -12,7 +11,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import filelock
-import msgspec
 
 from ..base import storage
 from ..base.errors import BitStateError

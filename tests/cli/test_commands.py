@@ -9,12 +9,11 @@ import time
 import numpy as np
 import psutil
 import pytest
-
-from ggml_bitstate.cli.commands import COMMANDS
 from samples import write_small
 
 from ggml_bitstate.base import machine
 from ggml_bitstate.cli import commands, commits
+from ggml_bitstate.cli.commands import COMMANDS
 from ggml_bitstate.cli.main import main
 from ggml_bitstate.cli.options import parser
 from ggml_bitstate.measure import counters
