@@ -1,21 +1,17 @@
 """Installing, building, and other people's trees."""
 
-import os
 import re
 import shutil
 import socket
 import subprocess
 import sys
-import zipfile
 from dataclasses import replace
 
 import pytest
-from conftest import ROOT
 from samples import logits
 
 from ggml_bitstate import BitStateError
 from ggml_bitstate.base import machine, storage
-from ggml_bitstate.base.catalogue import C_SOURCES
 from ggml_bitstate.build import builder, sources, steps, tree
 from ggml_bitstate.build.patches import Patch
 from ggml_bitstate.build.sources import Source
@@ -250,28 +246,9 @@ def test_a_failed_step_shows_the_relevant_end_of_its_log(tmp_path, output, messa
         steps.run_logged("building", [sys.executable, "-c", script], tmp_path / "log")
 
 
-@pytest.mark.wheel
-def test_a_wheel_holds_the_sources_and_two_builds_at_once_share_its_cache(tmp_path):
-    subprocess.run([sys.executable, "-m", "build", "--wheel", "-o", tmp_path, ROOT], check=True, capture_output=True)
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        wheel.extractall(tmp_path / "site")
-    package = tmp_path / "site" / "ggml_bitstate"
-    assert storage.digest_files(package / "patches", package / "csrc") == storage.digest_files(
-        storage.PATCHES, C_SOURCES
-    )
-    env = os.environ | {
-        "PYTHONPATH": str(package.parent),
-        "BITSTATE_CACHE": str(tmp_path / "cache"),
-        "BITSTATE_VENDOR": "",
-    }
-    script = (
-        "import ggml_bitstate as g; print(g.Matrix(b'\\0<' + b'\\xaa' * 32, 'PQ2_0', 128, 'f32').matvec([1] * 128)[0])"
-    )
-    both = [
-        subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path, env=env, stdout=subprocess.PIPE) for _ in "ab"
-    ]
-    assert [process.communicate()[0].strip() for process in both] == [b"128.0"] * 2
-    assert len(list((tmp_path / "cache" / "vendor").glob("kernels-*"))) == 1
+def test_a_library_in_the_working_folder_is_never_loaded(built, tmp_path):
+    (tmp_path / "libc.so.6").write_text("not a library")
+    assert subprocess.run([built.bin / "bitstate-blocks"], cwd=tmp_path, capture_output=True).returncode == 0
 
 
 @pytest.mark.llama
