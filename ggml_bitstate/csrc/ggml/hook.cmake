@@ -7,23 +7,38 @@ if (BITSTATE_KERNELS AND NOT TARGET bitstate-kernels)  # the path of the static 
 elseif (NOT TARGET bitstate-kernels)
     add_subdirectory("${BITSTATE_ROOT}" "${CMAKE_BINARY_DIR}/bitstate")
 endif()
+
+# Each of our files would parse the same headers, so they are compiled in groups. `options` is a list, or empty.
+function(add_bitstate_group name options)
+    list(TRANSFORM ARGN REPLACE "(.+)" "#include \"${BITSTATE_ROOT}/ggml/\\1\"\n" OUTPUT_VARIABLE includes)
+    list(JOIN includes "" includes)
+    set(source "${CMAKE_CURRENT_BINARY_DIR}/together/bitstate-${name}.cpp")
+    file(GENERATE OUTPUT "${source}" CONTENT "${includes}")
+    # The fields of ops.def are labelled, as C++20 allows and both compilers always did.
+    set_source_files_properties("${source}" PROPERTIES COMPILE_DEFINITIONS "${features}"
+        COMPILE_OPTIONS "${strict};-Wno-pedantic;${options}")
+    target_sources(${GGML_CPU_NAME} PRIVATE "${source}")
+endfunction()
+set(strict "$<$<BOOL:${BITSTATE_WERROR}>:-Werror>")
 set(adaptor buffer.cpp heads.cpp last_words.cpp product.cpp rounding.cpp settings.cpp tally.cpp)
 
 # Our ops need patch 0003, and only a tree that it fits has what they use.
 file(STRINGS "${BITSTATE_ROOT}/../ggml-cpu.c" offers_nodes REGEX "ggml_bitstate_run")
 file(STRINGS "${BITSTATE_ROOT}/../../../include/ggml.h" hints REGEX "GGML_HINT_SRC0_IS_HADAMARD")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${BITSTATE_ROOT}/../ggml-cpu.c")
-if (offers_nodes)
-    file(GLOB ops CONFIGURE_DEPENDS RELATIVE "${BITSTATE_ROOT}/ggml" "${BITSTATE_ROOT}/ggml/*/*.cpp")
-    list(APPEND adaptor dispatch.cpp trial.cpp ${ops})
-    set(features BITSTATE_HAS_OPS)
-endif()
 if (hints)
     list(APPEND features BITSTATE_HAS_HADAMARD_HINT)
 endif()
-list(TRANSFORM adaptor PREPEND "${BITSTATE_ROOT}/ggml/")
-set_source_files_properties(${adaptor} PROPERTIES COMPILE_DEFINITIONS "${features}")
-target_sources(${GGML_CPU_NAME} PRIVATE ${adaptor})
+if (offers_nodes)
+    list(APPEND features BITSTATE_HAS_OPS)
+    list(APPEND adaptor dispatch.cpp trial.cpp)
+    file(GLOB ops CONFIGURE_DEPENDS RELATIVE "${BITSTATE_ROOT}/ggml" "${BITSTATE_ROOT}/ggml/*/*.cpp")
+    set(uncontracted fusions/convolution.cpp ops/four_taps.cpp)
+    list(REMOVE_ITEM ops ${uncontracted})
+    add_bitstate_group(ops "" ${ops})
+    add_bitstate_group(uncontracted -ffp-contract=off ${uncontracted})
+endif()
+add_bitstate_group(adaptor "" ${adaptor})
 target_link_libraries(${GGML_CPU_NAME} PRIVATE bitstate-kernels pthread ${CMAKE_DL_LIBS})
 
 if (BITSTATE_DRIVE AND NOT TARGET bitstate-drive)
@@ -34,9 +49,5 @@ if (BITSTATE_DRIVE AND NOT TARGET bitstate-drive)
     target_link_libraries(bitstate-blocks PRIVATE ggml-base)
     add_dependencies(bitstate-drive bitstate-blocks)
 endif()
-set_source_files_properties(${adaptor} "${BITSTATE_ROOT}/drive/drive.cpp" "${BITSTATE_ROOT}/stock/dot.c" "${BITSTATE_ROOT}/stock/rows.c"
-    PROPERTIES COMPILE_OPTIONS "$<$<BOOL:${BITSTATE_WERROR}>:-Werror>")
-# The fields of ops.def are labelled, as C++20 allows and both compilers always did.
-set_property(SOURCE ${adaptor} APPEND PROPERTY COMPILE_OPTIONS -Wno-pedantic)
-set_property(SOURCE "${BITSTATE_ROOT}/ggml/fusions/convolution.cpp" "${BITSTATE_ROOT}/ggml/ops/four_taps.cpp"
-    APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)
+set_source_files_properties("${BITSTATE_ROOT}/drive/drive.cpp" "${BITSTATE_ROOT}/stock/dot.c" "${BITSTATE_ROOT}/stock/rows.c"
+    PROPERTIES COMPILE_OPTIONS "${strict}")
