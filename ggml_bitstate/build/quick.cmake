@@ -1,10 +1,13 @@
 # Shortens the build of the default tree. Most of its time goes on parsing the same headers for each small file, and on
-# optimising code that runs once for a model or a request. So files are compiled in groups, and such code gets -O1.
-# ggml is left alone, and what runs for every token of the vocabulary or the cache keeps the tree's own optimisation.
+# optimising code that runs once for a model or a request. So files are compiled in groups, and such code gets -Og,
+# which is as quick to compile as -O0 and still inlines. ggml, and what runs for every token of the vocabulary or the
+# cache, keep the tree's own optimisation.
 #
 # The groups suit the pinned sources alone: in another tree, two files of a group might define one name.
 
-set(COLD -O1)
+set(COLD -Og)
+# GCC collects its garbage less often, which changes no code.
+add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:--param=ggc-min-heapsize=786432>)
 
 # Compiles the target's sources whose paths match `pattern` as one file. Further arguments are its options.
 function(compile_together target group pattern)
@@ -30,18 +33,19 @@ function(shorten_the_build)
             target_compile_options(${target} PRIVATE ${COLD})
         endif()
     endforeach()
-    compile_together(llama loading "/(llama|llama-(adapter|arch|chat|mmap|model[-a-z]*|quant)|unicode-data)")
+    set_target_properties(llama PROPERTIES UNITY_BUILD_BATCH_SIZE 47)  # deepseek4 and glm5-next must stay apart
+    compile_together(llama loading "/(llama|llama-(adapter|arch|chat|mmap|model[-a-z]*|quant)|unicode(-data)?)")
     compile_together(llama context "/llama-(batch|context|[ch]params|impl|io|kv-[^/]+|memory[^/]*|moe-cache)" ${hot})
-    compile_together(llama tokens "/(llama-(grammar|graph|sampler|vocab)|unicode)" ${hot})
+    compile_together(llama tokens "/llama-(grammar|graph|sampler|vocab)" ${hot})
 
     if (TARGET llama-common)
-        compile_together(llama-common formats "/parsers/[^/]+")
-        compile_together(llama-common jinja "/jinja/(caps|lexer|parser|runtime|string)")
+        compile_together(llama-common formats "/(parsers/[^/]+|jinja/(caps|lexer|parser|runtime|string))")
         compile_together(llama-common chat "/common/(chat-[-a-z]+|json-[-a-z]+|peg-parser)")
         compile_together(llama-common options "/common/(arg|console|debug|download|file-lock|fit|hf-cache|imatrix-loader|log|preset|subproc)")
         compile_together(llama-common sampling "/common/(common|ngram-[a-z]+|reasoning-budget|sampling|speculative|trie)" ${hot})
     endif()
     if (TARGET mtmd)
+        set_target_properties(mtmd PROPERTIES UNITY_BUILD_BATCH_SIZE 100)
         compile_together(mtmd models "/mtmd(-graph|-model|-subcontext)?")
         compile_together(mtmd media "/mtmd-(audio|image)" ${hot})
         compile_together(mtmd helpers "/mtmd-helper[-a-z]*")
