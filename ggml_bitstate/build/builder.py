@@ -52,7 +52,7 @@ QUICK_BUILD = Path(__file__).with_name("quick.cmake")
 JOB_BYTES = 3 << 29  # of memory, for the largest file that one compiler is given
 
 _DRIVE = "bitstate-drive"  # the target that every command needs
-_FINISHED = "finished.json"
+_FINISHED, _LOG = "finished.json", "build.log"
 _ON, _OFF = "ON|1|TRUE|YES", "OFF|0|FALSE|NO"
 _ACCELERATORS = {"CANN", "CUDA", "HIP", "METAL", "MUSA", "OPENCL", "RPC", "SYCL", "VULKAN", "WEBGPU"}
 
@@ -124,21 +124,28 @@ def build_facts(tree: TreeFacts, may_be_prebuilt: bool = True) -> BuildFacts:
     return msgspec.structs.replace(facts, id=storage.digest(repr(facts)))
 
 
-def _make(what: str, source: Path, folder: Path, flags: tuple[str, ...], targets: tuple[str, ...]) -> None:
-    configure: list[str | Path] = [CMAKE, "-S", source, "-B", folder, "-GNinja", f"-DCMAKE_MAKE_PROGRAM={NINJA}"]
-    configure += ["-DCMAKE_BUILD_TYPE=Release", *_LINK_FLAGS, *flags]
-    # llama.cpp asks git for its version, and must not find the repository around it.
-    env = {**os.environ, "GIT_CEILING_DIRECTORIES": str(source.parent), "NINJA_STATUS": "[%f/%t] "}
+def _environment(source: Path) -> dict[str, str]:
+    """llama.cpp asks git for its version, and must not find the repository around it."""
+    return {**os.environ, "GIT_CEILING_DIRECTORIES": str(source.parent), "NINJA_STATUS": "[%f/%t] "}
+
+
+def _configure(what: str, source: Path, folder: Path, flags: Iterable[str]) -> None:
+    command: list[str | Path] = [CMAKE, "-S", source, "-B", folder, "-GNinja", f"-DCMAKE_MAKE_PROGRAM={NINJA}"]
+    command += ["-DCMAKE_BUILD_TYPE=Release", *_LINK_FLAGS, *flags, *_own_flags()]
     folder.mkdir(exist_ok=True)
-    stamp, log = folder / "configured", folder / "build.log"
-    if not stamp.exists() or stamp.read_text() != repr(configure):
+    stamp = folder / "configured"
+    if not stamp.exists() or stamp.read_text() != repr(command):
         if (cached := folder / "CMakeCache.txt").exists() and f"={source}\n" not in cached.read_text():
             cached.unlink()  # the folder has moved
-        run_logged(f"configuring {what}", configure, log, env)
-        stamp.write_text(repr(configure))
+        run_logged(f"configuring {what}", command, folder / _LOG, _environment(source))
+        stamp.write_text(repr(command))
+
+
+def _make(what: str, source: Path, folder: Path, targets: tuple[str, ...]) -> None:
     jobs = max(1, min(machine.all_cores(), machine.free_memory() // JOB_BYTES))
     forecast = Forecast(planned_objects(NINJA, folder, targets), jobs)
-    run_logged(f"building {what}", [NINJA, "-C", folder, f"-j{jobs}", *targets], log, env, gauge=forecast.percent_done)
+    command: list[str | Path] = [NINJA, "-C", folder, f"-j{jobs}", *targets]
+    run_logged(f"building {what}", command, folder / _LOG, _environment(source), gauge=forecast.percent_done)
 
 
 def _built_in_isa() -> str:
@@ -188,7 +195,8 @@ def _compile_kernels(isas: Iterable[str] = ()) -> Path:
             for module in made.glob("libbitstate-*.so"):
                 module.unlink()
         modules = [f"bitstate-{isa}" for isa in isas if isa != machine.best_isa()]
-        _make("the kernels", folder / "source", made, (*flags, *_own_flags()), ("all", *modules))
+        _configure("the kernels", folder / "source", made, flags)
+        _make("the kernels", folder / "source", made, ("all", *modules))
         storage.hold(folder)
     return made
 
@@ -212,13 +220,15 @@ def _bring_up_to_date(origin: Source, folder: Path, tools: tuple[str, ...], inpu
     """The caller holds the lock."""
     if not (before := _finished(folder, inputs)):
         (folder / _FINISHED).unlink(missing_ok=True)
+    what, sources = ", ".join(tools) or "llama.cpp", origin.home / "llama.cpp"
+    flags = [*FLAGS, f"-DBITSTATE_KERNELS={kernels_folder() / 'build/libbitstate-kernels.a'}"]
     with meanwhile(_compile_kernels):
         tree = prepare(origin)
-    flags = [*FLAGS, f"-DBITSTATE_KERNELS={_compile_kernels() / 'libbitstate-kernels.a'}"]
-    if not origin.location:
-        flags.append(f"-DCMAKE_PROJECT_llama.cpp_INCLUDE={_beside_the_build(QUICK_BUILD, folder)}")
-    what = ", ".join(tools) or "llama.cpp"
-    _make(what, origin.home / "llama.cpp", folder, (*flags, *_own_flags()), (_DRIVE, *tools))
+        if not origin.location:
+            flags.append(f"-DCMAKE_PROJECT_llama.cpp_INCLUDE={_beside_the_build(QUICK_BUILD, folder)}")
+        _configure(what, sources, folder, flags)
+    _compile_kernels()
+    _make(what, sources, folder, (_DRIVE, *tools))
     now = _Finished(inputs, tree, {_DRIVE, *tools, *(before.targets if before else ())})
     with storage.scratch_for(folder / _FINISHED) as scratch:
         scratch.write_bytes(msgspec.json.encode(now))
