@@ -10,8 +10,8 @@ import psutil
 
 # Typical seconds to compile an object, by the first pattern in its path. Only the ratios matter for long.
 _COSTS = {
-    r"/generated/": 30.0,  # the kernels for one instruction set
-    r"/together/(server-context|llama-(context|loading|tokens))": 32.0,
+    r"/generated/": 24.0,  # the kernels for one instruction set
+    r"/together/(server-context|llama-(context|loading|tokens))": 30.0,
     r"/together/(bitstate|llama-cli|mtmd-media)": 7.0,
     r"/together/": 18.0,
     r"/unity_|/(ops|repack|httplib|llama-bench|perplexity|arg|chat|server-[a-z]+|llama-model)\.cpp|ggml-quants": 9.0,
