@@ -49,11 +49,11 @@ def _checkpoints() -> Iterator[Ready]:
 
 def _downloads() -> Iterator[Ready]:
     """A file that is not a ternary model, or that lacks a shard, is left out."""
-    import huggingface_hub  # slow to import
+    from huggingface_hub import constants, scan_cache_dir  # slow to import
 
-    if not Path(huggingface_hub.constants.HF_HUB_CACHE).is_dir():
+    if not Path(constants.HF_HUB_CACHE).is_dir():
         return
-    for repository in huggingface_hub.scan_cache_dir().repos:
+    for repository in scan_cache_dir().repos:
         for revision in repository.revisions if repository.repo_type == "model" else ():
             at = "" if "main" in revision.refs else f"@{min(revision.refs, default=revision.commit_hash)}"
             for path in (file.file_path for file in revision.files if file.file_name.lower().endswith(".gguf")):
