@@ -28,7 +28,7 @@ def test_the_time_left_is_within_a_factor_of_two_though_the_long_steps_come_last
         shown.append((now, forecast.seconds_left(waiting, {step: now - at for _, at, step in running}, finished, 2)))
         now, start, step = heapq.heappop(running)
         finished[step] = now - start
-    assert all(0.5 < left / (now - then) < 2 for then, left in shown if then > now / 20)
+    assert all(0.5 < left / (now - then) < 2 for then, left in shown if now / 20 < then < now)
 
 
 def test_only_what_is_still_to_compile_is_planned(built):
