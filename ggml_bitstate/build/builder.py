@@ -9,7 +9,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import cmake
@@ -103,7 +103,7 @@ class Build:
         return {id: layouts[weights, size] for id, weights, size in blocks if id in ids and (weights, size) in layouts}
 
     def describe(self) -> BuildFacts:
-        tree = TreeFacts(**asdict(self.tree) | {"legacy_q2_0": self.formats.get(Q2_0.type_id) is PQ2_0})
+        tree = replace(TreeFacts(**asdict(self.tree)), legacy_q2_0=self.formats.get(Q2_0.type_id) is PQ2_0)
         facts = build_facts(tree, may_be_prebuilt=self.home == prebuilt.FOLDER)
         return msgspec.structs.replace(facts, ops_off=read_source(self.ops_off_file).split())
 
