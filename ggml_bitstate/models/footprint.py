@@ -50,6 +50,10 @@ def seems_wide(model: Model, tensor: Tensor) -> bool:
     return suits_wide_form(next(model.chunks(tensor, 1)), tensor.format, tensor.shape[0])
 
 
+def has_row_scales(model: Model) -> bool:
+    return any(seems_wide(model, tensor) for tensor in model.decoded_with)
+
+
 def _dropped_scales(model: Model, tensor: Tensor, kernel: Kernel) -> int:
     """The bytes that a wide form does not read, though they are set aside."""
     if kernel.is_stock or not kernel.descriptor.has_wide_form or not seems_wide(model, tensor):

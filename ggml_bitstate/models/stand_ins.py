@@ -14,9 +14,9 @@ from .model import STAND_IN_KEY
 from .writer import HEAD_TYPES, Plan, write_gguf
 
 RECIPE = 1  # raise it when a stand-in's weights change, so that cached files are made again
-TRAINED = ("demo", "demo-rows")
+TRAINED = ("demo", "demo-rows", "demo-even")
 NAMES = (*TRAINED, *(f"shape:{name}" for name in (*shapes.SHAPES, *bitnet_shapes.SHAPES, *maple_shapes.SHAPES)))
-PREFIX = re.compile(r"demo(-rows)?($|[:+])|shape:")
+PREFIX = re.compile(r"demo(-rows|-even)?($|[:+])|shape:")
 
 
 def _usual_type(base: str) -> TernaryType:
@@ -35,7 +35,7 @@ class StandIn:
     @classmethod
     def parse(cls, text: str, type: str | None = None, head: str | None = None) -> "StandIn":
         """NAME[:TYPE][+HEAD]."""
-        match = re.fullmatch(r"(demo|demo-rows|shape:[^:+]*)(?::([^+]*))?(?:\+(.*))?", text)
+        match = re.fullmatch(r"(demo[a-z-]*|shape:[^:+]*)(?::([^+]*))?(?:\+(.*))?", text)
         if not match or match[1] not in NAMES:
             raise BitStateError(f"unknown stand-in {text!r}: choose from {', '.join(NAMES)}.")
         head = (head or match[3] or "").lower() or None
@@ -64,7 +64,7 @@ class StandIn:
             return maple_shapes.plan(maple_shapes.SHAPES[name], self.format, self.head)
         from . import demo  # its imports are slow
 
-        return demo.plan(self.format, self.head, by_row=name == "demo-rows")
+        return demo.plan(name, self.format, self.head)
 
     def write(self, path: Path) -> None:
         architecture, metadata, tensors = self._plan()

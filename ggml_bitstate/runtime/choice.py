@@ -8,7 +8,7 @@ from ..base.encoding import DEFAULT, Encoding
 from ..base.messages import log
 from ..base.names import AUTO, BASE_3, BITSTATE, DENSE, INT8, INT8_GROUPS, PLANES, SKETCH, STOCK, Head, Isa, Kernel
 from ..base.setups import Setup
-from ..models.footprint import Context, memory_left, seems_wide
+from ..models.footprint import Context, has_row_scales, memory_left
 from ..models.model import Model
 from ..models.repairs import PRE_TYPE, is_bitnet
 from ..reference.blocks import has_split_scales
@@ -65,7 +65,7 @@ def best_kernel(models: list[Model], isa: Isa | None = None) -> Kernel:
     if not any(model.types for model in models):
         return STOCK
     others = (model for model in models if not _trained_on_int8_tokens(model))
-    if any(seems_wide(model, t) for model in others for t in model.decoded_with):
+    if any(map(has_row_scales, others)):
         return INT8_GROUPS
     # Drafts are checked in small batches, which arithmetic bounds.
     return BASE_3 if all(_gains_by_base_3(model, isa) and not has_mtp_layer(model) for model in models) else INT8

@@ -240,7 +240,7 @@ def test_a_tree_whose_q2_0_has_groups_of_128(small, tmp_path):
 
 
 def test_demo_reads_its_bfloat16_checkpoint():
-    tensors = {t.name: t for t in demo.plan(PQ2_0, None)[2]}
+    tensors = {t.name: t for t in demo.plan("demo", PQ2_0, None)[2]}
     matrix = tensors["blk.0.attn_k.weight"]
     weights = dequantize(np.concatenate(matrix.chunks()), "PQ2_0")
     assert weights.size == np.prod(matrix.shape) and 0.01 < weights.std() < 1
