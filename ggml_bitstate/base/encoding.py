@@ -52,3 +52,4 @@ class Encoding(str):
 
 DEFAULT = Encoding("default")
 BRIEF = Encoding("brief")
+BRIEF_GENERIC = Encoding("brief,generic")

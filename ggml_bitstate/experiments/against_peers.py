@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 
 from ..base.messages import log, track
-from ..base.names import BENCH, BITSTATE, FINEST, STOCK, Isa
+from ..base.names import BENCH, BITSTATE, FINEST, INT8, STOCK, Isa
 from ..base.setups import Setup
 from ..build.builder import Build
 from ..measure.bench import Test
@@ -201,7 +201,7 @@ def steps(study: Study) -> Iterator[Step]:
     if not study.peers:
         return
     model, threads = study.model, study.threads
-    kernels = dict.fromkeys([best_kernel([model], study.isa), BITSTATE, *([] if study.quick else [FINEST])])
+    kernels = dict.fromkeys([best_kernel([model], study.isa), INT8, BITSTATE, *([] if study.quick else [FINEST])])
     ours = [Setup(kernel, best_head([model])) for kernel in kernels]
     who = ", ".join(f"{peer.name} {peer.identity}" for peer in study.peers)
 
@@ -209,10 +209,10 @@ def steps(study: Study) -> Iterator[Step]:
         entrants = enter_all(study.peers, model)
         return measure_speed(study.source, model, after_stock(setups), entrants, test, repetitions, study.isa)
 
-    full = {Test(threads, n_gen=128): 7, Test(threads, n_prompt=512): 3}
+    full = {Test(threads, n_gen=128): 6, Test(threads, n_prompt=512): 3}
     for test, repetitions in ({Test(threads, n_gen=16): 3} if study.quick else full).items():
         for batch in study.batches(model, ours, test.context, after_stock):
             name = f"{test} with peers: {', '.join(map(str, batch))}, {who}"
             yield Step(name, model, functools.partial(timed, batch, test, repetitions))
-    run = functools.partial(_quality_step, study, [Setup(best_kernel([model], study.isa))], 32 if study.quick else 256)
+    run = functools.partial(_quality_step, study, [Setup(best_kernel([model], study.isa))], 32 if study.quick else 128)
     yield Step(f"answers of peers: {who}", model, run)

@@ -97,7 +97,7 @@ def _contenders(case: Case, kernels: list[str] | None) -> list[str]:
     dials = {"precision": ("lns", BITS), "dial": ("bitstate-fine", range(KERNELS["bitstate-fine"].max_dial + 1))}
     if case.sweep in dials:
         name, settings = dials[case.sweep]
-        return [STOCK, *(f"{name}:{dial}" for dial in settings)] if not kernels or name in kernels else []
+        return [STOCK, INT8, *(f"{name}:{dial}" for dial in settings)] if not kernels or name in kernels else []
     return list(dict.fromkeys([STOCK, *(kernels or (EVERY_KERNEL if case.sweep == "headline" else SWEPT_KERNELS))]))
 
 

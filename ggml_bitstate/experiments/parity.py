@@ -10,19 +10,20 @@ from msgspec import Struct
 
 from ..base import storage
 from ..base.catalogue import Role, kernels_in
-from ..base.encoding import Encoding
+from ..base.encoding import BRIEF, BRIEF_GENERIC, DEFAULT, Encoding
 from ..base.errors import BitStateError
 from ..base.messages import log, track
-from ..base.names import BITSTATE, DENSE, F32, FINE, HEAD_TOP_K, INT8, INT8_GROUPS, STOCK, Isa, Kernel
+from ..base.names import BITSTATE, DENSE, F32, FINE, FINEST, HEAD_TOP_K, INT8, INT8_GROUPS, STOCK, Isa, Kernel
 from ..base.setups import Setup, setups_of
 from ..build.builder import Build
 from ..kernels.rounding import Rounding
 from ..measure.provenance import provenance, what_ran
 from ..measure.study import STUDIED_HEADS, Step, Study
 from ..measure.text import DEFAULT_TEXT, read_text
+from ..models.footprint import has_row_scales
 from ..models.model import Model
 from ..models.resolve import resolve
-from ..records.kinds.parity import BITS_OF_ROUNDINGS, BY_BITS, BY_ROW, Parity, ParityRow, ParitySettings
+from ..records.kinds.parity import BITS_OF_ROUNDINGS, BY_BITS, EVEN_ROWS, Parity, ParityRow, ParitySettings
 from ..reference.blocks import Array
 from ..runtime.matmuls import checked_tokens, max_matmul_error
 from ..runtime.side import Side, open_side
@@ -36,9 +37,8 @@ MOST_CHARACTERS = 1 << 26
 ABSURD_PERPLEXITY = 300
 BASELINE, YARDSTICK = Setup(STOCK), Setup(F32)
 LONG_TEXT = 2048  # tokens, which tell a same-top share to about one part in a hundred
-STUDIED_ENCODINGS = ("default", "brief", "floor=1", "phases=4", "generic", "brief,generic")
-
-
+GENERIC_TEXT = 1024  # fewer, since its kernel is slow
+VARIED_ENCODINGS = ("floor=1", "phases=4")
 STUDIED_ROUNDINGS = [f"{storage.EXAMPLES / file}:{name}" for name, (file, _, _) in BITS_OF_ROUNDINGS.items()]
 
 
@@ -206,6 +206,7 @@ def measure(
         settings=ParitySettings(len(tokens) - 1, threads, storage.digest(repr(tokens))),
         rows=rows,
         kld=[[float(f"{value:.3g}") for value in scores[setup].kld] for setup in setups],
+        row_scales=has_row_scales(model),
     )
 
 
@@ -221,6 +222,9 @@ def steps(study: Study) -> Iterator[Step]:
     def dense(names: Iterable[str]) -> list[Setup]:
         return [Setup(Kernel(name)) for name in names]
 
+    def under(*encodings: Encoding) -> list[Setup]:
+        return setups_of([BITSTATE], encodings=encodings)
+
     tuned = list(kernels_in(Role.TUNED))
     if study.quick:
         yield from comparison("quality", study.trained, dense(tuned), 32)
@@ -228,11 +232,14 @@ def steps(study: Study) -> Iterator[Step]:
     around_the_default = [f"{FINE}:{FINE.dial + step}" for step in (-1, 0, 1)]
     with_dials = [own for name in tuned for own in (around_the_default if name == FINE else [name])]
     yield from comparison("quality", study.trained, dense(with_dials), 512)
-    yield from comparison("long text", study.trained, dense([BITSTATE]), LONG_TEXT, with_f32=False)
-    encodings = [Encoding(text) for text in STUDIED_ENCODINGS if not (study.trained.order and "generic" in text)]
-    yield from comparison("encodings", study.trained, setups_of([BITSTATE], encodings=encodings), 64)
+    yield from comparison("long text", study.trained, under(DEFAULT, BRIEF), LONG_TEXT, with_f32=False)
+    if not study.trained.order:  # I2_S has its scales apart
+        yield from comparison("generic product", study.trained, under(BRIEF_GENERIC), GENERIC_TEXT, with_f32=False)
+    yield from comparison("encodings", study.trained, under(*map(Encoding, VARIED_ENCODINGS)), 128)
     yield from comparison(BY_BITS, study.trained, rounding_setups(STUDIED_ROUNDINGS), 256)
-    yield from comparison("quality by row", resolve(BY_ROW), dense([*tuned, INT8_GROUPS]), 256)
+    yield from comparison(
+        "quality by row", resolve(f"{EVEN_ROWS}+f16"), dense([BITSTATE, FINEST, INT8, INT8_GROUPS]), 256
+    )
     yield from comparison(
         "pure LNS", study.trained, dense([BITSTATE, *(f"lns:{b}" for b in (0, 2, 4, 6)), "lns-whole"]), 48
     )

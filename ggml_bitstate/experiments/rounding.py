@@ -13,7 +13,7 @@ from ..measure.study import Step, Study
 from ..models.model import Model
 from ..models.resolve import resolve
 from ..records.kinds.activations import TokenCount
-from ..records.kinds.parity import BY_ROW
+from ..records.kinds.parity import UNEVEN_ROWS
 from ..records.kinds.rounding import Rounding, RoundingRow
 from ..reference.blocks import Array
 from ..reference.matvec import rounded_input
@@ -47,6 +47,6 @@ def measure(build: Build, model: Model, threads: int) -> Rounding:
 
 
 def steps(study: Study) -> Iterator[Step]:
-    for name in [model_for(study.quick)] + ([] if study.quick else [BY_ROW]):
+    for name in [model_for(study.quick)] + ([] if study.quick else [UNEVEN_ROWS]):
         model = resolve(name)
         yield Step("rounding", model, functools.partial(measure, study.build, model, study.threads))

@@ -15,7 +15,7 @@ from ..base import machine
 from ..base.catalogue import KERNELS
 from ..base.errors import BitStateError
 from ..base.messages import track
-from ..base.names import BITSTATE, INT8, Isa, Kernel
+from ..base.names import BITSTATE, FINEST, INT8, Isa, Kernel
 from ..build.builder import Build
 from ..kernels import native
 from ..measure.capture import token_inputs
@@ -117,5 +117,5 @@ def measure(build: Build, model: Model, kernels: list[Kernel], rounds: int, quic
 def steps(study: Study) -> Iterator[Step]:
     model, rounds = resolve(model_for(study.quick)), default_rounds(study.quick)
     for isa in study.isas:
-        run = functools.partial(measure, study.build, model, [BITSTATE], rounds, study.quick, isa)
+        run = functools.partial(measure, study.build, model, [BITSTATE, FINEST], rounds, study.quick, isa)
         yield Step(study.named("spans", isa), model, run)

@@ -17,7 +17,7 @@ from ..measure.bench import Test
 from ..measure.contenders import is_in
 from ..measure.provenance import provenance, what_ran
 from ..measure.study import STUDIED_HEADS, Step, Study
-from ..models.footprint import Context, bytes_per_token, second_stage_bytes, seems_wide
+from ..models.footprint import Context, bytes_per_token, has_row_scales, second_stage_bytes
 from ..models.model import Model
 from ..models.resolve import resolve
 from ..records.kinds.tg128 import (
@@ -147,7 +147,7 @@ def measure(
         rows=rows,
         steps_us=[(np.array(own) // 1000).tolist() for own in steps],
         read_bytes_per_s=probe.best(),
-        row_scales=any(seems_wide(model, tensor) for tensor in model.decoded_with),
+        row_scales=has_row_scales(model),
     )
 
 
@@ -165,11 +165,9 @@ def steps(study: Study) -> Iterator[Step]:
     threads, model, isa = study.threads, study.model, study.isa
     compared = functools.partial(_comparison, study)
     # In this order the headline's kernels stay together when memory splits the step.
-    leading = (BITSTATE, INT8, INT8_MAPPED, FINEST, *kernels_in(Role.TUNED), MAINLINE)
+    leading = (BITSTATE, INT8, INT8_MAPPED, FINEST, MAINLINE)
     fast = setups_for(Kernel(name) for name in leading if is_in(study.build, name))
-    slow = setups_for(
-        Kernel(name) for name in kernels_in(Role.YARDSTICK, Role.PHASE_B, Role.RIVAL) if name not in leading
-    )
+    slow = setups_for(Kernel(name) for name in kernels_in(*Role) if name not in leading)
     if study.quick:
         yield from compared(DECODE, model, fast, Test(threads, n_gen=16), 3, isa)
         yield from compared("slow kernels", model, slow, Test(threads, n_gen=1), 1, isa)
@@ -177,13 +175,13 @@ def steps(study: Study) -> Iterator[Step]:
     yield from compared(DECODE, model, fast, Test(threads, n_gen=128), 9, isa)
     yield from compared("slow kernels", model, slow, Test(threads, n_gen=8), 3, isa)
     yield from compared(PROMPT, model, fast, Test(threads, n_prompt=512), 4, isa)
-    bitnet, pair = resolve(BITNET), setups_for([BITSTATE, INT8])
-    with_sketch = setups_for([BITSTATE, INT8], [SKETCH])
+    bitnet, three = resolve(BITNET), setups_for([BITSTATE, FINEST, INT8])
+    with_sketch = setups_for([BITSTATE, FINEST, INT8], [SKETCH])
     every_head = after_stock(with_sketch + setups_for([INT8], [DENSE, *STUDIED_HEADS]))
     for own in study.isas:
         if own != isa:
-            yield from compared(DECODE, model, pair, Test(threads, n_gen=32), 9, own)
-            yield from compared(PROMPT, model, pair, Test(threads, n_prompt=128), 6, own)
+            yield from compared(DECODE, model, three, Test(threads, n_gen=32), 9, own)
+            yield from compared(PROMPT, model, three, Test(threads, n_prompt=128), 6, own)
         setups = every_head if own == isa else with_sketch
         yield from compared("BitNet decode", bitnet, setups, Test(threads, n_gen=32), 9, own)
-        yield from compared("BitNet prompt", bitnet, pair, Test(threads, n_prompt=128), 9, own)
+        yield from compared("BitNet prompt", bitnet, three, Test(threads, n_prompt=128), 9, own)
