@@ -35,7 +35,10 @@ def timed_samples(samples_ns: Iterable[int], tokens: int) -> Iterator[Cells]:
     return ({"repetition": i, "sample_ns": ns, "sample_ts": tokens * 1e9 / ns} for i, ns in enumerate(samples_ns))
 
 
-Plot = Callable[[Evidence], "Figure | None"]  # None if no record has what it needs
+@dataclass(frozen=True)
+class Plot:
+    draw: Callable[[Evidence], "Figure | None"]  # None if no record has what it needs
+    caption: str  # what to see in it, whatever the records say
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,13 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def _printable(value: object) -> str:
+def printable(value: object) -> str:
     return "".join(c if c.isprintable() else " " for c in str(value))
 
 
 def plain(value: object) -> str:
     """Escapes what Markdown would act on. An underscore inside a word does nothing, and is left."""
-    text = _printable(value).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    text = printable(value).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^#", r"\\\g<0>", text)
 
 
@@ -37,7 +37,7 @@ def _csv_cell(value: object) -> object:
         return json.dumps(value)
     if not isinstance(value, str):
         return value
-    text = _printable(value)
+    text = printable(value)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 

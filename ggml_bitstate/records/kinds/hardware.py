@@ -8,8 +8,8 @@ from msgspec import UNSET, Struct, UnsetType
 from ...base.cores import ALL_BANDS, CORES, Sums, Weights
 from ..columns import Column, number, table_of
 from ..evidence import Evidence
-from ..experiment import Experiment, Reading
-from ..figures import new_figure
+from ..experiment import Experiment, Plot, Reading
+from ..figures import legend_below, new_figure
 from ..markup import plain
 from ..record import OptionalNumber, Record, Row
 from ..statistics import Estimate
@@ -166,17 +166,19 @@ def _table(record: Hardware) -> list[str]:
 def _plot(evidence: Evidence) -> "Figure | None":
     if not (record := evidence.best(Hardware)):
         return None
-    figure, axes = new_figure(
-        f"Hardware cores on {record.settings.liberty}: each mark is one setting".replace("$", ""), 2
-    )
-    for axis, (weights, title) in zip(axes, _WEIGHTS.items(), strict=True):
-        own = [row for row in record.rows if CORES[row.core].weights is weights]
-        for label in dict.fromkeys(row.label for row in own):
-            points = [(row.toggles_per_weight, row.gweights_per_s_mm2) for row in own if row.label == label]
-            axis.loglog(*zip(*points, strict=True), "s" if label.startswith("int") else "o", label=label)
-        axis.set(title=title, xlabel="toggles a weight (less is better)", ylabel="G weights/s for each mm2")
-        if own:
-            axis.legend(frameon=False)
+    kinds = [weights for weights in _WEIGHTS if any(CORES[row.core].weights is weights for row in record.rows)]
+    figure, axes = new_figure(f"Hardware cores on {record.settings.liberty}".replace("$", ""), [1.9] * len(kinds))
+    labels = list(dict.fromkeys(row.label for row in record.rows))
+    for axis, weights in zip(axes, kinds, strict=True):
+        for label in labels:  # all of them on each axis, so that a core keeps its mark
+            own = [row for row in record.rows if row.label == label and CORES[row.core].weights is weights]
+            toggles, rates = [row.toggles_per_weight for row in own], [row.gweights_per_s_mm2 for row in own]
+            fill = "none" if label.startswith("int") else "full"
+            axis.loglog(toggles, rates, linestyle="", markersize=5, fillstyle=fill, label=label)
+        axis.set(title=_WEIGHTS[weights], xlabel="toggles a weight", ylabel="G weights/s for each mm2")
+        axis.xaxis.set_major_formatter("{x:g}")
+        axis.xaxis.set_minor_formatter(lambda x, _: f"{x:g}" if f"{x:e}"[0] in "25" else "")
+    legend_below(figure, axes[0])
     return figure
 
 
@@ -192,7 +194,13 @@ EXPERIMENT = Experiment(
     record=Hardware,
     title="In hardware",
     table=_table,
-    plots={"rtl": _plot},
+    plots={
+        "rtl": Plot(
+            _plot,
+            "Each mark is one simulated core, and hollow ones use ordinary integers. Higher does more for its area, "
+            "and further left switches less, which stands for power.",
+        )
+    },
     readings=_readings,
     derived=lambda record, row: {
         "kernel": row.core,

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from ...base.setups import Setup
 from ..columns import Column, number, side_notes, table_of
 from ..evidence import Evidence
-from ..experiment import Experiment, Reading
+from ..experiment import Experiment, Plot, Reading
 from ..figures import ERROR_COLOUR, colour, model_name, new_figure
 from ..markup import plain
 from ..record import NOT_FINITE, KernelRow, Number, Record, given
@@ -71,12 +71,12 @@ def _plot(evidence: Evidence) -> "Figure | None":
         return None
     first = record.rows[0]
     losses = {row.layer: row.kld for row in record.rows if row.setup == first.setup and row.layer != ALL and row.kld}
-    figure, axis = new_figure(f"What {first.label} loses in each layer of {model_name(record)}")
+    figure, (axis,) = new_figure(f"What {first.label} loses in each layer of {model_name(record)}")
     errors = [(kld.high or kld.value) - kld.value for kld in losses.values()]
     values = [kld.value for kld in losses.values()]
     axis.bar(range(len(losses)), values, yerr=errors, color=colour(first.kernel), ecolor=ERROR_COLOUR)
-    axis.set_xticks(range(len(losses)), [layer.replace("$", "") for layer in losses], rotation=90, fontsize=8)
-    axis.set(xlabel="the one layer that is rounded", ylabel="mean KLD from the f32 kernel", ylim=(0, None))
+    axis.set_xticks(range(len(losses)), [layer.replace("$", "") for layer in losses], rotation=90, fontsize=6)
+    axis.set(xlabel="the one layer that is rounded", ylabel="mean KLD from f32", ylim=(0, None))
     return figure
 
 
@@ -84,6 +84,10 @@ EXPERIMENT = Experiment(
     record=Layers,
     title="Loss by layer",
     table=_table,
-    plots={"layers": _plot},
+    plots={
+        "layers": Plot(
+            _plot, "One layer is rounded at a time. A bar that stands out is a layer that finer rounding would repay."
+        )
+    },
     readings=lambda record: (Reading(f"{r.label}, layer {r.layer}", "mean KLD from f32", r.kld) for r in record.rows),
 )

@@ -8,8 +8,8 @@ from ...reference.blocks import GROUP
 from ..columns import Column, number, stock_note, table_of
 from ..contenders import READ
 from ..evidence import Evidence
-from ..experiment import Cells, Experiment, Reading, with_interval
-from ..figures import colour, new_figure, stacked_bars
+from ..experiment import Cells, Experiment, Plot, Reading, with_interval
+from ..figures import colour, legend_below, new_figure, stacked_bars
 from ..markup import plain, table
 from ..record import given
 from ..stages import STAGES
@@ -112,7 +112,7 @@ def readings(record: Microbench) -> Iterator[Reading]:
         yield Reading(subject, "speed over stock", row.vs_stock if row.kernel != STOCK.name else None)
 
 
-# Plots. Two panels stand beside those of tg128.
+# Plots. Two panels stand under those of tg128.
 
 
 def draw_roofline(axis: Any, record: Microbench) -> None:
@@ -122,7 +122,7 @@ def draw_roofline(axis: Any, record: Microbench) -> None:
         axis.axvline(read, color="k", linestyle="--")
     axis.bar_label(axis.barh(list(speeds), list(speeds.values()), color=[*map(colour, speeds)]), fmt="%.1f", padding=3)
     axis.set(xlabel="G weights/s, one thread", title="6144 x 2048, streaming")
-    axis.margins(x=0.1)
+    axis.margins(x=0.15)
 
 
 def draw_cost_split(axis: Any, record: Microbench) -> None:
@@ -140,14 +140,14 @@ def draw_cost_split(axis: Any, record: Microbench) -> None:
 def plot_reuse(evidence: Evidence) -> "Figure | None":
     if not (record := best_microbench(evidence)):
         return None
-    figure, axes = new_figure("The reuse crossover: a kernel wins where it rises above another", 2)
+    figure, axes = new_figure("Speed against the rows that share one activation", (2.1, 2.1))
     for axis, regime in zip(axes, REGIMES, strict=True):
         rows = record.sweep("reuse", regime)
         for kernel in dict.fromkeys(row.kernel for row in rows):
             points = [(row.rows, row.gweights_per_s) for row in rows if row.kernel == kernel]
-            axis.loglog(*zip(*points, strict=True), "o-", markersize=3, color=colour(kernel), label=kernel)
-        axis.set(xlabel="rows that share one activation (N)", ylabel="G weights/s", title=f"{regime}, {record.isa}")
-    axes[1].legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+            axis.loglog(*zip(*points, strict=True), markersize=3, markevery=2, color=colour(kernel), label=kernel)
+        axis.set(xlabel="rows (N)", ylabel="G weights/s", title=f"{regime}, {record.isa}")
+    legend_below(figure, axes[1], 3)
     return figure
 
 
@@ -166,7 +166,13 @@ EXPERIMENT = Experiment(
     record=Microbench,
     title="Microbenchmark",
     table=tables,
-    plots={"reuse": plot_reuse},
+    plots={
+        "reuse": Plot(
+            plot_reuse,
+            "The state domain prepares each activation once, so it gains as more rows share it. A kernel overtakes "
+            "another where its curve rises above the other's.",
+        )
+    },
     readings=readings,
     derived=derived,
     samples=lambda _, row: ({"repetition": i, "sample_ns": ns} for i, ns in enumerate(row.samples_ns)),

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Literal
 from msgspec import UNSET, Struct, UnsetType
 
 from ...base.catalogue import PHASES
-from ...base.names import BITSTATE, FINE, STOCK, Kernel
+from ...base.names import BITSTATE, FINE, INT8, STOCK, Kernel
 from ...base.setups import Setup
 from ...reference.matvec import TOLERANCE
 from ..columns import Column, number, side_notes, slashed, stock_note, table_of
 from ..evidence import Evidence, standing
-from ..experiment import Cells, Experiment, Reading, with_interval
-from ..figures import colour, model_name, new_figure
+from ..experiment import Cells, Experiment, Plot, Reading, with_interval
+from ..figures import colour, legend_below, model_name, new_figure
 from ..markup import plain
 from ..peer_notes import peer_notes, with_peers
 from ..peer_rows import PeerParityRow
@@ -24,7 +24,8 @@ from .tg128 import best_decode
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-BY_ROW = "demo-rows"  # its quality stands beside that of the model under study, and never in its place
+# Stand-ins with one scale a row. Their quality stands beside that of the model under study, and never in its place.
+EVEN_ROWS, UNEVEN_ROWS = "demo-even", "demo-rows"
 BY_BITS = "quality by bits"  # a step of the study
 NEAREST, STOCHASTIC, INTEGERS = "LNS", "LNS, stochastic", "integers"
 # Its file in examples/, its curve, and its bits. LNS has a sign, three bits for the band, and the phase.
@@ -92,6 +93,7 @@ class ParityRow(KernelRow, kw_only=True):
 class Parity(Record[ParitySettings, ParityRow], tag="parity", kw_only=True):
     kld: list[list[Number]]  # [row][token]
     peers: list[PeerParityRow] | UnsetType = UNSET
+    row_scales: bool | UnsetType = UNSET  # the model has one scale a row
 
     @property
     def peer_rows(self) -> list[PeerParityRow]:
@@ -114,11 +116,13 @@ class Parity(Record[ParitySettings, ParityRow], tag="parity", kw_only=True):
         return Estimate.of(row.mean_kld, *mean_over_tokens(by_token)[1:]) if by_token else None
 
 
-def best_quality(evidence: Evidence, kernel: str = BITSTATE, with_f32: bool = False) -> Parity | None:
+def best_quality(evidence: Evidence, fits: Callable[[Parity], object]) -> Parity | None:
     """The longest text wins here, since short ones are for the slow kernels."""
-    fitting = (r for r in evidence.sound(Parity) if r.row(kernel) and r.rows[0].quality_meaningful)
-    fitting = (r for r in fitting if given(r.rows[0].stock_kld_f32) is not None or not with_f32)
-    return max(fitting, key=lambda r: (r.model.name != BY_ROW, r.settings.n_tokens, standing(r)), default=None)
+
+    def rank(record: Parity) -> tuple[bool, int, tuple[int, bool, int, str]]:
+        return not record.model.name.startswith((EVEN_ROWS, UNEVEN_ROWS)), record.settings.n_tokens, standing(record)
+
+    return max((r for r in evidence.sound(Parity) if r.rows[0].quality_meaningful and fits(r)), key=rank, default=None)
 
 
 _SIDE: list[Column[ParityRow]] = [("kernel", lambda r: r.label), ("isa", lambda r: r.isa)]
@@ -219,21 +223,21 @@ def distances_from_f32(record: Parity) -> dict[Kernel, float]:
 
 
 def _plot_quality(evidence: Evidence) -> "Figure | None":
-    decode, scored = best_decode(evidence), best_quality(evidence, with_f32=True)
+    decode, scored = best_decode(evidence), best_quality(evidence, lambda r: BITSTATE in distances_from_f32(r))
     if not decode or not scored:
         return None
-    figure, axis = new_figure(f"Quality on {model_name(scored)} against speed on {model_name(decode)}")
+    figure, (axis,) = new_figure(f"Quality on {model_name(scored)} against speed on {model_name(decode)}")
     for kernel, kld in {STOCK: scored.rows[0].stock_kld_f32, **distances_from_f32(scored)}.items():
         if speed := decode.row(kernel):
-            axis.semilogy(speed.median_ts, kld, "o", color=colour(kernel), markersize=8)
-            axis.annotate(kernel, (speed.median_ts, kld), xytext=(0, 8), textcoords="offset points", ha="center")
-    axis.set(xlabel="tokens/s (right is faster)", ylabel="mean KLD from the f32 kernel (lower is better)")
+            axis.semilogy(speed.median_ts, kld, linestyle="", color=colour(kernel), markersize=6, label=kernel)
+    axis.set(xlabel="tokens/s", ylabel="mean KLD from f32")
     axis.margins(0.15)
+    legend_below(figure, axis)
     return figure
 
 
 def _plot_dial(evidence: Evidence) -> "Figure | None":
-    scored, micro = best_quality(evidence, FINE, with_f32=True), best_microbench(evidence)
+    scored, micro = best_quality(evidence, lambda r: FINE in distances_from_f32(r)), best_microbench(evidence)
     if not scored or not micro or not micro.sweep("dial", "cache"):
         return None
     points = {}
@@ -241,27 +245,34 @@ def _plot_dial(evidence: Evidence) -> "Figure | None":
         setting = f"{FINE}:{kernel.dial}"  # bitstate is dial 0
         if kernel.name in (BITSTATE, FINE) and kernel.phases == PHASES and (speed := micro.row(setting, "dial")):
             points[setting] = (given(speed.speedup), kld)
-    figure, axis = new_figure(f"The dial of bitstate-fine, on {model_name(scored)}")
-    axis.semilogy(*zip(*(points[setting] for setting in sorted(points)), strict=True), "o-", color=colour(BITSTATE))
+    figure, (axis,) = new_figure(f"The dial of bitstate-fine, on {model_name(scored)}")
+    curve = zip(*(points[setting] for setting in sorted(points)), strict=True)
+    axis.semilogy(*curve, color=colour(BITSTATE), label=f"{FINE}, by its dial")
     for setting, point in points.items():
-        axis.annotate(setting, point, xytext=(6, -12), textcoords="offset points")
-    axis.axhline(scored.rows[0].stock_kld_f32, color="k", linestyle="--", label="stock")
-    axis.set(xlabel="paired speed-up over stock, 2048 x 2048 in cache", ylabel="mean KLD from the f32 kernel")
-    axis.margins(0.2)
-    axis.legend(frameon=False)
+        axis.annotate(setting.partition(":")[2], point, xytext=(4, -8), textcoords="offset points")
+    control, loss = micro.row(INT8, "dial"), distances_from_f32(scored).get(INT8)
+    for kernel, own in {
+        INT8: (control and given(control.speedup), loss),
+        STOCK: (1, scored.rows[0].stock_kld_f32),
+    }.items():
+        if all(own):
+            axis.semilogy(*own, linestyle="", markersize=6, color=colour(kernel), label=kernel)
+    axis.set(xlabel="speed over stock, 2048 x 2048 in cache", ylabel="mean KLD from f32")
+    axis.margins(0.15)
+    legend_below(figure, axis, 3)
     return figure
 
 
 def _plot_bits(evidence: Evidence) -> "Figure | None":
     if not (record := evidence.best(Parity, lambda own: own.study and own.study.topic == BY_BITS)):
         return None
-    figure, axis = new_figure(f"Quality against bits, on {model_name(record)}")
+    figure, (axis,) = new_figure(f"Quality against bits, on {model_name(record)}")
     rows = [(row, *BITS_OF_ROUNDINGS[row.rounding]) for row in record.rows if row.rounding in BITS_OF_ROUNDINGS]
-    for curve, style in ((NEAREST, "o-"), (STOCHASTIC, "^"), (INTEGERS, "s--")):
+    for curve in (NEAREST, INTEGERS, STOCHASTIC):
         points = [(bits, row.mean_kld_f32) for row, _, own, bits in rows if own == curve]
-        axis.semilogy([bits for bits, _ in points], [kld for _, kld in points], style, label=curve)
+        axis.semilogy([bits for bits, _ in points], [kld for _, kld in points], label=curve)
     axis.set(xlabel="bits an activation", ylabel="mean KLD from unrounded", xticks=range(4, 9))
-    axis.legend(frameon=False)
+    legend_below(figure, axis, 3)
     return figure
 
 
@@ -269,7 +280,21 @@ EXPERIMENT = Experiment(
     record=Parity,
     title="Quality",
     table=_table,
-    plots={"quality": _plot_quality, "dial": _plot_dial, "bits": _plot_bits},
+    plots={
+        "quality": Plot(
+            _plot_quality,
+            "Right is faster and lower is more accurate. A kernel wins outright only if no other lies to its right "
+            "and below it.",
+        ),
+        "dial": Plot(
+            _plot_dial,
+            "Each step of the dial pays speed for accuracy, and 0 is plain bitstate. Compare the first step that is as "
+            "low as int8 with how far right int8 lies.",
+        ),
+        "bits": Plot(
+            _plot_bits, "For a given number of bits, the lower curve is the better way to round an activation."
+        ),
+    },
     readings=_readings,
     derived=_derived,
     samples=_samples,

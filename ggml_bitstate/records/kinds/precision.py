@@ -7,8 +7,8 @@ from msgspec import UNSET, Struct
 
 from ..columns import Column, number, table_of
 from ..evidence import Evidence
-from ..experiment import Experiment, Reading
-from ..figures import model_name, new_figure
+from ..experiment import Experiment, Plot, Reading
+from ..figures import legend_below, model_name, new_figure
 from ..markup import plain
 from ..record import Number, OptionalNumber, Record, Row
 from ..statistics import Estimate
@@ -66,24 +66,24 @@ def _readings(record: Precision) -> Iterator[Reading]:
         yield Reading(subject, "relative error", Estimate.of(row.error, row.error_low, row.error_high))
 
 
-_CURVES: dict[Sums, tuple[str, str]] = {
-    "cancelling": ("a group, nearest zero", "^-"),
-    "whole rows, as LNS8": ("a row, as LNS8", "s-"),
-    "whole rows": ("a row", "d-"),
-    "ordinary": ("a group", "o-"),
+_CURVES: dict[Sums, str] = {
+    "cancelling": "a group, nearest zero",
+    "whole rows, as LNS8": "a row, as LNS8",
+    "whole rows": "a row",
+    "ordinary": "a group",
 }
 
 
 def _plot(evidence: Evidence) -> "Figure | None":
     if not (record := evidence.best(Precision)):
         return None
-    figure, axis = new_figure(f"Pure-LNS error against precision, on activations of {model_name(record)}")
-    for case, (name, style) in _CURVES.items():
+    figure, (axis,) = new_figure(f"Pure-LNS error against precision, on activations of {model_name(record)}")
+    for case, name in _CURVES.items():
         if errors := record.errors(case):
-            axis.semilogy(list(errors), [error.value for error in errors.values()], style, label=name)
+            axis.semilogy(list(errors), [error.value for error in errors.values()], label=name)
     axis.axhline(record.encoding_error, color="k", linestyle="--", label="LNS8 encoding alone")
     axis.set(xlabel="fractional bits", ylabel="relative RMS error")
-    axis.legend(frameon=False)
+    legend_below(figure, axis)
     return figure
 
 
@@ -91,7 +91,13 @@ EXPERIMENT = Experiment(
     record=Precision,
     title="Pure-LNS error",
     table=_table,
-    plots={"precision": _plot},
+    plots={
+        "precision": Plot(
+            _plot,
+            "Adding as logarithms has an error of its own. It stops mattering where a curve falls well under the flat "
+            "line, and sums that nearly cancel need the most bits for that.",
+        )
+    },
     readings=_readings,
     derived=lambda *_: {"kernel": "lns"},
 )

@@ -9,8 +9,8 @@ from msgspec import Struct
 from ...base.names import Isa
 from ..columns import Column, number, side_notes, table_of
 from ..evidence import Evidence
-from ..experiment import Cells, Experiment, Reading, timed_samples, with_interval
-from ..figures import colour, model_name, new_figure
+from ..experiment import Cells, Experiment, Plot, Reading, timed_samples, with_interval
+from ..figures import colour, legend_below, model_name, new_figure, plain_ticks
 from ..markup import plain, table
 from ..record import NOT_FINITE, KernelRow, Record
 from ..statistics import Estimate, paired_speedup, tokens_a_second
@@ -127,18 +127,18 @@ def _samples(record: Scaling, row: ScalingRow) -> Iterator[Cells]:
 def _plot(evidence: Evidence) -> "Figure | None":
     if not (record := evidence.best(Scaling)):
         return None
-    title = f"A projection to more cores on {model_name(record)}. Only the dots were measured"
-    figure, axes = new_figure(title, len(record.bandwidths))
+    title = f"A projection to more cores on {model_name(record)}. Only the marks were measured"
+    figure, axes = new_figure(title, [1.5] * len(record.bandwidths))
     cores, ticks = np.geomspace(1, CORES[-1], 100), (1, CHECKED_THREADS, *CORES)
     for axis, (name, bandwidth) in zip(axes, record.bandwidths.items(), strict=True):
         for row in record.rows:
             own = colour(row.kernel)
-            axis.semilogx(cores, [row.projected_ts(n, bandwidth) for n in cores], "--", color=own, label=row.label)
-            axis.plot(ticks[:2], (row.one_thread_ts, row.two_thread_ts), "o", color=own, markersize=4)
-        axis.set_xticks(ticks, list(map(str, ticks)))
-        axis.minorticks_off()
+            (marks,) = axis.semilogx(ticks[:2], (row.one_thread_ts, row.two_thread_ts), color=own, label=row.label)
+            projected = [row.projected_ts(n, bandwidth) for n in cores]
+            axis.plot(cores, projected, color=own, marker="", linestyle=marks.get_linestyle())
+        plain_ticks(axis.xaxis, ticks)
         axis.set(xlabel="cores", ylabel="tokens/s", title=name, ylim=(0, None))
-    axes[-1].legend(frameon=False)
+    legend_below(figure, axes[0], 3)
     return figure
 
 
@@ -146,7 +146,13 @@ EXPERIMENT = Experiment(
     record=Scaling,
     title="More cores",
     table=_table,
-    plots={"scaling": _plot},
+    plots={
+        "scaling": Plot(
+            _plot,
+            "This is a projection, and not a measurement. Each curve flattens where memory binds, and from there "
+            "kernels that read the same bytes are equally fast.",
+        )
+    },
     readings=_readings,
     derived=_derived,
     samples=_samples,

@@ -1,6 +1,5 @@
 """The record of speed against the span of a scale, and how it is shown."""
 
-import itertools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -10,8 +9,8 @@ from msgspec import Struct
 from ...base.names import BITSTATE, Isa, Kernel
 from ..crossover import clear_crossover
 from ..evidence import Evidence, standing
-from ..experiment import Experiment, Reading
-from ..figures import new_figure
+from ..experiment import Experiment, Plot, Reading
+from ..figures import legend_below, new_figure, plain_ticks
 from ..markup import plain, table
 from ..record import Number, Record, Row
 from ..statistics import Ratio
@@ -123,26 +122,23 @@ def _readings(record: Spans) -> Iterator[Reading]:
 def _draw(axis: Any, isa: Isa, by_regime: dict[Regime, list[SpanRow]]) -> None:
     for regime, curve in by_regime.items():
         spans, ratios = [row.span for row in curve], [row.speedup_int8 for row in curve]
-        (line,) = axis.semilogx(spans, ratios, "o-", label=TITLES[regime])
+        (line,) = axis.semilogx(spans, ratios, label=TITLES[regime])
         lows, highs = np.array([(row.speedup_int8_low, row.speedup_int8_high) for row in curve], float).T
         axis.fill_between(spans, lows, highs, color=line.get_color(), alpha=0.15, linewidth=0)
-        axis.set_xticks(spans, list(map(str, spans)))
+        plain_ticks(axis.xaxis, spans)
         axis.set_title(f"{isa}, {_matrix_title(curve[0])}")
     axis.axhline(1, color="k", linestyle="--")
-    axis.minorticks_off()
     axis.set(xlabel="columns that one scale spans", ylabel="speed over int8")
-    axis.legend(frameon=False)
 
 
 def _plot(evidence: Evidence) -> "Figure | None":
     if not (records := best_by_isa(evidence)):
         return None
-    matrices = list(dict.fromkeys(row.matrix for record in records.values() for row in record.rows))
-    figure, axes = new_figure("bitstate wins where it rises above 1", len(matrices), 3.8, rows=len(records))
-    for axis, (isa, matrix) in zip(np.ravel(axes), itertools.product(records, matrices), strict=True):
-        if by_regime := records[isa].curves.get((BITSTATE, matrix)):
-            _draw(axis, isa, by_regime)
-        axis.set_visible(bool(by_regime))
+    curves = [(isa, own) for isa, r in records.items() for (kernel, _), own in r.curves.items() if kernel == BITSTATE]
+    figure, axes = new_figure("Plain bitstate against the span of a scale", [1.6] * len(curves))
+    for axis, (isa, by_regime) in zip(axes, curves, strict=True):
+        _draw(axis, isa, by_regime)
+    legend_below(figure, axes[0], 3)
     return figure
 
 
@@ -150,7 +146,13 @@ EXPERIMENT = Experiment(
     record=Spans,
     title="The span of a scale",
     table=_table,
-    plots={"spans": _plot},
+    plots={
+        "spans": Plot(
+            _plot,
+            "The eight sums are finished once for each scale, so a wider span should lift the curves. Over the dashed "
+            "line plain bitstate is the faster, and the map says how accurate it is there.",
+        )
+    },
     readings=_readings,
     derived=lambda record, row: {"crossover_span": crossover_span(record.curves[row.kernel, row.matrix][row.regime])},
 )

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from msgspec import UNSET, Struct, UnsetType
@@ -11,8 +11,8 @@ from ...base.names import BITSTATE, DENSE, INT8, INT8_MAPPED, STOCK, Isa, Kernel
 from ...base.setups import Setup
 from ..columns import Column, number, side_notes, slashed, stock_note, table_of
 from ..evidence import Evidence, standing
-from ..experiment import Cells, Experiment, Reading, timed_samples, with_interval
-from ..figures import ERROR_COLOUR, colour, model_name, new_figure, stacked_bars
+from ..experiment import Cells, Experiment, Plot, Reading, timed_samples, with_interval
+from ..figures import ERROR_COLOUR, colour, height_for, legend_below, model_name, new_figure, short_name, stacked_bars
 from ..markup import plain, table
 from ..peer_notes import peer_notes, with_peers
 from ..peer_rows import PeerSpeedRow
@@ -238,55 +238,55 @@ def _derived(record: Tg128, row: SpeedRow | PeerSpeedRow) -> Cells:
     return found
 
 
-def _plot_roofline(evidence: Evidence) -> "Figure | None":
+def _two_panels(evidence: Evidence, title: str) -> tuple["Figure | None", Any, Any]:
+    """An axis with a bar for each side of a whole model, and one for a single matrix. Each is None without a record."""
     decode, micro = best_decode(evidence), best_microbench(evidence)
-    if not decode and not micro:
-        return None
-    figure, (left, right) = new_figure("Speed against the roofline (dashed: the measured read bandwidth)", 2, 5.2)
-    if decode:
+    bars = [len(decode.rows) if decode else 0, len(micro.sweep("headline", "cache")) if micro else 0]
+    if not any(bars):
+        return None, None, None
+    figure, axes = new_figure(title, [height_for(count) for count in bars if count])
+    return figure, axes[0] if decode else None, axes[-1] if micro else None
+
+
+def _plot_roofline(evidence: Evidence) -> "Figure | None":
+    figure, upper, lower = _two_panels(evidence, "Speed against the memory's limit")
+    if decode := best_decode(evidence):
         rows = sorted(decode.rows, key=lambda row: row.median_ts)
         style = {"xerr": [row.stddev_ts for row in rows], "color": [colour(row.kernel) for row in rows]}
-        bars = left.barh([row.label for row in rows], [row.median_ts for row in rows], ecolor=ERROR_COLOUR, **style)
-        left.bar_label(bars, [number(row.roofline_share, ".0%") for row in rows], padding=3)
-        left.axvline(max(row.read_bytes_per_s / row.bytes_per_token for row in rows), color="k", linestyle="--")
-        left.set(xlabel=f"tokens/s, {decode.settings.n_threads} threads, {decode.isa}", title=model_name(decode))
-    if micro:
-        draw_roofline(right, micro)
-    left.set_visible(bool(decode))
-    right.set_visible(bool(micro))
+        bars = upper.barh([row.label for row in rows], [row.median_ts for row in rows], ecolor=ERROR_COLOUR, **style)
+        upper.bar_label(bars, [number(row.roofline_share, ".0%") for row in rows], padding=3)
+        upper.axvline(max(row.read_bytes_per_s / row.bytes_per_token for row in rows), color="k", linestyle="--")
+        upper.set(xlabel=f"tokens/s, {decode.settings.n_threads} threads, {decode.isa}", title=short_name(decode))
+        upper.margins(x=0.15)
+    if micro := best_microbench(evidence):
+        draw_roofline(lower, micro)
     return figure
 
 
 def _plot_cost_split(evidence: Evidence) -> "Figure | None":
-    decode, micro = best_decode(evidence), best_microbench(evidence)
-    if not decode and not micro:
-        return None
-    figure, (left, right) = new_figure("Where the time goes", 2, 5.2)
-    if micro:
-        draw_cost_split(left, micro)
-    if decode:
+    figure, upper, lower = _two_panels(evidence, "Where the time goes")
+    if decode := best_decode(evidence):
         names = STAGES | {"route": "routing, popcount or dot", "unsplit": "stock matmul, or waits"}
-        stacked_bars(right, {r.label: {names.get(k, k): ms for k, ms in r.token_split().items()} for r in decode.rows})
-        right.set(xlabel="ms a token", title=model_name(decode))
-    handles, labels = (right if decode else left).get_legend_handles_labels()
-    figure.legend(handles, labels, loc="outside lower center", ncols=4, frameon=False)
-    left.set_visible(bool(micro))
-    right.set_visible(bool(decode))
+        stacked_bars(upper, {r.label: {names.get(k, k): ms for k, ms in r.token_split().items()} for r in decode.rows})
+        upper.set(xlabel="ms a token", title=short_name(decode))
+    if micro := best_microbench(evidence):
+        draw_cost_split(lower, micro)
+    if figure:
+        legend_below(figure, upper or lower)
     return figure
 
 
 def _plot_latency(evidence: Evidence) -> "Figure | None":
     if not (record := best_decode(evidence)):
         return None
-    figure, axis = new_figure(f"Latency of each token, {model_name(record)}")
+    figure, (axis,) = new_figure(f"Latency of each token, {model_name(record)}")
     for row, steps in zip(record.rows, record.steps_us, strict=True):
         ms = np.sort(np.ravel(steps)) / 1000
-        axis.step(
-            ms, 100 * np.arange(1, len(ms) + 1) / len(ms), where="post", color=colour(row.kernel), label=row.label
-        )
+        shares = 100 * np.arange(1, len(ms) + 1) / len(ms)
+        axis.step(ms, shares, where="post", color=colour(row.kernel), label=row.label, markevery=0.2)
     slowest = max(row.latency_p99_ms or 0 for row in record.rows)
     axis.set(xlabel="ms", ylabel="% of tokens at or under", xlim=(0, 1.1 * slowest))
-    axis.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+    legend_below(figure, axis, 3)
     return figure
 
 
@@ -295,7 +295,22 @@ EXPERIMENT = Experiment(
     title="Speed in llama.cpp",
     table=_table,
     appendix=_cost_split_table,
-    plots={"roofline": _plot_roofline, "cost-split": _plot_cost_split, "latency": _plot_latency},
+    plots={
+        "roofline": Plot(
+            _plot_roofline,
+            "The dashed line is how fast memory can deliver the weights. A bar that nears it is bound by memory, and "
+            "no arithmetic can make it much longer.",
+        ),
+        "cost-split": Plot(
+            _plot_cost_split,
+            "Each bar splits one kernel's time by stage. Compare what the state domain spends around its routing with "
+            "int8, which is nearly all dot product.",
+        ),
+        "latency": Plot(
+            _plot_latency,
+            "A curve further left is faster, and a steeper one is steadier. A long tail at the top means slow tokens.",
+        ),
+    },
     readings=_readings,
     derived=_derived,
     samples=lambda _, row: timed_samples(row.samples_ns, row.n_prompt + row.n_gen),
