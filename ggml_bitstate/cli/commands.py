@@ -325,10 +325,10 @@ def _compare(options: Namespace) -> None:
     compare(options)
 
 
-def _write_report(folder: Path) -> None:
+def _write_report(folder: Path, figures: str = "png") -> None:
     from ..report.document import write_report  # matplotlib is slow to import
 
-    print(write_report(folder))
+    print(write_report(folder, figures))
     log.info(f"the report is {folder / 'README.md'}, and in one file {folder / 'report.html'}")
 
 
@@ -383,7 +383,7 @@ COMMANDS: dict[str, Callable[[Namespace], int | None]] = {
     "study": _study,
     "rtl": _rtl,
     "gpu": _gpu,
-    "report": lambda options: _write_report(options.folder or options.results),
+    "report": lambda options: _write_report(options.folder or options.results, options.figures),
     "compare": _compare,
     "explain": explain,
     "run": using.run,

@@ -228,7 +228,7 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--scan", action="store_true", help="read every weight: zeros, +2 codes, unusual scales")
 
     sub = command("make-model", "write a stand-in model")
-    sub.add_argument("name", metavar="NAME", help="demo, demo-rows or shape:NAME")
+    sub.add_argument("name", metavar="NAME", help="demo, demo-rows, demo-even or shape:NAME")
     sub.add_argument("--type", help=f"{format_names()} (default: as published)")
     sub.add_argument("--head", help="a dense head: f16, bf16 or q8_0")
     sub.add_argument("--out", type=Path, metavar="FILE", help="a new file (default: the cache)")
@@ -303,6 +303,7 @@ def parser() -> argparse.ArgumentParser:
 
     sub = command("report", "turn a folder of records into README.md, tables, plots and report.html", "results")
     sub.add_argument("folder", nargs="?", type=Path, metavar="DIR", help="default: results")
+    sub.add_argument("--figures", choices=("png", "svg", "pdf"), default="png", help="write the plots in this type too")
 
     sub = command("compare", "set two records or folders side by side, and say what differs beyond the noise", "output")
     sub.add_argument("a", type=Path, metavar="A", help="a record, or a folder of them")

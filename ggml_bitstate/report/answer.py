@@ -1,26 +1,31 @@
-"""The answer in five lines, and the explanations that go with it. Every claim of speed names its CPU."""
+"""The answer in one line, then in five, and the explanations that go with it. A claim of speed says its quality."""
 
 from ..base.names import BITSTATE, INT8, INT8_MAPPED, MAINLINE, STOCK, Kernel
 from ..records.evidence import Evidence, standing
 from ..records.kinds.corpus import best_corpus
 from ..records.kinds.layers import Layers
 from ..records.kinds.microbench import Regime, best_microbench
-from ..records.kinds.parity import best_quality, distances_from_f32
+from ..records.kinds.parity import best_quality
 from ..records.kinds.scaling import ASSUMED_BANDWIDTHS, Scaling
 from ..records.kinds.tg128 import SpeedRow, Tg128, best_decode
 from ..records.markup import listed, plain
 from ..records.record import AnyRecord
 from ..records.statistics import Ratio
+from .accuracy import Accuracy, Quality, accuracy, quality_of
 from .verdict import STATE_KERNELS
-from .win_map import cells
+from .win_map import cells, has_one_gain
 
 CONTROLS = (INT8_MAPPED, INT8)
 _REGIMES: dict[Regime, str] = {"cache": "From cache", "stream": "From memory"}
-EQUAL_QUALITY = 1.1  # times int8's mean KLD from f32, at most
+_ROUNDS = {
+    Quality.EQUAL: "is as accurate as int8",
+    Quality.COARSER: "rounds more coarsely than int8",
+    Quality.UNKNOWN: "no record scores beside int8",
+}
 
 
 def _on(record: AnyRecord) -> str:
-    return f"On {record.machine.cpu} with {record.isa}"
+    return f"With {record.isa}"
 
 
 def _test(record: Tg128) -> str:
@@ -43,23 +48,51 @@ def _beside_controls(e: Evidence, kernel: Kernel) -> tuple[Tg128, SpeedRow] | No
     return None
 
 
-def _at_equal_quality(e: Evidence) -> str | None:
-    scored = best_quality(e, INT8, with_f32=True)
-    klds = distances_from_f32(scored) if scored else {}
-    equals = [k for k, kld in klds.items() if k.name in STATE_KERNELS and kld <= EQUAL_QUALITY * klds.get(INT8, 0)]
-    if not (timed := [found for kernel in equals if (found := _beside_controls(e, kernel))]):
-        return None
-    record, row = max(timed, key=lambda found: (standing(found[0]), found[1].median_ts))
-    return (
-        f"{_on(record)}, {row.kernel} {_against(record, row, CONTROLS)}, "
-        f"{_test(record)}. It is the fastest state-domain kernel that is as accurate as those ordinary ones: its mean "
-        f"KLD from f32 is {klds[row.kernel]:.4f}, and int8's is {klds[INT8]:.4f}."
+def _at_equal_quality(e: Evidence) -> tuple[Tg128, SpeedRow, Accuracy] | None:
+    """The fastest state-domain kernel that is as accurate as int8, on the model that leads."""
+    lead = best_decode(e, [INT8]) or best_decode(e, [INT8_MAPPED])
+    kernels = {row.kernel for record in e.sound(Tg128) for row in record.rows if row.kernel.name in STATE_KERNELS}
+    equals = []
+    for kernel in sorted(kernels):
+        if not (lead and (timed := _beside_controls(e, kernel)) and timed[0].model == lead.model):
+            continue
+        if (own := accuracy(e, kernel, has_one_gain(lead))) and own.quality is Quality.EQUAL:
+            equals.append((*timed, own))
+    return max(equals, key=lambda found: (standing(found[0]), found[1].median_ts), default=None)
+
+
+def _speed_claim(e: Evidence) -> tuple[str, str]:
+    """The answer in a word or two, and its reason. A win with coarser rounding is no yes."""
+    equal = _at_equal_quality(e)
+    timed = equal[:2] if equal else _beside_controls(e, BITSTATE)
+    if not timed or not (ratio := timed[0].against(timed[1], INT8)):
+        return "Not known", "no record decodes a whole model both in the state domain and by tuned ordinary arithmetic"
+    word = "No" if ratio.is_below(1) else "Not shown" if not equal else "It ties" if ratio.is_tie else "Yes"
+    return word, (
+        f"{'at equal quality' if equal else 'with no proof of equal quality'}, the state domain decodes a whole model "
+        f"at {ratio.text('.2f', 'x')} the speed of ordinary 8-bit arithmetic that is tuned as hard"
     )
 
 
+def one_line(e: Evidence) -> str:
+    """It names no kernel, since none has been explained yet."""
+    word, reason = _speed_claim(e)
+    if measured := cells(e):
+        won = [cell for cell in measured if cell.ratio.is_above(1)]
+        fairly = sum(cell.quality is Quality.EQUAL for cell in won)
+        reason += f"; it wins {len(won)} of the map's {len(measured)} cases"
+        reason += f", {fairly or 'none'} of them at equal quality" if won else ""
+    return f"**{word}:** {reason}."
+
+
 def _decode_line(e: Evidence) -> str | None:
-    if line := _at_equal_quality(e):
-        return line
+    if equal := _at_equal_quality(e):
+        timed, fastest, own = equal
+        return (
+            f"{_on(timed)}, {fastest.kernel} {_against(timed, fastest, CONTROLS)}, {_test(timed)}. It is the fastest "
+            f"state-domain kernel that is as accurate as those ordinary ones: its mean KLD from f32 is {own.kld:.4f}, "
+            f"and int8's is {own.int8_kld:.4f}."
+        )
     if not (record := best_decode(e)) or not (row := record.row(BITSTATE)):
         return None
     outcomes = _against(record, row, (*CONTROLS, STOCK))
@@ -72,27 +105,31 @@ def _decode_line(e: Evidence) -> str | None:
 def _control_line(e: Evidence) -> str | None:
     if found := _beside_controls(e, BITSTATE):
         record, row = found
+        rounds = _ROUNDS[quality_of(e, BITSTATE, has_one_gain(record))]
         weak = _against(record, row, (STOCK, MAINLINE))
         return (
-            f"{_on(record)}, plain bitstate, which rounds more coarsely, decodes a median of {row.median_ts:.1f} t/s "
+            f"{_on(record)}, plain bitstate, which {rounds}, decodes a median of {row.median_ts:.1f} t/s "
             f"{_test(record)}. It {_against(record, row, CONTROLS)}."
         ) + (f" It {weak}, but that is against no prefetch and no huge pages." if weak else "")
     if (micro := best_microbench(e)) and (own := micro.row(BITSTATE, "headline", "stream")):
         rivals = {rival: micro.row(rival, "headline", "stream") for rival in CONTROLS}
         if outcomes := _outcomes({rival: own.over(other) for rival, other in rivals.items() if other}):
-            return f"{_on(micro)}, bitstate {outcomes}, in one product from memory."
+            rounds = _ROUNDS[quality_of(e, BITSTATE, row_scales=False)]
+            return f"{_on(micro)}, plain bitstate, which {rounds}, {outcomes}, in one product from memory."
     return None
 
 
 def _wins(e: Evidence) -> list[str]:
-    if not (measured := cells(e)):
-        return []
-    won = [cell for cell in measured if cell.ratio.is_above(1)]
-    sentences = [f"On {e.cpu}, bitstate beats int8 in {len(won)} of the {len(measured)} cases in the map."]
-    if won:
-        spans = " or ".join(dict.fromkeys(cell.scale_span for cell in won))
-        whole_models = sum(bool(cell.test) for cell in won) or "none"
-        sentences.append(f"Those have one scale for {spans}, and {whole_models} of them ran a whole model.")
+    sentences = []
+    measured = cells(e)
+    for kernel in dict.fromkeys(cell.kernel for cell in measured):
+        own = [cell for cell in measured if cell.kernel == kernel]
+        won = [cell for cell in own if cell.ratio.is_above(1)]
+        sentences.append(f"In the map, {kernel} beats int8 in {len(won)} of {len(own)} cases.")
+        if won:
+            where = listed([*dict.fromkeys(f"{cell.scale_span} ({cell.quality.value})" for cell in won)])
+            whole_models = sum(bool(cell.test) for cell in won) or "none"
+            sentences.append(f"Those have one scale for {where}, and {whole_models} of them ran a whole model.")
     return sentences
 
 
@@ -103,8 +140,8 @@ def _crossovers(e: Evidence) -> list[str]:
     for regime, words in _REGIMES.items():
         found = {r: record.crossover(BITSTATE, regime, r) for r in CONTROLS if record.row(r, "reuse", regime)}
         steps = [f"overtakes {r} from {n} rows" if n else f"does not clearly overtake {r}" for r, n in found.items()]
-        sentences += [f"{words} bitstate {listed(steps)}."] if steps else []
-    opening = f"With a scale for each 128 weights, single matrices were timed on {e.cpu} with {record.isa}."
+        sentences += [f"{words} plain bitstate {listed(steps)}."] if steps else []
+    opening = f"With a scale for each 128 weights, single matrices were timed with {record.isa}."
     return [opening, *sentences] if sentences else []
 
 
@@ -128,8 +165,12 @@ def _lns_line(e: Evidence) -> str | None:
 
 def _quality_line(e: Evidence) -> str | None:
     parts = []
-    if (scored := best_quality(e)) and (row := scored.row(BITSTATE)) and (kld := scored.mean_kld(row)):
-        parts.append(f"On {scored.model.label}, the mean KLD of bitstate from stock is {kld.text('.4f')}.")
+    scored = best_quality(e, lambda record: record.row(BITSTATE))
+    if scored and (row := scored.row(BITSTATE)) and (kld := scored.mean_kld(row)):
+        parts.append(
+            f"On {scored.model.label}, with our gain for each group, the mean KLD of bitstate from stock is "
+            f"{kld.text('.4f')}."
+        )
     if (corpus := best_corpus(e, BITSTATE)) and (own := corpus.row(BITSTATE)) and own.over_stock:
         parts.append(
             f"By llama-perplexity on {corpus.model.name}, its perplexity is {own.over_stock.text('.3f', 'x')} stock's, "
@@ -155,16 +196,17 @@ def answer(e: Evidence) -> str:
         "Pure fractional LNS": _lns_line(e),
         "Quality": _quality_line(e),
     }
-    numbered = (
-        f"{i}. **{topic}:** {plain(text or 'not measured.')}" for i, (topic, text) in enumerate(lines.items(), 1)
-    )
-    alarms = [f"**A check failed, so trust no figure here: {plain('; '.join(e.failures))}.**"] if e.failures else []
+    return "\n".join(f"- **{topic}:** {plain(text or 'not measured.')}" for topic, text in lines.items())
+
+
+def alarms(e: Evidence) -> list[str]:
+    found = [f"**A check failed, so trust no figure here: {plain('; '.join(e.failures))}.**"] if e.failures else []
     if (micro := best_microbench(e)) and micro.disturbance:
-        alarms.append(
+        found.append(
             f"**The microbenchmark was disturbed, so no verdict rests on its times: {plain(micro.disturbance)}. Run "
             "`bitstate microbench` again on a quiet machine.**"
         )
-    return "\n\n".join([*alarms, "\n".join(numbered)])
+    return found
 
 
 def more_states(e: Evidence) -> str | None:
@@ -193,8 +235,8 @@ def more_cores(e: Evidence) -> str | None:
     bandwidth = ASSUMED_BANDWIDTHS[0]
     limits = listed([f"{row.label} from {row.cores_at_limit(bandwidth):.0f} cores" for row in record.rows])
     return "**This is a projection, not a measurement.** " + plain(
-        f"It assumes that each core adds the rate that one has on {record.model.name}, as measured on "
-        f"{record.machine.cpu} with {record.isa}. A memory of {bandwidth / 1e9:.0f} GB/s would then be the limit for "
+        f"It assumes that each core adds the rate that one has on {record.model.name}, as measured "
+        f"with {record.isa}. A memory of {bandwidth / 1e9:.0f} GB/s would then be the limit for "
         f"{limits}. From there on, kernels that read the same bytes decode equally fast, so the arithmetic only "
         f"decides how many cores that takes. From one thread to two, the measured speeds were {min(checks):.2f}x to "
         f"{max(checks):.2f}x the projected ones."

@@ -15,17 +15,22 @@ from ..records.experiment import Experiment
 from ..records.figures import STYLE
 from ..records.kinds import EXPERIMENTS
 from ..records.markup import csv_text, plain
+from . import headline
 from .answer import answer
 from .folder import HTML, README, publish, require_free
 from .frames import NAMES as FRAMES
 from .frames import frame_of
 from .loading import MALFORMED, usable_records
+from .map_picture import MAP
 from .page import one_file
 from .peers import against_peers
-from .summary import summary_of
+from .summary import evidence_of, opening, summary_of
 
 TITLE = "# Does state-domain reduction compete?"
-_PLOTS = {name: plot for experiment in EXPERIMENTS for name, plot in experiment.plots.items()}
+VERDICTS, LATEX = "tables/verdicts.md", "tables/headline.tex"
+DOTS_AN_INCH = 200
+_UNDATED = {"png": {}, "svg": {"Date": None}, "pdf": {"CreationDate": None}}  # so that a repeat changes nothing
+_PLOTS = {"map": MAP} | {name: plot for experiment in EXPERIMENTS for name, plot in experiment.plots.items()}
 
 
 def _groups(folder: Path) -> tuple[list[Evidence], dict[str, str]]:
@@ -68,21 +73,24 @@ def _pages(groups: list[Evidence]) -> dict[str, str]:
     return pages
 
 
-def _plots(group: Evidence, number: int) -> dict[str, bytes]:
-    files = {}
+def _plots(group: Evidence, number: int, figures: str) -> tuple[dict[str, str], dict[str, bytes]]:
+    """Each one's Markdown by its name, and the files. There is always a PNG, which every reader of Markdown shows."""
+    pictures, files = {}, {}
     with mpl.rc_context(STYLE):
         for name, plot in _PLOTS.items():
             try:
-                if figure := plot(group):
-                    figure.savefig(image := io.BytesIO(), format="png", dpi=100)
-                    files[f"plots/{number}-{name}.png"] = image.getvalue()
+                if figure := plot.draw(group):
+                    for kind in dict.fromkeys(["png", figures]):
+                        figure.savefig(image := io.BytesIO(), format=kind, dpi=DOTS_AN_INCH, metadata=_UNDATED[kind])
+                        files[f"plots/{number}-{name}.{kind}"] = image.getvalue()
+                    pictures[name] = f"![{name}](plots/{number}-{name}.png)\\\n*{plot.caption}*"
             except MALFORMED as error:
                 log.info(f"the {name} plot is left out: its record lacks something ({error!r})")
-    return files
+    return pictures, files
 
 
 def _contents(groups: list[Evidence], pages: dict[str, str], damaged: dict[str, str]) -> list[str]:
-    titles = {name: e.title for e in EXPERIMENTS if (name := _page_name(e)) in pages}
+    titles = {VERDICTS: "The verdicts"} | {name: e.title for e in EXPERIMENTS if (name := _page_name(e)) in pages}
     parts = [
         "## Tables",
         f"The figures are in these tables: {', '.join(f'[{t}]({name})' for name, t in titles.items())}.",
@@ -98,12 +106,12 @@ def require_place_for_report(folder: Path) -> None:
     """Before a study measures anything. Its records may start one more group."""
     numbers = range(1, len(_groups(folder)[0]) + 2)
     plots = [f"plots/{number}-{name}.png" for number in numbers for name in _PLOTS]
-    tables = [*map(_page_name, EXPERIMENTS), *map(_sheet_name, FRAMES)]
+    tables = [VERDICTS, LATEX, *map(_page_name, EXPERIMENTS), *map(_sheet_name, FRAMES)]
     require_free(folder, [HTML, *plots, *tables, *map(_group_name, numbers[1:])])
 
 
-def write_report(folder: Path) -> str:
-    """Returns the answer in five lines, after any on peers."""
+def write_report(folder: Path, figures: str = "png") -> str:
+    """Returns its opening, any lines on peers, and the answer in five lines."""
     if not folder.is_dir():
         raise BitStateError(
             f"{folder} is not a folder: give one that holds records, or make some with `bitstate study`."
@@ -114,19 +122,22 @@ def write_report(folder: Path) -> str:
         log.info(f"skipping the damaged record {name}: {problem}")
     if not groups:
         raise BitStateError(f"{folder} holds no usable record: make some with `bitstate study`.")
-    pages, sheets = _pages(groups), _sheets(groups)
-    images = _plots(groups[0], 1)
-    peers = against_peers(groups)
-    summary = "\n\n".join([TITLE, *peers, *summary_of(groups[0], list(images)), *_contents(groups, pages, damaged)])
+    pages = {VERDICTS: "\n\n".join(["# The verdicts", *evidence_of(groups[0])]) + "\n"} | _pages(groups)
+    sheets, peers = _sheets(groups), against_peers(groups)
+    pictures, images = _plots(groups[0], 1, figures)
+    summary = "\n\n".join([TITLE, *summary_of(groups[0], pictures, peers), *_contents(groups, pages, damaged)])
     for number, group in enumerate(groups[1:], 2):
-        images |= (plotted := _plots(group, number))
-        pages[_group_name(number)] = (
-            "\n\n".join([f"# Machine and build {number}", *summary_of(group, list(plotted))]) + "\n"
-        )
+        pictures, more = _plots(group, number, figures)
+        images |= more
+        parts = [f"# Machine and build {number}", *summary_of(group, pictures), *evidence_of(group)]
+        pages[_group_name(number)] = "\n\n".join(parts) + "\n"
     texts = pages | sheets | {HTML: one_file(summary, pages, images)}
     rows = ", ".join(f"[{Path(name).stem}]({name})" for name in sheets)
     ending = f"[{HTML}]({HTML}) holds all of this in one file. Every figure is also in a CSV file: {rows}."
+    if not (speeds := headline.headline(groups[0])).empty:
+        texts[LATEX] = headline.as_latex(speeds)
+        ending += f" The first table is also [in LaTeX]({LATEX})."
     publish(folder, f"{summary}\n\n{ending}", images | {name: text.encode() for name, text in texts.items()})
     for failure in (failure for group in groups[1:] for failure in group.failures):
         log.warning(f"on another machine or build, {failure}")
-    return "\n\n".join([*peers, answer(groups[0])])
+    return "\n\n".join([*opening(groups[0]), *peers, answer(groups[0])])

@@ -11,7 +11,7 @@ from ..base.errors import BitStateError
 
 README, HTML = "README.md", "report.html"
 MARK = "<!-- Written by `bitstate report` from the records in this folder. Edits are lost when it runs again. -->"
-_FILE = r"plots/[\w-]+\.png|tables/[\w-]+\.(?:csv|md)|machine-\d+\.md|report\.html"
+_FILE = r"plots/[\w-]+\.(?:png|svg|pdf)|tables/[\w-]+\.(?:csv|md|tex)|machine-\d+\.md|report\.html"
 
 
 def _digest(content: bytes) -> str:

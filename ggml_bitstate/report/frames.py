@@ -8,7 +8,7 @@ import pandas as pd
 from ..base.catalogue import KERNELS
 from ..base.encoding import DEFAULT
 from ..base.errors import safe_to_show
-from ..base.names import BITSTATE, Kernel
+from ..base.names import Kernel
 from ..records.evidence import Evidence
 from ..records.experiment import Cells, with_interval
 from ..records.kinds import EXPERIMENTS, experiment_of
@@ -73,6 +73,7 @@ def _verdicts(group: Evidence) -> Iterator[Cells]:
                 _origin(group.name_of(judged.record), judged.record)
                 | {"isa": judged.record.isa or next((getattr(row, "isa", None) for row in judged.record.rows), None)}
                 | {"criterion": number, "falsified_if": criterion, "kernel": finding.kernel, "figure": finding.figure}
+                | {"case": finding.case, "decides": finding.case == findings[0].case, "encoding": finding.encoding}
                 | with_interval("value", judged.value)
                 | {"unit": judged.unit, "threshold": judged.threshold, "verdict": finding.verdict.value}
                 | {"limit": finding.limit if finding.verdict is verdict.Verdict.FALSIFIED else None}
@@ -83,9 +84,9 @@ def _map(group: Evidence) -> Iterator[Cells]:
     for cell in win_map.cells(group):
         yield _completed(
             _origin(group.name_of(cell.record), cell.record)
-            | {"kernel": BITSTATE, "scale_span": cell.scale_span, "work": cell.work, "test": cell.test or None}
+            | {"kernel": cell.kernel, "scale_span": cell.scale_span, "work": cell.work, "test": cell.test or None}
             | with_interval("speedup_int8", cell.ratio)
-            | {"outcome": cell.outcome}
+            | {"outcome": cell.outcome, "quality": cell.quality.value}
         )
 
 

@@ -15,7 +15,7 @@ from ..records.markup import listed
 from ..records.record import AnyRecord
 from .frames import NAMES, frame_of
 from .peers import against_peers
-from .summary import summary_of
+from .summary import evidence_of, summary_of
 
 # What a record can still raise once its types are right: a row that is missing, or a time of zero.
 MALFORMED = (LookupError, TypeError, ValueError, ArithmeticError)
@@ -29,7 +29,8 @@ def _is_whole(record: AnyRecord) -> bool:
         experiment.table(record)
         experiment.appendix(record)
         list(experiment.readings(record))
-        summary_of(alone, [])
+        summary_of(alone, {})
+        evidence_of(alone)
         against_peers([alone])
         frame_of([alone], record.kind())
     except MALFORMED:

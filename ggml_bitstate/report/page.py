@@ -21,10 +21,10 @@ body {{ max-width: 70rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: bre
 p, li {{ max-width: 52rem; }}
 li {{ margin-bottom: .5rem; }}
 h2 {{ margin-top: 2.2rem; }}
-img {{ display: block; max-width: 100%; margin: 1.5rem 0; }}
-p:has(img) {{ max-width: none; }}
+img {{ display: block; width: 30rem; max-width: 100%; margin: 1.5rem 0 .5rem; }}
 table {{ display: block; overflow-x: auto; border-collapse: collapse; font-size: .875rem; }}
 th, td {{ padding: .3rem .6rem; border-bottom: 1px solid #ddd; text-align: left; vertical-align: top; }}
+td {{ overflow-wrap: normal; min-width: 4rem; }}
 th {{ background: #f3f3f3; }}
 .good {{ background: #dff2e1; }}
 .bad {{ background: #fbe6e0; }}
@@ -32,7 +32,7 @@ th {{ background: #f3f3f3; }}
 details {{ border-top: 1px solid #ddd; padding: .5rem 0; }}
 details h1 {{ display: none; }}
 details h2 {{ font-size: 1rem; }}
-details td {{ white-space: nowrap; }}
+details div:not(#verdicts) td {{ white-space: nowrap; }}
 summary {{ cursor: pointer; font-weight: 600; }}
 </style>
 """

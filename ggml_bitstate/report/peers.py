@@ -1,4 +1,4 @@
-"""The lines that lead a report when a record has a peer: is it faster than what I run, and are the answers the same?"""
+"""What a report says when a record has a peer: is it faster than what I run, and are the answers the same?"""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import TypeVar
@@ -6,10 +6,9 @@ from typing import TypeVar
 from ..records.evidence import Evidence, standing
 from ..records.kinds.parity import Parity
 from ..records.kinds.tg128 import Tg128
-from ..records.markup import listed, plain
+from ..records.markup import plain
 from ..records.peer_notes import caveats, introduction
 from ..records.record import AnyRecord
-from ..records.statistics import paired_speedup
 
 T = TypeVar("T", bound=AnyRecord)
 MOST_LINES = 12
@@ -25,15 +24,17 @@ def _best(records: list[T], asked: Callable[[T], Hashable]) -> list[T]:
     return sorted(best.values(), key=lambda record: record.created, reverse=True)
 
 
-def _speeds(record: Tg128) -> Iterator[str]:
-    ours = sorted((row for row in record.rows if not row.kernel.is_stock), key=lambda row: -row.median_ts)
+def _speeds(record: Tg128, cpu_named: str) -> Iterator[str]:
+    """The fastest of our sides speaks. The table has the rest."""
+    ours = max([row for row in record.rows if not row.kernel.is_stock] or record.rows, key=lambda row: row.median_ts)
+    where = "With" if record.machine.cpu == cpu_named else f"On {record.machine.cpu} with"
     for peer in record.timed_peers:
-        ratios = {row.label: paired_speedup(peer.samples_ns, row.samples_ns) for row in ours or record.rows}
-        outcomes = listed([f"{label} {ratio.outcome} it at {ratio}" for label, ratio in ratios.items()])
+        ratio = ours.over(peer)
         yield " ".join(
             [
-                f"On {record.machine.cpu} with {record.settings.n_threads} threads, {peer.kernel} runs {peer.test} on "
-                f"{record.model.label} at {peer.median_ts:.1f} t/s. Timed alike by llama-bench, {outcomes}.",
+                f"{where} {record.settings.n_threads} threads, {peer.kernel} runs {peer.test} on {record.model.label} "
+                f"at {peer.median_ts:.1f} t/s. Timed alike by llama-bench, {ours.label} {ratio.outcome} it at {ratio}.",
+                *(["That kernel rounds more coarsely."] if ours.kernel.takes_encodings else []),
                 introduction(peer),
                 *caveats(peer, record.isa),
             ]
@@ -62,6 +63,7 @@ def against_peers(groups: Sequence[Evidence]) -> list[str]:
         for group in groups
         for record in _best([own for own in group.records.values() if isinstance(own, Parity)], lambda _: None)
     ]
-    lines = [f"- **Speed against a peer:** {plain(line)}" for record in timed for line in _speeds(record)][:MOST_LINES]
+    speeds = [line for record in timed for line in _speeds(record, groups[0].cpu)]
+    lines = [f"- **Speed against a peer:** {plain(line)}" for line in speeds[:MOST_LINES]]
     lines += [f"- **A peer's answers:** {plain(line)}" for record in scored for line in _answers(record)][:MOST_LINES]
     return ["\n".join(lines)] if lines else []

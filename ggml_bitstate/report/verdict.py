@@ -1,17 +1,22 @@
-"""The brief's seven falsification criteria. Each is judged by a 95% interval against a threshold of ours."""
+"""The brief's seven falsification criteria. Each is judged by a 95% interval against a threshold of ours.
+
+A criterion has one or more cases. Its first decides it: the brief's own claim, against the strongest rival.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum
 
-from ..base.catalogue import KERNELS, Role, kernels_in
-from ..base.names import BITSTATE, INT8, INT8_MAPPED, STOCK
+from ..base.catalogue import KERNELS
+from ..base.encoding import BRIEF, BRIEF_GENERIC, DEFAULT
+from ..base.names import BITSTATE, DIRECT8, FINE, INT8, INT8_MAPPED, STOCK
+from ..base.setups import Setup
 from ..records.evidence import Evidence
 from ..records.kinds.microbench import MicroRow, best_microbench
-from ..records.kinds.parity import best_quality
+from ..records.kinds.parity import Parity, best_quality
 from ..records.kinds.precision import Precision, Sums
-from ..records.markup import table
-from ..records.record import AnyRecord
+from ..records.markup import listed, plain, table
+from ..records.record import AnyRecord, row_of
 from ..records.stages import STAGES
 from ..records.statistics import Estimate
 
@@ -25,12 +30,28 @@ CRITERIA = (
     "LNS8 loses too much quality",
     "Conversion and scales cancel the saving",
 )
+QUESTIONS = (  # the same, as they lead their verdicts
+    "Can building the state sets be amortised?",
+    "Do real activations have few enough states?",
+    "Is the mask work less than the existing path's?",
+    "Do pure-LNS stages keep the critical path short?",
+    "Is the precision that pure LNS needs affordable?",
+    "Does LNS8 keep enough quality?",
+    "Does a saving outlast conversion and scales?",
+)
 MAX_PREPARATION = 0.25
 MAX_KLD, MIN_SAME_TOP = 0.025, 0.90
 MAX_SUM_ERROR = 0.25  # of the encoding's own error
 MIN_PRECISION_SPEED = 0.8
 PREPARING, REDUCING = ("encode", "build"), ("route", "reduce")
-SUMS: dict[Sums, str] = {"ordinary": "all sums", "cancelling": "the 2% of sums nearest zero"}
+SUMS: dict[Sums, str] = {"cancelling": "the 2% of sums nearest zero", "ordinary": "all sums"}
+RIVALS = {INT8: "against int8", INT8_MAPPED: "against int8 without repacking", STOCK: "against stock"}
+ENCODINGS = {
+    Setup(BITSTATE, encoding=BRIEF): "with the brief's own encoding",
+    Setup(DIRECT8, encoding=BRIEF_GENERIC): "with the brief's generic product",
+    Setup(BITSTATE, encoding=DEFAULT): "with our gain for each group",
+    Setup(FINE): "with our finer rounding",
+}
 
 
 class Verdict(Enum):
@@ -71,11 +92,13 @@ class Judged:
 
 @dataclass(frozen=True)
 class Finding:
+    case: str  # a phrase, such as "against int8"
     kernel: str
     figure: str
     threshold: str
     judged: Judged
     limit: str  # what to blame, if it is falsified
+    encoding: str = ""  # only where it is what is judged
 
     @property
     def verdict(self) -> Verdict:
@@ -98,12 +121,12 @@ def _reduction_over(row: MicroRow, rival: MicroRow) -> Estimate:
 
 def _amortised(e: Evidence) -> Iterator[Finding]:
     record = best_microbench(e)
-    for kernel in (BITSTATE, "histogram"):
+    for kernel, case in {BITSTATE: "for bitstate", "histogram": "for counting by popcount"}.items():
         if record and (row := record.row(kernel, "reuse", "stream", rows=2048)):
             share = row.share_in(*PREPARING)
             figure = f"encoding and building take {share.text('.1%')} at 2048 rows"
             judged = Judged(record, share, "share of its time", at_most, MAX_PREPARATION, is_timed=True)
-            yield Finding(kernel, figure, f"over {MAX_PREPARATION:.0%}", judged, limiting_term(row, PREPARING))
+            yield Finding(case, kernel, figure, f"over {MAX_PREPARATION:.0%}", judged, limiting_term(row, PREPARING))
 
 
 def _states(e: Evidence) -> Iterator[Finding]:
@@ -113,7 +136,7 @@ def _states(e: Evidence) -> Iterator[Finding]:
         figure = f"stock's time pays for {affordable.text('.1f')} states"
         threshold = f"under {row.unique_states:.1f}, as in a tile of {record.model.name}"
         judged = Judged(record, affordable, "states", at_least, row.unique_states, is_timed=True)
-        yield Finding(row.kernel, figure, threshold, judged, limiting_term(row))
+        yield Finding("for counting by popcount", row.kernel, figure, threshold, judged, limiting_term(row))
 
 
 def _mask_work(e: Evidence) -> Iterator[Finding]:
@@ -121,9 +144,11 @@ def _mask_work(e: Evidence) -> Iterator[Finding]:
     for kernel, rival in [(BITSTATE, INT8), *((kernel, STOCK) for kernel in STATE_KERNELS)]:
         if record and (row := record.row(kernel, "headline")) and (other := record.row(rival, "headline")):
             times = _reduction_over(row, other)
-            figure = f"routing and reduction take {times.text('.2f', 'x')} all of {rival}'s time, in cache"
+            figure = f"routing and reduction take {times.text('.2f', 'x')} all of {rival}'s time in cache"
             judged = Judged(record, times, f"times {rival}'s time", at_most, 1, is_timed=True)
-            yield Finding(kernel, figure, "over 1x", judged, limiting_term(row, REDUCING))
+            is_tuned = kernel in (BITSTATE, FINE)
+            case = RIVALS[rival] if is_tuned else "for the brief's own variants against stock"
+            yield Finding(case, kernel, figure, "over 1x", judged, limiting_term(row, REDUCING))
 
 
 def _critical_path(e: Evidence) -> Iterator[Finding]:
@@ -136,7 +161,7 @@ def _critical_path(e: Evidence) -> Iterator[Finding]:
             figure += f"; they take {times:.0f}x the time of the dyadic reduction, which is not judged here"
         threshold = f"over the {int8.chain.value:.0f} additions in int8's"
         judged = Judged(record, lns.chain, "stages", at_most, int8.chain.value)
-        yield Finding(lns.kernel, figure, threshold, judged, "the depth of its trees")
+        yield Finding("by depth", lns.kernel, figure, threshold, judged, "the depth of its trees")
 
 
 def _enough_bits(errors: dict[int, Estimate], allowed: float) -> int | None:
@@ -152,9 +177,9 @@ def _precision(e: Evidence) -> Iterator[Finding]:
         errors = record.errors(sums)
         if (bits := _enough_bits(errors, allowed)) is None:
             most = max(errors)
-            figure = f"{words} are off by {errors[most].text('.2%')} with {most} fractional bits, the most tried"
+            figure = f"they are off by {errors[most].text('.2%')} with {most} fractional bits, the most tried"
             judged = Judged(record, errors[most], "relative error", at_most, allowed)
-            yield Finding("lns", figure, f"over {allowed:.2%}", judged, "rounding in the sum")
+            yield Finding(f"for {words}", "lns", figure, f"over {allowed:.2%}", judged, "rounding in the sum")
         elif micro and (coarse := micro.row("lns:0", "precision")) and (fine := micro.row(f"lns:{bits}", "precision")):
             speed = Estimate(*fine.over(coarse))
             before = (
@@ -163,39 +188,46 @@ def _precision(e: Evidence) -> Iterator[Finding]:
                 else ""
             )
             figure = (
-                f"{words}{before} need {bits} bits to be within {allowed:.2%}, at {speed.text('.2f', 'x')} the speed "
+                f"they{before} need {bits} bits to be within {allowed:.2%}, at {speed.text('.2f', 'x')} the speed "
                 "of 0 bits"
             )
             judged = Judged(micro, speed, "times the speed of 0 bits", at_least, MIN_PRECISION_SPEED, is_timed=True)
-            yield Finding("lns", figure, f"under {MIN_PRECISION_SPEED}x", judged, "the size of the kappa tables")
+            yield Finding(
+                f"for {words}", "lns", figure, f"under {MIN_PRECISION_SPEED}x", judged, "the size of the kappa tables"
+            )
+
+
+def _loss(record: Parity | None, setup: Setup, case: str) -> Iterator[Finding]:
+    if not (record and (row := row_of(record.rows, setup)) and (kld := record.mean_kld(row))):
+        return
+    figure = f"mean KLD from stock is {kld.text('.4f')} over {row.n_tokens} tokens of {record.model.name}"
+    judged, limit, encoding = Judged(record, kld, "nats", at_most, MAX_KLD), "LNS8's rounding", row.encoding or ""
+    yield Finding(case, setup.kernel, figure, f"over {MAX_KLD}", judged, limit, encoding)
+    figure = f"{row.same_top_share.text('.1%')} of its top tokens are stock's"
+    judged = Judged(record, row.same_top_share, "share of top tokens", at_least, MIN_SAME_TOP)
+    yield Finding(case, setup.kernel, figure, f"under {MIN_SAME_TOP:.0%}", judged, limit, encoding)
 
 
 def _quality(e: Evidence) -> Iterator[Finding]:
-    for kernel in (name for name in kernels_in(Role.TUNED) if name in STATE_KERNELS):
-        if (record := best_quality(e, kernel)) and (row := record.row(kernel)) and (kld := record.mean_kld(row)):
-            text, same_top = f"over {row.n_tokens} tokens of {record.model.name}", row.same_top_share
-            figure = f"mean KLD from stock is {kld.text('.4f')} {text}"
-            judged = Judged(record, kld, "nats", at_most, MAX_KLD)
-            yield Finding(kernel, figure, f"over {MAX_KLD}", judged, "LNS8's rounding")
-            figure = f"{same_top.text('.1%')} of its top tokens are stock's"
-            judged = Judged(record, same_top, "share of top tokens", at_least, MIN_SAME_TOP)
-            yield Finding(kernel, figure, f"under {MIN_SAME_TOP:.0%}", judged, "LNS8's rounding")
+    def best_for(setup: Setup) -> Parity | None:
+        return best_quality(e, lambda record: row_of(record.rows, setup))
+
+    for setup, case in ENCODINGS.items():
+        yield from _loss(best_for(setup), setup, case)
 
 
 def _conversion(e: Evidence) -> Iterator[Finding]:
     """The cost exceeds the saving exactly when the whole product is slower than the rival's."""
     record, around = best_microbench(e), (*PREPARING, "materialise")
-    for rival in (INT8_MAPPED, INT8, STOCK):
+    for rival, case in RIVALS.items():
         row, other = (record and record.row(kernel, "headline", "stream") for kernel in (BITSTATE, rival))
         if record and row and other:
             times, cost = Estimate(*row.over(other)).inverse(), row.share_in(*around).value
-            figure = (
-                f"they are {cost:.0%} of its time, and all of it is {times.text('.2f', 'x')} that of {rival}, streaming"
-            )
+            figure = f"they are {cost:.0%} of bitstate's time from memory, which is {times.text('.2f', 'x')} {rival}'s"
             has_saving = _reduction_over(row, other).value < 1
             limit = limiting_term(row, around if has_saving else STAGES)
             judged = Judged(record, times, f"times {rival}'s time", at_most, 1, is_timed=True)
-            yield Finding(BITSTATE, figure, "over 1x", judged, limit)
+            yield Finding(case, BITSTATE, figure, "over 1x", judged, limit)
 
 
 def findings(e: Evidence) -> list[list[Finding]]:
@@ -203,9 +235,33 @@ def findings(e: Evidence) -> list[list[Finding]]:
     return [list(test(e)) for test in tests]
 
 
+def worst(found: Iterable[Finding]) -> Verdict:
+    """A case must pass every one of its tests."""
+    verdicts = {finding.verdict for finding in found}
+    return next(own for own in (Verdict.FALSIFIED, Verdict.INCONCLUSIVE, Verdict.SURVIVES) if own in verdicts)
+
+
+def _line(found: list[Finding]) -> str:
+    by_case = {case: [own for own in found if own.case == case] for case in dict.fromkeys(own.case for own in found)}
+    (case, deciding), *rest = by_case.items()
+    figures = ", and ".join(f"{own.figure} (falsified if {own.threshold})" for own in deciding)
+    sentences = [f"**{worst(deciding).value.capitalize()}** {plain(f'{case}: {figures}')}."]
+    for verdict in Verdict:
+        if cases := [other for other, own in rest if worst(own) is verdict]:
+            sentences.append(f"It {'' if verdict is Verdict.SURVIVES else 'is '}{verdict.value} {listed(cases)}.")
+    return " ".join(sentences)
+
+
+def criteria_lines(e: Evidence) -> str:
+    """One line and one verdict for each."""
+    each = enumerate(zip(QUESTIONS, findings(e), strict=True), 1)
+    return "\n".join(f"{n}. {text} {_line(found) if found else 'This was not measured.'}" for n, (text, found) in each)
+
+
 def criteria_table(e: Evidence) -> str:
     rows = []
     for number, (criterion, found) in enumerate(zip(CRITERIA, findings(e), strict=True), 1):
-        cells = [[f.kernel, f.figure, f.threshold, f.verdict_text] for f in found] or [["", "", "", "not measured"]]
-        rows += [[f"{number}. {criterion}" if i == 0 else "", *own] for i, own in enumerate(cells)]
-    return table(["criterion", "kernel", "figure (95%)", "falsified if", "verdict"], rows)
+        cells = [[f.case, f.kernel, f.figure, f.threshold, f.verdict_text] for f in found]
+        for i, own in enumerate(cells or [["", "", "", "", "not measured"]]):
+            rows.append([f"{number}. {criterion}" if i == 0 else "", *own])
+    return table(["criterion", "case", "kernel", "figure (95%)", "falsified if", "verdict"], rows)

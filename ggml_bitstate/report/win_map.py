@@ -1,22 +1,24 @@
-"""Where bitstate wins and loses against int8: by the width of a scale, the batch, the instruction set and hardware."""
+"""Where the idea wins and loses against int8: by the width of a scale, the work, the instruction set and hardware."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..base.catalogue import ISAS, Q1_0
-from ..base.names import BITSTATE, DENSE, INT8, Isa
+from ..base.names import BITSTATE, DENSE, FINEST, INT8, Isa, Kernel
 from ..base.setups import Setup
 from ..records.evidence import Evidence
 from ..records.kinds.hardware import Hardware, verdict
 from ..records.kinds.spans import TITLES, best_by_isa
 from ..records.kinds.tg128 import Tg128, best_speed
-from ..records.markup import plain, table
+from ..records.markup import listed, plain, table
 from ..records.record import AnyRecord
 from ..records.statistics import Ratio
 from ..reference.blocks import GROUP
+from .accuracy import Quality, accuracy, quality_of
 
 BY_GROUP, BY_SIGNS, BY_ROW = f"{GROUP} weights", f"{GROUP} one-bit weights", "a row"
+MAPPED = (BITSTATE, FINEST)  # the idea at its fastest, and at its most accurate
 MANY_ZEROS = 0.25  # of the inputs
 
 
@@ -25,6 +27,8 @@ class Cell(NamedTuple):
     scale_span: str
     work: str
     isa: Isa
+    kernel: Kernel
+    quality: Quality
     ratio: Ratio
     test: str = ""  # llama-bench's name for it, if a whole model ran
 
@@ -34,66 +38,82 @@ class Cell(NamedTuple):
 
     def __str__(self) -> str:
         word = self.outcome.replace("wins", "WINS")
-        return f"{word}: {self.ratio.text('.2f', 'x')}" + (f" in {self.test}" if self.test else "")
+        test = f" in {self.test}" if self.test else ""
+        return f"{word}: {self.ratio.text('.2f', 'x')}{test}, {self.quality.value}"
 
 
-def _over_int8(record: Tg128) -> Ratio | None:
-    """With a planes head if both have one, since a dense head would dilute the difference."""
-    rows = sorted(
-        (row for row in record.rows if row.setup == Setup(BITSTATE, row.head)), key=lambda row: row.head == DENSE
-    )
+def over_int8(record: Tg128, kernel: Kernel) -> Ratio | None:
+    """With a head in two stages if both have one, since a dense head would dilute the difference."""
+    rows = sorted((row for row in record.rows if row.setup == Setup(kernel, row.head)), key=lambda r: r.head == DENSE)
     return next(filter(None, (record.against(row, INT8) for row in rows)), None)
 
 
-def _in_llama_cpp(e: Evidence) -> Iterator[Cell]:
+def has_one_gain(record: Tg128) -> bool:
+    """Whether its kernels ran in their wide forms."""
+    return bool(record.row_scales) and record.model.types != [Q1_0.name]
+
+
+def _in_llama_cpp(e: Evidence, kernel: Kernel) -> Iterator[Cell]:
     def place(record: Tg128) -> tuple[str, str, Isa | None]:
         work = "decoding in llama.cpp" if record.settings.n_gen else "a prompt in llama.cpp"
         span = BY_SIGNS if record.model.types == [Q1_0.name] else BY_ROW if record.row_scales else BY_GROUP
         return span, work + (", with experts" if record.model.experts else ""), record.isa
 
     def best_at(wanted: tuple[str, str, Isa | None]) -> Tg128 | None:
-        return best_speed(e, lambda own: place(own) == wanted and _over_int8(own))
+        return best_speed(e, lambda own: place(own) == wanted and over_int8(own, kernel))
 
     for wanted in dict.fromkeys(map(place, e.sound(Tg128))):
         record = best_at(wanted)
-        if record and record.isa and (ratio := _over_int8(record)):
-            yield Cell(record, *wanted[:2], record.isa, ratio, record.rows[0].test)
+        if record and record.isa and (ratio := over_int8(record, kernel)):
+            quality = quality_of(e, kernel, has_one_gain(record))
+            yield Cell(record, *wanted[:2], record.isa, kernel, quality, ratio, record.rows[0].test)
 
 
-def _in_one_product(e: Evidence) -> Iterator[Cell]:
+def _in_one_product(e: Evidence, kernel: Kernel) -> Iterator[Cell]:
     for isa, record in best_by_isa(e).items():
         for row in record.rows:
             zeros = f", {row.zero_inputs:.0%} zero inputs" if row.zero_inputs > MANY_ZEROS else ""
             span = BY_ROW if row.span == row.cols else BY_GROUP if row.span == GROUP and not zeros else None
-            if span and row.kernel == BITSTATE and row.vs_int8:
-                yield Cell(record, span, f"one matrix, {TITLES[row.regime]}{zeros}", isa, row.vs_int8)
+            if span and row.kernel == kernel and row.vs_int8:
+                work, quality = f"one matrix, {TITLES[row.regime]}{zeros}", quality_of(e, kernel, span == BY_ROW)
+                yield Cell(record, span, work, isa, kernel, quality, row.vs_int8)
 
 
 def cells(e: Evidence) -> list[Cell]:
-    return sorted([*_in_llama_cpp(e), *_in_one_product(e)], key=lambda cell: cell.scale_span)
+    """Whole models come first under each span of a scale."""
+    found = [cell for source in (_in_llama_cpp, _in_one_product) for kernel in MAPPED for cell in source(e, kernel)]
+    return sorted(found, key=lambda cell: [BY_GROUP, BY_SIGNS, BY_ROW].index(cell.scale_span))
 
 
-def win_map(e: Evidence) -> list[str]:
-    lines: dict[tuple[str, str], dict[Isa, Cell]] = defaultdict(dict)
+def qualities(e: Evidence) -> str:
+    """What the map's words for quality rest on."""
+    sentences = []
+    for row_scales, span in ((False, f"each {BY_GROUP}"), (True, BY_ROW)):
+        if known := {kernel: own for kernel in MAPPED if (own := accuracy(e, kernel, row_scales))}:
+            first = next(iter(known.values()))
+            klds = listed([f"{own.kld:.4f} for {kernel}" for kernel, own in known.items()])
+            sentences.append(
+                f"With one scale for {span}, on {first.record.model.label}, the mean KLD from f32 is {klds}, against "
+                f"{first.int8_kld:.4f} for int8."
+            )
+    return plain(" ".join(sentences))
+
+
+def map_table(e: Evidence) -> str:
+    lines: dict[tuple[str, str], dict[tuple[Isa, Kernel], Cell]] = defaultdict(dict)
     for cell in cells(e):
-        lines[cell.scale_span, cell.work][cell.isa] = cell
-    isas = sorted({isa for line in lines.values() for isa in line}, key=ISAS.index)
-    caption = (
-        f"This is the speed of bitstate over that of int8 on {e.cpu}, with its 95% interval. The two do not round "
-        "alike: int8 is the more accurate where each 128 activations have a gain, and can be the less so where a row "
-        "has one scale."
+        lines[cell.scale_span, cell.work][cell.isa, cell.kernel] = cell
+    if not lines:
+        return "No record has both bitstate and int8."
+    sides = sorted({side for line in lines.values() for side in line}, key=lambda side: (ISAS.index(side[0]), side[1]))
+    rows = [[*place, *(line.get(side, "") for side in sides)] for place, line in lines.items()]
+    return table(["one scale for", "work", *(f"{kernel} over int8, {isa}" for isa, kernel in sides)], rows)
+
+
+def in_hardware(e: Evidence) -> str:
+    if not (cores := e.best(Hardware)):
+        return "No record has the cores, which `bitstate rtl` measures."
+    return (
+        f"{verdict(cores)} The cores were simulated and synthesised, and never built, so this cannot show wires, SRAM "
+        "or a modern process."
     )
-    rows = [[*place, *(line.get(isa, "") for isa in isas)] for place, line in lines.items()]
-    on_a_cpu = (
-        [plain(caption), table(["one scale for", "work", *isas], rows)]
-        if rows
-        else ["No record has both bitstate and int8."]
-    )
-    cores = e.best(Hardware)
-    in_hardware = (
-        f"{verdict(cores)} The cores were simulated and synthesised, and never built, so this cannot show "
-        "wires, SRAM or a modern process."
-        if cores
-        else "No record has the cores, which `bitstate rtl` measures."
-    )
-    return [*on_a_cpu, f"**In hardware:** {in_hardware}"]
