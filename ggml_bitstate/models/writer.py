@@ -1,5 +1,7 @@
 """Writes a GGUF a few rows at a time."""
 
+import itertools
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +12,7 @@ import numpy as np
 
 from ..base import storage
 from ..base.catalogue import Q2_0
-from ..base.messages import QUIET_START, track
+from ..base.messages import PERCENT, QUIET_START, progress
 from ..reference.blocks import Array
 from .header import Metadata, Tensor
 
@@ -86,10 +88,12 @@ def write_into(scratch: Path, name: str, architecture: str, metadata: Metadata, 
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
     writer.close()
-    with scratch.open("ab") as file:
+    sizes = [math.prod(t.shape) for t in tensors]
+    with scratch.open("ab") as file, progress(f"writing {name}", PERCENT, 100, QUIET_START) as advance:
         append_tensor(file, [], writer.data_alignment)
-        for t in track(tensors, f"writing {name}", "tensors", QUIET_START):
+        for t, done in zip(tensors, itertools.accumulate(sizes), strict=True):
             append_tensor(file, t.chunks(), writer.data_alignment)
+            advance(100 * done / max(sum(sizes), 1), 100)
 
 
 def write_gguf(path: Path, architecture: str, metadata: Metadata, tensors: list[Planned]) -> None:
