@@ -40,7 +40,7 @@ _HATCHES = ("", "////", "", "....", "\\" * 4, "", "xxxx", "||||")
 ERROR_COLOUR = "#d55e00"
 _PALETTES = {
     tuple(BASELINES): ("#000000", "#888888"),
-    kernels_in(Role.TUNED): ("#0072b2", "#56b4e9", "#e69f00"),
+    kernels_in(Role.TUNED): ("#0072b2", "#56b4e9", "#b36b00"),
     (FINEST, INT8_MAPPED): ("#1b2a6b", "#a65628"),
     kernels_in(Role.PHASE_B): ("#009e73", "#cc79a7", "#17becf", "#d55e00", "#bcbd22", "#7b3fa0"),
 }

@@ -16,7 +16,13 @@ if TYPE_CHECKING:
 _ROUNDS = {BITSTATE: "plain rounding", FINEST: "finest rounding"}
 _MARKERS = "os^vDPX<>"
 _FILLS = {Quality.EQUAL: "full", Quality.COARSER: "none", Quality.UNKNOWN: "left"}
-_SHORTER = {" in llama.cpp": "", "one matrix,": "matrix", " inputs": "s", "with ": ""}
+_SHORTER = {
+    " in llama.cpp": "",
+    "one matrix, from": "a matrix in",
+    "one matrix,": "a matrix,",
+    " inputs": "s",
+    "with ": "",
+}
 
 
 def _label(work: str) -> str:
@@ -37,7 +43,14 @@ def _draw(e: Evidence) -> "Figure | None":
         y = places.index((cell.scale_span, cell.work)) + 0.7 * ((own + 0.5) / len(series) - 0.5)
         label = f"{_ROUNDS[cell.kernel]}, {cell.isa}: {cell.quality.value}"
         look = {"marker": _MARKERS[own % len(_MARKERS)], "fillstyle": _FILLS[cell.quality], "linestyle": ""}
-        axis.plot(cell.ratio.value, y, color=colour(cell.kernel), label="" if label in named else label, **look)
+        axis.plot(
+            cell.ratio.value,
+            y,
+            color=colour(cell.kernel),
+            markersize=4.5,
+            label="" if label in named else label,
+            **look,
+        )
         axis.hlines(y, cell.ratio.low or cell.ratio.value, cell.ratio.high or cell.ratio.value, "k", linewidth=0.5)
         named.add(label)
     axis.set_yticks(range(len(places)), [_label(work) or f"A scale for {span}" for span, work in places])

@@ -137,7 +137,7 @@ def _plot(evidence: Evidence) -> "Figure | None":
             projected = [row.projected_ts(n, bandwidth) for n in cores]
             axis.plot(cores, projected, color=own, marker="", linestyle=marks.get_linestyle())
         plain_ticks(axis.xaxis, ticks)
-        axis.set(xlabel="cores", ylabel="tokens/s", title=name, ylim=(0, None))
+        axis.set(xlabel="cores", ylabel="tokens/s", title=name, ylim=(0, 1.1 * axis.dataLim.ymax))
     legend_below(figure, axes[0], 3)
     return figure
 
