@@ -18,8 +18,9 @@ from ggml_bitstate.records.crossover import crossover
 from ggml_bitstate.records.evidence import Evidence
 from ggml_bitstate.records.kinds import EXPERIMENTS, load_records
 from ggml_bitstate.records.kinds.spans import EXPERIMENT, Spans
+from ggml_bitstate.records.markup import plain
 from ggml_bitstate.records.stages import STAGES
-from ggml_bitstate.report import document, verdict
+from ggml_bitstate.report import document
 from ggml_bitstate.report.document import write_report
 
 TITLE = "=cmd|' /C calc'!A0 <script>x</script> [a](http://b) $\\frac$\n# heading"
@@ -42,11 +43,15 @@ def record_of(folder, kind):
     return json.loads(min(folder.glob(f"{kind}-*.json")).read_text())
 
 
-def test_the_report_opens_with_five_lines_and_seven_criteria(folder):
-    lines = [line for line in (folder / "README.md").read_text().splitlines() if line and "was disturbed" not in line]
-    assert [line[:2] for line in lines[1:7]] == ["1.", "2.", "3.", "4.", "5.", "Th"]
-    assert all(any(criterion in line for line in lines) for criterion in verdict.CRITERIA)
-    assert lines[5].endswith("not measured.")  # quality: these weights are random, though nothing says so
+def test_the_report_opens_with_one_line_one_picture_and_seven_verdicts(folder):
+    report = (folder / "README.md").read_text()
+    _, answer, picture, names, criteria, *_ = (part for part in report.split("\n\n") if "was disturbed" not in part)
+    assert answer.startswith("**No") and "\n" not in answer and not any(name in answer for name in KERNELS)
+    assert picture.startswith("![map]") and names.startswith("A *kernel* is")
+    assert [line[:2] for line in criteria.splitlines()] == [f"{n}." for n in range(1, 8)]
+    assert criteria.splitlines()[5].endswith("not measured.")  # these weights are random, though nothing says so
+    assert report.count(plain(record_of(folder, "tg128")["machine"]["cpu"])) == 1
+    assert len(re.findall(r"\.png\)\\\n\*.{40,}\*\n", report)) == len(list((folder / "plots").iterdir()))
     assert {path.stem for path in (folder / "plots").iterdir()} >= {
         "1-roofline",
         "1-reuse",
@@ -75,7 +80,7 @@ def test_the_microbenchmark_has_every_kernel_sweep_and_metric(folder):
 
 def test_the_span_sweep_has_every_regime_and_its_crossover(folder):
     record = Evidence(load_records(folder)[0]).best(Spans)
-    (curves,) = record.curves.values()
+    curves = record.curves["bitstate", "attn_output"]
     assert {regime: [row.span for row in curve] for regime, curve in curves.items()} == {
         regime: [128, 512, 2560] for regime in ("cache", "stream", "batch")
     }
@@ -115,6 +120,23 @@ def test_the_html_report_needs_no_other_file(folder):
     assert all(f'id="{path.stem}"' in page for path in folder.glob("tables/*.md")) and "<table>" in page
 
 
+@pytest.mark.parametrize(("kind", "start"), [("svg", b"<?xml"), ("pdf", b"%PDF")])
+def test_plots_for_a_paper_are_a_column_wide_and_the_same_every_time(bitstate, tmp_path, kind, start):
+    (folder := tmp_path / "results").mkdir()
+    shutil.copy(ROOT / "tests/records/format-1/tg128-decode.json", folder)
+    bitstate.ok("report", "--figures", kind)
+    before, picture = contents(folder), (folder / f"plots/1-map.{kind}").read_bytes()
+    assert picture.startswith(start) and b"244.8" in picture  # points, which are 3.4 inches
+    assert (folder / "tables/headline.tex").read_text().startswith("\\begin{tabular}")
+    write_report(folder, kind)
+    assert contents(folder) == before
+
+
+def test_the_dial_is_plotted_beside_int8():
+    figure = document._PLOTS["dial"].draw(Evidence(load_records(ROOT / "results")[0]))
+    assert "int8" in [line.get_label() for line in figure.axes[0].lines]
+
+
 def test_damaged_records_are_named_and_machines_are_kept_apart(folder):
     answer, good = write_report(folder), record_of(folder, "tg128")
     (folder / "cut.json").write_text(json.dumps(good)[:500])
@@ -125,7 +147,7 @@ def test_damaged_records_are_named_and_machines_are_kept_apart(folder):
     )
     assert write_report(folder) == answer
     first, second = ((folder / name).read_text() for name in ("README.md", "machine-2.md"))
-    assert "[Other CPU](machine-2.md)" in first and first.count("Other CPU") == 1 and "On Other CPU" in second
+    assert "[Other CPU](machine-2.md)" in first and first.count("Other CPU") == 1 and "Measured on: Other CPU" in second
     assert all(f"{name}.json: " in first for name in ("cut", "future", "hollow"))
     (folder / "other.json").unlink()
     write_report(folder)
@@ -207,9 +229,7 @@ def test_the_committed_records_open_whole_and_give_a_full_report(tmp_path):
         r.disturbance for r in found.values()
     )
     assert "not measured" not in write_report(copy)
-    assert {path.stem for path in (copy / "plots").glob("1-*")} == {
-        f"1-{name}" for e in EXPERIMENTS for name in e.plots
-    }
+    assert {path.stem for path in (copy / "plots").glob("1-*")} == {f"1-{name}" for name in document._PLOTS}
     report = (copy / "README.md").read_text()
     assert len(report.splitlines()) <= 120 and "not measured" not in report
     assert all((copy / link).exists() for link in re.findall(r"\]\(([^)]*)\)", report))

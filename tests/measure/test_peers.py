@@ -78,8 +78,8 @@ def test_a_peer_gets_a_row_and_ours_a_paired_ratio(bitstate, release, small, tmp
     assert all("-ngl 0 -dev none" in line and line.endswith("[-1]") for line in timed)
     assert before == {path: path.read_bytes() for path in theirs.rglob("*") if path.is_file()}
     assert not any(str(tmp_path) in path.read_text() for path in (tmp_path / "results").iterdir())
-    lead = bitstate.ok("report").stdout.splitlines()[0]
-    assert "Speed against a peer" in lead and (tmp_path / "results/README.md").read_text().splitlines()[2] == lead
+    line = next(line for line in bitstate.ok("report").stdout.splitlines() if "Speed against a peer" in line)
+    assert line in (tmp_path / "results/README.md").read_text().splitlines()
 
 
 def test_the_ratio_comes_from_llama_bench_on_both_sides(bitstate, release, small, monkeypatch, tmp_path):

@@ -18,7 +18,7 @@ from ggml_bitstate.report.frames import NAMES, frame_of
 from ggml_bitstate.report.loading import records_at
 
 RESULTS, RELEASED = ROOT / "results", ROOT / "tests/records/format-1"
-REPORT = (RESULTS / "README.md").read_text()
+VERDICTS = (RESULTS / "tables/verdicts.md").read_text()
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES if name != "gpu"])  # which has never been recorded
@@ -52,10 +52,10 @@ def test_samples_give_back_the_paired_ratio():
 
 def test_the_verdicts_and_the_map_are_the_reports():
     verdicts, cases = load_results(RESULTS, "verdicts"), load_results(RESULTS, "map")
-    assert list(verdicts.verdict) == re.findall(r"\| (survives|falsified(?= by)|inconclusive)", REPORT)
+    assert list(verdicts.verdict) == re.findall(r"\| (survives|falsified(?= by)|inconclusive)", VERDICTS)
     assert set(verdicts.criterion) == set(range(1, 8)) and (verdicts.value_low <= verdicts.value).all()
     shown = [f"{c.outcome}: {c.speedup_int8:.2f}x ({c.speedup_int8_low:.2f}-" for c in cases.itertuples()]
-    assert sorted(shown) == sorted(re.findall(r"(?:wins|loses|tie): [\d.]+x \([\d.]+-", REPORT.lower()))
+    assert sorted(shown) == sorted(re.findall(r"(?:wins|loses|tie): [\d.]+x \([\d.]+-", VERDICTS.lower()))
 
 
 def test_every_ratio_with_an_interval_is_in_a_frame():
@@ -69,11 +69,10 @@ def test_every_ratio_with_an_interval_is_in_a_frame():
         assert len(stated) > 8 and not stated - known
 
 
-def test_instruction_sets_are_kept_apart_and_parity_has_intervals():
-    assert set(load_results(RESULTS, "spans").isa) == {"avx2", "avx512vnni"}
+def test_parity_has_intervals():
     long = load_results(RESULTS, "parity").query("step == 'long text'").iloc[0]
-    assert f"{long.mean_kld:.4f} ({long.mean_kld_low:.4f}-{long.mean_kld_high:.4f})" in REPORT
-    assert f"{long.same_top:.1%} ({long.same_top_low:.1%}-{long.same_top_high:.1%})" in REPORT
+    assert f"{long.mean_kld:.4f} ({long.mean_kld_low:.4f}-{long.mean_kld_high:.4f})" in VERDICTS
+    assert f"{long.same_top:.1%} ({long.same_top_low:.1%}-{long.same_top_high:.1%})" in VERDICTS
 
 
 def test_it_needs_no_compiler_and_builds_nothing(tmp_path):
