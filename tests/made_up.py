@@ -1,6 +1,5 @@
 """Small records with the figures that a test asks for."""
 
-
 import msgspec
 import numpy as np
 from conftest import ROOT

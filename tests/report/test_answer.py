@@ -83,6 +83,7 @@ def test_the_one_line_counts_the_wins_that_are_at_equal_quality():
         decode(int8=2, bitstate=4, **{FINEST: 3}), spans("avx2", span_row(128, "cache", 0.5, 1.5)), parity(**SCORES)
     )
     assert one_line(e).endswith("it wins 2 of the map's 3 cases, 1 of them at equal quality.")
+    assert one_line(evidence(decode(int8=2, bitstate=4), parity(**SCORES))).endswith("none of them at equal quality.")
 
 
 @pytest.mark.parametrize(("times", "expected"), [(1.09, Quality.EQUAL), (1.11, Quality.COARSER)])

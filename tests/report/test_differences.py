@@ -64,7 +64,7 @@ def test_records_pair_by_occasion_then_by_step_and_then_if_alone():
         first[2].occasion: "only in A",
         second[0].occasion: "only in B",
     }
-    alone = [[on(name, decode(int8=speed)), on(name, parity())] for name, speed in (("a", 1), ("b", 5))]
+    alone = [on("a", decode(int8=1))], [on("b", decode(int8=5)), on("b", parity()), on("c", parity())]
     assert list(speeds(*alone).values()) == [5]
 
 
