@@ -9,35 +9,61 @@
 #include "../rows.h"
 
 typedef struct {
-    uint8_t code[BS_GROUP];
+    int32_t offset[BS_GROUP];    // of each state from that of 1. These are sorted by phase, and zeros are left out
+    int32_t negative[BS_GROUP];  // -1 or 0
+    uint8_t column[BS_GROUP];
+    uint8_t end[PHASES];  // of each phase's run
     float gain;
 } generic_state;
 
 static void build_generic(const bs_codes * codes, void * state) {
     generic_state * s = state;
-    memcpy(s->code, codes->code, BS_GROUP);
     s->gain = codes->gain;
+    int n = 0;
+    for (int p = 0; p < PHASES; p++) {
+        for (int j = 0; j < BS_GROUP; j++) {
+            const int own = state_of(codes->code[j]);
+            if (own && own % PHASES == p) {
+                s->offset[n] = own - STATE_OF_ONE;
+                s->negative[n] = codes->code[j] & CODE_SIGN ? -1 : 0;
+                s->column[n++] = (uint8_t) j;
+            }
+        }
+        s->end[p] = (uint8_t) n;
+    }
 }
 
-// A[0..7] of LANES rows, whose scales have the codes `scale`. Every lane's product has a phase of its own.
+// A[0..7] of LANES rows, whose scales have the codes `scale`. In one lane, the activations of one phase give products
+// of one phase, unless they saturate. So each run is summed first, and then routed.
 BS_INLINE void route_products(const bs_lanes_block * block, const generic_state * s, unsigned row, vint scale,
                               vint a[PHASES]) {
+    enum { TOP_BAND = TOP_STATE >> PHASE_BITS };
     const vint scale_state = scale & TOP_STATE;
     const vint scale_sign = (1 - 2 * shift_down(scale, SIGN_BIT)) & (scale_state != 0);
-    for (unsigned j = 0; j < BS_GROUP; j++) {
-        if (!state_of(s->code[j])) {
-            continue;
+    const char * codes[CHUNKS];
+    for (unsigned chunk = 0; chunk < CHUNKS; chunk++) {
+        codes[chunk] = bs_lanes_codes(block, chunk, 0);
+    }
+    vint saturated = { 0 };
+    for (int phase = 0, i = 0; phase < PHASES; phase++) {
+        vint run = { 0 };
+        for (; i < s->end[phase]; i++) {
+            const unsigned j = s->column[i];
+            const vint product = scale_state + s->offset[i], is_over = product > TOP_STATE;
+            const vint weight = column_codes(codes[j / CHUNK_COLUMNS], j % CHUNK_COLUMNS, row) - 1;
+            const vint sign = (weight ^ s->negative[i]) - s->negative[i];
+            const vint payload = (vint) ((vuint) sign << (vuint) (product >> PHASE_BITS & TOP_BAND));
+            run += payload & (product > 0) & ~is_over;
+            saturated += sign & is_over;
         }
-        const vint sum = scale_state + (state_of(s->code[j]) - STATE_OF_ONE);
-        const vint product = choose(sum > TOP_STATE, splat(TOP_STATE), sum) & (sum >= 1);
-        const vint weight = column_codes(bs_lanes_codes(block, j / CHUNK_COLUMNS, 0), j % CHUNK_COLUMNS, row) - 1;
-        const vint sign = weight * (s->code[j] & CODE_SIGN ? -scale_sign : scale_sign) & (product != 0);
-        const vint payload = (vint) ((vuint) sign << (vuint) (product >> PHASE_BITS));
+        const vint routed = (scale_state + (phase - STATE_OF_ONE)) & (PHASES - 1);
+        run *= scale_sign;
         BS_UNROLL
         for (int p = 0; p < PHASES; p++) {
-            a[p] += payload & ((product & (PHASES - 1)) == p);
+            a[p] += run & (routed == p);
         }
     }
+    a[TOP_STATE % PHASES] += saturated * scale_sign * (1 << TOP_BAND);
 }
 
 BS_INLINE void generic(const bs_call * call, int token, int32_t * integers, bs_probe * probe) {
