@@ -209,7 +209,7 @@ def steps(study: Study) -> Iterator[Step]:
         entrants = enter_all(study.peers, model)
         return measure_speed(study.source, model, after_stock(setups), entrants, test, repetitions, study.isa)
 
-    full = {Test(threads, n_gen=128): 6, Test(threads, n_prompt=512): 3}
+    full = {Test(threads, n_gen=128): 7, Test(threads, n_prompt=512): 3}
     for test, repetitions in ({Test(threads, n_gen=16): 3} if study.quick else full).items():
         for batch in study.batches(model, ours, test.context, after_stock):
             name = f"{test} with peers: {', '.join(map(str, batch))}, {who}"

@@ -130,7 +130,7 @@ def _matmul_error(side: Side, tokens: list[int]) -> float | None:
         return None
     log.info(f"checking each matmul of {side.setup} against its reference")
     side.call(Worker.clear)
-    products = side.call(Worker.watch, tokens[: checked_tokens(kernel)])
+    products = side.call(Worker.watch, tokens[: checked_tokens(kernel, side.setup.encoding)])
     return max_matmul_error(side.model, products, kernel, side.setup.encoding)
 
 
@@ -231,19 +231,19 @@ def steps(study: Study) -> Iterator[Step]:
         return
     around_the_default = [f"{FINE}:{FINE.dial + step}" for step in (-1, 0, 1)]
     with_dials = [own for name in tuned for own in (around_the_default if name == FINE else [name])]
-    yield from comparison("quality", study.trained, dense(with_dials), 512)
+    yield from comparison("quality", study.trained, dense(with_dials), 256)
     yield from comparison("long text", study.trained, under(DEFAULT, BRIEF), LONG_TEXT, with_f32=False)
     if not study.trained.order:  # I2_S has its scales apart
         yield from comparison("generic product", study.trained, under(BRIEF_GENERIC), GENERIC_TEXT, with_f32=False)
     yield from comparison("encodings", study.trained, under(*map(Encoding, VARIED_ENCODINGS)), 128)
-    yield from comparison(BY_BITS, study.trained, rounding_setups(STUDIED_ROUNDINGS), 256)
+    yield from comparison(BY_BITS, study.trained, rounding_setups(STUDIED_ROUNDINGS), 128)
     yield from comparison(
         "quality by row", resolve(f"{EVEN_ROWS}+f16"), dense([BITSTATE, FINEST, INT8, INT8_GROUPS]), 256
     )
     yield from comparison(
-        "pure LNS", study.trained, dense([BITSTATE, *(f"lns:{b}" for b in (0, 2, 4, 6)), "lns-whole"]), 48
+        "pure LNS", study.trained, dense([BITSTATE, *(f"lns:{b}" for b in (0, 4, 6)), "lns-whole"]), 48
     )
-    yield from comparison("head quality", resolve("demo+f16"), [Setup(INT8, head) for head in STUDIED_HEADS], 256)
+    yield from comparison("head quality", resolve("demo+f16"), [Setup(INT8, head) for head in STUDIED_HEADS], 128)
 
 
 def _can_be_ranked(base: Array, other: Array) -> Array:

@@ -174,7 +174,7 @@ def steps(study: Study) -> Iterator[Step]:
         return
     yield from compared(DECODE, model, fast, Test(threads, n_gen=128), 9, isa)
     yield from compared("slow kernels", model, slow, Test(threads, n_gen=8), 3, isa)
-    yield from compared(PROMPT, model, fast, Test(threads, n_prompt=512), 4, isa)
+    yield from compared(PROMPT, model, fast, Test(threads, n_prompt=512), 3, isa)
     bitnet, three = resolve(BITNET), setups_for([BITSTATE, FINEST, INT8])
     with_sketch = setups_for([BITSTATE, FINEST, INT8], [SKETCH])
     every_head = after_stock(with_sketch + setups_for([INT8], [DENSE, *STUDIED_HEADS]))
@@ -183,5 +183,5 @@ def steps(study: Study) -> Iterator[Step]:
             yield from compared(DECODE, model, three, Test(threads, n_gen=32), 9, own)
             yield from compared(PROMPT, model, three, Test(threads, n_prompt=128), 6, own)
         setups = every_head if own == isa else with_sketch
-        yield from compared("BitNet decode", bitnet, setups, Test(threads, n_gen=32), 9, own)
+        yield from compared("BitNet decode", bitnet, setups, Test(threads, n_gen=16), 9, own)
         yield from compared("BitNet prompt", bitnet, three, Test(threads, n_prompt=128), 9, own)

@@ -9,6 +9,7 @@ from ..base.names import BITSTATE, DENSE, FINEST, INT8, Isa, Kernel
 from ..base.setups import Setup
 from ..records.evidence import Evidence
 from ..records.kinds.hardware import Hardware, verdict
+from ..records.kinds.parity import EVEN_ROWS
 from ..records.kinds.spans import TITLES, best_by_isa
 from ..records.kinds.tg128 import Tg128, best_speed
 from ..records.markup import listed, plain, table
@@ -96,6 +97,8 @@ def qualities(e: Evidence) -> str:
                 f"With one scale for {span}, on {first.record.model.label}, the mean KLD from f32 is {klds}, against "
                 f"{first.int8_kld:.4f} for int8."
             )
+            if first.record.model.name.startswith(EVEN_ROWS):
+                sentences.append("That model was not trained for int8's one gain a token, as BitNet was.")
     return plain(" ".join(sentences))
 
 
