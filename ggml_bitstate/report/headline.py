@@ -41,11 +41,9 @@ def _speed(row: SpeedRow | PeerSpeedRow) -> str:
 
 
 def _line(e: Evidence, record: Tg128) -> dict[str, str]:
-    control, stock = _control(record), record.row(STOCK)
-    rivals: list[SpeedRow | PeerSpeedRow] = [*record.timed_peers, *filter(None, [stock])]
-    line = {"model": record.model.name, "test": record.rows[0].test} | {row.label: _speed(row) for row in rivals}
-    if control and rivals:
-        line |= {INT8: _speed(control), "gain": str(control.over(max(rivals, key=lambda row: row.median_ts or 0)))}
+    line = {"model": record.model.name, "test": record.rows[0].test} | {row.label: _speed(row) for row in record.rivals}
+    if (control := _control(record)) and (gain := record.gain(control)):
+        line |= {INT8: _speed(control), "gain": str(gain)}
     for kernel in reversed(MAPPED):
         if ratio := over_int8(record, kernel):
             line[f"{kernel} over int8"] = f"{ratio}, {quality_of(e, kernel, has_one_gain(record)).value}"

@@ -129,6 +129,15 @@ class Tg128(Record[SpeedSettings, SpeedRow], tag="tg128", kw_only=True):
         return [peer for peer in self.peer_rows if not peer.error]
 
     @property
+    def rivals(self) -> list[SpeedRow | PeerSpeedRow]:
+        """What a user would otherwise run."""
+        return [*self.timed_peers, *filter(None, [self.row(STOCK)])]
+
+    def gain(self, row: SpeedRow) -> Ratio | None:
+        """Over the fastest rival."""
+        return row.over(max(self.rivals, key=lambda rival: rival.median_ts or 0)) if self.rivals else None
+
+    @property
     def isa(self) -> Isa | None:
         """That of our kernels, since --isa leaves stock alone."""
         return next((row.isa for row in self.rows if not row.kernel.is_stock), self.rows[0].isa)
@@ -233,6 +242,7 @@ def _derived(record: Tg128, row: SpeedRow | PeerSpeedRow) -> Cells:
         other = row_of(record.rows, Setup(control, row.head if isinstance(row, SpeedRow) else DENSE))
         ratio = paired_speedup(other.samples_ns, row.samples_ns) if other and row.samples_ns else None
         found |= with_interval(name, ratio)
+    found |= with_interval("speedup_rival", record.gain(row) if isinstance(row, SpeedRow) else None)
     if isinstance(row, SpeedRow) and row.op_ms:
         found |= {f"split_{part.replace(' ', '_')}_ms": ms for part, ms in row.token_split().items()}
     return found
