@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from safetensors import safe_open
 from samples import known_answers, logits, make_legacy, patched, recoded, write_small, write_sparse, write_split
 
 from ggml_bitstate import BitStateError, dequantize
@@ -15,6 +16,7 @@ from ggml_bitstate.base.catalogue import PQ2_0, PTQ1_0, Q2_0
 from ggml_bitstate.cli.main import main
 from ggml_bitstate.models import demo, inspection, shapes, twins
 from ggml_bitstate.models.header import read_header
+from ggml_bitstate.models.hub import download
 from ggml_bitstate.models.model import open_model
 from ggml_bitstate.models.resolve import resolve
 from ggml_bitstate.models.writer import Planned, f32, write_gguf
@@ -244,3 +246,13 @@ def test_demo_reads_its_bfloat16_checkpoint():
     matrix = tensors["blk.0.attn_k.weight"]
     weights = dequantize(np.concatenate(matrix.chunks()), "PQ2_0")
     assert weights.size == np.prod(matrix.shape) and 0.01 < weights.std() < 1
+
+
+def test_demo_even_is_the_plain_sum_of_six_trits_with_one_scale_a_row():
+    matrix = {t.name: t for t in demo.plan("demo-even", PQ2_0, None)[2]}["blk.0.ffn_gate.weight"]
+    original = safe_open(download(demo.REPOSITORY, "model.safetensors"), "numpy")
+    original = original.get_tensor("model.layers.0.mlp.gate_proj.weight").astype(np.float32)
+    rows, width = original.shape
+    trits = dequantize(matrix.chunks()[0], "PQ2_0").reshape(rows, 6, width)
+    assert all(len(np.unique(np.abs(row))) == 2 for row in trits)
+    assert np.linalg.norm(trits.sum(axis=1) - original) < 0.2 * np.linalg.norm(original)
