@@ -13,7 +13,7 @@ import numpy as np
 from ..base import storage
 from ..base.catalogue import I2_S, PQ2_0, Q1_0, Q2_0, Format, TernaryType
 from ..base.errors import BitStateError, CheckFailed
-from ..base.messages import QUIET_START, log, track
+from ..base.messages import log
 from ..reference import i2_s
 from ..reference.blocks import Array, pack, shared_scales, unpack
 from .checkpoints.weights import Checkpoint
@@ -21,7 +21,7 @@ from .copies import KeyChanges, write_copy
 from .header import Tensor, read_header
 from .model import Model
 from .repairs import ACTIVATION, ARCHITECTURE, BITNET, Repair, has_squared_relu, repairs_for
-from .writer import Planned, write_into
+from .writer import Planned, track_tensors, write_into
 
 RUN = Q2_0.weights  # the fewest weights that any type gives a scale
 CHUNK_WEIGHTS = 1 << 22
@@ -178,7 +178,7 @@ def _plan(model: Model, target: TernaryType) -> list[Planned]:
         _converted(model, t, target)
         if _moves(model, t, target)
         else Planned(t.name, t.shape, t.type_id, functools.partial(model.chunks, t))
-        for t in track(tensors, f"reading {model.name}", "tensors", QUIET_START)
+        for t in track_tensors(tensors, f"reading {model.name}")
     ]
     if not any(t.type_id == target.type_id for t in plan):
         raise BitStateError(
@@ -217,7 +217,7 @@ def with_rounded_scales(model: Model) -> Model:
 
 def _verify(model: Model, written: Model) -> None:
     """Reads the new file as any model is read."""
-    for new in track(written.tensors.values(), "verifying", "tensors", QUIET_START):
+    for new in track_tensors(written.tensors.values(), "verifying"):
         old = model.tensors[new.name]
         read = _weights if new.format else _chunks
         pairs = zip(read(model, old), read(written, new), strict=True)

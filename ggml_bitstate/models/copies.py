@@ -9,10 +9,9 @@ import gguf
 import numpy as np
 
 from ..base import storage
-from ..base.messages import QUIET_START, track
 from .header import Header, Metadata, padded
 from .repairs import Repair
-from .writer import Planned, append_tensor
+from .writer import Planned, append_tensor, track_tensors
 
 _VERSION = 3
 
@@ -65,5 +64,5 @@ def write_copy(header: Header, changes: KeyChanges, tensors: list[Planned], scra
     storage.require_space(scratch.parent, size, f"a copy of {header.path.name}")
     with scratch.open("wb") as file:
         append_tensor(file, [np.frombuffer(start, np.uint8)], header.alignment)
-        for tensor in track(tensors, f"writing {name}", "tensors", QUIET_START):
+        for tensor in track_tensors(tensors, f"writing {name}"):
             append_tensor(file, tensor.chunks(), header.alignment)

@@ -2,10 +2,10 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import BinaryIO, TypeVar, cast
 
 import gguf
 import numpy as np
@@ -37,6 +37,16 @@ class Planned:
 
 
 Plan = tuple[str, Metadata, list[Planned]]  # the architecture, the metadata and the tensors
+T = TypeVar("T", Planned, Tensor)
+
+
+def track_tensors(tensors: Collection[T], what: str) -> Iterator[T]:
+    """Shows progress by their weights, since the first is often far the largest."""
+    sizes = [math.prod(t.shape) for t in tensors]
+    with progress(what, PERCENT, 100, QUIET_START) as advance:
+        for tensor, done in zip(tensors, itertools.accumulate(sizes), strict=True):
+            yield tensor
+            advance(100 * done / max(sum(sizes), 1), 100)
 
 
 def f32(name: str, values: Array) -> Planned:
@@ -88,12 +98,10 @@ def write_into(scratch: Path, name: str, architecture: str, metadata: Metadata, 
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
     writer.close()
-    sizes = [math.prod(t.shape) for t in tensors]
-    with scratch.open("ab") as file, progress(f"writing {name}", PERCENT, 100, QUIET_START) as advance:
+    with scratch.open("ab") as file:
         append_tensor(file, [], writer.data_alignment)
-        for t, done in zip(tensors, itertools.accumulate(sizes), strict=True):
+        for t in track_tensors(tensors, f"writing {name}"):
             append_tensor(file, t.chunks(), writer.data_alignment)
-            advance(100 * done / max(sum(sizes), 1), 100)
 
 
 def write_gguf(path: Path, architecture: str, metadata: Metadata, tensors: list[Planned]) -> None:

@@ -16,6 +16,7 @@ import ggml_bitstate
 from ggml_bitstate import BitStateError
 from ggml_bitstate.base import messages
 from ggml_bitstate.base.messages import progress
+from ggml_bitstate.models import writer
 from ggml_bitstate.models.model import open_model
 from ggml_bitstate.runtime.worker import Worker
 
@@ -63,6 +64,14 @@ def test_progress_is_plain_lines_in_a_pipe(monkeypatch, capsys):
     said = capsys.readouterr().err
     assert said.startswith("bitstate: counting: 0 of 3 letters\n") and "\r" not in said
     assert re.search(r"(?m)^bitstate: counting: 2 of 3 letters, \d\d:\d\d left$", said)
+
+
+def test_a_models_progress_goes_by_its_weights(monkeypatch, capsys):
+    monkeypatch.setattr(writer, "QUIET_START", 0)
+    monkeypatch.setattr(messages, "PLAIN_INTERVAL", 0)
+    for _ in writer.track_tensors([writer.Planned("t", (rows, 8), 0, list) for rows in (90, 5, 5)], "writing"):
+        time.sleep(0.01)
+    assert re.findall(r"(\d+)%", capsys.readouterr().err) == ["90", "95", "100"]
 
 
 def test_progress_is_a_bar_with_the_time_left_on_a_terminal():
