@@ -1,12 +1,14 @@
 """BitState over int8 as one scale spans more columns, from a group of 128 up to a whole row.
 
 A matrix whose scales span S columns is timed as its blocks of S columns, each of which is a wide matrix. The form by
-groups of 128 can run any span too, so each kernel is credited with the faster of the two.
+groups of 128 can run any span too, so each kernel is credited with the faster of the two. For a single token with zero
+inputs, the control may also skip their columns, as it does in a model.
 """
 
 import functools
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -68,6 +70,8 @@ def _point(
 ) -> Iterator[SpanRow]:
     problems = [_problem(swept, own, inputs, regime) for own in dict.fromkeys((GROUP, span))]
     entries: list[tuple[str, Problem]] = list(itertools.product([INT8, *kernels], problems))
+    if span > GROUP and regime != "batch" and not inputs.all():
+        entries.append((INT8, replace(problems[-1], by_columns=True)))
     timings = interleaved(race.contenders(entries, regime == "stream"), rounds, regime == "stream")
 
     def fastest(kernel: Kernel) -> tuple[list[float], bool]:

@@ -30,6 +30,7 @@ class Problem:
     x: Array  # [input, column]
     tokens: int = 1  # in a batch, which only our kernels take
     parts: int = 1  # matrices of this size that make up the whole, and so are in cache together
+    by_columns: bool = False  # int8 reads the copy that it has of a BitNet's ffn_down, and skips zero inputs
 
     @functools.cached_property
     def unique_states(self) -> float:
@@ -52,6 +53,18 @@ def is_in(build: Build | None, name: str) -> bool:
     return name not in TREE_DOTS or bool(build and (name == TQ2_0 or TREE_DOTS[name] in build.formats))
 
 
+def _by_columns(matrix: Matrix, raw: Array) -> tuple[Any, Array]:
+    """A wide matrix's copy and its bytes. One thread takes whole columns, so its tiles become one."""
+    lib, copy = native.library(), ffi.new("bs_matrix *")
+    config = ffi.addressof(matrix._c, "config")
+    packed = native.aligned_bytes(lib.bs_copy_bytes(config, lib.BS_BY_COLUMNS, matrix.rows, matrix.cols))
+    if not lib.bs_lay_out_copy(ffi.new("bs_matrix *", matrix._c[0]), lib.BS_BY_COLUMNS, copy, pointer(packed)):
+        raise ValueError(f"{matrix.kernel} has no copy by columns of this matrix")
+    lib.bs_fill(copy, PQ2_0.type_id, pointer(raw), 0, 1)
+    copy.tile_rows, copy.block_bytes, copy.tiles = copy.tile_rows * copy.tiles, copy.block_bytes * copy.tiles, 1
+    return copy, packed[: copy.bytes]
+
+
 class Contender:
     """Multiplies copy after copy of a matrix, each by a fresh input. With no `arena`, its parts stay in cache."""
 
@@ -66,13 +79,15 @@ class Contender:
             one = pack(problem.codes, problem.scales, build.formats[TREE_DOTS[name]]).ravel()
         else:
             self.matrix = Matrix(problem.raw(), PQ2_0.name, cols, name, isa)
-            one = self.matrix._packed[: self.matrix._c.bytes]
+            self._c, one = self.matrix._c, self.matrix._packed[: self.matrix._c.bytes]
+            if problem.by_columns:
+                self._c, one = _by_columns(self.matrix, problem.raw())
         self.bytes, stride = len(one), len(one) + -len(one) % 128
         memory = native.aligned_bytes(problem.parts * stride) if arena is None else arena
         copies = len(memory) // stride
         memory[: copies * stride].reshape(copies, stride)[:, : len(one)] = one
         self._y = np.zeros((problem.tokens, rows), np.float32)
-        work_bytes = native.library().bs_work_bytes(self.matrix._c, problem.tokens, 1) if self.matrix else 4 * cols
+        work_bytes = native.library().bs_work_bytes(self._c, problem.tokens, 1) if self.matrix else 4 * cols
         self._alive = pointer(memory), pointer(problem.x, "float"), pointer(self._y, "float")
         self._work = pointer(native.aligned_bytes(work_bytes))
         fields = {"stride": stride, "copies": copies, "rows": rows, "cols": cols}
@@ -102,7 +117,7 @@ class Contender:
         self._load.repetitions = repetitions
         start = time.perf_counter()
         if self.matrix:
-            native.library().bs_repeat(self.matrix._c, self._load, probe)
+            native.library().bs_repeat(self._c, self._load, probe)
         else:
             self._drive.drive_repeat(TREE_DOTS[self.name], self._load)
         return (time.perf_counter() - start) / repetitions

@@ -6,6 +6,7 @@ from samples import gaussian
 
 from ggml_bitstate import BitStateError
 from ggml_bitstate.experiments import microbench as measuring
+from ggml_bitstate.experiments import spans
 from ggml_bitstate.kernels import native
 from ggml_bitstate.kernels.native import ffi
 from ggml_bitstate.measure import contenders, race
@@ -60,6 +61,19 @@ def test_int8s_depth_is_that_of_the_form_that_ran(isa):
     one = measuring._problem(Case("headline", "cache", 64, 512), TILES)
     depths = [probed("int8", contenders.Problem(one.codes, one.scales, one.x, tokens), isa) for tokens in (1, 4)]
     assert [probe.depth / probe.blocks for probe in depths] == ([19, 32] if native.has_dot(isa) else [20, 34])
+
+
+@pytest.mark.parametrize("isa", native.available_isas())
+@pytest.mark.parametrize(("regime", "speedup"), [("cache", 0.5), ("stream", 0.5), ("batch", 1)])
+def test_the_control_skips_zero_inputs_where_it_does_in_a_model(monkeypatch, isa, regime, speedup):
+    def scripted(sides, rounds, _):
+        return [race.Timing(side, 1, [1 if side._c is side.matrix._c else 0.5] * rounds) for side in sides]
+
+    monkeypatch.setattr(spans, "interleaved", scripted)
+    monkeypatch.setattr(race.machine, "last_level_cache", lambda: 0)
+    swept, inputs = spans.Swept("ffn_down", 1300, (512,)), np.maximum(gaussian(4, 512), 0)
+    (row,) = spans._point(race.Race(None, isa), ["bitstate"], swept, 512, inputs, regime, 6)
+    assert row.speedup_int8 == pytest.approx(speedup)
 
 
 def test_a_wrong_kernel_is_not_timed(monkeypatch):
