@@ -30,6 +30,10 @@ def introduction(peer: PeerRow) -> str:
     return f"{peer.kernel} is build {peer.version} ({peer.commit}), and ran {ran[peer.file_is]}{flags}."
 
 
+def is_weak(peer: PeerRow, our_isa: Isa | None) -> bool:
+    return bool(peer.isa and our_isa and ISAS.index(peer.isa) < ISAS.index(our_isa))
+
+
 def caveats(peer: PeerRow, our_isa: Isa | None = None) -> list[str]:
     """What keeps the comparison from being like for like. `our_isa` is given where speed is compared."""
     found = (
@@ -39,7 +43,7 @@ def caveats(peer: PeerRow, our_isa: Isa | None = None) -> list[str]:
     )
     if peer.uses_gpu:
         found.append("Its flags ask for a GPU.")
-    if peer.isa and our_isa and ISAS.index(peer.isa) < ISAS.index(our_isa):
+    if is_weak(peer, our_isa):
         found.append(f"It was built for {peer.isa} code and ours for {our_isa}, so it is a weak baseline.")
     return found
 

@@ -7,6 +7,7 @@ from ..base.setups import Setup
 from ..records.evidence import Evidence, standing
 from ..records.kinds.tg128 import SpeedRow, Tg128
 from ..records.markup import printable, table
+from ..records.peer_notes import is_weak
 from ..records.peer_rows import PeerSpeedRow
 from ..records.record import row_of
 from .accuracy import quality_of
@@ -15,7 +16,9 @@ from .win_map import MAPPED, has_one_gain, over_int8
 MOST_LINES = 14
 CAPTION = (
     "Speeds are median tokens a second, and ratios are of paired runs. The gain is int8's over the fastest side to its "
-    "left. A peer is someone else's build of llama.cpp, and a type in brackets is that of a copy which it needed."
+    "left. A peer is someone else's build of llama.cpp. Brackets after its speed name what held it back: the type of a "
+    "copy that it needed, or an older instruction set. The sketch head reads less of the output matrix, with the same "
+    "answers."
 )
 
 
@@ -35,15 +38,20 @@ def _records(e: Evidence) -> list[Tg128]:
     return [best[place] for place in sorted(best)][:MOST_LINES]
 
 
-def _speed(row: SpeedRow | PeerSpeedRow) -> str:
-    copy = f" ({row.copy_type})" if isinstance(row, PeerSpeedRow) and row.copy_type else ""
-    return f"{row.median_ts:.1f}{copy}"
+def _speed(record: Tg128, row: SpeedRow | PeerSpeedRow) -> str:
+    if isinstance(row, PeerSpeedRow):
+        notes = [row.copy_type, row.isa if is_weak(row, record.isa) else None]
+    else:
+        notes = [None if row.head == DENSE else f"head {row.head}"]
+    note = ", ".join(filter(None, notes))
+    return f"{row.median_ts:.1f}" + (f" ({note})" if note else "")
 
 
 def _line(e: Evidence, record: Tg128) -> dict[str, str]:
-    line = {"model": record.model.name, "test": record.rows[0].test} | {row.label: _speed(row) for row in record.rivals}
+    line = {"model": record.model.name, "test": record.rows[0].test}
+    line |= {row.label: _speed(record, row) for row in record.rivals}
     if (control := _control(record)) and (gain := record.gain(control)):
-        line |= {INT8: _speed(control), "gain": str(gain)}
+        line |= {INT8: _speed(record, control), "gain": str(gain)}
     for kernel in reversed(MAPPED):
         if ratio := over_int8(record, kernel):
             line[f"{kernel} over int8"] = f"{ratio}, {quality_of(e, kernel, has_one_gain(record)).value}"

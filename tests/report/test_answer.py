@@ -122,10 +122,12 @@ def test_the_headline_table_starts_with_peers_and_its_gain_is_over_the_fastest()
 
     raced = decode(int8=4, bitstate=2)
     raced = changed(raced, rows=[changed(raced.rows[0], median_ts=1), *raced.rows[1:]])
-    peers = [peer("peer:slow", 0.5, copy_type="Q4_0"), peer("peer:fast", 2), peer("peer:broken", 9, error="x")]
+    slow = peer("peer:slow", 0.5, copy_type="Q4_0", isa="portable")
+    peers = [slow, peer("peer:fast", 2, isa=raced.isa), peer("peer:broken", 9, error="x")]
     later = on("a_b & 5%\n", decode(created="2028", int8=9))
     frame = headline.headline(evidence(on(later.model.name, raced, peers=peers), later, parity(**SCORES)))
     (row,) = frame.to_dict("records")
     assert list(row)[2:] == ["peer:slow", "peer:fast", "stock", "int8", "gain", "bitstate over int8"]
-    assert (row["peer:slow"], row["gain"][:5], row["bitstate over int8"]) == ("0.5 (Q4_0)", "2.00x", "0.50x, coarser")
+    assert (row["peer:slow"], row["peer:fast"]) == ("0.5 (Q4_0, portable)", "2.0")
+    assert (row["gain"][:5], row["bitstate over int8"]) == ("2.00x", "0.50x, coarser")
     assert r"a\_b \& 5\%  & " in headline.as_latex(frame)
