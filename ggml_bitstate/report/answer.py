@@ -81,7 +81,8 @@ def one_line(e: Evidence) -> str:
         won = [cell for cell in measured if cell.ratio.is_above(1)]
         fairly = sum(cell.quality is Quality.EQUAL for cell in won)
         reason += f"; it wins {len(won)} of the map's {len(measured)} cases"
-        reason += f", {fairly or 'none'} of them at equal quality" if won else ""
+        if won:
+            reason += ", at equal quality" if fairly == len(won) else f", {fairly or 'none'} of them at equal quality"
     return f"**{word}:** {reason}."
 
 
@@ -129,7 +130,7 @@ def _wins(e: Evidence) -> list[str]:
         if won:
             where = listed([*dict.fromkeys(f"{cell.scale_span} ({cell.quality.value})" for cell in won)])
             whole_models = sum(bool(cell.test) for cell in won) or "none"
-            sentences.append(f"Those have one scale for {where}, and {whole_models} of them ran a whole model.")
+            sentences.append(f"Its wins need one scale for {where}, and {whole_models} of them ran a whole model.")
     return sentences
 
 

@@ -1,5 +1,6 @@
 """What a report says when a record has a peer: is it faster than what I run, and are the answers the same?"""
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import TypeVar
 
@@ -24,21 +25,22 @@ def _best(records: list[T], asked: Callable[[T], Hashable]) -> list[T]:
     return sorted(best.values(), key=lambda record: record.created, reverse=True)
 
 
-def _speeds(record: Tg128, cpu_named: str) -> Iterator[str]:
-    """The fastest of our sides speaks. The table has the rest."""
-    ours = max([row for row in record.rows if not row.kernel.is_stock] or record.rows, key=lambda row: row.median_ts)
-    where = "With" if record.machine.cpu == cpu_named else f"On {record.machine.cpu} with"
-    for peer in record.timed_peers:
-        ratio = ours.over(peer)
-        yield " ".join(
-            [
-                f"{where} {record.settings.n_threads} threads, {peer.kernel} runs {peer.test} on {record.model.label} "
-                f"at {peer.median_ts:.1f} t/s. Timed alike by llama-bench, {ours.label} {ratio.outcome} it at {ratio}.",
-                *(["That kernel rounds more coarsely."] if ours.kernel.takes_encodings else []),
-                introduction(peer),
-                *caveats(peer, record.isa),
-            ]
-        )
+def _speeds(records: Sequence[Tg128], cpu_named: str) -> list[str]:
+    """A line for each peer and model. The fastest of our sides speaks, and the table has the rest."""
+    findings: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for record in records:
+        sides = [row for row in record.rows if not row.kernel.is_stock] or record.rows
+        ours = max(sides, key=lambda row: row.median_ts)
+        where = "with" if record.machine.cpu == cpu_named else f"on {record.machine.cpu} with"
+        start = f"On {record.model.label}, {where} {record.settings.n_threads} threads and timed alike by llama-bench:"
+        coarser = ", which rounds more coarsely," if ours.kernel.takes_encodings else ""
+        for peer in record.timed_peers:
+            ratio, end = ours.over(peer), " ".join([introduction(peer), *caveats(peer, record.isa)])
+            findings[start, end].append(
+                f"{peer.kernel} runs {peer.test} at {peer.median_ts:.1f} t/s, and {ours.label}{coarser} "
+                f"{ratio.outcome} it at {ratio}"
+            )
+    return [f"{start} {'; '.join(own)}. {end}" for (start, end), own in findings.items()]
 
 
 def _answers(record: Parity) -> Iterator[str]:
@@ -63,7 +65,7 @@ def against_peers(groups: Sequence[Evidence]) -> list[str]:
         for group in groups
         for record in _best([own for own in group.records.values() if isinstance(own, Parity)], lambda _: None)
     ]
-    speeds = [line for record in timed for line in _speeds(record, groups[0].cpu)]
+    speeds = _speeds(timed, groups[0].cpu) if timed else []
     lines = [f"- **Speed against a peer:** {plain(line)}" for line in speeds[:MOST_LINES]]
     lines += [f"- **A peer's answers:** {plain(line)}" for record in scored for line in _answers(record)][:MOST_LINES]
     return ["\n".join(lines)] if lines else []

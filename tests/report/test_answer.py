@@ -112,7 +112,7 @@ def test_the_map_calls_a_win_only_beyond_the_noise_and_every_cell_has_its_qualit
         "a row WINS unknown",
         "a row WINS unknown tie unknown",
     ]
-    assert "2 of 4 cases. Those have one scale for a row (quality unknown), and 1 of them ran" in answer(both)
+    assert "2 of 4 cases. Its wins need one scale for a row (quality unknown), and 1 of them ran" in answer(both)
 
 
 def test_the_headline_table_starts_with_peers_and_its_gain_is_over_the_fastest():

@@ -13,7 +13,7 @@ from ..columns import Column, number, side_notes, slashed, stock_note, table_of
 from ..evidence import Evidence, standing
 from ..experiment import Cells, Experiment, Plot, Reading, timed_samples, with_interval
 from ..figures import ERROR_COLOUR, colour, height_for, legend_below, model_name, new_figure, short_name, stacked_bars
-from ..markup import plain, table
+from ..markup import plain, printable, table
 from ..peer_notes import peer_notes, with_peers
 from ..peer_rows import PeerSpeedRow
 from ..record import NOT_FINITE, KernelRow, Number, OptionalNumber, Record, dense_row, row_of
@@ -243,6 +243,8 @@ def _derived(record: Tg128, row: SpeedRow | PeerSpeedRow) -> Cells:
         ratio = paired_speedup(other.samples_ns, row.samples_ns) if other and row.samples_ns else None
         found |= with_interval(name, ratio)
     found |= with_interval("speedup_rival", record.gain(row) if isinstance(row, SpeedRow) else None)
+    for peer in record.timed_peers if row.samples_ns else ():
+        found |= with_interval(f"speedup_over_{printable(peer.label)}", paired_speedup(peer.samples_ns, row.samples_ns))
     if isinstance(row, SpeedRow) and row.op_ms:
         found |= {f"split_{part.replace(' ', '_')}_ms": ms for part, ms in row.token_split().items()}
     return found
