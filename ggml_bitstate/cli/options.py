@@ -285,7 +285,7 @@ def parser() -> argparse.ArgumentParser:
     own.add_argument("--states", type=numbers(1), metavar="N,...", help="in a tile, up to 64 (default: as in MODEL)")
 
     sub = command("study", "answer the brief on this machine, and write the report", *measuring, "threads", "peers")
-    sub.add_argument("--quick", action="store_true", help="about 2 minutes on two cores, instead of 25")
+    sub.add_argument("--quick", action="store_true", help="about 3 minutes on two cores, instead of 45")
     sub.add_argument("--fresh", action="store_true", help="measure again what is recorded already")
 
     summary = "simulate and synthesise the hardware cores, on activations from MODEL"
