@@ -15,7 +15,7 @@ NAMES = (
     "A *kernel* is the routine that multiplies weights by activations. Ours, bitstate, rounds activations to 8-bit "
     "logarithms (LNS8) and sums them in the state domain, and bitstate-fine:4 is its finest rounding. The control, "
     "int8, is ordinary multiply-add, and stock is llama.cpp without our kernels. KLD is how far predictions move, and "
-    "brackets hold 95% intervals. The proposal meets seven criteria as follows."
+    "brackets hold 95% intervals. The proposal is judged by seven criteria."
 )
 MORE_NAMES = (
     "Mainline is llama.cpp's own Q2_0, and f32 rounds no activation. The control int8-mapped does without repacking. "

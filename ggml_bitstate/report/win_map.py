@@ -63,7 +63,8 @@ def _in_llama_cpp(e: Evidence, kernel: Kernel) -> Iterator[Cell]:
     def best_at(wanted: tuple[str, str, Isa | None]) -> Tg128 | None:
         return best_speed(e, lambda own: place(own) == wanted and over_int8(own, kernel))
 
-    for wanted in dict.fromkeys(map(place, e.sound(Tg128))):
+    decoding_first = sorted(e.sound(Tg128), key=lambda own: (bool(own.model.experts), not own.settings.n_gen))
+    for wanted in dict.fromkeys(map(place, decoding_first)):
         record = best_at(wanted)
         if record and record.isa and (ratio := over_int8(record, kernel)):
             quality = quality_of(e, kernel, has_one_gain(record))

@@ -174,10 +174,9 @@ def _plot(evidence: Evidence) -> "Figure | None":
             own = [row for row in record.rows if row.label == label and CORES[row.core].weights is weights]
             toggles, rates = [row.toggles_per_weight for row in own], [row.gweights_per_s_mm2 for row in own]
             fill = "none" if label.startswith("int") else "full"
-            axis.loglog(toggles, rates, linestyle="", markersize=5, fillstyle=fill, label=label)
-        axis.set(title=_WEIGHTS[weights], xlabel="toggles a weight", ylabel="G weights/s for each mm2")
-        axis.xaxis.set_major_formatter("{x:g}")
-        axis.xaxis.set_minor_formatter(lambda x, _: f"{x:g}" if f"{x:e}"[0] in "25" else "")
+            axis.plot(toggles, rates, linestyle="", markersize=5, fillstyle=fill, label=label)
+        axis.update_datalim([(0, 0)])
+        axis.set(title=_WEIGHTS[weights], xlabel="toggles a weight", ylabel="G weights/s/mm2", xlim=0, ylim=0)
     legend_below(figure, axes[0])
     return figure
 
