@@ -123,7 +123,7 @@ def test_the_html_report_needs_no_other_file(folder):
 @pytest.mark.parametrize(("kind", "start"), [("svg", b"<?xml"), ("pdf", b"%PDF")])
 def test_plots_for_a_paper_are_a_column_wide_and_the_same_every_time(bitstate, tmp_path, kind, start):
     (folder := tmp_path / "results").mkdir()
-    shutil.copy(ROOT / "tests/records/format-1/tg128-decode.json", folder)
+    shutil.copy(ROOT / "tests/records/format-1/tg128-prompt.json", folder)
     bitstate.ok("report", "--figures", kind)
     before, picture = contents(folder), (folder / f"plots/1-map.{kind}").read_bytes()
     assert picture.startswith(start) and b"244.8" in picture  # points, which are 3.4 inches

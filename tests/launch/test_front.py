@@ -211,7 +211,7 @@ def test_the_storage_type_does_not_change_the_kernel(chosen, tmp_path):
 def test_a_model_that_streams_from_memory_gets_base_3_where_the_cpu_keeps_up(
     tmp_path, kind, isa, kernel, small, monkeypatch
 ):
-    monkeypatch.setattr("ggml_bitstate.runtime.choice.seems_wide", lambda *_: False)  # every scale of a hole is 0
+    monkeypatch.setattr("ggml_bitstate.runtime.choice.has_row_scales", lambda _: False)  # a hole's scales are all 0
     path = write_sparse(tmp_path / "9b.gguf", *shapes.plan(shapes.SHAPES["bonsai2-9b"], kind, None))
     assert (best_kernel([open_model(path)], isa), best_kernel([small], isa)) == (kernel, "int8")
 
