@@ -67,7 +67,7 @@ def test_a_study_with_a_failed_check_fails_also_when_resumed(bitstate, tmp_path)
         assert done.returncode == 1 and "bitstate, bitstate-fine, int8 failed" in done.stdout, done.stderr
     assert "already recorded" in done.stderr
     report = (tmp_path / "results" / "README.md").read_text()
-    assert report.index("A check failed") < report.index("1. **In llama.cpp:** not measured")
+    assert report.index("A check failed") < report.index("- **In llama.cpp:** not measured")
     assert "| failed" in (tmp_path / "results/tables/tg128.md").read_text()
 
 
