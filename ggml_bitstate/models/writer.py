@@ -43,10 +43,11 @@ T = TypeVar("T", Planned, Tensor)
 def track_tensors(tensors: Collection[T], what: str) -> Iterator[T]:
     """Shows progress by their weights, since the first is often far the largest."""
     sizes = [math.prod(t.shape) for t in tensors]
+    total = max(sum(sizes), 1)
     with progress(what, PERCENT, 100, QUIET_START) as advance:
         for tensor, done in zip(tensors, itertools.accumulate(sizes), strict=True):
             yield tensor
-            advance(100 * done / max(sum(sizes), 1), 100)
+            advance(100 * done / total, 100)
 
 
 def f32(name: str, values: Array) -> Planned:
