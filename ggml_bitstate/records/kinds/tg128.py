@@ -19,7 +19,7 @@ from ..peer_rows import PeerSpeedRow
 from ..record import NOT_FINITE, KernelRow, Number, OptionalNumber, Record, dense_row, row_of
 from ..stages import STAGES
 from ..statistics import Ratio, paired_speedup, tokens_a_second
-from .microbench import best_microbench
+from .microbench import Microbench, best_microbench
 from .microbench_views import draw_cost_split, draw_roofline
 
 if TYPE_CHECKING:
@@ -250,9 +250,8 @@ def _derived(record: Tg128, row: SpeedRow | PeerSpeedRow) -> Cells:
     return found
 
 
-def _two_panels(evidence: Evidence, title: str) -> tuple["Figure | None", Any, Any]:
+def _two_panels(title: str, decode: Tg128 | None, micro: Microbench | None) -> tuple["Figure | None", Any, Any]:
     """An axis with a bar for each side of a whole model, and one for a single matrix. Each is None without a record."""
-    decode, micro = best_decode(evidence), best_microbench(evidence)
     bars = [len(decode.rows) if decode else 0, len(micro.sweep("headline", "cache")) if micro else 0]
     if not any(bars):
         return None, None, None
@@ -261,8 +260,9 @@ def _two_panels(evidence: Evidence, title: str) -> tuple["Figure | None", Any, A
 
 
 def _plot_roofline(evidence: Evidence) -> "Figure | None":
-    figure, upper, lower = _two_panels(evidence, "Speed against the memory's limit")
-    if decode := best_decode(evidence):
+    decode, micro = best_decode(evidence), best_microbench(evidence)
+    figure, upper, lower = _two_panels("Speed against the memory's limit", decode, micro)
+    if decode:
         rows = sorted(decode.rows, key=lambda row: row.median_ts)
         style = {"xerr": [row.stddev_ts for row in rows], "color": [colour(row.kernel) for row in rows]}
         bars = upper.barh([row.label for row in rows], [row.median_ts for row in rows], ecolor=ERROR_COLOUR, **style)
@@ -270,18 +270,19 @@ def _plot_roofline(evidence: Evidence) -> "Figure | None":
         upper.axvline(max(row.read_bytes_per_s / row.bytes_per_token for row in rows), color="k", linestyle="--")
         upper.set(xlabel=f"tokens/s, {decode.settings.n_threads} threads, {decode.isa}", title=short_name(decode))
         upper.margins(x=0.15)
-    if micro := best_microbench(evidence):
+    if micro:
         draw_roofline(lower, micro)
     return figure
 
 
 def _plot_cost_split(evidence: Evidence) -> "Figure | None":
-    figure, upper, lower = _two_panels(evidence, "Where the time goes")
-    if decode := best_decode(evidence):
+    decode, micro = best_decode(evidence), best_microbench(evidence)
+    figure, upper, lower = _two_panels("Where the time goes", decode, micro)
+    if decode:
         names = STAGES | {"route": "routing, popcount or dot", "unsplit": "stock matmul, or waits"}
         stacked_bars(upper, {r.label: {names.get(k, k): ms for k, ms in r.token_split().items()} for r in decode.rows})
         upper.set(xlabel="ms a token", title=short_name(decode))
-    if micro := best_microbench(evidence):
+    if micro:
         draw_cost_split(lower, micro)
     if figure:
         legend_below(figure, upper or lower)
