@@ -50,13 +50,13 @@ def _beside_controls(e: Evidence, kernel: Kernel) -> tuple[Tg128, SpeedRow] | No
 
 def _at_equal_quality(e: Evidence) -> tuple[Tg128, SpeedRow, Accuracy] | None:
     """The fastest state-domain kernel that is as accurate as int8, on the model that leads."""
-    lead = best_decode(e, [INT8]) or best_decode(e, [INT8_MAPPED])
+    if not (lead := best_decode(e, [INT8]) or best_decode(e, [INT8_MAPPED])):
+        return None
     kernels = {row.kernel for record in e.sound(Tg128) for row in record.rows if row.kernel.name in STATE_KERNELS}
     equals = []
     for kernel in sorted(kernels):
-        if not (lead and (timed := _beside_controls(e, kernel)) and timed[0].model == lead.model):
-            continue
-        if (own := accuracy(e, kernel, has_one_gain(lead))) and own.quality is Quality.EQUAL:
+        timed, own = _beside_controls(e, kernel), accuracy(e, kernel, has_one_gain(lead))
+        if timed and timed[0].model == lead.model and own and own.quality is Quality.EQUAL:
             equals.append((*timed, own))
     return max(equals, key=lambda found: (standing(found[0]), found[1].median_ts), default=None)
 
