@@ -229,7 +229,9 @@ def test_the_committed_records_open_whole_and_give_a_full_report(tmp_path):
         r.disturbance for r in found.values()
     )
     assert "not measured" not in write_report(copy)
-    assert {path.stem for path in (copy / "plots").glob("1-*")} == {f"1-{name}" for name in document._PLOTS}
+    assert {path.stem for path in (copy / "plots").glob("1-*")} == {"1-map"} | {
+        f"1-{name}" for e in EXPERIMENTS for name in e.plots
+    }
     report = (copy / "README.md").read_text()
     assert len(report.splitlines()) <= 120 and "not measured" not in report
     assert all((copy / link).exists() for link in re.findall(r"\]\(([^)]*)\)", report))

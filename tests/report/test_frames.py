@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from conftest import ROOT
+from made_up import evidence, span_row, spans
 
 from ggml_bitstate import BitStateError, load_results
 from ggml_bitstate.records.evidence import by_origin
@@ -67,6 +68,11 @@ def test_every_ratio_with_an_interval_is_in_a_frame():
     for page in ("README.md", "results/README.md"):
         stated = set(re.findall(r"([\d.]+)x \(([\d.]+)-([\d.]+)", (ROOT / page).read_text()))
         assert len(stated) > 8 and not stated - known
+
+
+def test_instruction_sets_are_kept_apart():
+    both = evidence(*(spans(isa, span_row(128, "cache", 0.5, 0.7)) for isa in ("avx2", "avx512vnni")))
+    assert set(frame_of([both], "spans").isa) == {"avx2", "avx512vnni"}
 
 
 def test_parity_has_intervals():
