@@ -55,7 +55,13 @@ BS_INLINE vint load_widened(const int8_t * p) { return (vint) _mm256_cvtepi8_epi
 BS_INLINE vlong load_shorts(const int16_t * p) {
     return (vlong) _mm256_cvtepi16_epi64(_mm_loadl_epi64((const __m128i *) p));
 }
+BS_INLINE vint load_int8s(const int8_t * p) {
+    return (vint) _mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i *) p));
+}
+BS_INLINE vint load_uint16s(const uint16_t * p) { return (vint) _mm256_cvtepu16_epi32(load16(p)); }
 BS_INLINE vfloat load_halves(const uint16_t * p) { return (vfloat) _mm256_cvtph_ps(load16(p)); }
+BS_INLINE vfloat splat_half(const uint16_t * p) { return (vfloat) _mm256_cvtph_ps(_mm_set1_epi16((int16_t) *p)); }
+BS_INLINE vfloat larger(vfloat a, vfloat b) { return (vfloat) _mm256_max_ps(a, b); }
 BS_INLINE vint gather(const void * table, vint i) {
     return (vint) _mm256_i32gather_epi32((const int *) table, M(i), 4);
 }
@@ -77,6 +83,12 @@ BS_INLINE float sum_floats(vfloat v) {
     __m128 sum = _mm_add_ps(_mm256_castps256_ps128(v), _mm256_extractf128_ps(v, 1));
     sum = _mm_add_ps(sum, _mm_movehl_ps(sum, sum));
     return sum[0] + sum[1];
+}
+
+BS_INLINE float largest_float(vfloat v) {
+    __m128 top = _mm_max_ps(_mm256_castps256_ps128(v), _mm256_extractf128_ps(v, 1));
+    top = _mm_max_ps(top, _mm_movehl_ps(top, top));
+    return _mm_cvtss_f32(_mm_max_ss(top, _mm_movehdup_ps(top)));
 }
 
 BS_INLINE int32_t sum_lanes(vint v) {

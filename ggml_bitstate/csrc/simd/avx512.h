@@ -74,7 +74,11 @@ BS_INLINE vint load_rows(const char * p, size_t stride) {
 }
 BS_INLINE vint load_widened(const int8_t * p) { return (vint) _mm512_cvtepi8_epi16(load32(p)); }
 BS_INLINE vlong load_shorts(const int16_t * p) { return (vlong) _mm512_cvtepi16_epi64(load16(p)); }
+BS_INLINE vint load_int8s(const int8_t * p) { return (vint) _mm512_cvtepi8_epi32(load16(p)); }
+BS_INLINE vint load_uint16s(const uint16_t * p) { return (vint) _mm512_cvtepu16_epi32(load32(p)); }
 BS_INLINE vfloat load_halves(const uint16_t * p) { return (vfloat) _mm512_cvtph_ps(load32(p)); }
+BS_INLINE vfloat splat_half(const uint16_t * p) { return (vfloat) _mm512_cvtph_ps(_mm256_set1_epi16((int16_t) *p)); }
+BS_INLINE vfloat larger(vfloat a, vfloat b) { return (vfloat) _mm512_max_ps(a, b); }
 BS_INLINE vint gather(const void * table, vint i) { return (vint) _mm512_i32gather_epi32(M(i), table, 4); }
 BS_INLINE vint ones_where(uint64_t bits) { return (vint) _mm512_maskz_mov_epi8(bits, _mm512_set1_epi8(1)); }
 BS_INLINE vfloat multiply_add(vfloat a, vfloat b, vfloat c) { return (vfloat) _mm512_fmadd_ps(a, b, c); }
@@ -83,6 +87,7 @@ BS_INLINE vdouble add_exact_product(vdouble sum, vint a, int half, double factor
     return (vdouble) _mm512_fmadd_pd(_mm512_cvtepi32_pd(own), _mm512_set1_pd(factor), sum);
 }
 BS_INLINE float sum_floats(vfloat v) { return _mm512_reduce_add_ps(v); }
+BS_INLINE float largest_float(vfloat v) { return _mm512_reduce_max_ps(v); }
 BS_INLINE int32_t sum_lanes(vint v) { return _mm512_reduce_add_epi32(M(v)); }
 BS_INLINE uint64_t bit_mask(const uint8_t * bytes, int bit) {
     return _mm512_movepi8_mask(M(shift_up(load(bytes), 7 - bit)));

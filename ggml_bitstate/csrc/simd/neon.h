@@ -70,11 +70,18 @@ BS_INLINE vint load_rows(const char * p, size_t stride) {
 }
 BS_INLINE vint load_widened(const int8_t * p) { return (vint) vmovl_s8(vld1_s8(p)); }
 BS_INLINE vfloat load_halves(const uint16_t * p) { return (vfloat) vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(p))); }
+BS_INLINE vfloat splat_half(const uint16_t * p) { return (vfloat) vcvt_f32_f16(vreinterpret_f16_u16(vld1_dup_u16(p))); }
+BS_INLINE vint load_int8s(const int8_t * p) {
+    return (vint) vmovl_s16(vget_low_s16(vmovl_s8(vget_low_s8(S8(splat_from(p))))));
+}
+BS_INLINE vint load_uint16s(const uint16_t * p) { return (vint) vmovl_u16(vld1_u16(p)); }
+BS_INLINE vfloat larger(vfloat a, vfloat b) { return (vfloat) vmaxq_f32((float32x4_t) a, (float32x4_t) b); }
 BS_INLINE vlong load_shorts(const int16_t * p) { return (vlong) { p[0], p[1] }; }
 BS_INLINE vfloat multiply_add(vfloat a, vfloat b, vfloat c) {
     return (vfloat) vfmaq_f32((float32x4_t) c, (float32x4_t) a, (float32x4_t) b);
 }
 BS_INLINE float sum_floats(vfloat v) { return vaddvq_f32((float32x4_t) v); }
+BS_INLINE float largest_float(vfloat v) { return vmaxvq_f32((float32x4_t) v); }
 BS_INLINE int32_t sum_lanes(vint v) { return vaddvq_s32(S32(v)); }
 
 BS_INLINE uint8x16_t bit_of_byte(void) { return vreinterpretq_u8_u64(vdupq_n_u64(BIT_J_OF_BYTE_J)); }

@@ -47,9 +47,14 @@ BS_INLINE vint load_rows(const char * p, size_t stride) {
     return load(p);
 }
 
+BS_INLINE vint load_int8s(const int8_t * p) { return (vint) { p[0], p[1], p[2], p[3] }; }
+BS_INLINE vint load_uint16s(const uint16_t * p) { return (vint) { p[0], p[1], p[2], p[3] }; }
+BS_INLINE vfloat splat_half(const uint16_t * p) { return splat_float(bs_half_to_float(*p)); }
+BS_INLINE vfloat larger(vfloat a, vfloat b) { return (vfloat) choose(a > b, (vint) a, (vint) b); }
 BS_INLINE vlong load_shorts(const int16_t * p) { return (vlong) { p[0], p[1] }; }
 BS_INLINE vfloat multiply_add(vfloat a, vfloat b, vfloat c) { return a * b + c; }
 BS_INLINE float sum_floats(vfloat v) { return (v[0] + v[1]) + (v[2] + v[3]); }
+BS_INLINE float largest_float(vfloat v) { return BS_MAX(BS_MAX(v[0], v[1]), BS_MAX(v[2], v[3])); }
 BS_INLINE int32_t sum_lanes(vint v) { return v[0] + v[1] + v[2] + v[3]; }
 
 static inline vint lookup16(const uint8_t * table, vint index) {

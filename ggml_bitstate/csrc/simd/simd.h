@@ -15,12 +15,17 @@
 //   load_rows(p, stride)   16 bytes from each of p, p + stride, and so on
 //   load_widened(p)        2 LANES int8 values as int16
 //   load_shorts(p)         LANES / 2 int16 values as int64
+//   load_int8s(p)          LANES int8 values as int32
+//   load_uint16s(p)        LANES uint16 values as int32
 //   load_halves(p)         LANES fp16 values as floats
+//   splat_half(p)          one fp16 value as a float in every lane
+//   larger(a, b)           of each lane's two floats; either, if one is NaN
 //   gather(table, i)       the 32 bits at table[i], for each lane
 //   ones_where(bits)       1 in byte j where bit j is set, else 0
 //   multiply_add(a, b, c)  a * b + c in floats, fused or not, and so for a kernel only if a * b is exact
 //   add_exact_product(sum, a, half, f)     sum + f times that half of a's lanes, as doubles that need no rounding
 //   sum_floats(v)          the sum of the lanes, in any order: the same holds
+//   largest_float(v)       the largest of the lanes; any, if one is NaN
 //   sum_lanes(v)           the sum of the lanes
 //   bit_mask(bytes, bit)   that bit of each of 64 bytes
 #pragma once

@@ -39,6 +39,7 @@ BS_INLINE vint load(const void * p) {
 }
 BS_INLINE void store(void * p, vint v) { memcpy(p, &v, sizeof v); }
 BS_INLINE vint splat(int32_t x) { return x - (vint) { 0 }; }
+BS_INLINE vfloat splat_float(float x) { return x - (vfloat) { 0 }; }
 BS_INLINE vint splat_bytes(uint8_t x) { return splat((int32_t) (x * ONE_IN_EACH_BYTE)); }
 BS_INLINE vint splat_from(const void * p) {
     int32_t x;
