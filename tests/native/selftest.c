@@ -2,6 +2,7 @@
 // hash of the results. Instruction sets must agree with portable C here; test_native.py compares the hashes across
 // builds.
 #include "core/catalog.h"
+#include "core/floats.h"
 #include "reference/phase_a.h"
 #include "stock/blocks.h"
 #include "stock/stock.h"
@@ -456,41 +457,87 @@ static uint16_t * halves(size_t n) {
     return h;
 }
 
+typedef struct {
+    int isa;
+    bs_attention a;
+    void * work;
+} attention_job;
+
+static void run_attention(const void * job, const bs_team * team) {
+    const attention_job * own = job;
+    bs_attend(own->isa, &own->a, own->work, team);
+}
+
+// Read as any type, these bytes give small finite numbers.
+static bs_cache random_cache(int type, int size, int heads, int positions) {
+    const int block_bytes = type == BS_CACHE_Q8_0 ? 34 : type == BS_CACHE_Q4_0 ? 18 : type == BS_CACHE_F32 ? 128 : 64;
+    const size_t head = (size_t) (size * block_bytes / 32), count = head * heads * positions / sizeof(uint16_t);
+    uint16_t * data = halves(count);
+    for (size_t i = 0; type == BS_CACHE_Q8_0 && i < count; i += block_bytes / sizeof(uint16_t)) {
+        data[i] &= 0x9fff;
+    }
+    return (bs_cache){ (const char *) data, type, size, head * heads, head, 0 };
+}
+
 // Instruction sets may round attention differently, so it is compared with portable C and stays out of the hash.
-static void check_attention(void) {
-    enum { HEADS = 14, KV_HEADS = 2, SIZE = 64, POSITIONS = 45, ROW = KV_HEADS * SIZE, STRIDE = 2 + SIZE };
-    float * queries = inputs(HEADS * SIZE);
-    uint16_t *keys = halves(POSITIONS * ROW), *values = halves(POSITIONS * ROW);
-    const bs_attention a = {
-        .queries = queries,
-        .query_stride = SIZE,
-        .keys = keys,
-        .values = values,
-        .key_stride = ROW,
-        .key_head_stride = SIZE,
-        .value_stride = ROW,
-        .value_head_stride = SIZE,
-        .heads = HEADS,
-        .kv_heads = KV_HEADS,
-        .key_size = SIZE,
-        .value_size = SIZE,
-        .scale = 0.02f,
-    };
-    float expected[HEADS * STRIDE], got[HEADS * STRIDE];
-    bs_attend(0, &a, 0, POSITIONS, expected, STRIDE);
-    for (int isa = 0; bs_isa_name(isa); isa++) {
-        if (!bs_isa_available(isa)) {
+static void check_attention_of(int key_type, int value_type, int size, int tokens) {
+    enum { HEADS = 7, SLICES = 2, COLUMNS = 141, HIDDEN = 0xfc00 };
+    const size_t floats = (size_t) (SLICES * tokens * HEADS * size);
+    uint16_t * mask = halves(SLICES * tokens * COLUMNS);
+    int32_t * positions = exactly(SLICES * COLUMNS * sizeof *positions);
+    for (int i = 0; i < SLICES * tokens * COLUMNS; i++) {
+        const int column = i % COLUMNS, token = i / COLUMNS % tokens;
+        mask[i] = column == 5 || column > COLUMNS - tokens + token ? HIDDEN : column > 70 ? mask[i] : 0;
+        positions[i % (SLICES * COLUMNS)] = column == 5 ? -1 : COLUMNS - 1 - column;
+    }
+    attention_job job = { .a = {
+                              .queries = inputs(floats),
+                              .query_head_stride = size,
+                              .query_token_stride = HEADS * size,
+                              .query_slice_stride = floats / SLICES,
+                              .keys = random_cache(key_type, size, 1, COLUMNS),
+                              .values = random_cache(value_type, size, 1, COLUMNS),
+                              .mask = mask,
+                              .mask_token_stride = COLUMNS,
+                              .mask_slice_stride = tokens * COLUMNS,
+                              .positions = positions,
+                              .columns = COLUMNS,
+                              .slices = SLICES,
+                              .tokens = tokens,
+                              .heads = tokens > 1 ? HEADS : 2,
+                              .kv_heads = 1,
+                              .scale = 0.02f,
+                          } };
+    const size_t outputs = floats / HEADS * job.a.heads;
+    float *expected = exactly(outputs * sizeof(float)), *got = exactly(outputs * sizeof(float));
+    for (; bs_isa_name(job.isa); job.isa++) {
+        if (!bs_isa_available(job.isa)) {
             continue;
         }
-        snprintf(subject, sizeof subject, "attention, %s", bs_isa_name(isa));
-        bs_attend(isa, &a, 0, POSITIONS, got, STRIDE);
-        for (size_t i = 0; i < BS_COUNT(got); i++) {
-            CHECK(fabsf(got[i] - expected[i]) < 1e-4f);
+        snprintf(subject, sizeof subject, "attention, %s, type %d, %d tokens", bs_isa_name(job.isa), key_type, tokens);
+        const int threads = job.isa ? THREADS : 1;
+        job.a.outputs = job.isa ? got : expected;
+        job.work = exactly(bs_attention_work_bytes(&job.a, threads));
+        in_team(threads, run_attention, &job);
+        const float peak = peak_of(expected, (int64_t) outputs);
+        for (size_t i = 0; i < outputs; i++) {
+            CHECK(fabsf(job.a.outputs[i] - expected[i]) < peak * (tokens > BS_FEW_TOKENS ? 1e-3f : 1e-5f));
         }
+        free(job.work);
     }
-    free(queries);
-    free(keys);
-    free(values);
+    const void * held[] = { job.a.queries, job.a.keys.data, job.a.values.data, mask, positions, expected, got };
+    for (size_t i = 0; i < BS_COUNT(held); i++) {
+        free((void *) held[i]);
+    }
+}
+
+static void check_attention(void) {
+    const int tokens[] = { 1, 9, BS_FEW_TOKENS + 1 };
+    for (size_t i = 0; i < BS_COUNT(tokens); i++) {
+        check_attention_of(BS_CACHE_F16, BS_CACHE_Q8_0, 64, tokens[i]);
+        check_attention_of(BS_CACHE_Q4_0, BS_CACHE_BF16, 64, tokens[i]);
+        check_attention_of(BS_CACHE_F32, BS_CACHE_F16, 36, tokens[i]);
+    }
 }
 
 // As with attention, instruction sets may round it differently.

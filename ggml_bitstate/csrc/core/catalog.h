@@ -56,6 +56,9 @@ int bs_choose_plug_in(bs_config * config, const char * path, char * error, size_
 // Encodes one group. `token` is null unless the whole token shares a gain.
 typedef void (*bs_encoder)(const float * x, const bs_config * config, const bs_range * token, bs_codes * codes);
 
+struct bs_piece;  // both are in ops/attention/jobs.h
+struct bs_tile_job;
+
 // All the code that is compiled for one instruction set.
 typedef struct {
     uint32_t needs;  // bs_cpu_feature bits
@@ -70,7 +73,9 @@ typedef struct {
     void (*rotate)(const bs_sketch * s, float * x);
     void (*encode_sketch)(const bs_sketch * s, int64_t first_row, float * weights);
     void (*estimate)(const bs_sketch * s, const bs_sketch_input * in, int64_t first_row, int64_t end, float * y);
-    void (*attend)(const bs_attention * a, int64_t first, int64_t end, float * partials, size_t stride);
+    void (*attend_piece)(const bs_attention * a, const struct bs_piece * piece);
+    void (*attend_tiles)(const bs_attention * a, const struct bs_tile_job * job);
+    void (*join_partials)(const float * const * partials, int count, int size, float * y);
     void (*delta_net)(const bs_delta_net * d);
     uint64_t (*read)(const char * memory, size_t bytes, int streams, size_t ahead);
 } bs_tier;

@@ -6,7 +6,8 @@
 #include "../kernels/controls/encode_int8.h"
 #include "../kernels/range.h"
 #include "../layouts/sliced.h"
-#include "../ops/attention.h"
+#include "../ops/attention/few_tokens.h"
+#include "../ops/attention/many_tokens.h"
 #include "../ops/delta_net.h"
 #include "../simd/needs.h"
 #include "all_kernels.h"  // written by CMake from kernels.def
@@ -29,7 +30,9 @@ const bs_tier TIER = {
     .rotate = rotate_one,
     .encode_sketch = encode_sketch,
     .estimate = estimate,
-    .attend = attend,
+    .attend_piece = attend_piece,
+    .attend_tiles = attend_tiles,
+    .join_partials = join_partials,
     .delta_net = delta_net,
     .read = read_streams,
 };

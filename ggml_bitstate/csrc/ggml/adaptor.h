@@ -26,6 +26,7 @@ typedef void (*ggml_bitstate_compute)(struct ggml_compute_params * params, struc
 void ggml_bitstate_order(struct ggml_cgraph * graph);
 int ggml_bitstate_run(const struct ggml_cgraph * graph, int node, struct ggml_compute_params * params,
                       ggml_bitstate_compute compute);
+size_t ggml_bitstate_work_size(const struct ggml_tensor * node, int threads);  // that one of our ops would need
 
 // A promise that only the best `count` logits of each token are looked at, in the graphs that this thread runs from now
 // on. Our heads may then leave the rest as estimates, which rank below those. 0 takes the promise back. A thread

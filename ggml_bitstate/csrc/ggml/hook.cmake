@@ -25,7 +25,11 @@ set(adaptor buffer.cpp heads.cpp last_words.cpp product.cpp rounding.cpp setting
 # Our ops need patch 0003, and only a tree that it fits has what they use.
 file(STRINGS "${BITSTATE_ROOT}/../ggml-cpu.c" offers_nodes REGEX "ggml_bitstate_run")
 file(STRINGS "${BITSTATE_ROOT}/../../../include/ggml.h" hints REGEX "GGML_HINT_SRC0_IS_HADAMARD")
+file(STRINGS "${BITSTATE_ROOT}/../../../include/ggml.h" attends_to_rows REGEX "ggml_flash_attn_ext_rows")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${BITSTATE_ROOT}/../ggml-cpu.c")
+if (attends_to_rows)
+    list(APPEND features BITSTATE_HAS_ATTENTION_ROWS)
+endif()
 if (hints)
     list(APPEND features BITSTATE_HAS_HADAMARD_HINT)
 endif()

@@ -263,21 +263,39 @@ size_t bs_sketch_work_bytes(const bs_sketch * s, int nth);
 int64_t bs_sketch_top_k(const bs_sketch * s, const bs_dense_rows * dense, const float * h, float * y, int64_t k,
                         int64_t * next, void * work, const bs_team * team);
 
-// One token's attention over an fp16 cache: see ops/attention.h. Strides are in elements.
+// ggml's type ids.
+enum bs_cache_type { BS_CACHE_F32 = 0, BS_CACHE_F16 = 1, BS_CACHE_Q4_0 = 2, BS_CACHE_Q8_0 = 8, BS_CACHE_BF16 = 30 };
+
+// The keys or the values of one layer. Strides are in bytes.
+typedef struct bs_cache {
+    const char * data;
+    int type;
+    int size;  // of one head's key or value
+    size_t position_stride, head_stride, slice_stride;
+} bs_cache;
+
+// Attention: see ops/attention/attention.c. Each slice has tokens and a mask of its own. Strides are in elements.
 typedef struct bs_attention {
     const float * queries;
-    const uint16_t *keys, *values;
-    const uint16_t * mask;  // fp16, added to each position's scores; a position at -infinity is never read. May be null
-    size_t query_stride, key_stride, key_head_stride, value_stride, value_head_stride;
-    int heads, kv_heads, key_size, value_size;
+    size_t query_token_stride, query_head_stride, query_slice_stride;
+    bs_cache keys, values;
+    const uint16_t * mask;  // fp16, added to the scores. Null hides nothing, and -infinity hides a column
+    size_t mask_token_stride, mask_slice_stride;
+    const int32_t * positions;  // [slice][column], negative only where hidden. If null, a column is its own position
+    float * outputs;            // [slice][token][head][value]; zeros for a token that sees nothing
+    int64_t columns;
+    int slices, tokens, heads, kv_heads;  // `tokens` is of one slice
     float scale;
 } bs_attention;
 
-int bs_attention_fits(const bs_attention * a);  // 0 if bs_attend does not take these sizes
+#define BS_FEW_TOKENS 16  // in a slice. Up to this, a token's result has the same bits as when it is alone
 
-// For each head, over the positions from `first` to before `end`, writes at partials + head * stride: the largest
-// score, the sum of exp(score - largest), and the values summed with those weights.
-void bs_attend(int isa, const bs_attention * a, int64_t first, int64_t end, float * partials, size_t stride);
+int bs_attention_fits(const bs_attention * a);                    // 0 if bs_attend does not take these types or sizes
+size_t bs_attention_work_bytes(const bs_attention * a, int nth);  // the same for any number of columns
+
+// The result depends on the instruction set, but not on the team's size, nor on anything in a hidden column. The team
+// must pass a barrier of its own before it reads the outputs or reuses `work`. Returns the jobs this thread ran.
+int64_t bs_attend(int isa, const bs_attention * a, void * work, const bs_team * team);
 
 // One head of a gated delta net, over several tokens: see ops/delta_net.h. Strides are from token to token, in
 // elements.
