@@ -1,5 +1,6 @@
-// The Hadamard transform, of which a rotated model has four a layer. ggml takes the butterflies that are narrower than
-// a register one at a time. Here the first eight passes all have one shape, which vectorises. The sums are the same.
+// The Hadamard transform, of which a rotated model has four a layer, and a quantised cache four more. ggml takes the
+// butterflies that are narrower than a register one at a time. Here the first six or eight passes all have one shape,
+// which vectorises. The sums are the same.
 #include "../dispatch.h"
 
 #include <cmath>
@@ -7,9 +8,9 @@
 namespace bitstate {
 namespace {
 
-constexpr int BLOCK_PASSES = 8, BLOCK = 1 << BLOCK_PASSES;
+constexpr int NARROW_BLOCK = 64, WIDE_BLOCK = 256;  // powers of 4, since the passes go in twos
 
-void pair_neighbours(const float * __restrict x, float * __restrict y) {
+template <int BLOCK> void pair_neighbours(const float * __restrict x, float * __restrict y) {
     for (int i = 0; i < BLOCK / 2; i++) {
         y[i] = x[2 * i] + x[2 * i + 1];
         y[i + BLOCK / 2] = x[2 * i] - x[2 * i + 1];
@@ -24,16 +25,16 @@ void pair_halves(float * __restrict low, float * __restrict high, int64_t count)
     }
 }
 
-void transform(const float * x, float * y, int64_t width) {
+template <int BLOCK> void transform(const float * x, float * y, int64_t width) {
     const float scale = 1 / sqrtf(float(width));
     for (int64_t i = 0; i < width; i++) {
         y[i] = x[i] * scale;
     }
     for (int64_t first = 0; first < width; first += BLOCK) {
         float between[BLOCK];
-        for (int pass = 0; pass < BLOCK_PASSES; pass += 2) {
-            pair_neighbours(y + first, between);
-            pair_neighbours(between, y + first);
+        for (int span = 1; span < BLOCK; span *= 4) {
+            pair_neighbours<BLOCK>(y + first, between);
+            pair_neighbours<BLOCK>(between, y + first);
         }
     }
     for (int64_t half = BLOCK; half < width; half *= 2) {
@@ -49,13 +50,14 @@ void hadamard(walk & w) {
     const ggml_tensor *op = w.at(w.first), *input = op->src[1];
     const int64_t width = op->ne[0];
     const bool is_power_of_two = (width & (width - 1)) == 0;
-    if (!is_hadamard(op) || !has_only(op, 2, 2) || width < BLOCK || !is_power_of_two || !has_float_rows(input) ||
+    if (!is_hadamard(op) || !has_only(op, 2, 2) || width < NARROW_BLOCK || !is_power_of_two || !has_float_rows(input) ||
         !has_float_rows(op) || !ggml_are_same_shape(input, op)) {
         return;
     }
     w.claim(w.first);
+    const auto of_row = width < WIDE_BLOCK ? transform<NARROW_BLOCK> : transform<WIDE_BLOCK>;
     for (auto [row, end] = w.share_of(ggml_nrows(op)); row < end; row++) {
-        transform(row_of(input, row), row_of(op, row), width);
+        of_row(row_of(input, row), row_of(op, row), width);
     }
 }
 
