@@ -21,6 +21,8 @@ SEEING_MORE = {
     "no top-k": {"top_k": 0, "top_p": 1, "min_p": 0, "temperature": 1, "seed": 1},
     "a wide top-k": {"top_k": 300, "top_p": 1, "min_p": 0, "temperature": 1, "seed": 1},
     "a penalty": {"top_k": 2, "presence_penalty": 2, "n_predict": 100},
+    "tokens lowered twice": {"top_k": 2, "logit_bias": [[token, b] for b in (-1e-9, False) for token in range(50)]},
+    "the usual samplers": {"temperature": 1, "seed": 1, "repeat_penalty": 1.1},
     "mirostat": {"mirostat": 2, "temperature": 1, "seed": 1},
     "nothing more": {},
 }
@@ -34,7 +36,7 @@ def client(request, programs, tmp_path_factory):
 
 @pytest.mark.parametrize("fields", SEEING_MORE.values(), ids=SEEING_MORE)
 def test_an_answer_is_that_of_a_head_scored_in_full(client, fields):
-    """A token that is raised by next to nothing makes the head score every row."""
+    """A token that is raised by next to nothing makes the head score every row, and the samplers get them all."""
 
     def answer(first, *bias):
         asked = GREEDY | fields | {"logit_bias": [*fields.get("logit_bias", []), *bias]}
@@ -56,6 +58,12 @@ def test_a_grammar_gets_the_same_answers_alone_and_in_a_batch(client):
 def test_the_head_skips_work_only_under_top_k(bitstate, programs, flags, skips):
     said = bitstate.ok("chat", DENSE_HEAD, "-p", "Hi", "-n", 8, *CHATML, *flags, env={"GGML_BITSTATE_REPORT": 1}).stderr
     assert ("in two stages" in said) == skips, said
+
+
+def test_a_reasoning_budget_forces_its_end_though_that_is_not_among_the_best(bitstate, programs, tiny):
+    with serving(bitstate, tiny.path, *template(programs, "Qwen3.5-4B"), "--reasoning-budget", 4) as (_, client):
+        message = client.chat.completions.create(model="m", messages=HI, max_tokens=40, seed=1).choices[0].message
+    assert 0 < len(message.reasoning_content) < len(message.content)
 
 
 def test_llama_scores_what_its_caller_can_see(built):
