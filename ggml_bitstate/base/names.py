@@ -213,6 +213,7 @@ class Ran(NamedTuple):
     isa: Isa | None
     kernel_share: float
     ops: list[str]
+    attention_share: float | None  # that our ops ran, if there was any
 
 
 BENCH = "llama-bench"  # it has its own parser, which takes lists and reads neither variables nor config.ini

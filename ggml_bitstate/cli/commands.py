@@ -10,14 +10,26 @@ from pathlib import Path
 
 from ..base import machine, storage
 from ..base.background import meanwhile
+from ..base.cache_types import F16_CACHE, CacheTypes
 from ..base.encoding import DEFAULT, Encoding
 from ..base.environment import variables
 from ..base.errors import BitStateError, size_text
 from ..base.messages import log
-from ..base.names import BENCH, BITSTATE, DENSE, INT8, FileKernel, Head, Isa, Kernel
+from ..base.names import BENCH, BITSTATE, DENSE, INT8, PERPLEXITY, FileKernel, Head, Isa, Kernel
 from ..base.setups import Setup, setups_of
 from ..build.builder import is_built
-from ..experiments import against_peers, corpus, gpu, hardware, layers, microbench, parity, scaling, spans, tg128
+from ..experiments import (
+    against_peers,
+    corpus,
+    gpu,
+    hardware,
+    layers,
+    microbench,
+    parity,
+    scaling,
+    spans,
+    tg128,
+)
 from ..experiments.study import run_study
 from ..experiments.tg128 import after_stock, setups_for
 from ..gpu.device import Gpu
@@ -28,10 +40,11 @@ from ..measure.bench import Test
 from ..measure.capture import capture, pooled
 from ..measure.checks import likely_cause
 from ..measure.peers.loading import enter_all
-from ..measure.peers.peer import peers_from, require_perplexity
+from ..measure.peers.peer import peers_from, require_program
 from ..measure.study import Study
 from ..measure.tasks import DEFAULT_TASKS, read_tasks
 from ..models import footprint, inspection
+from ..models.footprint import Context
 from ..models.model import ORDER_VARIABLE, Model
 from ..models.resolve import resolve
 from ..models.stand_ins import StandIn
@@ -56,6 +69,10 @@ from .shared import model_text, print_data
 
 def _model(options: Namespace, default: str = "demo") -> Model:
     return resolve(model_text(options, default))
+
+
+def _cache(options: Namespace) -> CacheTypes:
+    return CacheTypes(options.cache_type_k, options.cache_type_v)
 
 
 @contextmanager
@@ -161,10 +178,18 @@ def _make_model(options: Namespace) -> None:
 
 def _project(options: Namespace) -> int:
     tokens, *more = options.n_gen
-    others = (options.threads, options.reload, options.peers, *options.n_prompt, *options.n_depth)
+    others = (
+        options.threads,
+        options.reload,
+        options.peers,
+        _cache(options) != F16_CACHE,
+        *options.n_prompt,
+        *options.n_depth,
+    )
     if more or not tokens or any(others):
         raise BitStateError(
-            "--project times decoding on 1 and 2 threads: give one -n, and no -t, -p, -d, --reload or --peer."
+            "--project times decoding on 1 and 2 threads: give one -n, and no -t, -p, -d, -ctk, -ctv, --reload or "
+            "--peer."
         )
     if machine.usable_cores() < CHECKED_THREADS:
         raise BitStateError("--project checks itself on two cores, and one is usable: run it where there are more.")
@@ -173,7 +198,7 @@ def _project(options: Namespace) -> int:
         _check_files(setups, options.isa)
         footprint.require_sane_context(model, tokens, "-n")
         for setup in setups:
-            check_fit(model, [setup, setup], [CHECKED_THREADS], tokens, options.isa)
+            check_fit(model, [setup, setup], [CHECKED_THREADS], Context(tokens), options.isa)
     made = trusted_build(options.source)
     warn_of_busy_cores(CHECKED_THREADS)
     record = scaling.measure(made, model, after_stock(setups), tokens, options.repetitions, options.isa)
@@ -192,10 +217,11 @@ def _tg128(options: Namespace) -> int:
         model, setups = _sides(options)
         _check_files(setups, options.isa)
         setups = after_stock(setups)
-        tests = [Test(t, p, n, d) for t in threads for d in options.n_depth for p, n in lengths]
+        tests = [Test(t, p, n, d, _cache(options)) for t in threads for d in options.n_depth for p, n in lengths]
         context = max(test.context for test in tests)
         footprint.require_sane_context(model, context, "-d and -n or -p")
-        check_fit(model, setups, threads, context, options.isa)
+        copy = Context(max(options.n_depth), *_cache(options)).state_bytes(model) if any(options.n_depth) else 0
+        check_fit(model, setups, threads, Context(context, *_cache(options), other_bytes=copy), options.isa)
     entrants = enter_all(peers, model)
     made = trusted_build(options.source, (BENCH,) if peers else ())
     warn_of_busy_cores(max(threads))
@@ -212,16 +238,23 @@ def _tg128(options: Namespace) -> int:
 
 def _parity(options: Namespace) -> int:
     prose = text.read_text(options.file or text.DEFAULT_TEXT, parity.characters_for(options.n_tokens))
-    require_perplexity(peers := peers_from(options.peers))
+    require_program(peers := peers_from(options.peers), PERPLEXITY)
+    if peers and _cache(options) != F16_CACHE:
+        raise BitStateError(
+            "two builds round a cache in different ways, which would hide whether a peer agrees: leave out either "
+            "--peer or -ctk and -ctv."
+        )
     with _building(options):
         model, setups = _sides(options)
         model.require_tokenizer()
         setups = [setup for setup in setups if setup.head != DENSE] or setups
         threads = options.threads or machine.usable_cores()
-        check_fit(model, parity.sides_for(setups), [threads], parity.CONTEXT, options.isa)
+        check_fit(model, parity.sides_for(setups), [threads], Context(parity.CONTEXT, *_cache(options)), options.isa)
     entrants = enter_all(peers, model, flags_are_for_bench=False)
     made, checks = trusted_build(options.source), not options.no_matmul_check
-    record = parity.measure(made, model, setups, prose, options.n_tokens, threads, options.isa, check_matmuls=checks)
+    record = parity.measure(
+        made, model, setups, prose, options.n_tokens, threads, options.isa, check_matmuls=checks, cache=_cache(options)
+    )
     if peers:
         against_peers.add_answers(record, made, model, entrants, prose, options.isa)
     return _deliver([record], model, options)
@@ -235,7 +268,7 @@ def _quality(options: Namespace) -> int:
         threads = options.threads or machine.usable_cores()
         footprint.require_sane_context(model, options.ctx_size, "-c")
         for setup in setups:
-            check_fit(model, [setup], [threads], corpus.cached_tokens(options.ctx_size), options.isa)
+            check_fit(model, [setup], [threads], Context(corpus.cached_tokens(options.ctx_size)), options.isa)
         by_layer = [setup for setup in setups if not setup.kernel.is_stock and setup.head == DENSE]
         if options.layers and not by_layer:
             raise BitStateError("--layers needs one of our kernels, such as bitstate: name one with -k.")
@@ -258,7 +291,7 @@ def _model_for_activations(options: Namespace, default: str) -> Model:
     with _building(options):
         model = _model(options, default)
         model.require_tokenizer()
-        check_fit(model, [parity.BASELINE], [machine.usable_cores()], parity.CONTEXT)
+        check_fit(model, [parity.BASELINE], [machine.usable_cores()], Context(parity.CONTEXT))
     return model
 
 
@@ -337,7 +370,7 @@ def _study(options: Namespace) -> int:
     with _building(options):
         model, threads = _model(options), options.threads or machine.usable_cores()
         model.require_tokenizer()
-        check_fit(model, setups_for([BITSTATE]), [threads], parity.CONTEXT)
+        check_fit(model, setups_for([BITSTATE]), [threads], Context(parity.CONTEXT))
         from ..report.document import require_place_for_report
         from ..report.loading import usable_records
 

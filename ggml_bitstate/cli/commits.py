@@ -100,7 +100,8 @@ def _compare(
                 }
                 sides = [opened[i] for i in sorted(opened)]
                 for side in sides:
-                    side.call(Worker.bench, 4, 4, depth, 0)
+                    side.call(Worker.fill, depth)
+                    side.call(Worker.time, 4, 4, 0)
             for test in tests:
                 pairs[test].append(_pair(sides, test, repetition))
         peaks = "/".join(f"{side.call(Worker.peak_rss) / 1e6:.0f}" for side in sides)

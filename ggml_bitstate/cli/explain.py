@@ -13,6 +13,7 @@ from ..base.errors import BitStateError
 from ..base.names import STOCK
 from ..base.setups import Setup
 from ..measure.capture import SKIPPED, watch_inputs
+from ..models.footprint import Context
 from ..models.header import Tensor
 from ..models.model import Model
 from ..models.resolve import resolve
@@ -85,7 +86,7 @@ def _stored(model: Model, tensor: Tensor, row: int, columns: slice) -> tuple[Arr
 
 def _input_of(model: Model, tensor: Tensor, source: str | None) -> Array:
     model.require_tokenizer()
-    check_fit(model, [Setup(STOCK)], [threads := machine.usable_cores()], SKIPPED + 1)
+    check_fit(model, [Setup(STOCK)], [threads := machine.usable_cores()], Context(SKIPPED + 1))
     x = dict(watch_inputs(trusted_build(source), model, threads, taken=1)).get(tensor.name)
     if x is None or not np.isfinite(x).all():
         raise BitStateError(f"running {model.name} gave {tensor.name} no finite input: type one with --activations.")

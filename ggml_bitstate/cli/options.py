@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..base import ranges
+from ..base.cache_types import CACHE_TYPES, F16_CACHE, CacheTypes
 from ..base.catalogue import ISAS, KERNELS, format_names
 from ..base.encoding import DEFAULT, WORDS
 from ..base.errors import safe_to_show
@@ -20,7 +21,10 @@ _ENCODING = f"how activations become LNS8: a comma list of {WORDS}"
 _SOURCE = "another llama.cpp: DIR, GIT_URL[@REF], or prism for PrismML's fork (default: $BITSTATE_SOURCE)"
 _PEER_FLAGS = {
     "--peer": ("[NAME=]PATH", "its llama-bench, or the folder of its release or build"),
-    "--peer-args": ('"ARGS"', "more flags for its llama-bench, or in parity for its llama-perplexity"),
+    "--peer-args": (
+        '"ARGS"',
+        "more flags for the program that is run: llama-bench, -perplexity or -server",
+    ),
     "--peer-model": ("FILE", "the model in a format of its own"),
 }
 
@@ -190,6 +194,12 @@ def parser() -> argparse.ArgumentParser:
             peers = sub.add_argument_group("to compare with a llama.cpp of your own; repeat these for several")
             for flag, (value, meaning) in _PEER_FLAGS.items():
                 peers.add_argument(flag, action=_InOrder, dest="peers", default=[], metavar=value, help=meaning)
+        if "cache" in shared:
+            for letter, held, usual in zip("kv", CacheTypes._fields, F16_CACHE, strict=True):
+                flags, meaning = (f"-ct{letter}", f"--cache-type-{letter}"), f"of the context's {held} (default: f16)"
+                sub.add_argument(
+                    *flags, type=str.lower, choices=CACHE_TYPES, default=usual, metavar="TYPE", help=meaning
+                )
         if "encoding" in shared:
             sub.add_argument("--encoding", default=DEFAULT, metavar="E", help=_ENCODING)
         if "chosen" in shared:
@@ -241,6 +251,7 @@ def parser() -> argparse.ArgumentParser:
         "sides",
         "peers",
         "kernel-file",
+        "cache",
     )
     sub.add_argument("-t", "--threads", type=numbers(1, 512), help=threads)
     sub.add_argument("-n", "--n-gen", type=numbers(0), default=[128], help="tokens to generate (default: 128)")
@@ -251,7 +262,9 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--project", action="store_true", help="instead, time 1 and 2 threads, and project to 32 cores")
 
     summary = "compare logits with stock, and each matmul with its reference"
-    sub = command("parity", summary, *measuring, "output", "sides", "threads", "peers", "rounding", "kernel-file")
+    sub = command(
+        "parity", summary, *measuring, "output", "sides", "threads", "peers", "rounding", "kernel-file", "cache"
+    )
     sub.add_argument("-f", "--file", type=Path, metavar="TEXT", help="the text to score (default: a built-in one)")
     sub.add_argument("-n", "--n-tokens", type=number(1), default=512, metavar="TOKENS", help="default: 512")
     sub.add_argument("--no-matmul-check", action="store_true", help="skip the references, which take long")

@@ -34,6 +34,6 @@ GROUPS = {
 def overview() -> str:
     blocks = []
     for title, commands in GROUPS.items():
-        lines = [f"{'' if at else title:15}{name:12}{purpose}" for at, (name, purpose) in enumerate(commands.items())]
+        lines = [f"{'' if at else title:15}{name:13}{purpose}" for at, (name, purpose) in enumerate(commands.items())]
         blocks.append("\n".join(lines))
     return "\n\n".join(blocks)

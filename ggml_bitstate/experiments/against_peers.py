@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -21,6 +21,7 @@ from ..measure.peers import speed
 from ..measure.peers.loading import Entrant, enter_all
 from ..measure.peers.logits import MOST_CONTEXT, Chunking, SavedLogits, saved_logits
 from ..measure.peers.peer import PeerFailed
+from ..measure.peers.rounds import SLOWEST_PEER, Results
 from ..measure.study import Step, Study
 from ..measure.text import DEFAULT_TEXT, read_text
 from ..measure.tools import Tool
@@ -46,7 +47,7 @@ TIMES_STOCKS_ROUNDING = 50
 TRAINED_FLOOR, RANDOM_FLOOR = 0.05, 1e-6
 
 
-def _warn(peers: Sequence[PeerRow], isa: Isa | None) -> None:
+def warn_of_peers(peers: Sequence[PeerRow], isa: Isa | None) -> None:
     for peer in peers:
         for warning in [peer.error] if peer.error else (f"{peer.kernel}: {own}" for own in caveats(peer, isa)):
             log.warning(warning)
@@ -55,8 +56,8 @@ def _warn(peers: Sequence[PeerRow], isa: Isa | None) -> None:
 # Speed
 
 
-def _speed_row(entrant: Entrant, test: Test, times: speed.Times) -> PeerSpeedRow:
-    row = PeerSpeedRow(**msgspec.structs.asdict(entrant.row), test=str(test), **asdict(test))
+def _speed_row(entrant: Entrant, test: Test, times: Results[int]) -> PeerSpeedRow:
+    row = PeerSpeedRow(**msgspec.structs.asdict(entrant.row), test=str(test), **test.sizes)
     row.error = times.errors.get(row.kernel)
     if not row.error:
         row.samples_ns = times.peers[row.kernel]
@@ -77,10 +78,10 @@ def measure_speed(
     """Every speed is llama-bench's. One repetition in our own harness adds what that cannot give, such as latency."""
     tool = Tool(BENCH, trusted_build(source, (BENCH,)), model, test.n_threads, isa)
     record = tg128.measure(tool.build, model, setups, test, 1, isa)
-    times = speed.race(tool, setups, entrants, test, repetitions)
+    times, ran_as = speed.by_llama_bench(tool, setups, entrants, test, repetitions)
     record.settings = msgspec.structs.replace(record.settings, repetitions=repetitions, reloaded=True, timed_by=BENCH)
     for row in record.rows:
-        row.isa, row.kernel_share, row.ops = times.last[row.setup].ran
+        row.isa, row.kernel_share, row.ops, row.attention_share = ran_as[row.setup]
         set_times(row, test, times.ours[row.setup])
     add_speedups(record.rows)
     record.peers = [_speed_row(entrant, test, times) for entrant in entrants]
@@ -89,7 +90,7 @@ def measure_speed(
         for own in rows:
             ratio = paired_speedup(ran[0].samples_ns, own.samples_ns)
             own.speedup_peer, own.speedup_peer_low, own.speedup_peer_high = ratio
-    _warn(record.peers, record.isa)
+    warn_of_peers(record.peers, record.isa)
     return record
 
 
@@ -150,7 +151,7 @@ def _against(entrant: Entrant, sides: list[Side], text: str, record: Parity) -> 
     sides[0].call(Worker.clear)
     vocabulary = sides[0].call(Worker.logits, tokens[:STEP]).shape[1]
     chunking = Chunking.for_scoring(record.settings.n_tokens, len(tokens))
-    limit = speed.SLOWEST_PEER * (time.monotonic() - start) * chunking.context * chunking.chunks / STEP
+    limit = SLOWEST_PEER * (time.monotonic() - start) * chunking.context * chunking.chunks / STEP
     enough = "\n".join([text] * (2 + 2 * chunking.context // len(tokens)))  # though it scores no more than `chunks`
     log.info(f"running the llama-perplexity of {entrant.peer.name}")
     with tempfile.TemporaryDirectory() as scratch:
@@ -181,7 +182,7 @@ def add_answers(
             for own in record.rows if is_first else ():
                 own.mean_kld_peer = float(np.mean(distances[own.setup].kld))
                 own.same_top_peer = float(np.mean(distances[own.setup].same_top))
-    _warn(record.peers, None)
+    warn_of_peers(record.peers, None)
     return record
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from msgspec import Struct
 
 from ..base import storage
+from ..base.cache_types import F16_CACHE, CacheTypes
 from ..base.catalogue import Role, kernels_in
 from ..base.encoding import BRIEF, BRIEF_GENERIC, DEFAULT, Encoding
 from ..base.errors import BitStateError
@@ -177,12 +178,13 @@ def measure(
     isa: Isa | None = None,
     with_f32: bool = True,
     check_matmuls: bool = True,
+    cache: CacheTypes = F16_CACHE,
 ) -> Parity:
     """The f32 side is the slowest, so a long text may do without it."""
     with ExitStack() as stack:
 
         def start(setup: Setup) -> Side:
-            return stack.enter_context(open_side(build, model, setup, CONTEXT, threads, isa, watch=True))
+            return stack.enter_context(open_side(build, model, setup, CONTEXT, threads, isa, watch=True, cache=cache))
 
         sides = [start(BASELINE)]
         tokens = sides[0].call(Worker.tokenize, text)[: n_tokens + 1]
@@ -203,7 +205,9 @@ def measure(
         )
     return Parity(
         **provenance(build, model, setups),
-        settings=ParitySettings(len(tokens) - 1, threads, storage.digest(repr(tokens))),
+        settings=ParitySettings(
+            len(tokens) - 1, threads, storage.digest(repr(tokens)), type_k=cache.keys, type_v=cache.values
+        ),
         rows=rows,
         kld=[[float(f"{value:.3g}") for value in scores[setup].kld] for setup in setups],
         row_scales=has_row_scales(model),

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -79,7 +79,7 @@ def _row(side: Side, test: Test, steps: list[list[int]], bandwidth: float) -> Sp
     row = SpeedRow(
         **what_ran(side.setup, tally.ran(kernel)),
         test=str(test),
-        **asdict(test),
+        **test.sizes,
         avg_ts=0,
         stddev_ts=0,
         median_ts=0,
@@ -87,7 +87,7 @@ def _row(side: Side, test: Test, steps: list[list[int]], bandwidth: float) -> Sp
         load_seconds=side.load_seconds,
         peak_rss_bytes=side.call(Worker.peak_rss),
         bytes_per_token=bytes_per_token(side.model, kernel, head, tally.isa_of(kernel))
-        + Context(test.n_depth).cache_bytes(side.model),
+        + Context(test.n_depth, *test.cache).cache_bytes(side.model),
         read_bytes_per_s=bandwidth,
         logits_finite=bool(np.isfinite(side.call(Worker.prompt, [0])).all()),
     )
@@ -122,7 +122,10 @@ def measure(
             """In place of any that are open. They come back warmed up, and in the order of `setups`."""
             stack.close()
             opened = {
-                i: stack.enter_context(open_side(build, model, setups[i], context, test.n_threads, isa)) for i in order
+                i: stack.enter_context(
+                    open_side(build, model, setups[i], context, test.n_threads, isa, cache=test.cache)
+                )
+                for i in order
             }
             loaded = [opened[i] for i in sorted(opened)]
             for side in loaded:
@@ -143,7 +146,9 @@ def measure(
     add_speedups(rows)
     return Tg128(
         **provenance(build, model, setups),
-        settings=SpeedSettings(**asdict(test), repetitions=repetitions, reloaded=reload),
+        settings=SpeedSettings(
+            **test.sizes, type_k=test.cache.keys, type_v=test.cache.values, repetitions=repetitions, reloaded=reload
+        ),
         rows=rows,
         steps_us=[(np.array(own) // 1000).tolist() for own in steps],
         read_bytes_per_s=probe.best(),

@@ -1,9 +1,20 @@
 """A test as llama-bench defines it: what that program is told, and what it must answer."""
 
-from dataclasses import dataclass
-from typing import Annotated
+from dataclasses import dataclass, replace
+from typing import Annotated, TypedDict
 
 import msgspec
+
+from ..base.cache_types import F16_CACHE, CacheTypes
+
+
+class Sizes(TypedDict):
+    """The fields by which a record names a test."""
+
+    n_threads: int
+    n_prompt: int
+    n_gen: int
+    n_depth: int
 
 
 @dataclass(frozen=True)
@@ -14,6 +25,11 @@ class Test:
     n_prompt: int = 0
     n_gen: int = 0
     n_depth: int = 0
+    cache: CacheTypes = F16_CACHE
+
+    @property
+    def sizes(self) -> Sizes:
+        return Sizes(n_threads=self.n_threads, n_prompt=self.n_prompt, n_gen=self.n_gen, n_depth=self.n_depth)
 
     @property
     def context(self) -> int:
@@ -21,7 +37,7 @@ class Test:
 
     def __str__(self) -> str:
         name = f"pp{self.n_prompt}" if self.n_prompt else f"tg{self.n_gen}"
-        return f"{name} @ d{self.n_depth}" if self.n_depth else name
+        return self.cache.after(f"{name} @ d{self.n_depth}" if self.n_depth else name)
 
 
 class BenchResult(msgspec.Struct, kw_only=True):
@@ -42,7 +58,7 @@ class BenchResult(msgspec.Struct, kw_only=True):
 
 
 def bench_arguments(test: Test, can_skip_warm_up: bool = True) -> list[object]:
-    """For one timed run, and without the threads.
+    """For one timed run, and without the threads or the cache.
 
     Every llama-bench warms up for decoding with one token. For a prompt some use one token and some all of it, so the
     prompt is read twice and the second time counts.
@@ -60,7 +76,7 @@ def bench_result(printed: str, test: Test) -> BenchResult:
     except msgspec.DecodeError as error:
         raise ValueError(f"printed something other than llama-bench's JSON ({error})") from None
     ran = [Test(result.n_threads, result.n_prompt, result.n_gen, result.n_depth) for result in results]
-    if ran != [test]:
+    if ran != [replace(test, cache=F16_CACHE)]:
         named = ", ".join(f"{own} on {own.n_threads} threads" for own in ran[:4]) or "nothing"
         raise ValueError(f"ran {named}, when asked for {test} on {test.n_threads} threads")
     return results[0]

@@ -24,6 +24,7 @@ class WhatRan(TypedDict):
     isa: Isa | None
     kernel_share: float
     ops: list[str]
+    attention_share: float | None
     rounding: str | UnsetType
 
 
@@ -37,6 +38,7 @@ def what_ran(setup: Setup, ran: Ran) -> WhatRan:
         isa=ran.isa,
         kernel_share=ran.kernel_share,
         ops=ran.ops,
+        attention_share=ran.attention_share,
         rounding=setup.rounding or UNSET,
     )
 

@@ -3,10 +3,12 @@
 import contextlib
 import math
 import os
+import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +22,8 @@ MOST_IDLE_SECONDS = 20
 MOST_OUTPUT = 64 << 20  # bytes
 _LOG_LINES, _LINE_LENGTH = 8, 300
 _UNRECORDED = ("LLAMA_", "GGML_BITSTATE_")  # variables that would change a result, and that no record would name
+
+Client = Callable[[Callable[[], bool]], None]  # it is given a way to ask whether its server is still running
 
 
 @dataclass(frozen=True)
@@ -62,14 +66,27 @@ def _watch(process: subprocess.Popen[bytes], outputs: list[Path], most_seconds: 
             return f"hung, or needs more than {waited:.0f} s"
 
 
+def _serve(client: Client, server: subprocess.Popen[bytes]) -> None:
+    try:
+        client(lambda: server.returncode is None)
+    finally:
+        if server.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(server.pid, signal.SIGTERM)  # it may be a script
+
+
 def run_program(
     program: Path,
     shards: Sequence[Path],
     arguments: Sequence[object],
     variables: dict[str, str],
     most_seconds: float = math.inf,
+    client: Client | None = None,
 ) -> Ended:
-    """It runs in a scratch folder, where `-m` names a link: llama-bench would split a path at its commas."""
+    """It runs in a scratch folder, where `-m` names a link: llama-bench would split a path at its commas.
+
+    With a `client` it is a server, which is told to end when that returns. What the client raises is raised here.
+    """
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         links = [f"./{shard.name.replace(',', '-')}" for shard in shards]
@@ -80,12 +97,16 @@ def run_program(
         env |= variables | {"XDG_CONFIG_HOME": scratch, "GGML_NO_BACKTRACE": "1"}
         outputs, start = [folder / ".stdout", folder / ".stderr"], time.monotonic()
         with (
+            ThreadPoolExecutor(1) as beside,
             outputs[0].open("wb") as stdout,
             outputs[1].open("wb") as stderr,
             guarded(command, "KILL", stdout=stdout, stderr=stderr, env=env, cwd=folder) as process,
         ):
+            served = client and beside.submit(_serve, client, process)
             stopped = _watch(process, outputs, most_seconds)
         seconds = time.monotonic() - start
+        if served:
+            served.result()
         if stopped:
             return Ended("", _text_of(outputs[1]), seconds, f"{stopped}, and was stopped", hung=True)
         problem = f"ended with {signal_name(process.returncode)}" if process.returncode else None

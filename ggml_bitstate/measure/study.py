@@ -8,6 +8,7 @@ from ..base import machine
 from ..base.names import PLANES, Q8_0_HEAD, SKETCH, Head, Isa
 from ..base.setups import Setup
 from ..build.builder import Build
+from ..models.footprint import Context
 from ..models.model import Model
 from ..models.resolve import resolve
 from ..records.record import AnyRecord
@@ -65,10 +66,10 @@ class Study:
         """`setups` in as few batches as fit in memory. `sides_for` adds the baselines that a batch needs beside it."""
         batches: list[list[Setup]] = [[]]
         for setup in setups:
-            needed = memory_for(model, sides_for([*batches[-1], setup]), tokens, self.isa)
+            needed = memory_for(model, sides_for([*batches[-1], setup]), Context(tokens), self.isa)
             if batches[-1] and needed > MEMORY_TO_USE * machine.free_memory():
                 batches.append([])
             batches[-1].append(setup)
         for batch in batches:
-            check_fit(model, sides_for(batch), [self.threads], tokens, self.isa)
+            check_fit(model, sides_for(batch), [self.threads], Context(tokens), self.isa)
             yield batch

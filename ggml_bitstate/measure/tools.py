@@ -4,7 +4,7 @@ import re
 from dataclasses import asdict, dataclass
 
 from ..base.errors import BitStateError
-from ..base.names import STOCK, Isa, Ran
+from ..base.names import STOCK, Isa, Kernel, Ran
 from ..base.setups import Setup
 from ..build.builder import Build
 from ..launch.programs import PROGRAMS
@@ -15,6 +15,15 @@ from .running import Ended, run_program
 
 _RAN = re.compile(r"(?m)^bitstate: (\S+) \((\S+)\) ran ([\d.]+)% of the ternary weights$")
 _OPS = re.compile(r"(?m)^bitstate: our ops that ran: (.*)$")
+_ATTENTION = re.compile(r"(?m)^bitstate: our ops ran ([\d.]+)% of the attention$")
+
+
+def reported_in(log: str, kernel: Kernel) -> Ran:
+    """What a program with GGML_BITSTATE_REPORT said as it ended."""
+    ran = {name: (Isa(isa), float(percent) / 100) for name, isa, percent in _RAN.findall(log)}
+    isa, share = ran.get(STOCK if kernel.is_stock else kernel.name, (None, 0))
+    attention = next((float(percent) / 100 for percent in _ATTENTION.findall(log)), None)
+    return Ran(isa, share, " ".join(_OPS.findall(log)).split(), attention)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +50,4 @@ class Tool:
             raise BitStateError(
                 f"{self.name} {ended.problem} ({self.model.name}, {setup}). The end of its log:\n{ended.end_of_log}"
             )
-        ran = {name: (Isa(isa), float(percent) / 100) for name, isa, percent in _RAN.findall(ended.log)}
-        isa, share = ran.get(STOCK if setup.kernel.is_stock else setup.kernel.name, (None, 0))
-        return Output(**asdict(ended), ran=Ran(isa, share, " ".join(_OPS.findall(ended.log)).split()))
+        return Output(**asdict(ended), ran=reported_in(ended.log, setup.kernel))

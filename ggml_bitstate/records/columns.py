@@ -54,6 +54,9 @@ def _ops_note(record: AnyRecord, rows: Sequence[KernelRow]) -> list[str]:
         lists = {"Our ops that ran": list(ran), "Ops turned off": record.build.ops_off}
         lists["Patches skipped"] = record.build.tree.skipped
     sentences = [f"{title}: {', '.join(names) or 'none'}." for title, names in lists.items()]
+    shares = [share for row in rows if (share := given(row.attention_share)) is not None]
+    if (least := min(shares, default=1)) < 1:
+        sentences.append(f"The tree's own attention ran {1 - least:.0%} of the scores.")
     return [plain(" ".join(sentences))] if sentences else []
 
 

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
+from ..base.cache_types import F16_CACHE, CacheTypes
 from ..base.encoding import DEFAULT, Encoding
 from ..base.machine import MachineFacts
 from ..base.names import Head, Isa, Kernel
@@ -38,6 +39,7 @@ class KernelRow(Row, kw_only=True):
     kernel_share: float
     encoding: Encoding | UnsetType = UNSET  # only for a kernel that takes one
     ops: list[str] | UnsetType = UNSET  # those of ours that ran
+    attention_share: OptionalNumber = UNSET  # that our ops ran
     rounding: str | UnsetType = UNSET  # the user's own function
 
     @property
@@ -91,6 +93,21 @@ def row_of(rows: Iterable[K], setup: Setup) -> K | None:
 def dense_row(rows: Iterable[K], kernel: str) -> K | None:
     """That kernel's row with the head and the encoding left as they are."""
     return row_of(rows, Setup(Kernel(kernel)))
+
+
+class CacheSettings(Struct, kw_only=True):
+    """For the settings of a record. One that lacks these had F16."""
+
+    type_k: str | UnsetType = UNSET
+    type_v: str | UnsetType = UNSET
+
+    @property
+    def cache(self) -> CacheTypes:
+        return CacheTypes(self.type_k or F16_CACHE.keys, self.type_v or F16_CACHE.values)
+
+    @property
+    def cache_cells(self) -> dict[str, object]:
+        return {"type_k": self.cache.keys, "type_v": self.cache.values}
 
 
 class StudyMark(Struct, frozen=True):

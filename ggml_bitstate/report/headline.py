@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from ..base.cache_types import CacheTypes
 from ..base.names import DENSE, INT8, SKETCH, STOCK
 from ..base.setups import Setup
 from ..records.evidence import Evidence, standing
@@ -27,6 +28,10 @@ def _control(record: Tg128) -> SpeedRow | None:
     return row_of(record.rows, Setup(INT8, SKETCH)) or row_of(record.rows, Setup(INT8, DENSE))
 
 
+def _place(record: Tg128) -> tuple[str, bool, int, CacheTypes]:
+    return record.model.name, not record.settings.n_gen, record.settings.n_depth, record.settings.cache
+
+
 def _records(e: Evidence) -> list[Tg128]:
     """One with peers speaks before one without, and then one with more of the idea's kernels."""
 
@@ -34,7 +39,7 @@ def _records(e: Evidence) -> list[Tg128]:
         return len(record.timed_peers), sum(bool(over_int8(record, kernel)) for kernel in MAPPED), standing(record)
 
     fitting = sorted((record for record in e.sound(Tg128) if _control(record)), key=rank)
-    best = {(record.model.name, not record.settings.n_gen): record for record in fitting}
+    best = {_place(record): record for record in fitting}
     return [best[place] for place in sorted(best)][:MOST_LINES]
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..base.cache_types import F16_CACHE, CacheTypes
 from ..base.catalogue import OPS, Op
 from ..base.errors import BitStateError
 from ..base.messages import log
@@ -18,19 +19,22 @@ from .side import open_side
 from .worker import Tally, Worker
 
 NO_OP = "none"  # on trial, so that none of ours runs
-_CONTEXT, _DEEP, _THREADS = 768, 520, 2  # tokens: attention is ours from 512 on
+_CONTEXT, _DEEP, _THREADS = 768, 540, 2  # tokens: deep enough to pass the window of maple-tiny
 
 
 class Session(NamedTuple):
     model: str
     slots: int = 1
     drafts: int = 0
+    shared: bool = False
+    cache: CacheTypes = F16_CACHE
 
     def run(self, made: Build, op_on_trial: str) -> tuple[Array, Tally]:
         """Prompts, short batches and single tokens; then the slots together, out of order and alone."""
         setup, every = Setup(INT8, op_on_trial=op_on_trial), list(range(self.slots))
+        model, (slots, drafts, shared, cache) = resolve(self.model), self[1:]
         with open_side(
-            made, resolve(self.model), setup, _CONTEXT, _THREADS, slots=self.slots, drafts=self.drafts
+            made, model, setup, _CONTEXT, _THREADS, slots=slots, drafts=drafts, shared=shared, cache=cache
         ) as side:
             logits = [side.call(Worker.prompt, list(range(length))) for length in (1, _DEEP, 3, 1, 1)]
             logits += [side.call(Worker.in_slots, own, 7) for own in (every, every, every[::-2], every[-1:], every)]
@@ -40,8 +44,14 @@ class Session(NamedTuple):
 def sessions_for(made: Build) -> Iterator[Session]:
     """Those that the tree can run by itself."""
     hybrid = "shape:bonsai2-tiny" if made.tree.hadamard else "shape:qwen35-tiny"
-    mixture = Session("shape:maple-tiny")
-    for session in (Session("shape:qwen3-tiny"), Session(hybrid, slots=4), Session(hybrid, drafts=2), mixture):
+    small, mixture = "shape:qwen3-tiny", "shape:maple-tiny"
+    for session in (
+        Session(small, cache=CacheTypes("bf16", "bf16")),
+        Session(small, slots=4, shared=True, cache=CacheTypes("q8_0", "q4_0")),
+        Session(hybrid, slots=4),
+        Session(hybrid, drafts=2, cache=CacheTypes("q4_0", "q8_0")),
+        Session(mixture, slots=2, shared=True),
+    ):
         with contextlib.suppress(BitStateError):
             session.run(made, NO_OP)
             yield session

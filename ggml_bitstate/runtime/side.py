@@ -13,7 +13,10 @@ from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from typing import IO, Concatenate, ParamSpec, TypeVar
 
+from gguf import GGMLQuantizationType
+
 from ..base import machine, storage
+from ..base.cache_types import F16_CACHE, CacheTypes
 from ..base.errors import BitStateError
 from ..base.messages import log
 from ..base.names import DENSE, MAINLINE, Q8_0_HEAD, STOCK, Head, Isa
@@ -24,7 +27,7 @@ from ..models.footprint import Context, require_memory, weight_memory
 from ..models.model import Model
 from ..models.repairs import has_squared_relu
 from .rounding import variables_for
-from .worker import Failed, Worker
+from .worker import ContextOptions, Failed, Worker
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -74,11 +77,11 @@ def usable_heads(model: Model, heads: list[Head]) -> list[Head]:
     return list(dict.fromkeys([DENSE, *usable]))
 
 
-def memory_for(model: Model, setups: list[Setup], tokens: int, isa: Isa | None = None) -> int:
+def memory_for(model: Model, setups: list[Setup], context: Context, isa: Isa | None = None) -> int:
     """Sides that map the same file share it; the others hold a copy each."""
     mapped = {s for s in setups if s.kernel.reads_in_place}
     copies = [s for s in setups if s not in mapped] + list({s.kernel == MAINLINE: s for s in mapped}.values())
-    return sum(weight_memory(model, s.kernel, isa) for s in copies) + Context(tokens).memory(model) * len(setups)
+    return sum(weight_memory(model, s.kernel, isa) for s in copies) + context.memory(model) * len(setups)
 
 
 def warn_of_threads(threads: int) -> None:
@@ -97,10 +100,10 @@ def warn_of_busy_cores(threads: int) -> None:
         )
 
 
-def check_fit(model: Model, setups: list[Setup], threads: list[int], tokens: int, isa: Isa | None = None) -> None:
-    what = f"running {model.name} on {len(setups)} sides at once, each with a context of {tokens} tokens,"
+def check_fit(model: Model, setups: list[Setup], threads: list[int], context: Context, isa: Isa | None = None) -> None:
+    what = f"running {model.name} on {len(setups)} sides at once, each with a context of {context.tokens} tokens,"
     remedy = "close other programs, name fewer kernels with -k, ask for fewer tokens, or use a smaller model"
-    require_memory(memory_for(model, setups, tokens, isa), what, remedy)
+    require_memory(memory_for(model, setups, context, isa), what, remedy)
     warn_of_threads(max(threads))
 
 
@@ -162,6 +165,8 @@ def open_side(
     watch: bool = False,
     slots: int = 1,
     drafts: int = 0,
+    shared: bool = False,
+    cache: CacheTypes = F16_CACHE,
 ) -> Iterator[Side]:
     model = file_for(setup, model, build)
     # multiprocessing's own Process would run the user's main script again, and cannot be given an environment or a log.
@@ -177,9 +182,8 @@ def open_side(
             )
         try:
             side = Side(setup, model, process, ours, output)
-            side.load_seconds = side.call(
-                Worker.open, str(build.drive), str(model.path), context, threads, watch, slots, drafts
-            )
+            more = ContextOptions(slots, drafts, shared, *(GGMLQuantizationType[name.upper()].value for name in cache))
+            side.load_seconds = side.call(Worker.open, str(build.drive), str(model.path), context, threads, watch, more)
             _pass_on_warnings(side)
             yield side
         finally:

@@ -46,6 +46,8 @@ class Tally(Struct):
     states_in_place: int = 0  # recurrent ones that were not gathered into a copy
     unread_bytes: int = 0  # behind closed gates, while profiling
     trial_error: float = 0  # the worst of the op on trial
+    attention_scores: int = 0
+    our_attention_scores: int = 0
 
     def share_of(self, kernel: Kernel) -> float:
         return self.weights.get(STOCK if kernel.is_stock else kernel.name, 0) / max(1, sum(self.weights.values()))
@@ -57,17 +59,27 @@ class Tally(Struct):
         )
 
     def ran(self, kernel: Kernel) -> Ran:
-        return Ran(self.isa_of(kernel), self.share_of(kernel), list(self.ops))
+        attention = self.our_attention_scores / self.attention_scores if self.attention_scores else None
+        return Ran(self.isa_of(kernel), self.share_of(kernel), list(self.ops), attention)
+
+
+class ContextOptions(NamedTuple):
+    """As drive_open takes them."""
+
+    slots: int
+    drafts: int
+    shared: bool
+    key_type: int
+    value_type: int
 
 
 class Worker:
-    def open(
-        self, library: str, path: str, context: int, threads: int, watchable: bool, slots: int, drafts: int
-    ) -> float:
+    def open(self, library: str, path: str, context: int, threads: int, watchable: bool, more: ContextOptions) -> float:
         """Returns the seconds that loading took."""
         self.lib = ffi.dlopen(library)
+        self._saved_depth = 0
         start = time.perf_counter()
-        self.drive = self.lib.drive_open(os.fsencode(path), context, threads, watchable, slots, drafts)
+        self.drive = self.lib.drive_open(os.fsencode(path), context, threads, watchable, *more)
         if not self.drive:
             raise Failed("load the model")
         self.vocabulary: int = self.lib.drive_vocabulary(self.drive)
@@ -88,11 +100,25 @@ class Worker:
     def clear(self) -> None:
         self.lib.drive_clear(self.drive)
 
-    def bench(self, n_prompt: int, n_gen: int, depth: int, seed: int, profile: bool = False) -> list[int]:
-        """llama-bench's test on random tokens. Returns nanoseconds: for the prompt if any, then for each token."""
+    def fill(self, depth: int) -> None:
+        """Leaves that many random tokens in the context."""
         self.clear()
         if depth:
-            self._decode(self._random_tokens(depth, seed + 1))
+            self._decode(self._random_tokens(depth, 0))
+
+    def _return_to(self, depth: int) -> None:
+        """As in llama-bench, a depth is filled once, and then put back from a copy."""
+        if depth and depth != self._saved_depth:
+            self.fill(depth)
+            self.lib.drive_save(self.drive)
+            self._saved_depth = depth
+        self.clear()
+        if depth and not self.lib.drive_restore(self.drive):
+            raise Failed("restore the context")
+
+    def bench(self, n_prompt: int, n_gen: int, depth: int, seed: int, profile: bool = False) -> list[int]:
+        """llama-bench's test on random tokens. Returns nanoseconds: for the prompt if any, then for each token."""
+        self._return_to(depth)
         self.lib.drive_reset(profile)
         return self.time(n_prompt, n_gen, seed)
 

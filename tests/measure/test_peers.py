@@ -89,6 +89,25 @@ def test_the_ratio_comes_from_llama_bench_on_both_sides(bitstate, release, small
     assert {tuple(row.samples_ns) for row in (*record.rows, *record.peers)} == {(1000, 1000)}
 
 
+def test_a_peer_is_raced_at_a_depth_with_our_cache_unless_it_has_its_own(bitstate, release, small, tmp_path):
+    peers = ("--peer", release(), "--peer", release("other"), "--peer-args", "-ctk q4_0")
+    rows = bitstate.json("tg128", small.path, *SHORT, "-d", 20, "-ctk", "q8_0", *peers)
+    assert {(row["test"], len(row["samples_ns"])) for row in rows} == {("tg4 @ d20, q8_0/f16 cache", 2)}
+    assert [line.partition("-d 20 ")[2] for line in calls(tmp_path, "-d 20")[:2]] == [
+        "-ctk q8_0 [-1]",
+        "-ctk q4_0 [-1]",
+    ]
+    assert "leave out either --peer" in bitstate.refuses("parity", small.path, "-ctk", "q8_0", *peers[:2])
+
+
+def test_a_peer_without_a_depth_flag_decodes_after_a_prompt(bitstate, release, small):
+    """As ik_llama.cpp's does."""
+    result = {"build_commit": "ik", "build_number": 1, "n_threads": 1, "n_prompt": 20, "n_gen": 4, "samples_ns": [99]}
+    first = when("--help", "echo '-gp <pp,tg>'; exit") + ";" + when("-gp 20,4", f"echo '{json.dumps([result])}'; exit")
+    rows = bitstate.json("tg128", small.path, *SHORT, "-t", 1, "-p", 4, "-d", 20, "--peer", release(first=first))
+    assert "race it with serve-bench" in rows[2]["error"] and rows[5]["samples_ns"] == [99, 99]
+
+
 def test_a_gpu_is_left_to_a_peer_whose_flags_ask_for_one(bitstate, release, small, tmp_path):
     done = bitstate.ok("tg128", small.path, *SHORT, "--peer", release(), "--peer-args", "-ngl 9")
     assert "ask for a GPU" in done.stdout

@@ -46,7 +46,7 @@ def test_the_delta_net_matches_numpy(isa, size, tokens):
 @pytest.fixture(scope="module")
 def sessions(built):
     found = list(op_trial.sessions_for(built))
-    assert len(found) == 4
+    assert len(found) == 5
     return found
 
 
@@ -57,7 +57,7 @@ def test_each_op_runs_and_agrees_with_the_trees_own(built, sessions, op):
 
 def test_each_op_is_used_when_none_is_on_trial(built, sessions):
     assert {name for session in sessions for name in session.run(built, "")[1].ops} == set(OPS)
-    assert not sessions[1].run(built, op_trial.NO_OP)[1].ops
+    assert not sessions[2].run(built, op_trial.NO_OP)[1].ops
 
 
 @pytest.mark.parametrize("variable", sorted({op.variable for op in OPS.values()} - {""}))
@@ -99,11 +99,17 @@ def test_an_op_is_turned_off_where_the_trees_own_means_something_else(built, ses
     op_trial.try_ops(other)
     assert other.describe().ops_off == ["delta-net-in-place", "delta-net"]
     assert capsys.readouterr().err.count("from the tree's own") == 2
-    ran = sessions[1].run(other, "")[1].ops
+    ran = sessions[2].run(other, "")[1].ops
     assert "convolution" in ran and not any("delta" in name for name in ran)
 
 
 def test_a_record_and_its_table_name_the_ops_that_ran(bitstate, built, small, tmp_path):
     table = bitstate.ok("tg128", small.path, "-n", 1, "-r", 1).stdout
-    assert "Our ops that ran: row-ops, rms-norm, products. Ops turned off: none. Patches skipped: none." in table
-    assert list(load_results(tmp_path / "results").ops) == ["row-ops rms-norm", "products row-ops rms-norm"]
+    assert (
+        "Our ops that ran: row-ops, attention, rms-norm, products. Ops turned off: none. Patches skipped: none."
+        in table
+    )
+    assert list(load_results(tmp_path / "results").ops) == [
+        "row-ops attention rms-norm",
+        "products row-ops attention rms-norm",
+    ]

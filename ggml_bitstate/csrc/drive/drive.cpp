@@ -21,6 +21,7 @@ struct drive {
     llama_context * context;
     ggml_threadpool * pool;
     drive_watcher watcher;
+    std::vector<uint8_t> saved;
 };
 
 static bool on_node(ggml_tensor * t, bool ask, void * data) {
@@ -51,7 +52,8 @@ template <typename T> static auto keep_for_drafts(T * params, int drafts) -> dec
 }
 [[maybe_unused]] static void keep_for_drafts(void *, int) {}
 
-drive * drive_open(const char * path, int context, int threads, int watchable, int slots, int drafts) {
+drive * drive_open(const char * path, int context, int threads, int watchable, int slots, int drafts, int shared,
+                   int key_type, int value_type) {
     llama_log_set(log_problems, nullptr);
     llama_backend_init();
     drive * d = new drive{};
@@ -60,6 +62,9 @@ drive * drive_open(const char * path, int context, int threads, int watchable, i
     llama_context_params params = llama_context_default_params();
     params.n_ctx = uint32_t(context * slots);
     params.n_seq_max = uint32_t(slots);
+    params.kv_unified = shared;
+    params.type_k = ggml_type(key_type);
+    params.type_v = ggml_type(value_type);
     keep_for_drafts(&params, drafts);
     params.n_threads = params.n_threads_batch = threads;
     params.cb_eval = watchable ? on_node : nullptr;
@@ -97,6 +102,13 @@ int drive_piece(const drive * d, int32_t token, char * text, int room) {
 }
 
 void drive_clear(drive * d) { llama_memory_clear(llama_get_memory(d->context), false); }
+
+void drive_save(drive * d) {
+    d->saved.resize(llama_state_seq_get_size(d->context, 0));
+    llama_state_seq_get_data(d->context, d->saved.data(), d->saved.size(), 0);
+}
+
+int drive_restore(drive * d) { return llama_state_seq_set_data(d->context, d->saved.data(), d->saved.size(), 0) != 0; }
 
 const float * drive_decode(drive * d, int32_t * tokens, int count) {
     const int batch = int(llama_n_batch(d->context));

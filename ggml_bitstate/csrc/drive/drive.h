@@ -11,8 +11,10 @@ typedef void (*drive_watcher)(const char * name, int expert, const float * x, in
                               int64_t rows);
 
 // Null on failure, with the cause in llama.cpp's log. Only a drive opened as `watchable` can be watched. Like a
-// server, it has `slots` for sequences, and keeps what it needs to take `drafts` tokens back, if the tree can.
-drive * drive_open(const char * path, int context, int threads, int watchable, int slots, int drafts);
+// server, it has `slots` for sequences, which may have a `shared` context, and keeps what it needs to take `drafts`
+// tokens back, if the tree can. The types are ggml's. harness/commits.py calls older builds, so new arguments go last.
+drive * drive_open(const char * path, int context, int threads, int watchable, int slots, int drafts, int shared,
+                   int key_type, int value_type);
 void drive_close(drive * d);
 void drive_watch(drive * d, drive_watcher watcher);
 
@@ -21,6 +23,9 @@ int drive_tokenize(const drive * d, const char * text, int bytes, int32_t * toke
 int drive_piece(const drive * d, int32_t token, char * text, int room);
 
 void drive_clear(drive * d);
+// Keeps a copy of what the first slot holds, and puts that back in an empty context. The second returns 0 on failure.
+void drive_save(drive * d);
+int drive_restore(drive * d);
 // Decodes in batches as llama-bench does, and returns the last token's logits, or null on failure.
 const float * drive_decode(drive * d, int32_t * tokens, int count);
 // Decodes one batch, and copies every token's logits. Returns `logits`, or null on failure.

@@ -44,6 +44,7 @@ struct tally {
     std::atomic<uint64_t> weights[STOCK + 1], head_tokens, head_rescored, head_cut;
     std::atomic<int> isa[STOCK];
     std::atomic<uint64_t> claims[OP_COUNT], states_in_place;
+    std::atomic<uint64_t> attention_scores, our_attention_scores;
     double trial_error;
 
     bool profile;
@@ -68,6 +69,10 @@ struct tally {
                         100 * double(weights[k]) / all);
             }
         }
+        if (attention_scores) {  // rounded down, so that 100% means all
+            fprintf(stderr, "bitstate: our ops ran %.1f%% of the attention\n",
+                    std::floor(1000 * double(our_attention_scores) / double(attention_scores)) / 10);
+        }
         std::string ran;
         for (int op = 0; op < OP_COUNT; op++) {
             ran += claims[op] ? std::string(" ") + OPS[op].name : "";
@@ -83,6 +88,14 @@ struct tally {
     }
 } counts;
 
+// One for each query and each column of its mask, hidden or not. Without flash attention, they pass through a softmax.
+uint64_t attention_scores_of(const ggml_tensor * op) {
+    if (op->op == GGML_OP_FLASH_ATTN_EXT) {
+        return uint64_t(ggml_nrows(op) * (op->src[3] ? op->src[3]->ne[0] : op->src[1]->ne[1]));
+    }
+    return op->op == GGML_OP_SOFT_MAX && op->src[1] ? uint64_t(ggml_nelements(op)) : 0;
+}
+
 std::string field(const std::string & name, const std::string & value) { return "\"" + name + "\":" + value + ","; }
 std::string field(const std::string & name, uint64_t value) { return field(name, std::to_string(value)); }
 std::string object(const std::string & fields) { return "{" + fields.substr(0, fields.size() - 1) + "}"; }
@@ -97,6 +110,9 @@ void tally_op(const ggml_tensor * op, const bs_config * ran) {
         if (ran) {
             counts.isa[ran->kernel] = ran->isa;
         }
+    }
+    if (const uint64_t scores = attention_scores_of(op)) {
+        counts.attention_scores += scores;
     }
     if (counts.profile) {  // an op lasts until the next begins, so it includes the wait for other threads
         if (counts.running) {
@@ -117,6 +133,9 @@ void tally_head(int tokens, int64_t rescored, bool cut) {
 
 void tally_claim(int op, const ggml_tensor * first) {
     counts.claims[op]++;
+    if (const uint64_t scores = attention_scores_of(first)) {
+        counts.our_attention_scores += scores;
+    }
     if (first->op == GGML_OP_GET_ROWS) {
         counts.states_in_place++;
     }
@@ -160,7 +179,8 @@ const char * ggml_bitstate_tally(void) {
                   field("op_ticks", object(ops)) + field("ops", object(claims)) + field("trial_error", error) +
                   field("states_in_place", counts.states_in_place) + field("head_tokens", counts.head_tokens) +
                   field("unread_bytes", counts.probe.unread_bytes) + field("head_rescored", counts.head_rescored) +
-                  field("head_cut", counts.head_cut));
+                  field("head_cut", counts.head_cut) + field("attention_scores", counts.attention_scores) +
+                  field("our_attention_scores", counts.our_attention_scores));
     return json.c_str();
 }
 
@@ -169,6 +189,7 @@ void ggml_bitstate_reset(bool profile) {
         w = 0;
     }
     counts.head_tokens = counts.head_rescored = counts.head_cut = counts.states_in_place = 0;
+    counts.attention_scores = counts.our_attention_scores = 0;
     for (auto & claims : counts.claims) {
         claims = 0;
     }

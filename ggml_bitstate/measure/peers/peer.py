@@ -11,10 +11,10 @@ from pathlib import Path
 
 from ...base import storage
 from ...base.errors import BitStateError
-from ...base.names import BENCH, PERPLEXITY
+from ...base.names import BENCH
 from ...launch.programs import PROGRAMS
 from ...models.header import read_metadata
-from ..running import Ended, run_program
+from ..running import Client, Ended, run_program
 
 PEER = "peer"
 LEAST_SECONDS = 30  # that any run may take
@@ -51,7 +51,14 @@ class Peer:
             raise PeerFailed(f"{self.name} has no {name} beside its {BENCH}: build that too, or give a whole release.")
         return path
 
-    def _run(self, name: str, shards: Sequence[Path], arguments: Sequence[object], most_seconds: float) -> Ended:
+    def _run(
+        self,
+        name: str,
+        shards: Sequence[Path],
+        arguments: Sequence[object],
+        most_seconds: float,
+        client: Client | None = None,
+    ) -> Ended:
         """Its own libraries come first, since a release that was moved may not find them."""
         folder = str(self.bench.resolve().parent)
         variables = {
@@ -60,7 +67,7 @@ class Peer:
         }
         variables |= {} if self.uses_gpu else _HIDDEN_GPUS
         try:
-            return run_program(self.program(name), shards, arguments, variables, most_seconds)
+            return run_program(self.program(name), shards, arguments, variables, most_seconds, client)
         except OSError as error:
             raise PeerFailed(
                 f"the {name} of {self.name} cannot be started ({error.strerror}): check its rights, and that it was "
@@ -77,10 +84,17 @@ class Peer:
     def takes(self, name: str, flag: str) -> bool:
         return bool(re.search(rf"(?<![\w-]){flag}(?![\w-])", self._usage(name)))
 
-    def run(self, name: str, shards: Sequence[Path], arguments: Sequence[object], more_seconds: float = 0) -> Ended:
+    def run(
+        self,
+        name: str,
+        shards: Sequence[Path],
+        arguments: Sequence[object],
+        more_seconds: float = 0,
+        client: Client | None = None,
+    ) -> Ended:
         """On the CPU, unless its own flags ask for a GPU. Those are for the caller to add."""
         on_the_cpu = [] if self.uses_gpu else ["-ngl", "0", *(["-dev", "none"] if self.takes(name, "-dev") else [])]
-        return self._run(name, shards, [*on_the_cpu, *arguments], LEAST_SECONDS + more_seconds)
+        return self._run(name, shards, [*on_the_cpu, *arguments], LEAST_SECONDS + more_seconds, client)
 
     def failure(self, name: str, ended: Ended, problem: str | None = None) -> PeerFailed:
         """Its paths are left out, since the text goes into a record."""
@@ -151,6 +165,6 @@ def peers_from(flags: Sequence[tuple[str, str]]) -> list[Peer]:
     return list(peers.values())
 
 
-def require_perplexity(peers: Sequence[Peer]) -> None:
+def require_program(peers: Sequence[Peer], name: str) -> None:
     for peer in peers:
-        peer.program(PERPLEXITY)
+        peer.program(name)

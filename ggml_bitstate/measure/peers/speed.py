@@ -1,58 +1,50 @@
-"""Our kernels and the peers in turns, all timed by llama-bench."""
+"""Our kernels and the peers, all timed by llama-bench."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 
-from ...base.messages import track
-from ...base.names import BENCH
+from ...base.names import BENCH, Ran
 from ...base.setups import Setup
-from ...records.statistics import rotated
 from ..bench import Test, bench_arguments, bench_result
-from ..tools import Output, Tool
+from ..tools import Tool
 from .loading import Entrant
-from .peer import PeerFailed
+from .peer import Peer, PeerFailed
+from .rounds import Results, in_rounds
 
-SLOWEST_PEER = 50  # times our slowest side's time, beyond which a peer is taken to hang
 
-
-@dataclass
-class Times:
-    """Nanoseconds for each round, by setup and by the peer's name. A peer that failed has an error instead."""
-
-    ours: dict[Setup, list[int]] = field(default_factory=dict)
-    peers: dict[str, list[int]] = field(default_factory=dict)
-    errors: dict[str, str] = field(default_factory=dict)
-    last: dict[Setup, Output] = field(default_factory=dict)  # which says what ran
+def _asked_of(peer: Peer, test: Test) -> tuple[list[object], Test]:
+    """Its arguments, and the test that it will say it ran. ik_llama.cpp has -gp, which decodes after a prompt."""
+    if not test.n_depth or peer.takes(BENCH, "-d"):
+        return bench_arguments(test, peer.takes(BENCH, "--no-warmup")), test
+    if test.n_gen and peer.takes(BENCH, "-gp"):
+        arguments = [*bench_arguments(Test(test.n_threads)), "-gp", f"{test.n_depth},{test.n_gen}"]
+        return arguments, replace(test, n_prompt=test.n_depth, n_depth=0)
+    raise PeerFailed(f"the {BENCH} of {peer.name} has no -d, so it cannot time {test}: race it with serve-bench.")
 
 
 def _time_peer(entrant: Entrant, test: Test, most_seconds: float) -> int:
     peer = entrant.peer
-    if test.n_depth and not peer.takes(BENCH, "-d"):
-        raise PeerFailed(f"the {BENCH} of {peer.name} has no -d: leave that out to race it.")
-    arguments = ["-t", test.n_threads, *bench_arguments(test, peer.takes(BENCH, "--no-warmup")), *peer.arguments]
+    asked, expected = _asked_of(peer, test)
+    arguments = ["-t", test.n_threads, *asked, *test.cache.arguments(peer.arguments), *peer.arguments]
     ended = peer.run(BENCH, entrant.shards, arguments, most_seconds)
     if ended.problem:
         raise peer.failure(BENCH, ended)
     try:
-        return bench_result(ended.results, test).nanoseconds
+        return bench_result(ended.results, expected).nanoseconds
     except ValueError as error:
         raise peer.failure(BENCH, ended, str(error)) from None
 
 
-def race(tool: Tool, setups: Sequence[Setup], entrants: Sequence[Entrant], test: Test, rounds: int) -> Times:
-    """Each round starts every side's program once. Ours go first in the first, and set the peers' time limit."""
-    times = Times(errors={own.peer.name: own.row.error for own in entrants if own.row.error})
-    sides: list[Setup | Entrant] = [*setups, *entrants]
-    for turn in track(range(rounds), f"{test} by {BENCH}, {test.n_threads} threads", "rounds"):
-        for side in (sides[i] for i in rotated(len(sides), turn)):
-            if isinstance(side, Setup):
-                times.last[side] = output = tool.run(side, *bench_arguments(test))
-                times.ours.setdefault(side, []).append(bench_result(output.results, test).nanoseconds)
-            elif (name := side.peer.name) not in times.errors:
-                limit = SLOWEST_PEER * max(output.seconds for output in times.last.values())
-                try:
-                    times.peers[name] = [*times.peers.get(name, []), _time_peer(side, test, limit)]
-                except PeerFailed as error:
-                    times.errors[name] = str(error)
-                    times.peers.pop(name, None)
-    return times
+def by_llama_bench(
+    tool: Tool, setups: Sequence[Setup], entrants: Sequence[Entrant], test: Test, rounds: int
+) -> tuple[Results[int], dict[Setup, Ran]]:
+    """Nanoseconds, and what ran on each of our sides."""
+    ran: dict[Setup, Ran] = {}
+
+    def time_ours(setup: Setup) -> int:
+        output = tool.run(setup, *bench_arguments(test), *test.cache.arguments())
+        ran[setup] = output.ran
+        return bench_result(output.results, test).nanoseconds
+
+    title = f"{test} by {BENCH}, {test.n_threads} threads"
+    return in_rounds(title, rounds, setups, time_ours, entrants, lambda own, most: _time_peer(own, test, most)), ran

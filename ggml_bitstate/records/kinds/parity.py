@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Literal
 
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import UNSET, UnsetType
 
+from ...base.cache_types import F16_CACHE
 from ...base.catalogue import PHASES
 from ...base.names import BITSTATE, FINE, INT8, STOCK, Kernel
 from ...base.setups import Setup
@@ -16,7 +17,7 @@ from ..figures import colour, legend_below, model_name, new_figure
 from ..markup import plain
 from ..peer_notes import peer_notes, with_peers
 from ..peer_rows import PeerParityRow
-from ..record import NOT_FINITE, KernelRow, Number, OptionalNumber, Record, dense_row, given
+from ..record import NOT_FINITE, CacheSettings, KernelRow, Number, OptionalNumber, Record, dense_row, given
 from ..statistics import Estimate, mean_over_tokens, share_of
 from .microbench import best_microbench
 from .tg128 import best_decode
@@ -41,7 +42,7 @@ BITS_OF_ROUNDINGS = {
 }
 
 
-class ParitySettings(Struct):
+class ParitySettings(CacheSettings):
     n_tokens: int
     n_threads: int
     text_id: str
@@ -108,7 +109,8 @@ class Parity(Record[ParitySettings, ParityRow], tag="parity", kw_only=True):
 
     @property
     def occasion(self) -> str:
-        return f"{self.model.name}, {self.settings.n_tokens} tokens of text {self.settings.text_id}"
+        own = self.settings
+        return own.cache.after(f"{self.model.name}, {own.n_tokens} tokens of text {own.text_id}")
 
     def mean_kld(self, row: ParityRow) -> Estimate | None:
         """From stock."""
@@ -117,12 +119,13 @@ class Parity(Record[ParitySettings, ParityRow], tag="parity", kw_only=True):
 
 
 def best_quality(evidence: Evidence, fits: Callable[[Parity], object]) -> Parity | None:
-    """The longest text wins here, since short ones are for the slow kernels."""
+    """The longest text wins here, since short ones are for the slow kernels. A rounded cache would blur the kernels."""
 
     def rank(record: Parity) -> tuple[bool, int, tuple[int, bool, int, str]]:
         return not record.model.name.startswith((EVEN_ROWS, UNEVEN_ROWS)), record.settings.n_tokens, standing(record)
 
-    return max((r for r in evidence.sound(Parity) if r.rows[0].quality_meaningful and fits(r)), key=rank, default=None)
+    plain_ones = (record for record in evidence.sound(Parity) if record.settings.cache == F16_CACHE)
+    return max((r for r in plain_ones if r.rows[0].quality_meaningful and fits(r)), key=rank, default=None)
 
 
 _SIDE: list[Column[ParityRow]] = [("kernel", lambda r: r.label), ("isa", lambda r: r.isa)]
@@ -175,7 +178,8 @@ def _peer_scope(peer: PeerParityRow) -> str:
 
 def _table(record: Parity) -> list[str]:
     first, random = record.rows[0], record.model.stand_in == "random"
-    title = f"Parity with stock on {record.model.label}, {record.settings.n_tokens} tokens. "
+    title = record.settings.cache.after(f"Parity with stock on {record.model.label}, {record.settings.n_tokens} tokens")
+    title += ". "
     if random:
         title += "On random weights no quality figure is meaningful, so none is shown."
     elif given(first.ppl_stock) is None:
@@ -209,7 +213,7 @@ def _readings(record: Parity) -> Iterator[Reading]:
 
 def _derived(record: Parity, row: ParityRow | PeerParityRow) -> Cells:
     kld = record.mean_kld(row) if isinstance(row, ParityRow) else row.kld
-    return with_interval("mean_kld", kld) | with_interval("same_top", row.same_top_share)
+    return with_interval("mean_kld", kld) | with_interval("same_top", row.same_top_share) | record.settings.cache_cells
 
 
 def _samples(record: Parity, row: ParityRow | PeerParityRow) -> Iterator[Cells]:

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import UNSET, UnsetType
 
+from ...base.cache_types import F16_CACHE
 from ...base.names import BITSTATE, DENSE, INT8, INT8_MAPPED, STOCK, Isa, Kernel
 from ...base.setups import Setup
 from ..columns import Column, number, side_notes, slashed, stock_note, table_of
@@ -16,7 +17,7 @@ from ..figures import ERROR_COLOUR, colour, height_for, legend_below, model_name
 from ..markup import plain, printable, table
 from ..peer_notes import peer_notes, with_peers
 from ..peer_rows import PeerSpeedRow
-from ..record import NOT_FINITE, KernelRow, Number, OptionalNumber, Record, dense_row, row_of
+from ..record import NOT_FINITE, CacheSettings, KernelRow, Number, OptionalNumber, Record, dense_row, row_of
 from ..stages import STAGES
 from ..statistics import Ratio, paired_speedup, tokens_a_second
 from .microbench import Microbench, best_microbench
@@ -29,7 +30,7 @@ CONTROL_COLUMNS = {"speedup_int8": INT8, "speedup_int8_mapped": INT8_MAPPED}
 DECODE, PROMPT = "decode", "prompt"  # the main steps of a study
 
 
-class SpeedSettings(Struct):
+class SpeedSettings(CacheSettings):
     n_threads: int
     n_prompt: int
     n_gen: int
@@ -121,6 +122,10 @@ class Tg128(Record[SpeedSettings, SpeedRow], tag="tg128", kw_only=True):
         return dense_row(self.rows, kernel)
 
     @property
+    def is_plain(self) -> bool:
+        return not self.settings.n_depth and self.settings.cache == F16_CACHE
+
+    @property
     def peer_rows(self) -> list[PeerSpeedRow]:
         return self.peers or []
 
@@ -153,12 +158,15 @@ class Tg128(Record[SpeedSettings, SpeedRow], tag="tg128", kw_only=True):
 
 
 def best_speed(evidence: Evidence, fits: Callable[[Tg128], object]) -> Tg128 | None:
-    """A study's steps on other models and instruction sets stand behind its main ones, and behind any command's."""
+    """A study's steps on other models and instruction sets stand behind its main ones, and behind any command's.
+
+    Before all that, an empty F16 context goes first, since attention at a depth dilutes what the kernels do.
+    """
 
     def is_main(record: Tg128) -> bool:
         return record.study is UNSET or record.study.topic in (DECODE, PROMPT)
 
-    return max(filter(fits, evidence.sound(Tg128)), key=lambda r: (is_main(r), standing(r)), default=None)
+    return max(filter(fits, evidence.sound(Tg128)), key=lambda r: (r.is_plain, is_main(r), standing(r)), default=None)
 
 
 def best_decode(evidence: Evidence, kernels: Sequence[str] = (BITSTATE,)) -> Tg128 | None:
@@ -238,6 +246,7 @@ def _readings(record: Tg128) -> Iterator[Reading]:
 
 def _derived(record: Tg128, row: SpeedRow | PeerSpeedRow) -> Cells:
     found: Cells = {"row_scales": None if record.row_scales is UNSET else record.row_scales}
+    found |= record.settings.cache_cells
     for name, control in CONTROL_COLUMNS.items():
         other = row_of(record.rows, Setup(control, row.head if isinstance(row, SpeedRow) else DENSE))
         ratio = paired_speedup(other.samples_ns, row.samples_ns) if other and row.samples_ns else None
