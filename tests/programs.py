@@ -26,9 +26,9 @@ def free_port():
 
 
 @contextlib.contextmanager
-def serving(bitstate, *arguments):
+def serving(bitstate, *arguments, log=subprocess.DEVNULL):
     port = free_port()
-    with subprocess.Popen(bitstate.line("serve", *arguments, "--port", port), stderr=subprocess.DEVNULL) as server:
+    with subprocess.Popen(bitstate.line("serve", *arguments, "--port", port), stderr=log) as server:
         connection = openai.DefaultHttpxClient(trust_env=False)
         client = openai.OpenAI(
             base_url=f"http://127.0.0.1:{port}/v1", api_key="-", max_retries=0, http_client=connection

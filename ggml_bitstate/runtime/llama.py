@@ -175,7 +175,7 @@ class Llama(_Base):  # type: ignore[misc]
         setup = _setup_for(model, wish, options)
         loadable = file_for(setup, model, _build)
         threads = idle_cores() if wish.chooses else usable_cores()
-        options = {"n_threads": threads, "n_threads_batch": threads, "verbose": False, **options}
+        options = {"n_threads": threads, "n_threads_batch": threads, "verbose": False, "flash_attn": True, **options}
         if wish.chooses:
             kernel, head = str(setup.kernel), setup.head
             choice.Choice(setup, wish.isa, options.get("n_ctx"), options["n_threads"]).announce()
