@@ -27,6 +27,7 @@ from ..experiments import (
     microbench,
     parity,
     scaling,
+    serve_bench,
     spans,
     tg128,
 )
@@ -35,10 +36,12 @@ from ..experiments.tg128 import after_stock, setups_for
 from ..gpu.device import Gpu
 from ..kernels import native
 from ..kernels.kernel_file import compile_kernel
+from ..launch.programs import SERVER
 from ..measure import text
 from ..measure.bench import Test
 from ..measure.capture import capture, pooled
 from ..measure.checks import likely_cause
+from ..measure.conversations import Load
 from ..measure.peers.loading import enter_all
 from ..measure.peers.peer import peers_from, require_program
 from ..measure.study import Study
@@ -60,6 +63,7 @@ from ..reference.i2_s import Order
 from ..rtl import tools as rtl_tools
 from ..rtl.choices import chosen_designs
 from ..rtl.synthesis import first_buffer
+from ..runtime.choice import Wish
 from ..runtime.side import check_fit, usable_heads, warn_of_busy_cores
 from ..runtime.trial import trusted_build
 from . import stored, using
@@ -236,6 +240,24 @@ def _tg128(options: Namespace) -> int:
     return _deliver(map(measure, tests), model, options)
 
 
+def _serve_bench(options: Namespace) -> int:
+    require_program(peers := peers_from(options.peers), SERVER)
+    wishes = [Wish.of(kernel, options.head, options.isa, options.source) for kernel in options.kernel]
+    threads = options.threads or machine.usable_cores()
+    loads = [Load(threads, options.n_prompt, options.n_gen, options.turns, n, _cache(options)) for n in options.clients]
+    with _building(options):
+        model = _model(options)
+    servers = [serve_bench.servers_for(model_text(options, "demo"), model, wishes, load) for load in loads]
+    entrants = enter_all(peers, model, flags_are_for_bench=False)
+    made = trusted_build(options.source, (SERVER,))
+    warn_of_busy_cores(threads)
+    records = (
+        serve_bench.measure(made, model, own, entrants, load, options.repetitions)
+        for own, load in zip(servers, loads, strict=True)
+    )
+    return _deliver(records, model, options)
+
+
 def _parity(options: Namespace) -> int:
     prose = text.read_text(options.file or text.DEFAULT_TEXT, parity.characters_for(options.n_tokens))
     require_program(peers := peers_from(options.peers), PERPLEXITY)
@@ -410,6 +432,7 @@ COMMANDS: dict[str, Callable[[Namespace], int | None]] = {
     "inspect": _inspect,
     "make-model": _make_model,
     "tg128": _tg128,
+    "serve-bench": _serve_bench,
     "parity": _parity,
     "quality": _quality,
     "microbench": _microbench,

@@ -261,6 +261,16 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--reload", action="store_true", help="load every side again for each repetition")
     sub.add_argument("--project", action="store_true", help="instead, time 1 and 2 threads, and project to 32 cores")
 
+    summary = "time conversations through each side's llama-server, as serve would start it"
+    sub = command("serve-bench", summary, *measuring, "output", "threads", "peers", "cache", "kernels")
+    sub.add_argument("-k", "--kernel", type=words, default=[AUTO], metavar="K,...", help="default: auto, as in serve")
+    sub.add_argument("--head", default=DENSE, help="as in serve")
+    sub.add_argument("-p", "--n-prompt", type=number(1), default=3000, help="tokens in a first prompt (default: 3000)")
+    sub.add_argument("-n", "--n-gen", type=number(2), default=128, help="tokens in each answer (default: 128)")
+    sub.add_argument("--turns", type=number(1), default=3, help="in each conversation (default: 3)")
+    sub.add_argument("--clients", type=numbers(1, 256), default=[1, 4], metavar="N,...", help="at once (default: 1,4)")
+    sub.add_argument("-r", "--repetitions", type=number(1), default=3, help="of each side (default: 3)")
+
     summary = "compare logits with stock, and each matmul with its reference"
     sub = command(
         "parity", summary, *measuring, "output", "sides", "threads", "peers", "rounding", "kernel-file", "cache"

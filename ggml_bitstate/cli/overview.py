@@ -15,6 +15,7 @@ GROUPS = {
     },
     "Measure": {
         "tg128": "tokens a second and latency, against stock",
+        "serve-bench": "what clients of the server wait for",
         "parity": "logits against stock",
         "study": "answer the brief on this machine",
         "report": "turn records into a report",

@@ -9,6 +9,7 @@ from pathlib import Path
 from ..base import ranges
 from ..base.errors import BitStateError
 from ..base.names import BENCH
+from ..base.setups import Setup
 
 FALSE = ("0", "false", "off", "disabled")
 FREE_TEXT = ("-p", "--prompt", "-sys", "--system-prompt", "-r", "--reverse-prompt", "--in-prefix", "--in-suffix")
@@ -98,11 +99,13 @@ def _user_config() -> dict[str, str]:
 
 
 class Invocation:
-    program: Path  # once it is built
+    program: Path  # this and the setup, once it is prepared
+    setup: Setup
 
-    def __init__(self, tool: str, arguments: list[str]) -> None:
-        self.tool, self.arguments, self.env = tool, list(arguments), dict(os.environ)
-        self._config = {} if tool == BENCH else _user_config()
+    def __init__(self, tool: str, arguments: list[str], inherits: bool = True) -> None:
+        """A measurement `inherits` no variables and no config.ini, since its record would not name them."""
+        self.tool, self.arguments, self.env = tool, list(arguments), dict(os.environ) if inherits else {}
+        self._config = _user_config() if inherits and tool != BENCH else {}
         self.set_by_presets: set[str] = set()  # keys that a router gives its models, which an argument would override
 
     def positions(self, option: Option) -> list[int]:

@@ -197,7 +197,7 @@ def preparing(call: Invocation, wish: Wish) -> Iterator[list[Model]]:
     if program.takes_model:
         _complete(call, program, models, setup, wish, made)
     call.env |= setup.variables(wish.isa, program.only_times) | {"GGML_BITSTATE_LAST_WORDS": "1"}
-    call.program = made.bin / call.tool
+    call.program, call.setup = made.bin / call.tool, setup
 
 
 def prepare_call(call: Invocation, wish: Wish) -> None:

@@ -61,6 +61,7 @@ SHAPES = {
     "bitnet-2b": Shape("llama", 30, 2560, 6912, 20, 5, 128, 128_256, True, head="f16"),
 }
 USUAL_ZEROS = 42  # in 128 of Bonsai's ternary weights
+LONE_BYTES = (*range(94, 188), *range(222, 256))  # the tokens of byte_tokenizer that are not ASCII
 _POOL = 1 << 16
 _CHUNK = 1 << 24
 # Where a block has its scales, and some that give uniform codes a mean near 0 and a deviation near 0.02.

@@ -40,3 +40,9 @@ def test_its_logits_catch_the_wrong_i2_s_order(bitstate, peer, tmp_path):
     own, theirs = bitstate.json(*command)
     assert theirs["check"] == "passed" and theirs["same_top"] > 0.9 and own["same_top_peer"] > 0.9
     assert bitstate(*command, "--i2s-order", "GROUP_64").returncode == 1
+
+
+def test_its_server_is_raced_on_random_weights(bitstate, peer):
+    short = ("-p", 100, "-n", 32, "--turns", 2, "--clients", 2, "-r", 1, "-t", 1)
+    _, own, theirs = bitstate.json("serve-bench", "shape:qwen3-tiny", *short, *peer)
+    assert theirs["error"] is None and theirs["later_prompt_tokens"] == 64 and own["ts_speedup_over_peer:conda"] > 0

@@ -19,12 +19,14 @@ from . import (
     precision,
     rounding,
     scaling,
+    serve_bench,
     spans,
     tg128,
 )
 
 EXPERIMENTS: tuple[Experiment[Any], ...] = (
     tg128.EXPERIMENT,
+    serve_bench.EXPERIMENT,
     llama_bench.EXPERIMENT,
     scaling.EXPERIMENT,
     parity.EXPERIMENT,
