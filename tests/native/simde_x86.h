@@ -16,6 +16,7 @@
 #undef _mm512_reduce_add_ps
 #undef _mm512_reduce_max_ps
 #undef _mm512_cvtepu16_epi32
+#undef _mm512_cvtepi8_epi32
 
 #define _mm512_madd_epi16 simde_mm512_madd_epi16
 #define _mm256_dpwssd_epi32(sum, a, b) simde_mm256_add_epi32(sum, simde_mm256_madd_epi16(a, b))
@@ -30,6 +31,7 @@
     })
 #define _mm512_cvtepi16_epi64(v) BY_LANE(int64_t, 8, ((__v8hi) (v))[l])
 #define _mm512_cvtepu16_epi32(v) BY_LANE(int32_t, 16, (uint16_t) ((__v16hi) (v))[l])
+#define _mm512_cvtepi8_epi32(v) BY_LANE(int32_t, 16, (int8_t) ((__v16qi) (v))[l])
 #define _mm512_cvtepi32_pd(v) ((simde__m512d) BY_LANE(double, 8, ((vint) simde_mm512_castsi256_si512(v))[l]))
 #define _mm512_cvtph_ps(v) BY_LANE(float, 16, bs_half_to_float((uint16_t) ((__v16hi) (v))[l]))
 #define _mm512_i32gather_epi32(i, table, scale)                                                                        \
