@@ -21,6 +21,7 @@ settings.load_profile("quick")
 
 ROOT = Path(__file__).resolve().parent.parent
 NEED_LLAMA_CPP = {"built", "programs", "pristine"}  # fixtures
+NOT_COMMITTED = {"gpu", "serve-bench"}  # kinds of record that results/ lacks
 
 
 def pytest_addoption(parser):
@@ -60,6 +61,17 @@ def tiny():
 def small():
     """qwen3, not rotated, with widths of 128, 384 and 640 and an odd head."""
     return resolve("shape:qwen3-tiny")
+
+
+@pytest.fixture(scope="session")
+def committed(tmp_path_factory):
+    """results/ as git has it, without the records that a user has added."""
+    if not (ROOT / ".git").exists():
+        pytest.skip("only a git checkout tells the project's records from a user's")
+    folder = tmp_path_factory.mktemp("committed")
+    names = subprocess.check_output(["git", "ls-files", "-z", "results"], cwd=ROOT)
+    subprocess.run(["git", "checkout-index", "-z", "--stdin", f"--prefix={folder}/"], input=names, cwd=ROOT, check=True)
+    return folder / "results"
 
 
 class Command:

@@ -8,7 +8,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from conftest import ROOT, Command
+from conftest import NOT_COMMITTED, ROOT, Command
 from samples import write_small
 
 from ggml_bitstate import BitStateError
@@ -46,7 +46,9 @@ def record_of(folder, kind):
 def test_the_report_opens_with_one_line_one_picture_and_seven_verdicts(folder):
     report = (folder / "README.md").read_text()
     _, answer, picture, names, criteria, *_ = (part for part in report.split("\n\n") if "was disturbed" not in part)
-    assert answer.startswith("**No") and "\n" not in answer and not any(name in answer for name in KERNELS)
+    assert re.fullmatch(r"\*\*(No|Not shown|It ties|Yes):\*\* .+", answer) and not any(
+        name in answer for name in KERNELS
+    )
     assert picture.startswith("![map]") and names.startswith("A *kernel* is")
     assert [line[:2] for line in criteria.splitlines()] == [f"{n}." for n in range(1, 8)]
     assert criteria.splitlines()[5].endswith("not measured.")  # these weights are random, though nothing says so
@@ -132,8 +134,8 @@ def test_plots_for_a_paper_are_a_column_wide_and_the_same_every_time(bitstate, t
     assert contents(folder) == before
 
 
-def test_the_dial_is_plotted_beside_int8():
-    figure = document._PLOTS["dial"].draw(Evidence(load_records(ROOT / "results")[0]))
+def test_the_dial_is_plotted_beside_int8(committed):
+    figure = document._PLOTS["dial"].draw(Evidence(load_records(committed)[0]))
     assert "int8" in [line.get_label() for line in figure.axes[0].lines]
 
 
@@ -221,10 +223,10 @@ def test_the_crossover_is_interpolated_or_absent():
     assert crossover([(1, 1.2), (8, 0.9)]) is None
 
 
-def test_the_committed_records_open_whole_and_give_a_full_report(tmp_path):
-    copy = shutil.copytree(ROOT / "results", tmp_path / "results")
+def test_the_committed_records_open_whole_and_give_a_full_report(committed, tmp_path):
+    copy = shutil.copytree(committed, tmp_path / "results")
     found, damaged = load_records(copy)
-    assert not damaged and {r.kind() for r in found.values()} == {e.record.kind() for e in EXPERIMENTS} - {"gpu"}
+    assert not damaged and {r.kind() for r in found.values()} == {e.record.kind() for e in EXPERIMENTS} - NOT_COMMITTED
     assert len({(r.machine.id, r.build.id) for r in found.values()}) == 1 and not any(
         r.disturbance for r in found.values()
     )
@@ -235,4 +237,4 @@ def test_the_committed_records_open_whole_and_give_a_full_report(tmp_path):
     report = (copy / "README.md").read_text()
     assert len(report.splitlines()) <= 120 and "not measured" not in report
     assert all((copy / link).exists() for link in re.findall(r"\]\(([^)]*)\)", report))
-    assert report.partition("<!--")[0] == (ROOT / "results/README.md").read_text().partition("<!--")[0]
+    assert report.partition("<!--")[0] == (committed / "README.md").read_text().partition("<!--")[0]

@@ -70,7 +70,7 @@ def test_a_peer_gets_a_row_and_ours_a_paired_ratio(bitstate, release, small, tmp
     assert own["speedup_peer"] == pytest.approx(np.median(np.divide(first["samples_ns"], own["samples_ns"])))
     assert own["speedup_peer_low"] <= own["speedup_peer"] <= own["speedup_peer_high"] and first["speedup_peer"] == 1
     assert second["speedup"] == pytest.approx(np.median(np.divide(stock["samples_ns"], second["samples_ns"])))
-    assert own["median_ts"] == pytest.approx(4e9 / np.median(own["samples_ns"]), rel=0.2)
+    assert own["median_ts"] == pytest.approx(np.median(np.divide(4e9, own["samples_ns"])))
     assert own["latency_p50_ms"] > 0 and own["kernel_share"] == 1
     assert (first["flags"], second["flags"], first["file_is"], first["error"]) == (["-b", "64"], [], "the same", None)
     assert first["commit"] and first["version"] >= 0 and first["cpu_features"] and first["isa"]

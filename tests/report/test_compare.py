@@ -35,8 +35,8 @@ def test_only_a_change_beyond_the_noise_is_called_one(bitstate, tmp_path, factor
     assert {row["verdict"] for row in speeds.values()} == {"not significant"}
 
 
-def test_a_folder_is_the_same_as_itself_in_every_kind_of_record(bitstate):
-    for folder in (RELEASED, ROOT / "results"):
+def test_a_folder_is_the_same_as_itself_in_every_kind_of_record(bitstate, committed):
+    for folder in (RELEASED, committed):
         rows = bitstate.json("compare", folder, folder)
         assert {row["verdict"] for row in rows} == {"same"}
         assert {row["kind"] for row in rows} == {json.loads(path.read_text())["kind"] for path in folder.glob("*.json")}
