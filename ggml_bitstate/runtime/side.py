@@ -18,7 +18,7 @@ from gguf import GGMLQuantizationType
 from ..base import machine, storage
 from ..base.cache_types import F16_CACHE, CacheTypes
 from ..base.errors import BitStateError
-from ..base.messages import log
+from ..base.messages import log, say_once
 from ..base.names import DENSE, MAINLINE, Q8_0_HEAD, STOCK, Head, Isa
 from ..base.setups import Setup
 from ..build.builder import Build
@@ -37,7 +37,7 @@ _NO_NEWS = re.compile(
     r"^(\w+:)?[\s*]*$|n_ctx\w* \(\d+\) < n_ctx_train|unknown type (pq2_0|ptq1_0)$|full-size SWA cache"
 )
 _MOST_WARNINGS = 12
-SQUARED_RELU_PATCH = "0008"
+GRAPH_PATCH, SQUARED_RELU_PATCH = "0003", "0008"
 
 
 def file_for(setup: Setup, model: Model, build: Build) -> Model:
@@ -53,6 +53,8 @@ def file_for(setup: Setup, model: Model, build: Build) -> Model:
             f"{model.name} needs squared ReLU, and patch {SQUARED_RELU_PATCH} did not fit {build.tree.name}, so "
             "it would run with SiLU: use the default tree."
         )
+    if setup.head.has_two_stages and not any(name.startswith(GRAPH_PATCH) for name in build.tree.patches):
+        say_once(f"patch {GRAPH_PATCH} did not fit {build.tree.name}, so the head scores every row in full", None)
     if setup.encoding.generic and model.order:
         raise BitStateError(
             f"the generic product needs each scale in its block, and the I2_S of {model.name} has one for each "

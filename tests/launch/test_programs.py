@@ -17,6 +17,7 @@ from samples import TOKENS, gaussian, logits, write_small, write_split
 import ggml_bitstate
 from ggml_bitstate.build.builder import build
 from ggml_bitstate.measure.text import DEFAULT_TEXT
+from ggml_bitstate.models.model import open_model
 from ggml_bitstate.models.writer import f32, write_gguf
 from ggml_bitstate.reference.matvec import relative_error
 
@@ -127,6 +128,26 @@ def test_a_lora_adapter_works_over_repacked_weights(small, tmp_path):
         evaluated(opened(small.path, kernel=k, lora_path=str(tmp_path / "lora.gguf"))) for k in ("stock", "bitstate")
     )
     assert relative_error(own, stock) < 0.1 < 0.3 < relative_error(evaluated(opened(small.path)), stock)
+
+
+@pytest.mark.parametrize("head", ["sketch", "planes"])
+def test_a_head_skips_no_row_if_the_graph_changes_its_result(tmp_path, head):
+    path = write_small(tmp_path / "m.gguf", head="f16")
+    width, rows = open_model(path).tensors["output.weight"].shape
+    tensors = [f32("output.weight.lora_a", gaussian(4, width)), f32("output.weight.lora_b", gaussian(rows, 4))]
+    write_gguf(tmp_path / "lora.gguf", "qwen3", {"general.type": "adapter", "adapter.type": "lora"}, tensors)
+
+    def skips_rows(**options):
+        llama = opened(path, kernel="int8", head=head, logits_all=False, **options)
+
+        def logits_for(top_k):
+            llama.reset()
+            next(llama.generate([5], top_k=top_k))
+            return np.ctypeslib.as_array(llama._ctx.get_logits(), (rows,)).copy()
+
+        return not np.allclose(logits_for(1), logits_for(0), atol=1e-4, rtol=0)
+
+    assert skips_rows() and not skips_rows(lora_path=str(tmp_path / "lora.gguf"))
 
 
 def test_a_prompt_that_asks_for_all_logits_gets_all_eight_planes(tmp_path):

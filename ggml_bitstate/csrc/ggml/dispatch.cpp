@@ -1,6 +1,7 @@
 // Is offered every node, and gives it to one of our ops or leaves it to the tree.
 #include "dispatch.h"
 
+#include "repacked.h"
 #include "settings.h"
 #include "tally.h"
 #include "trial.h"
@@ -132,6 +133,9 @@ using namespace bitstate;
 
 int ggml_bitstate_run(const ggml_cgraph * graph, int node, ggml_compute_params * params,
                       ggml_bitstate_compute compute) {
+    if (const repacked * own = weights_of(graph->nodes[node]); own && !own->matrix.rows) {
+        note_readers_of_the_head(ggml_node_get_use_count(graph, node));
+    }
     walk w = { graph, node, params, compute };
     if (offer(w) && !chosen().on_trial.empty()) {
         compare_with_the_trees_own(w);

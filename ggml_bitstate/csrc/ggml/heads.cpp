@@ -11,6 +11,7 @@ namespace bitstate {
 namespace {
 
 thread_local int64_t top_seen = strtoll(variable("GGML_BITSTATE_HEAD_TOP", "0").c_str(), nullptr, 10);
+thread_local bool is_result_final = false;  // of the product that is about to run
 
 // What the callbacks of bs_dense_rows are given. They use the tree's own functions, and so get its bits.
 struct dense_head {
@@ -50,13 +51,15 @@ struct announcement {
 
 announcement & announce(char * work, const bs_team & team) {
     if (team.ith == 0) {
-        *(announcement *) work = { top_seen, 0 };
+        *(announcement *) work = { is_result_final ? top_seen : 0, 0 };
     }
     team.barrier(team.context);
     return *(announcement *) work;
 }
 
 }  // namespace
+
+void note_readers_of_the_head(int readers) { is_result_final = readers == 0; }
 
 void pack_head_rows(const settings & wanted, bs_head & head, const ggml_tensor * t, const void * raw, int64_t first,
                     int64_t rows) {
