@@ -36,7 +36,7 @@ def _as_serve_would(model_text: str, wish: Wish, load: Load) -> Invocation:
     """With more slots or a longer context only where `serve`'s own would keep a client waiting."""
 
     def prepared(*more: object) -> Invocation:
-        slots = ["-np", load.clients, "--kv-unified"] if load.clients > PROGRAMS[SERVER].slots else []
+        slots = ["-np", load.clients] if load.clients > PROGRAMS[SERVER].slots else []
         arguments = ["-m", model_text, "-t", load.n_threads, *load.cache.arguments(), *slots, *more]
         prepare_call(call := Invocation(SERVER, list(map(str, arguments)), inherits=False), replace(wish, chooses=True))
         return call

@@ -30,7 +30,7 @@ from ..runtime.trial import trusted_build
 from . import budget, companions, flag_values, router, sampling, text_files
 from . import invocation as flag
 from .invocation import Invocation, Option
-from .programs import Program, program_named
+from .programs import SERVER, Program, program_named
 
 Models = dict[Option, dict[str, Model]]  # the main and the draft models, by what the user wrote for them
 _MTP = "draft-mtp"
@@ -168,6 +168,8 @@ def _complete(call: Invocation, program: Program, models: Models, setup: Setup, 
     _name_loadable_files(call, models, setup, made, wish.isa)
     call.supply(flag.THREADS, machine.idle_cores() if wish.chooses else machine.usable_cores())
     warn_of_threads(max(call.numbers(flag.THREADS), default=0))
+    if call.tool == SERVER and wish.chooses and not call.inherited(flag.SHARED_CONTEXT):
+        call.env[flag.SHARED_CONTEXT.variables[0]] = "1"  # an argument overrides it, and an older tree ignores it
     if program.computes and wish.chooses:
         _choose_speculation(call, program, models, made)
         _announce(call, program, setup, wish.isa)

@@ -72,6 +72,13 @@ def test_requests_that_fit_one_by_one_take_turns(bitstate, programs, small):
         assert [(a["tokens_evaluated"], a["tokens_predicted"]) for a in pool.map(answer, range(6))] == [(1700, 16)] * 6
 
 
+@pytest.mark.parametrize(("flags", "tokens"), [((), 1024), (("--no-kv-unified",), 512)])
+def test_any_number_of_slots_share_the_context_unless_told_not_to(bitstate, programs, small, flags, tokens):
+    with serving(bitstate, small.path, "-c", 1024, "-np", 2, *flags) as (_, client):
+        slots = client.get(str(client.base_url.join("/slots")), cast_to=object)
+    assert [slot["n_ctx"] for slot in slots] == [tokens] * 2
+
+
 def test_answers_without_a_limit_end_by_length_and_never_fail(bitstate, programs, small):
     def answer(first):
         return post(client, "/completion", prompt=[first] * 20, ignore_eos=True)
