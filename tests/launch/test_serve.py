@@ -156,5 +156,16 @@ def test_a_tool_that_is_named_is_required(bitstate, programs, small):
         choices = ("auto", "required", tool("get_weather"))
         allowed = [set(re.findall(r"get_\w+", grammar_for(client, choice))) for choice in choices]
         assert allowed == [set(), {"get_time", "get_weather"}, {"get_weather"}]
-        with pytest.raises(openai.BadRequestError, match="names none of the tools"):
+        with pytest.raises(openai.BadRequestError, match="'other', which is none of the tools"):
             grammar_for(client, tool("other"))
+
+
+def test_allowed_tools_are_the_only_ones_in_the_form_of_either_api(bitstate, programs, small):
+    with serving(bitstate, small.path, *template(programs, "Qwen-Qwen2.5-7B-Instruct")) as (_, client):
+        for mode, required in (("auto", set()), ("required", {"get_time"})):
+            chat = {"allowed_tools": {"mode": mode, "tools": [tool("get_time")]}}
+            responses = {"mode": mode, "tools": [{"type": "function", "name": "get_time"}]}
+            for choice in ({"type": "allowed_tools", **form} for form in (chat, responses)):
+                assert set(re.findall(r"get_\w+", grammar_for(client, choice))) == required
+                asked = {"messages": HI, "tools": [tool("get_time"), tool("get_weather")], "tool_choice": choice}
+                assert set(re.findall(r"get_\w+", post(client, "/apply-template", **asked)["prompt"])) == {"get_time"}

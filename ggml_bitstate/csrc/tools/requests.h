@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <set>
 #include <stdexcept>
 #include <string>
 
@@ -17,23 +18,35 @@ inline std::string name_in(const common_json & object) {
     return (object.contains("function") ? object.at("function") : object).value("name", std::string());
 }
 
-// The server can only require some tool, so the one that was chosen becomes the only one.
-inline void narrow_to_the_named_tool(common_json & request) {
+// The server knows only whether some tool is required, so those that a choice names become the only ones.
+inline void narrow_to_the_chosen_tools(common_json & request) {
     if (!request.contains("tool_choice") || !request.at("tool_choice").is_object()) {
         return;
     }
-    const std::string name = name_in(request.at("tool_choice"));
-    common_json named = common_json::array();
+    const common_json choice = request.at("tool_choice");
+    std::string mode = "required";
+    std::set<std::string> names;
+    if (choice.value("type", std::string()) == "allowed_tools") {
+        const common_json allowed = choice.contains("allowed_tools") ? choice.at("allowed_tools") : choice;
+        mode = allowed.value("mode", std::string("auto"));
+        for (const common_json & tool : allowed.value("tools", common_json::array())) {
+            names.insert(name_in(tool));
+        }
+    } else {
+        names.insert(name_in(choice));
+    }
+    common_json chosen = common_json::array();
     for (const common_json & tool : request.value("tools", common_json::array())) {
-        if (name_in(tool) == name) {
-            named.push_back(tool);
+        if (names.erase(name_in(tool))) {
+            chosen.push_back(tool);
         }
     }
-    if (named.empty()) {
-        throw std::invalid_argument("tool_choice names none of the tools: name one, or use auto, none or required");
+    if (!names.empty()) {
+        throw std::invalid_argument("tool_choice names '" + *names.begin() +
+                                    "', which is none of the tools: name one, or use auto, none or required");
     }
-    request["tools"] = named;
-    request["tool_choice"] = "required";
+    request["tools"] = chosen;
+    request["tool_choice"] = mode;
 }
 
 inline void check_tools(const common_chat_templates_inputs & inputs, const common_chat_session & session) {
