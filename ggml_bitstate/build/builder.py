@@ -84,6 +84,9 @@ class Build:
     def is_default(self) -> bool:
         return self.home in (Source().home, prebuilt.FOLDER)
 
+    def has_patch(self, number: str) -> bool:
+        return any(name.startswith(number) for name in self.tree.patches)
+
     @property
     def drive(self) -> Path:
         return self.bin / f"libbitstate-drive{SUFFIX}"

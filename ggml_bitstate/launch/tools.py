@@ -34,6 +34,7 @@ from .programs import SERVER, Program, program_named
 
 Models = dict[Option, dict[str, Model]]  # the main and the draft models, by what the user wrote for them
 _MTP = "draft-mtp"
+_ORIGINS_PATCH = "0016"
 
 
 def _require_repacking(call: Invocation, setup: Setup) -> None:
@@ -168,6 +169,8 @@ def _complete(call: Invocation, program: Program, models: Models, setup: Setup, 
     _name_loadable_files(call, models, setup, made, wish.isa)
     call.supply(flag.THREADS, machine.idle_cores() if wish.chooses else machine.usable_cores())
     warn_of_threads(max(call.numbers(flag.THREADS), default=0))
+    if call.tool == SERVER and not made.has_patch(_ORIGINS_PATCH):
+        log.warning(f"patch {_ORIGINS_PATCH} did not fit {made.tree.name}, so web pages may reach it: set --api-key")
     if call.tool == SERVER and wish.chooses and not call.inherited(flag.SHARED_CONTEXT):
         call.env[flag.SHARED_CONTEXT.variables[0]] = "1"  # an argument overrides it, and an older tree ignores it
     if program.computes and wish.chooses:

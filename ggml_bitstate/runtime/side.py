@@ -48,12 +48,12 @@ def file_for(setup: Setup, model: Model, build: Build) -> Model:
             f"{model.name} is Hadamard-rotated, and {build.tree.name} ignores prism.hadamard, so it would write "
             "nonsense: use the default tree or --source prism."
         )
-    if has_squared_relu(model) and not any(name.startswith(SQUARED_RELU_PATCH) for name in build.tree.patches):
+    if has_squared_relu(model) and not build.has_patch(SQUARED_RELU_PATCH):
         raise BitStateError(
             f"{model.name} needs squared ReLU, and patch {SQUARED_RELU_PATCH} did not fit {build.tree.name}, so "
             "it would run with SiLU: use the default tree."
         )
-    if setup.head.has_two_stages and not any(name.startswith(GRAPH_PATCH) for name in build.tree.patches):
+    if setup.head.has_two_stages and not build.has_patch(GRAPH_PATCH):
         say_once(f"patch {GRAPH_PATCH} did not fit {build.tree.name}, so the head scores every row in full", None)
     if setup.encoding.generic and model.order:
         raise BitStateError(

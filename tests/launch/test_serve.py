@@ -34,6 +34,17 @@ def test_the_openai_client_plain_and_streaming(bitstate, programs):
     assert (whole.model, chunks[0].model, listening) == ("demo", "demo", ["127.0.0.1"])
 
 
+@pytest.mark.parametrize("named", [(), ("https://a.example", "https://b.example")])
+def test_only_an_origin_that_is_named_may_use_it(bitstate, programs, small, named):
+    flags = ("--cors-origins", ",".join(named)) if named else ()
+    with serving(bitstate, small.path, *flags) as (_, client), openai.DefaultHttpxClient(trust_env=False) as page:
+        for origin in ("https://b.example", "https://other.example"):
+            reply = page.get(str(client.base_url.join("/props")), headers={"Origin": origin})
+            expected = (200, origin) if origin in named else (403, None)
+            assert (reply.status_code, reply.headers.get("Access-Control-Allow-Origin")) == expected
+        assert page.get(str(client.base_url.join("/props")), headers={"Host": "other.example"}).status_code == 403
+
+
 def test_a_models_id_is_its_name(tmp_path):
     for name, expected in {"a,b.gguf": "a-b", "m-00002-of-00003.gguf": "m"}.items():
         (tmp_path / name).touch()
