@@ -4,16 +4,25 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <exception>
 
 namespace {
 
 [[noreturn]] void refuse(const char * cause) {
     constexpr int REFUSED = 2;
-    fprintf(stderr,
-            "\nbitstate: error: llama.cpp cannot run this model with these settings (%s): leave out your flags one "
-            "at a time, and if none is to blame, get the file again.\n",
-            cause);
+    constexpr char OUR_WORDS[] = "bitstate: ", OUR_SOURCES[] = "ggml-cpu/bitstate/";
+    if (!strncmp(cause, OUR_WORDS, strlen(OUR_WORDS))) {
+        fprintf(stderr, "\nbitstate: error: %s.\n", cause + strlen(OUR_WORDS));
+    } else if (const char * place = strstr(cause, OUR_SOURCES)) {
+        fprintf(stderr, "\nbitstate: error: this is a fault in BitState (%s): please report it.\n",
+                place + strlen(OUR_SOURCES));
+    } else {
+        fprintf(stderr,
+                "\nbitstate: error: llama.cpp cannot run this model with these settings (%s): leave out your flags "
+                "one at a time, and if none is to blame, get the file again.\n",
+                cause);
+    }
     std::_Exit(REFUSED);
 }
 
