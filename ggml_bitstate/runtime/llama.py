@@ -14,6 +14,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from ..base.arguments import whole_number
 from ..base.encoding import DEFAULT
 from ..base.environment import variables
@@ -150,6 +153,15 @@ def _checked(decode: Callable[[Any], None], server: Server) -> Callable[[Any], N
     return checked
 
 
+def _require_finite(outputs: ArrayLike) -> None:
+    """Minus infinity is how some graphs rule a token out."""
+    if not np.all(np.less(outputs, np.inf)):
+        raise BitStateError(
+            "the model's outputs are not finite: `bitstate inspect --scan` looks for a damaged scale, and if the file "
+            "is sound, an adapter or a setting is to blame."
+        )
+
+
 class Llama(_Base):  # type: ignore[misc]
     """`llama_cpp.Llama` with a kernel of its own. `model_path` is anything that `bitstate` takes as MODEL."""
 
@@ -189,6 +201,17 @@ class Llama(_Base):  # type: ignore[misc]
                 self._ctx.decode = _checked(self._ctx.decode, self._server)
             self._stack.push(stack.pop_all())
         self.lora_path = options.get("lora_path")  # the user's own file, for a pickle
+
+    def eval(self, tokens: Sequence[int]) -> None:
+        super().eval(tokens)
+        if len(tokens):
+            _require_finite(np.ctypeslib.as_array(self._ctx.get_logits_ith(-1), (self.n_vocab(),)))
+
+    def embed(self, input: Any, normalize: bool = False, truncate: bool = True, return_count: bool = False) -> Any:
+        found, count = super().embed(input, normalize, truncate, return_count=True)
+        for own in [found] if isinstance(input, str) else found:
+            _require_finite(own)
+        return (found, count) if return_count else found
 
     def generate(self, *arguments: Any, **options: Any) -> Generator[int, Sequence[int] | None, None]:
         """Only here is the sampler known before the logits are made, so only here can the head skip any work."""
