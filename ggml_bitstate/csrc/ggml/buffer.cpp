@@ -124,6 +124,11 @@ struct storage {
 storage & storage_of(ggml_backend_buffer_t buffer) { return *(storage *) buffer->context; }
 
 ggml_status init_tensor(ggml_backend_buffer_t buffer, ggml_tensor * t) {
+    const ggml_tensor * viewed = t->view_src;
+    if (viewed && viewed->extra && !((repacked *) viewed->extra)->wanted.reads_in_place(viewed)) {
+        throw std::runtime_error(std::string("bitstate: this model's graph takes a part of ") + viewed->name +
+                                 ", which is repacked: use the kernel int8-mapped and the dense head");
+    }
     t->extra = settings().takes(t) ? &storage_of(buffer).tensors.emplace_back() : nullptr;
     if (t->extra) {
         ((repacked *) t->extra)->place = (char *) t->data;
