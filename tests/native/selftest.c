@@ -416,6 +416,8 @@ static void check_experts(const char * kernel, int inputs_a_token, int isa, int 
     for (int slot = 0; slot < SLOTS; slot++) {
         experts[slot] = slot % USED ? 1 + (int32_t) (draw() % (EXPERTS - 1)) : 0;
     }
+    experts[3] = BS_NO_EXPERT;
+    y[3 * ROWS] = y[4 * ROWS - 1] = 1;
     bs_matrix alone[EXPERTS], stack;
     for (size_t i = 0; i < EXPERTS; i++) {
         alone[i] = packed(kernel, isa, BS_TQ2_0, raw + i * stored_bytes, ROWS, COLS);
@@ -432,6 +434,12 @@ static void check_experts(const char * kernel, int inputs_a_token, int isa, int 
         CHECK(!memcmp(y + slot * ROWS, expected, ROWS * sizeof *y));
         free(expected);
     }
+    CHECK(y[3 * ROWS] == 0 && y[4 * ROWS - 1] == 0);
+    for (int slot = 0; slot < SLOTS; slot++) {
+        experts[slot] = BS_NO_EXPERT;
+    }
+    in_team(threads, run_mixture, &job);
+    CHECK(y[0] == 0 && y[SLOTS * ROWS - 1] == 0);
     for (size_t i = 0; i < EXPERTS; i++) {
         free(alone[i].data);
     }

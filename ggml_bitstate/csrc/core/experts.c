@@ -51,8 +51,10 @@ static void group_slots(const workspace * w, const bs_routing * r, int64_t exper
     const int32_t slots = (int32_t) (r->tokens * r->used), most = most_in_a_group(r);
     memset(w->ends, 0, (size_t) experts * sizeof *w->ends);
     for (int32_t slot = 0; slot < slots; slot++) {
-        assert(expert_at(r, slot) >= 0 && expert_at(r, slot) < experts);
-        w->ends[expert_at(r, slot)]++;
+        assert(expert_at(r, slot) >= BS_NO_EXPERT && expert_at(r, slot) < experts);
+        if (expert_at(r, slot) != BS_NO_EXPERT) {
+            w->ends[expert_at(r, slot)]++;
+        }
     }
     int32_t first = 0, groups = 0;
     for (int32_t expert = 0; expert < experts; expert++) {
@@ -64,9 +66,19 @@ static void group_slots(const workspace * w, const bs_routing * r, int64_t exper
         first += count;
     }
     for (int32_t slot = 0; slot < slots; slot++) {
-        w->slots[w->ends[expert_at(r, slot)]++] = slot;
+        if (expert_at(r, slot) != BS_NO_EXPERT) {
+            w->slots[w->ends[expert_at(r, slot)]++] = slot;
+        }
     }
     *w->group_count = groups;
+}
+
+static void zero_empty_slots(const bs_product * product, const bs_routing * r) {
+    for (int32_t slot = 0; slot < r->tokens * r->used; slot++) {
+        if (expert_at(r, slot) == BS_NO_EXPERT) {
+            memset(product->y + (size_t) slot * product->y_stride, 0, (size_t) product->m->rows * sizeof(float));
+        }
+    }
 }
 
 static void encode_share(const bs_plan * p, const bs_routing * r, const bs_team * team, bs_probe * probe) {
@@ -123,9 +135,12 @@ void bs_expert_matmuls(const bs_product * products, int count, const bs_routing 
     encode_share(&w.encoded, routing, team, probe);
     bs_barrier(team);
 
+    for (int i = team->ith; i < count; i += team->nth) {
+        zero_empty_slots(products + i, routing);
+    }
     bs_plan own = bs_plan_of(first, most_in_a_group(routing), 1, w.threads + (size_t) team->ith * w.thread_bytes);
     const int64_t matrices = *w.group_count * count;
-    const int64_t parts = BS_MIN(first->tiles, BS_CEIL(JOBS_A_THREAD * team->nth, matrices));
+    const int64_t parts = BS_MIN(first->tiles, BS_CEIL(JOBS_A_THREAD * team->nth, BS_MAX(matrices, 1)));
     int64_t gathered = -1;
     for (int64_t job; (job = atomic_fetch_add_explicit(&w.taken->value, 1, memory_order_relaxed)) < matrices * parts;) {
         const int64_t part = job % parts, number = job / parts / count;

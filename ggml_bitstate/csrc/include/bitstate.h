@@ -164,6 +164,8 @@ int bs_share_states(const bs_matrix * a, const bs_matrix * b);
 int64_t bs_matmuls(const bs_product * products, int count, const float * x, size_t x_stride, int64_t tokens,
                    void * work, const bs_team * team, bs_probe * probe);
 
+#define BS_NO_EXPERT -1  // in a slot, whose result is then zero
+
 // Each token has `used` slots, and names an expert for each. Strides are in elements.
 typedef struct bs_routing {
     const int32_t * experts;  // [token][slot]
