@@ -6,7 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from conftest import Command
 from programs import CHATML, HI, post, python, serving, template
+from samples import write_sparse
 
+from ggml_bitstate.base.catalogue import PQ2_0
+from ggml_bitstate.models import shapes
 from ggml_bitstate.models.resolve import resolve
 
 pytestmark = pytest.mark.llama
@@ -103,3 +106,16 @@ def test_only_bonsai_2_gets_those_settings(chosen, tiny, small, monkeypatch):
     assert "--temp" not in chosen(small.path) and chosen(tiny.path)["--top-k"] == "20"
     monkeypatch.setenv("LLAMA_ARG_TOP_K", "5")
     assert "--top-k" not in chosen(tiny.path)
+
+
+@pytest.mark.parametrize(
+    ("file", "title", "min_p"),
+    [("Ternary-Bonsai-2-27B", "", 0.05), ("Ternary-Bonsai-2.5-27B", "", 0), ("renamed", "Ternary Bonsai 2.5 27B", 0)],
+)
+def test_a_27b_has_settings_of_its_own_for_thinking(chosen, tmp_path, monkeypatch, file, title, min_p):
+    monkeypatch.setenv("BITSTATE_NO_MEMORY_CHECK", "1")
+    architecture, keys, tensors = shapes.plan(shapes.SHAPES["bonsai2-27b"], PQ2_0, None)
+    path = write_sparse(tmp_path / f"{file}.gguf", architecture, keys | {"general.name": title or "m"}, tensors)
+    for flags, expected in (((), [min_p, 0]), (("--reasoning", "off"), [0, 1.5])):
+        told = chosen(path, *flags)
+        assert [float(told["--min-p"]), float(told["--presence-penalty"])] == expected
