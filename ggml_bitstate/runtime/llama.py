@@ -23,7 +23,7 @@ from ..base.environment import variables
 from ..base.errors import BitStateError
 from ..base.machine import idle_cores, usable_cores
 from ..base.messages import log, say_once
-from ..base.names import BITSTATE, DENSE, F32, Head
+from ..base.names import AUTO, DENSE, F32, Head
 from ..base.setups import RoundingFunction, Setup
 from ..build.builder import Build, build
 from ..kernels import native
@@ -169,7 +169,7 @@ class Llama(_Base):  # type: ignore[misc]
         self,
         model_path: str | Path,
         *,
-        kernel: str = BITSTATE,
+        kernel: str = AUTO,
         head: str = DENSE,
         isa: str | None = None,
         i2s_order: str | None = None,
@@ -180,7 +180,7 @@ class Llama(_Base):  # type: ignore[misc]
         self._stack = contextlib.ExitStack()  # the base class closes this on deletion, even after a refusal below
         if not isinstance(model_path, str | bytes | os.PathLike):
             raise BitStateError(f"model_path is {model_path!r}: pass a path or a model's name.")
-        own_rounding = None if rounding is None else Rounding.of(rounding, kernel)
+        own_rounding = None if rounding is None else Rounding.of(rounding, F32 if kernel == AUTO else kernel)
         kernel = str(F32 if own_rounding else kernel)
         wish, model = choice.Wish.of(kernel, head, isa, encoding=encoding), resolve(os.fsdecode(model_path))
         model = model.in_order(i2s_order) if i2s_order else model

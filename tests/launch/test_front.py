@@ -253,11 +253,11 @@ def test_threads_leave_busy_cores_alone(chosen, small, monkeypatch, percents, qu
     assert chosen(small.path)["-t"] == str(threads) and chosen(small.path, "-t", "3")["-t"] == "3"
 
 
-def test_llama_is_quiet_and_can_choose(built):
+def test_llama_is_quiet_and_chooses_unless_given_a_kernel(built):
     script = "import sys, ggml_bitstate as g; m = g.Llama(sys.argv[1], **eval(sys.argv[2])); m.eval([1])\n"
     script += "print(m.kernel, m.head, m.n_ctx())"
     path = resolve("shape:qwen3-tiny+f16").path
-    quiet, auto, loud = (python(script, path, own) for own in ({}, {"kernel": "auto"}, {"verbose": True}))
+    quiet, auto, loud = (python(script, path, own) for own in ({"kernel": "bitstate"}, {}, {"verbose": True}))
     assert (quiet.stdout, quiet.stderr) == ("bitstate dense 512\n", "") and loud.stderr.count("\n") > 100
     assert auto.stdout == "int8 planes 4096\n" and auto.stderr.count("\n") == 1 and "kernel int8" in auto.stderr
 
@@ -266,7 +266,7 @@ def test_a_quiet_llama_still_names_a_detour_and_a_failure(built, tmp_path):
     plus_two = write_small(tmp_path / "m.gguf", edit=lambda t: recoded(t, lambda codes, scales: (codes + 1, scales)))
     broken = write_small(tmp_path / "broken.gguf", metadata={"qwen3.block_count": 3})
     script = "import sys, ggml_bitstate as g, pytest\n"
-    script += "g.Llama(sys.argv[1]); pytest.raises(ValueError, g.Llama, sys.argv[2])"
+    script += "g.Llama(sys.argv[1], kernel='bitstate'); pytest.raises(ValueError, g.Llama, sys.argv[2])"
     said = python(script, plus_two, broken).stderr
     assert said.count("run on int8, not bitstate") == 1 and "blk.2." in said and said.count("\n") < 6, said
 

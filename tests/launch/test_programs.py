@@ -32,7 +32,7 @@ def evaluated(llama, batch=False):
 
 
 def opened(path, **options):
-    return ggml_bitstate.Llama(path, n_ctx=64, logits_all=True, verbose=False, flash_attn=True, **options)
+    return ggml_bitstate.Llama(path, **{"kernel": "bitstate", "n_ctx": 64, "logits_all": True} | options)
 
 
 def test_llama_bench_runs_the_kernel_and_says_so(bitstate, built, small):
@@ -132,7 +132,7 @@ def test_a_lora_adapter_works_over_repacked_weights(small, tmp_path):
 
 @pytest.mark.parametrize("head", ["sketch", "planes"])
 def test_a_head_skips_no_row_if_the_graph_changes_its_result(tmp_path, head):
-    path = write_small(tmp_path / "m.gguf", head="f16")
+    path = write_small(tmp_path / "m.gguf", head="f16", tied=False)
     width, rows = open_model(path).tensors["output.weight"].shape
     tensors = [f32("output.weight.lora_a", gaussian(4, width)), f32("output.weight.lora_b", gaussian(rows, 4))]
     write_gguf(tmp_path / "lora.gguf", "qwen3", {"general.type": "adapter", "adapter.type": "lora"}, tensors)
