@@ -1,15 +1,20 @@
 """The memory that a tool's flags ask for, and limits for what a server would otherwise go on keeping."""
 
+import os
+from dataclasses import replace
+
 from ..base import storage
 from ..base.messages import log
 from ..base.names import BENCH, Isa, Kernel
-from ..models.footprint import Context, kernel_that_fits, memory_left, require_room, require_sane_context
+from ..models.footprint import NO_CHECK, Context, kernel_that_fits, memory_left, require_room, require_sane_context
 from ..models.model import Model
+from ..runtime.choice import LEAST_CONTEXT
 from . import invocation as flag
 from .invocation import Invocation, Option
 from .programs import Program
 
 MIB = 1 << 20
+MTP, USUAL_DRAFTS = "draft-mtp", 3  # llama.cpp's name for it, and its tokens a step
 MOST_CHECKPOINTS = 8  # for each slot
 KEPT_SHARE = 0.25  # of the memory that is left, for checkpoints and then for the prompt cache
 _BENCH_DEFAULTS = {flag.BENCH_PROMPT: 512, flag.BENCH_GENERATED: 128}
@@ -39,7 +44,22 @@ def context_of(call: Invocation, program: Program, model: Model) -> Context:
     tokens = (call.numbers(flag.CONTEXT) or [program.default_context])[-1] or model.setting("context_length")
     projectors = map(storage.user_path, call.values(flag.PROJECTOR)[-1:])
     other_bytes = MIB * _count(call, flag.PROMPT_CACHE) + sum(p.stat().st_size for p in projectors if p.is_file())
-    return Context(tokens, key, value, slots_of(call, program), _count(call, flag.CHECKPOINTS), other_bytes)
+    context = Context(tokens, key, value, slots_of(call, program), _count(call, flag.CHECKPOINTS), other_bytes)
+    kinds = ",".join(call.values(flag.SPECULATION))
+    if "draft-" in kinds or call.values(flag.DRAFT):
+        return _with_drafts(call, context, MTP in kinds)
+    return context
+
+
+def _with_drafts(call: Invocation, context: Context, by_mtp: bool) -> Context:
+    return replace(context, drafts=_count(call, flag.DRAFTED_TOKENS) or USUAL_DRAFTS, drafts_by_mtp=by_mtp)
+
+
+def has_memory_for_mtp(call: Invocation, program: Program, model: Model, kernel: Kernel, isa: Isa | None) -> bool:
+    """Beside the context that the user asked for, or else the shortest that we would choose."""
+    context = _with_drafts(call, context_of(call, program, model), by_mtp=True)
+    context = context if call.values(flag.CONTEXT) else replace(context, tokens=LEAST_CONTEXT)
+    return bool(os.environ.get(NO_CHECK)) or memory_left([model], kernel, context, isa) >= 0
 
 
 def _limit_what_is_kept(

@@ -60,6 +60,7 @@ VALUE_TYPE = Option(("-ctv", "--cache-type-v"), ("LLAMA_ARG_CACHE_TYPE_V",))
 REPACK = Option(("--repack",), ("LLAMA_ARG_REPACK",))
 NO_REPACK = Option(("-nr", "--no-repack"), ("LLAMA_ARG_NO_REPACK",))
 SPECULATION = Option(("--spec-type",), ("LLAMA_ARG_SPEC_TYPE",))
+DRAFTED_TOKENS = Option(("--spec-draft-n-max",), ("LLAMA_ARG_SPEC_DRAFT_N_MAX",))
 PROMPT_FILE = Option(("-f", "--file"))
 TEXT_FILES = (
     PROMPT_FILE,

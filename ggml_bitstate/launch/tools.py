@@ -33,7 +33,6 @@ from .invocation import Invocation, Option
 from .programs import SERVER, Program, program_named
 
 Models = dict[Option, dict[str, Model]]  # the main and the draft models, by what the user wrote for them
-_MTP = "draft-mtp"
 _ORIGINS_PATCH = "0016"
 
 
@@ -130,29 +129,38 @@ def _name_loadable_files(call: Invocation, models: Models, setup: Setup, made: B
 
 
 def _chosen_setup(call: Invocation, program: Program, models: Models, wish: Wish) -> Setup:
-    """Fills in the kernel, the head and the context, where the user has not."""
+    """Fills in the kernel, the head, speculation and the context, where the user has not."""
     mains, drafts = ([*models[option].values()] for option in (flag.MODEL, flag.DRAFT))
     kernel = wish.kernel or (
         choice.best_kernel(mains, wish.isa) if mains else INT8_GROUPS
     )  # a router may load anything
+    if program.slots and mains and not drafts:
+        _choose_speculation(call, program, mains[-1], kernel, wish.isa)
     if program.generates and mains:
         context = budget.context_of(call, program, mains[-1])
         call.supply(flag.CONTEXT, choice.best_context([mains[-1], *drafts], kernel, context, wish.isa))
     return Setup(kernel, wish.head or choice.best_head(mains), wish.encoding)
 
 
-def _choose_speculation(call: Invocation, program: Program, models: Models, made: Build) -> None:
-    has_mtp = any(map(choice.has_mtp_layer, models[flag.MODEL].values()))
-    if program.slots and has_mtp and not models[flag.DRAFT] and flag_values.has_room_for_drafts(call):
-        if made.is_default or _MTP in read_source(made.home / "llama.cpp/common/speculative.cpp"):
-            call.supply(flag.SPECULATION, _MTP)
-        else:
-            log.info(f"{made.tree.name} cannot draft with the model's MTP layer, so that is left unused")
+def _choose_speculation(call: Invocation, program: Program, model: Model, kernel: Kernel, isa: Isa | None) -> None:
+    if call.values(flag.SPECULATION) or not (choice.has_mtp_layer(model) and flag_values.has_room_for_drafts(call)):
+        return
+    if budget.has_memory_for_mtp(call, program, model, kernel, isa):
+        call.supply(flag.SPECULATION, budget.MTP)
+    else:
+        log.info("drafts would not fit in memory, so the model's MTP layer is left unused: a lower -np or -c may help")
+
+
+def _drop_speculation_if_unknown(call: Invocation, made: Build) -> None:
+    speculates = call.values(flag.SPECULATION) == [budget.MTP] and not made.is_default
+    if speculates and budget.MTP not in read_source(made.home / "llama.cpp/common/speculative.cpp"):
+        call.replace(flag.SPECULATION, [])
+        log.info(f"{made.tree.name} cannot draft with the model's MTP layer, so that is left unused")
 
 
 def _announce(call: Invocation, program: Program, setup: Setup, isa: Isa | None) -> None:
     context, threads = (next(reversed(call.numbers(option)), None) for option in (flag.CONTEXT, flag.THREADS))
-    speculates = _MTP in call.values(flag.SPECULATION)
+    speculates = budget.MTP in call.values(flag.SPECULATION)
     choice.Choice(setup, isa, context, threads, speculates, budget.slots_of(call, program)).announce()
 
 
@@ -174,7 +182,7 @@ def _complete(call: Invocation, program: Program, models: Models, setup: Setup, 
     if call.tool == SERVER and wish.chooses and not call.inherited(flag.SHARED_CONTEXT):
         call.env[flag.SHARED_CONTEXT.variables[0]] = "1"  # an argument overrides it, and an older tree ignores it
     if program.computes and wish.chooses:
-        _choose_speculation(call, program, models, made)
+        _drop_speculation_if_unknown(call, made)
         _announce(call, program, setup, wish.isa)
     if program.generates and models[flag.MODEL]:
         sampling.supply(call, [*models[flag.MODEL].values()][-1])

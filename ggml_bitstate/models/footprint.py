@@ -128,12 +128,15 @@ class Context:
     sequences: int = 1
     checkpoints: int = 0  # that a server keeps for each sequence
     other_bytes: int = 0  # that its process holds too, such as a prompt cache
+    drafts: int = 0  # tokens a step; a sequence keeps its recurrent state after each, to go back to
+    drafts_by_mtp: bool = False
 
     def cache_bytes(self, model: Model) -> int:
         """The keys and values of every attention layer. A sliding window is counted as a whole context."""
         key_bytes, value_bytes = (_BYTES_A_VALUE.get(name.lower(), 2) for name in (self.key_type, self.value_type))
         total = 0.0
-        for layer in {t.layer or 0 for t in model.decoded_with if t.name.endswith(".attn_output.weight")}:
+        tensors = model.decoded_with + (model.drafted_with if self.drafts_by_mtp else [])
+        for layer in {t.layer or 0 for t in tensors if t.name.endswith(".attn_output.weight")}:
             heads = model.setting("attention.head_count", layer)
             size = model.setting("embedding_length") // max(heads, 1)
             key, value = (model.setting(f"attention.{part}_length") or size for part in ("key", "value"))
@@ -149,12 +152,14 @@ class Context:
 
     def state_bytes(self, model: Model) -> int:
         """Of all its sequences."""
-        each = _state_bytes(model) + self.checkpoints * self.checkpoint_bytes(model)
+        each = (1 + self.drafts) * _state_bytes(model) + self.checkpoints * self.checkpoint_bytes(model)
         return self.cache_bytes(model) + self.sequences * each
 
     def memory(self, *models: Model) -> int:
         """All but the weights, for models that one process holds."""
-        return sum(self.state_bytes(model) + RUNTIME_BYTES for model in models) + self.other_bytes
+        predicting = [model for model in models if self.drafts_by_mtp and model.drafted_with]
+        drafting = sum(RUNTIME_BYTES + sum(t.size for t in model.drafted_with) for model in predicting)
+        return sum(self.state_bytes(model) + RUNTIME_BYTES for model in models) + drafting + self.other_bytes
 
 
 def require_memory(needed: int, what: str, remedy: str = "close other programs, or use a smaller model") -> None:
@@ -192,8 +197,8 @@ def require_room(models: list[Model], kernel: Kernel, context: Context, setting:
     weights = sum(weight_memory(model, kernel, isa) for model in models)
     what = " with ".join(model.name for model in models)
     needed, cache = context.memory(*models), sum(map(context.cache_bytes, models))
-    require_memory(weights + replace(context, tokens=0, checkpoints=0, other_bytes=0).memory(*models), what)
-    remedy = "lower --cache-ram, --ctx-checkpoints or -np, or leave the projector out"
+    require_memory(weights + Context(0).memory(*models), what)
+    remedy = "lower -np, --cache-ram or --ctx-checkpoints, or leave out drafts or the projector"
     require_memory(weights + needed - cache, f"{what} with what the server keeps", remedy)
     room = machine.free_memory() - (weights + needed - cache)
     fitting = int(0.9 * room / max(cache, 1) * context.tokens) // 256 * 256

@@ -108,6 +108,12 @@ class Model:
 
         return list(filter(used, self.tensors.values()))
 
+    @functools.cached_property
+    def drafted_with(self) -> list[Tensor]:
+        """The multi-token-prediction layers."""
+        decoding = {t.name for t in self.decoded_with}
+        return [t for t in self.tensors.values() if t.layer is not None and t.name not in decoding]
+
     @property
     def types(self) -> list[str]:
         return sorted({t.type_name for t in self.tensors.values() if t.format})

@@ -15,8 +15,13 @@ from programs import CHATML, FRANCE, HI, post, serving, template
 from ggml_bitstate import BitStateError
 from ggml_bitstate.base import machine
 from ggml_bitstate.base.catalogue import PQ2_0
-from ggml_bitstate.launch import front
+from ggml_bitstate.base.names import INT8
+from ggml_bitstate.launch import budget, front
+from ggml_bitstate.launch.invocation import Invocation
+from ggml_bitstate.launch.programs import PROGRAMS
 from ggml_bitstate.models import shapes
+from ggml_bitstate.models.footprint import RUNTIME_BYTES, weight_memory
+from ggml_bitstate.models.model import open_model
 from ggml_bitstate.models.writer import f32, write_gguf
 
 
@@ -52,9 +57,9 @@ def test_a_models_id_is_its_name(tmp_path):
     assert front.model_id("owner/repo:PTQ1_0") == "owner/repo:PTQ1_0"
 
 
-def write_with_mtp(path):
+def write_with_mtp(path, **geometry):
     """A fifth layer that predicts one more token, in Q8_0 as PrismML publishes it."""
-    shape = shapes.SHAPES["bonsai2-tiny"]
+    shape = replace(shapes.SHAPES["bonsai2-tiny"], **geometry)
     architecture, keys, tensors = shapes.plan(shape, PQ2_0, None)
     for own in [t for t in tensors if t.name.startswith("blk.3.")]:
         name = own.name.replace("blk.3.", "blk.4.")
@@ -73,6 +78,34 @@ def test_an_mtp_layer_drafts_unless_told_not_to(bitstate, programs, tmp_path):
             answers.append(client.chat.completions.create(model="m", messages=HI, max_tokens=8, **greedy))
     assert [answer.timings.get("draft_n", 0) > 0 for answer in answers] == [True, False, False]
     assert answers[0].choices[0].message.content == answers[1].choices[0].message.content != ""
+
+
+def write_with_large_states(path):
+    """Each slot's recurrent state is 12 MiB."""
+    return write_with_mtp(path, rank=64)
+
+
+def test_drafts_are_left_out_or_refused_if_they_do_not_fit(chosen, tmp_path, monkeypatch, capsys):
+    path = write_with_large_states(tmp_path / "m.gguf")
+    monkeypatch.setattr(machine, "free_memory", lambda: 1 << 30)
+    assert chosen(path)["--spec-type"] == "draft-mtp" and "--spec-type" not in chosen(path, "-np", "24")
+    assert "drafts would not fit" in capsys.readouterr().err
+    with pytest.raises(BitStateError, match="lower -np"):
+        chosen(path, "-np", "24", "--spec-type", "draft-mtp")
+
+
+@pytest.mark.parametrize(
+    "flags", [(), ("-np", 24), ("-np", 24, "--spec-type", "none"), ("-np", 8, "--spec-draft-n-max", 7)], ids=str
+)
+def test_the_memory_that_is_counted_covers_what_a_server_holds(bitstate, programs, tmp_path, flags):
+    model = open_model(write_with_large_states(tmp_path / "m.gguf"))
+    with serving(bitstate, model.path, "-c", 2048, *flags) as (server, client), ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda first: post(client, "/completion", prompt=[first] * 40, n_predict=4), range(4)))
+        process = psutil.Process(server.pid)
+        held, call = process.memory_info().rss, Invocation("llama-server", process.cmdline()[1:])
+    context = budget.context_of(call, PROGRAMS[call.tool], model)
+    counted = weight_memory(model, INT8) + replace(context, checkpoints=0, other_bytes=0).memory(model)
+    assert counted - 2 * RUNTIME_BYTES < held < counted
 
 
 def test_requests_that_fit_one_by_one_take_turns(bitstate, programs, small):
