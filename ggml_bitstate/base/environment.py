@@ -7,6 +7,19 @@ from collections.abc import Iterator
 
 from .errors import BitStateError
 
+_SWITCHES = ("GGML_BITSTATE_PLAIN_", "GGML_CPU_DISABLE_FUSION")
+_SETTINGS = ("LLAMA_", "GGML_BITSTATE_")
+
+
+def switches() -> dict[str, str]:
+    """The variables that turn parts of our code off. They reach all of a measurement, and its record."""
+    return {name: os.environ[name] for name in sorted(os.environ) if name.startswith(_SWITCHES)}
+
+
+def without_settings() -> dict[str, str]:
+    """The environment, less what would change a measurement."""
+    return {name: value for name, value in os.environ.items() if not name.startswith(_SETTINGS)}
+
 
 @contextlib.contextmanager
 def variables(values: dict[str, str]) -> Iterator[None]:

@@ -194,19 +194,6 @@ FINEST = Kernel(f"{FINE}:{FINE.descriptor.max_dial}")
 DENSE, PLANES, SKETCH, Q8_0_HEAD = Head("dense"), Head("planes"), Head("sketch"), Head("q8_0")
 
 
-def environment(
-    kernel: Kernel, head: Head = DENSE, isa: Isa | None = None, encoding: Encoding = DEFAULT, only: str = ""
-) -> dict[str, str]:
-    """The variables that make llama.cpp load a model this way. Setup says what `only` means."""
-    chosen: dict[str, str] = {
-        "GGML_BITSTATE_KERNEL": kernel.for_the_library,
-        "GGML_BITSTATE_HEAD": head if head.has_two_stages else DENSE,
-        "GGML_BITSTATE_ENCODING": encoding,
-        "GGML_BITSTATE_ONLY": only,
-    }
-    return chosen | ({"GGML_BITSTATE_ISA": isa} if isa else {})
-
-
 class Ran(NamedTuple):
     """What really ran, when a kernel was asked for."""
 

@@ -1,11 +1,13 @@
 """What one side of a comparison is asked to run."""
 
+import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from .encoding import DEFAULT, Encoding
-from .names import DENSE, F32, Head, Isa, Kernel, environment
+from .environment import switches
+from .names import DENSE, F32, Head, Isa, Kernel
 
 RoundingFunction = Callable[..., Any]
 
@@ -28,9 +30,18 @@ class Setup:
 
     def variables(self, isa: Isa | None, timed: bool = False) -> dict[str, str]:
         """A run that is `timed` has no sampler, and stands for one that has the default."""
-        own = {"GGML_BITSTATE_HEAD_TOP": str(self.head.top_when_timed if timed else 0)}
-        own |= {"GGML_BITSTATE_TRY_OP": self.op_on_trial, "GGML_BITSTATE_REST": self.rest, "GGML_BITSTATE_ROUNDING": ""}
-        return environment(self.kernel, self.head, isa, self.encoding, self.only) | own
+        own: dict[str, str] = {
+            "KERNEL": self.kernel.for_the_library,
+            "ISA": isa or os.environ.get("GGML_BITSTATE_ISA", ""),
+            "HEAD": self.head if self.head.has_two_stages else DENSE,
+            "HEAD_TOP": str(self.head.top_when_timed if timed else 0),
+            "ENCODING": self.encoding,
+            "ONLY": self.only,
+            "REST": self.rest,
+            "TRY_OP": self.op_on_trial,
+            "ROUNDING": "",
+        }
+        return switches() | {f"GGML_BITSTATE_{name}": value for name, value in own.items()}
 
 
 def setups_of(

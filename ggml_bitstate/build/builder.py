@@ -20,6 +20,7 @@ from msgspec import Struct
 from ..base import machine, storage
 from ..base.background import meanwhile
 from ..base.catalogue import C_SOURCES, FORMATS, PQ2_0, Q2_0, Format
+from ..base.environment import switches
 from ..base.errors import BitStateError
 from ..base.messages import log, say_once
 from ..records.facts import BuildFacts, Tree, TreeFacts
@@ -123,6 +124,7 @@ def build_facts(tree: TreeFacts, may_be_prebuilt: bool = True) -> BuildFacts:
         compiler=shipped.facts.compiler if shipped else compiler("CC"),
         flags=flags,
         native="NATIVE" not in _switches(flags, _OFF),
+        variables=switches() or msgspec.UNSET,
     )
     return msgspec.structs.replace(facts, id=storage.digest(repr(facts)))
 

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import psutil
 
+from ..base.environment import without_settings
 from ..build.steps import guarded
 from ..runtime.side import signal_name
 
@@ -21,7 +22,6 @@ LOOK_SECONDS = 2  # between looks at a running program, which must not disturb i
 MOST_IDLE_SECONDS = 20
 MOST_OUTPUT = 64 << 20  # bytes
 _LOG_LINES, _LINE_LENGTH = 8, 300
-_UNRECORDED = ("LLAMA_", "GGML_BITSTATE_")  # variables that would change a result, and that no record would name
 
 Client = Callable[[Callable[[], bool]], None]  # it is given a way to ask whether its server is still running
 
@@ -93,8 +93,7 @@ def run_program(
         for link, shard in zip(links, shards, strict=True):
             (folder / link).symlink_to(shard.absolute())
         command = [str(word) for word in (program, *(["-m", links[0]] if links else []), *arguments)]
-        env = {name: value for name, value in os.environ.items() if not name.startswith(_UNRECORDED)}
-        env |= variables | {"XDG_CONFIG_HOME": scratch, "GGML_NO_BACKTRACE": "1"}
+        env = without_settings() | variables | {"XDG_CONFIG_HOME": scratch, "GGML_NO_BACKTRACE": "1"}
         outputs, start = [folder / ".stdout", folder / ".stderr"], time.monotonic()
         with (
             ThreadPoolExecutor(1) as beside,

@@ -53,6 +53,8 @@ def _ops_note(record: AnyRecord, rows: Sequence[KernelRow]) -> list[str]:
         ran = dict.fromkeys(name for row in rows for name in row.ops or ())
         lists = {"Our ops that ran": list(ran), "Ops turned off": record.build.ops_off}
         lists["Patches skipped"] = record.build.tree.skipped
+    if variables := record.build.variables:
+        lists["Variables set"] = [f"{name}={value}" for name, value in variables.items()]
     sentences = [f"{title}: {', '.join(names) or 'none'}." for title, names in lists.items()]
     shares = [share for row in rows if (share := given(row.attention_share)) is not None]
     if (least := min(shares, default=1)) < 1:

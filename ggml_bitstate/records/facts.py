@@ -29,6 +29,7 @@ class BuildFacts(Struct, frozen=True):
     flags: list[str]
     ops_off: list[str] | UnsetType = UNSET  # those that did not pass their trial on the tree
     native: bool | UnsetType = UNSET  # whether ggml, and so stock, was compiled for the CPU that it ran on
+    variables: dict[str, str] | UnsetType = UNSET  # that turned parts of our code off
 
 
 STAND_INS = {"random": "stand-in with random weights", "trained": "trained stand-in"}

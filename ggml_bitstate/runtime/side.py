@@ -17,6 +17,7 @@ from gguf import GGMLQuantizationType
 
 from ..base import machine, storage
 from ..base.cache_types import F16_CACHE, CacheTypes
+from ..base.environment import without_settings
 from ..base.errors import BitStateError
 from ..base.messages import log, say_once
 from ..base.names import DENSE, MAINLINE, Q8_0_HEAD, STOCK, Head, Isa
@@ -176,7 +177,7 @@ def open_side(
     start = f"import sys; sys.path[0] = {str(storage.PACKAGE.parent)!r}; from {Worker.__module__} import serve; "
     command = [sys.executable, "-c", f"{start}serve({os.getpid()}, {theirs.fileno()})"]
     with variables_for(setup, isa, timed=True) as own, tempfile.TemporaryFile() as output, ours:
-        env = os.environ | own
+        env = without_settings() | own
         env |= {"OPENBLAS_NUM_THREADS": "1", "GGML_NO_BACKTRACE": "1"}  # a backtrace would bury the assertion's text
         with theirs:
             process = subprocess.Popen(
