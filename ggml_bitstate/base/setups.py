@@ -10,6 +10,7 @@ from .environment import switches
 from .names import DENSE, F32, Head, Isa, Kernel
 
 RoundingFunction = Callable[..., Any]
+ONLY, REST = "GGML_BITSTATE_ONLY", "GGML_BITSTATE_REST"
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,12 @@ class Setup:
     def __str__(self) -> str:
         kernel = str(self.kernel) if self.encoding == DEFAULT else f"{self.kernel} ({self.encoding})"
         kernel = f"{kernel} ({self.rounding})" if self.rounding else kernel
+        kernel = f"{kernel} on {self.only}, else {self.rest}" if self.only else kernel
         return kernel if self.head == DENSE else f"{kernel} + {self.head}"
+
+    def picks(self, tensor: str) -> bool:
+        """Whether the tensor of that name gets `kernel`, and not `rest`."""
+        return f".{self.only}" in f".{tensor}"
 
     def variables(self, isa: Isa | None, timed: bool = False) -> dict[str, str]:
         """A run that is `timed` has no sampler, and stands for one that has the default."""

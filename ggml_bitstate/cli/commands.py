@@ -16,7 +16,7 @@ from ..base.environment import variables
 from ..base.errors import BitStateError, size_text
 from ..base.messages import log
 from ..base.names import BENCH, BITSTATE, DENSE, INT8, PERPLEXITY, FileKernel, Head, Isa, Kernel
-from ..base.setups import Setup, setups_of
+from ..base.setups import ONLY, REST, Setup, setups_of
 from ..build.builder import is_built
 from ..experiments import (
     against_peers,
@@ -64,6 +64,7 @@ from ..rtl import tools as rtl_tools
 from ..rtl.choices import chosen_designs
 from ..rtl.synthesis import first_buffer
 from ..runtime.choice import Wish
+from ..runtime.mixing import mixed_as_asked
 from ..runtime.side import check_fit, usable_heads, warn_of_busy_cores
 from ..runtime.trial import trusted_build
 from . import stored, using
@@ -104,7 +105,7 @@ def _sides(options: Namespace) -> tuple[Model, list[Setup]]:
     dense = setups_of(kernels, encodings=encodings) + roundings
     model = _model(options)
     heads = usable_heads(model, heads)
-    return model, [replace(setup, head=head) for setup in dense for head in heads]
+    return model, [mixed_as_asked(replace(setup, head=head), [model]) for setup in dense for head in heads]
 
 
 def _check_files(setups: list[Setup], isa: Isa | None) -> None:
@@ -294,6 +295,8 @@ def _quality(options: Namespace) -> int:
         by_layer = [setup for setup in setups if not setup.kernel.is_stock and setup.head == DENSE]
         if options.layers and not by_layer:
             raise BitStateError("--layers needs one of our kernels, such as bitstate: name one with -k.")
+        if options.layers and any(setup.only for setup in by_layer):
+            raise BitStateError("--layers chooses the tensors itself: leave out --only and --rest.")
 
     def measurements() -> Iterator[AnyRecord]:
         material = corpus.Material(prose, tasks, options.ctx_size, options.chunks)
@@ -413,6 +416,12 @@ def _study(options: Namespace) -> int:
     return _exit_status(made)
 
 
+def _warn_of_unused_variables(options: Namespace) -> None:
+    unused = [f"GGML_BITSTATE_{name}" for name in ("KERNEL", "HEAD", "HEAD_TOP", "ENCODING", "TRY_OP", "ROUNDING")]
+    for name in filter(os.environ.get, unused if "only" in options else [*unused, ONLY, REST]):
+        log.warning(f"{name} has no effect on `bitstate {options.command}`, whose flags say what runs")
+
+
 def dispatch(options: Namespace) -> int:
     """Runs the command, and returns its exit status."""
     for name, value in vars(options).items():
@@ -420,9 +429,12 @@ def dispatch(options: Namespace) -> int:
             setattr(options, name, storage.user_path(value))
     if "isa" in options:
         options.isa = Isa.optional(options.isa)
+        _warn_of_unused_variables(options)
     settings = {footprint.NO_CHECK: "1"} if getattr(options, "no_memory_check", False) else {}
     if order := getattr(options, "i2s_order", None):
         settings[ORDER_VARIABLE] = Order.named(order).name
+    if "only" in options:
+        settings |= {name: value for name, value in ((ONLY, options.only), (REST, options.rest)) if value is not None}
     with variables(settings):
         return COMMANDS[options.command](options) or 0
 

@@ -184,6 +184,9 @@ def parser() -> argparse.ArgumentParser:
             heads = "for a dense head: sketch, planes, planes:CAP or q8_0, each beside the dense one"
             sub.add_argument("--head", type=words, default=[], metavar="H,...", help=heads)
             sub.add_argument("--encoding", action="append", metavar="E", help=f"{_ENCODING}; repeat it to compare")
+        if {"sides", "chosen", "mixed"} & set(shared):
+            sub.add_argument("--only", metavar="PART", help="the tensors that get the kernel, as ffn_down or blk.3.")
+            sub.add_argument("--rest", metavar="KERNEL", help="for those that --only leaves out (default: f32)")
         if "rounding" in shared:
             own = "your own function from activations to rounded ones; repeat it to compare"
             sub.add_argument("--rounding", action="append", default=[], metavar="FILE.py:FUNCTION", help=own)
@@ -262,7 +265,7 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--project", action="store_true", help="instead, time 1 and 2 threads, and project to 32 cores")
 
     summary = "time conversations through each side's llama-server, as serve would start it"
-    sub = command("serve-bench", summary, *measuring, "output", "threads", "peers", "cache", "kernels")
+    sub = command("serve-bench", summary, *measuring, "output", "threads", "peers", "cache", "kernels", "mixed")
     sub.add_argument("-k", "--kernel", type=words, default=[AUTO], metavar="K,...", help="default: auto, as in serve")
     sub.add_argument("--head", default=DENSE, help="as in serve")
     sub.add_argument("-p", "--n-prompt", type=number(1), default=3000, help="tokens in a first prompt (default: 3000)")
@@ -344,7 +347,7 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--group", type=number(0), metavar="N", help="of 128 weights in that row (default: 0)")
 
     sub = command(
-        "run", "run one of llama.cpp's tools with a kernel", "tool", "source", "isa", "memory", "kernels", "encoding"
+        "run", "run one of llama.cpp's tools with a kernel", "tool", "source", "isa", "memory", "kernels", "encoding", "mixed"
     )
     sub.add_argument("-k", "--kernel", default="bitstate", help="or auto, to choose as chat does (default: bitstate)")
     sub.add_argument("--head", default=DENSE, help="for a dense head: sketch, planes or planes:CAP")

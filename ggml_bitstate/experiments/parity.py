@@ -132,7 +132,12 @@ def _matmul_error(side: Side, tokens: list[int]) -> float | None:
     log.info(f"checking each matmul of {side.setup} against its reference")
     side.call(Worker.clear)
     products = side.call(Worker.watch, tokens[: checked_tokens(kernel, side.setup.encoding)])
-    return max_matmul_error(side.model, products, kernel, side.setup.encoding)
+    picked = [product for product in products if side.setup.picks(product.name)]
+    errors = [max_matmul_error(side.model, picked, kernel, side.setup.encoding)]
+    rest = [product for product in products if not side.setup.picks(product.name)]
+    if any(side.model.tensors[product.name].format for product in rest):
+        errors.append(max_matmul_error(side.model, rest, side.setup.rest))
+    return float(np.max(errors))
 
 
 def _row(side: Side, scores: dict[Setup, _Scores], tokens: list[int], check_matmuls: bool) -> ParityRow:

@@ -25,6 +25,7 @@ from ..models.resolve import from_hub, hub_name, resolve
 from ..runtime import choice
 from ..runtime.choice import Wish
 from ..runtime.links import path_without
+from ..runtime.mixing import mixed_as_asked
 from ..runtime.side import file_for, usable_heads, warn_of_threads
 from ..runtime.trial import trusted_build
 from . import budget, companions, flag_values, router, sampling, text_files
@@ -170,7 +171,7 @@ def _fitted(call: Invocation, program: Program, models: Models, setup: Setup, wi
     for model in models[flag.MODEL].values() if program.computes else ():
         together = [model, *models[flag.DRAFT].values()]
         setup = replace(setup, kernel=budget.fit(call, program, together, setup.kernel, wish.isa))
-    return setup
+    return mixed_as_asked(setup, [*models[flag.MODEL].values()]) if program.computes else setup
 
 
 def _complete(call: Invocation, program: Program, models: Models, setup: Setup, wish: Wish, made: Build) -> None:

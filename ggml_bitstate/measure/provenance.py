@@ -26,6 +26,8 @@ class WhatRan(TypedDict):
     ops: list[str]
     attention_share: float | None
     rounding: str | UnsetType
+    only: str | UnsetType
+    rest: Kernel | UnsetType
 
 
 def what_ran(setup: Setup, ran: Ran) -> WhatRan:
@@ -40,6 +42,8 @@ def what_ran(setup: Setup, ran: Ran) -> WhatRan:
         ops=ran.ops,
         attention_share=ran.attention_share,
         rounding=setup.rounding or UNSET,
+        only=setup.only or UNSET,
+        rest=setup.rest if setup.only else UNSET,
     )
 
 

@@ -2,7 +2,8 @@
 
 Nothing is pooled: every figure comes from one record. Where several could answer, the best instruction set wins, then
 a record that nothing disturbed. After that a full study's wins over a single command's, which wins over a quick one's;
-then the newest. A record with a failed check answers nothing.
+then the newest. A record with a failed check answers nothing, and nor does one with a mixed model, whose figures are no
+one kernel's.
 """
 
 from collections import defaultdict
@@ -39,7 +40,8 @@ class Evidence:
         return next(name for name, own in self.records.items() if own is record)
 
     def sound(self, kind: type[T]) -> list[T]:
-        return [record for record in self.records.values() if isinstance(record, kind) and not record.failures]
+        found = (record for record in self.records.values() if isinstance(record, kind))
+        return [record for record in found if not (record.failures or record.is_mixed)]
 
     def best(self, kind: type[T], fits: Callable[[T], object] = lambda _: True) -> T | None:
         return max(filter(fits, self.sound(kind)), key=standing, default=None)

@@ -13,7 +13,7 @@ from msgspec import UNSET, Struct, UnsetType
 from ..base.cache_types import F16_CACHE, CacheTypes
 from ..base.encoding import DEFAULT, Encoding
 from ..base.machine import MachineFacts
-from ..base.names import Head, Isa, Kernel
+from ..base.names import F32, Head, Isa, Kernel
 from ..base.setups import Setup
 from .facts import BuildFacts, ModelFacts
 
@@ -41,10 +41,13 @@ class KernelRow(Row, kw_only=True):
     ops: list[str] | UnsetType = UNSET  # those of ours that ran
     attention_share: OptionalNumber = UNSET  # that our ops ran
     rounding: str | UnsetType = UNSET  # the user's own function
+    only: str | UnsetType = UNSET  # in a mixed model, the tensors that got the kernel
+    rest: Kernel | UnsetType = UNSET  # and the kernel of the others
 
     @property
     def setup(self) -> Setup:
-        return Setup(self.kernel, self.head, self.encoding or DEFAULT, rounding=self.rounding or "")
+        encoding, only, rest = self.encoding or DEFAULT, self.only or "", self.rest or F32
+        return Setup(self.kernel, self.head, encoding, only, rest=rest, rounding=self.rounding or "")
 
     @property
     def label(self) -> str:
@@ -147,6 +150,10 @@ class Record(Struct, Generic[S, R], kw_only=True, tag_field="kind"):
     @property
     def peer_rows(self) -> Sequence[PeerRow]:
         return []
+
+    @property
+    def is_mixed(self) -> bool:
+        return any(isinstance(row, KernelRow) and row.only for row in self.rows)
 
     @property
     def is_quick(self) -> bool:

@@ -108,6 +108,8 @@ class Choice:
 
     def announce(self) -> None:
         parts = [f"kernel {self.setup.kernel} ({self.isa or machine.best_isa()})"]
+        if self.setup.only:
+            parts[0] += f" on {self.setup.only} and {self.setup.rest} on the rest"
         if self.setup.encoding != DEFAULT:
             parts.append(f"the encoding {self.setup.encoding}")
         if self.setup.head.has_two_stages:

@@ -36,6 +36,7 @@ from ..models.resolve import resolve
 from ..models.twins import fitted_adapter
 from . import choice
 from .links import path_without
+from .mixing import mixed_as_asked
 from .rounding import Server, serving
 from .side import file_for, usable_heads
 
@@ -123,7 +124,7 @@ def _setup_for(model: Model, wish: choice.Wish, options: Keywords) -> Setup:
     context = _context(model, options)
     kernel = kernel_that_fits([model], kernel, context, wish.isa)
     require_room([model], kernel, context, "n_ctx", wish.isa)
-    return Setup(kernel, head, wish.encoding)
+    return mixed_as_asked(Setup(kernel, head, wish.encoding), [model])
 
 
 def _fitted_companions(options: Keywords) -> Keywords:
