@@ -159,10 +159,10 @@ def _drop_speculation_if_unknown(call: Invocation, made: Build) -> None:
         log.info(f"{made.tree.name} cannot draft with the model's MTP layer, so that is left unused")
 
 
-def _announce(call: Invocation, program: Program, setup: Setup, isa: Isa | None) -> None:
+def _announce(call: Invocation, program: Program, setup: Setup, isa: Isa | None, chose_threads: bool) -> None:
     context, threads = (next(reversed(call.numbers(option)), None) for option in (flag.CONTEXT, flag.THREADS))
     speculates = budget.MTP in call.values(flag.SPECULATION)
-    choice.Choice(setup, isa, context, threads, speculates, budget.slots_of(call, program)).announce()
+    choice.Choice(setup, isa, context, threads, speculates, budget.slots_of(call, program), chose_threads).announce()
 
 
 def _fitted(call: Invocation, program: Program, models: Models, setup: Setup, wish: Wish) -> Setup:
@@ -176,6 +176,7 @@ def _fitted(call: Invocation, program: Program, models: Models, setup: Setup, wi
 
 def _complete(call: Invocation, program: Program, models: Models, setup: Setup, wish: Wish, made: Build) -> None:
     _name_loadable_files(call, models, setup, made, wish.isa)
+    chose_threads = not call.values(flag.THREADS)
     call.supply(flag.THREADS, machine.idle_cores() if wish.chooses else machine.usable_cores())
     warn_of_threads(max(call.numbers(flag.THREADS), default=0))
     if call.tool == SERVER and not made.has_patch(_ORIGINS_PATCH):
@@ -184,7 +185,7 @@ def _complete(call: Invocation, program: Program, models: Models, setup: Setup, 
         call.env[flag.SHARED_CONTEXT.variables[0]] = "1"  # an argument overrides it, and an older tree ignores it
     if program.computes and wish.chooses:
         _drop_speculation_if_unknown(call, made)
-        _announce(call, program, setup, wish.isa)
+        _announce(call, program, setup, wish.isa, chose_threads)
     if program.generates and models[flag.MODEL]:
         sampling.supply(call, [*models[flag.MODEL].values()][-1])
 

@@ -105,6 +105,7 @@ class Choice:
     threads: int | None = None
     speculates: bool = False
     slots: int = 1
+    chose_threads: bool = True
 
     def announce(self) -> None:
         parts = [f"kernel {self.setup.kernel} ({self.isa or machine.best_isa()})"]
@@ -117,7 +118,8 @@ class Choice:
         if self.context:
             parts.append(f"a context of {self.context} tokens" + (f" for {self.slots} slots" if self.slots > 1 else ""))
         if self.threads:
-            busy = " (other programs hold the other cores)" if self.threads < machine.usable_cores() else ""
+            is_short = self.chose_threads and self.threads < machine.usable_cores()
+            busy = " (other programs hold the other cores)" if is_short else ""
             parts.append(f"{self.threads} thread{'s' if self.threads > 1 else ''}{busy}")
         if self.speculates:
             parts.append("speculative decoding with the MTP layer")

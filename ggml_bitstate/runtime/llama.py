@@ -188,10 +188,11 @@ class Llama(_Base):  # type: ignore[misc]
         setup = _setup_for(model, wish, options)
         loadable = file_for(setup, model, _build)
         threads = idle_cores() if wish.chooses else usable_cores()
+        chose_threads = "n_threads" not in options
         options = {"n_threads": threads, "n_threads_batch": threads, "verbose": False, "flash_attn": True, **options}
         if wish.chooses:
             kernel, head = str(setup.kernel), setup.head
-            choice.Choice(setup, wish.isa, options.get("n_ctx"), options["n_threads"]).announce()
+            choice.Choice(setup, wish.isa, options.get("n_ctx"), options["n_threads"], chose_threads=chose_threads).announce()
         self.kernel = str(setup.kernel) if wish.encoding.generic else kernel
         self.head, self.isa, self.encoding, self._file = str(head), isa, str(wish.encoding), model
         with contextlib.ExitStack() as stack:

@@ -253,6 +253,14 @@ def test_threads_leave_busy_cores_alone(chosen, small, monkeypatch, percents, qu
     assert chosen(small.path)["-t"] == str(threads) and chosen(small.path, "-t", "3")["-t"] == "3"
 
 
+def test_other_programs_are_not_blamed_for_the_users_own_threads(chosen, small, monkeypatch, capsys):
+    monkeypatch.setattr(machine, "usable_cores", lambda: 8)
+    monkeypatch.setattr(machine, "idle_cores", lambda: 1)
+    for flags, blames in (((), True), (("-t", "1"), False)):
+        chosen(small.path, *flags)
+        assert ("other programs" in capsys.readouterr().err) == blames
+
+
 def test_llama_is_quiet_and_chooses_unless_given_a_kernel(built):
     script = "import sys, ggml_bitstate as g; m = g.Llama(sys.argv[1], **eval(sys.argv[2])); m.eval([1])\n"
     script += "print(m.kernel, m.head, m.n_ctx())"
