@@ -152,6 +152,12 @@ def test_a_peer_that_loads_no_copy_is_an_error_with_its_last_words(bitstate, rel
     assert not (tmp_path / "results").exists()
 
 
+@pytest.mark.parametrize(("geometry", "key"), [({"layers": 1}, "block_count"), ({"ffn": 256}, "feed_forward_length")])
+def test_a_peers_own_file_must_be_the_same_model(bitstate, release, small, tmp_path, geometry, key):
+    other = write_small(tmp_path / "other.gguf", **geometry)
+    assert key in bitstate.refuses("tg128", small.path, "--peer", release(), "--peer-model", other)
+
+
 def test_shards_and_commas_reach_both_sides(bitstate, release, tmp_path):
     (folder := tmp_path / "e,f").mkdir()
     rows = bitstate.json("tg128", write_split(folder)[1], *SHORT, "--peer", release())

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ...base.catalogue import PQ2_0, Q2_0, TQ2_0
+from ...base.errors import BitStateError
 from ...base.messages import log
 from ...base.names import BENCH, PERPLEXITY, Isa
 from ...models import bitnet_shapes, shapes, twins
@@ -29,6 +30,15 @@ LAST_RESORT = Form(twins.Q4_0)
 SLOWEST_LOADING = 5e6  # bytes a second, under which a peer is taken to hang
 _ONE_TOKEN = Test(n_threads=1, n_gen=1)
 _TINY = shapes.Shape("llama", 1, 256, 256, 2, 2, 128, 512, tied=True)
+_SIZES = (
+    "block_count",
+    "embedding_length",
+    "feed_forward_length",
+    "attention.head_count",
+    "attention.head_count_kv",
+    "expert_count",
+    "expert_used_count",
+)
 _REFUSAL = re.compile(r"(?:failed|unable) to load model|error loading model")
 _ISA_OF_FEATURE = {  # the best first
     "DOTPROD": "neon-dotprod",
@@ -138,6 +148,24 @@ def _result(peer: Peer, ended: Ended) -> BenchResult:
         raise peer.failure(BENCH, ended, str(error)) from None
 
 
+def _geometry(metadata: Metadata) -> Metadata:
+    """A layer that only drafts is left out, since a conversion may drop it."""
+    prefix = f"{metadata.get(ARCHITECTURE)}."
+    sizes = {key: metadata[prefix + key] for key in _SIZES if metadata.get(prefix + key)}
+    if isinstance(layers := sizes.get("block_count"), int):
+        sizes["block_count"] = layers - metadata.get(f"{prefix}nextn_predict_layers", 0)
+    return sizes
+
+
+def _require_same_geometry(path: Path, model: Model) -> None:
+    ours, theirs = _geometry(model.metadata), _geometry(read_metadata(_with_shards(path)[0]))
+    if key := next((key for key in _SIZES if ours.get(key) != theirs.get(key)), None):
+        raise BitStateError(
+            f"{path.name} is another model than {model.name}: its {key} is {str(theirs.get(key))[:40]}, and not "
+            f"{str(ours.get(key))[:40]}. Give --peer-model the same weights in the peer's format."
+        )
+
+
 def _entered(peer: Peer, model: Model, flags: Sequence[str], trials: _Trials) -> Entrant:
     shards = _with_shards(peer.model) if peer.model else model.paths
     row = PeerRow(kernel=peer.name, flags=list(peer.arguments), uses_gpu=peer.uses_gpu, file=shards[0].name)
@@ -173,6 +201,8 @@ def _enter(peer: Peer, model: Model, flags: Sequence[str]) -> Entrant:
 
 def enter_all(peers: Sequence[Peer], model: Model, flags_are_for_bench: bool = True) -> list[Entrant]:
     """If every one refuses the model, that is an error before minutes go on a comparison with nobody."""
+    for path in (peer.model for peer in peers if peer.model):
+        _require_same_geometry(path, model)
     entrants = [_enter(peer, model, peer.arguments if flags_are_for_bench else ()) for peer in peers]
     if entrants and all(entrant.refused for entrant in entrants):
         raise PeerFailed("\n".join(str(entrant.row.error) for entrant in entrants))
