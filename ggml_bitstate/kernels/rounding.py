@@ -82,15 +82,17 @@ class Rounding:
             given = self.function(x.copy(), tensor) if _wants_the_tensor(self.function) else self.function(x.copy())
         except (Exception, SystemExit) as error:
             raise _with_traceback(f"the rounding {self.name} failed on {tensor}", error) from error
-        if np.shape(given) != x.shape or np.asarray(given).dtype.kind not in "biuf":
-            found = (
-                f"the shape {np.shape(given)}" if np.shape(given) not in ((), x.shape) else f"a {type(given).__name__}"
-            )
+        try:
+            array = np.asarray(given)
+        except Exception:  # numpy raises whatever the object does
+            array = np.asarray(None)
+        if array.shape != x.shape or array.dtype.kind not in "biuf":
+            found = f"a {type(given).__name__}" if array.shape in ((), x.shape) else f"the shape {array.shape}"
             raise BitStateError(
                 f"the rounding {self.name} gave {found} for {tensor}: return real numbers as {x.shape}."
             )
         with np.errstate(over="ignore"):
-            rounded = np.ascontiguousarray(given, np.float32)
+            rounded = np.ascontiguousarray(array, np.float32)
         if np.isfinite(x).all() and not np.isfinite(rounded).all():
             raise BitStateError(
                 f"the rounding {self.name} gave a NaN or an infinity for {tensor}: see how it treats zeros."

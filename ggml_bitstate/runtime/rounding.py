@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 
-from ..base.errors import BitStateError
 from ..base.names import Isa
 from ..base.setups import Setup
 from ..kernels import native
@@ -27,12 +26,14 @@ class _Handler(socketserver.StreamRequestHandler):
     def handle(self) -> None:
         tokens, width, name = _REQUEST.unpack(self.rfile.read(_REQUEST.size))
         x = np.frombuffer(self.rfile.read(4 * tokens * width), np.float32).reshape(tokens, width)
-        try:
-            if not self.server.failure:
-                self.wfile.write(self.server.rounding(x, name.rstrip(b"\0").decode(errors="replace")).tobytes())
+        if not self.server.failure:
+            try:
+                rounded = self.server.rounding(x, name.rstrip(b"\0").decode(errors="replace"))
+            except BaseException as error:  # it belongs to the caller's thread
+                self.server.failure = error
+            else:
+                self.wfile.write(rounded.tobytes())
                 return
-        except BitStateError as error:
-            self.server.failure = error
         if self.server.in_this_process:  # another ends for want of an answer
             self.wfile.write(np.full_like(x, np.nan).tobytes())
 
@@ -41,7 +42,7 @@ class Server(socketserver.UnixStreamServer):
     def __init__(self, path: Path, rounding: Rounding, in_this_process: bool) -> None:
         super().__init__(str(path), _Handler)
         self.rounding, self.in_this_process, self.variables = rounding, in_this_process, {VARIABLE: str(path)}
-        self.failure: BitStateError | None = None
+        self.failure: BaseException | None = None
 
     def handle_error(self, request: socket.socket | tuple[bytes, socket.socket], client_address: object) -> None:
         """The other end was stopped part way, and whoever stopped it will say why."""

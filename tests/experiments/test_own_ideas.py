@@ -126,6 +126,10 @@ def test_each_llama_keeps_its_own_rounding(built, small):
     assert np.array_equal(logits(same), expected) and relative_error(logits(coarse), expected) > 0.1
     with pytest.raises(BitStateError, match="ZeroDivisionError"):
         logits(broken)
+    with pytest.raises(BitStateError, match="gave a tuple"):
+        logits(ggml_bitstate.Llama(small.path, rounding=lambda x: (x, 1.0)))
+    with pytest.raises(GeneratorExit):
+        logits(ggml_bitstate.Llama(small.path, rounding=lambda x: (_ for _ in ()).throw(GeneratorExit)))
 
 
 @pytest.mark.parametrize("isa", machine.isas())
