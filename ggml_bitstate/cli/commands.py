@@ -69,7 +69,7 @@ from ..runtime.side import check_fit, usable_heads, warn_of_busy_cores
 from ..runtime.trial import trusted_build
 from . import stored, using
 from .explain import explain
-from .shared import model_text, print_data
+from .shared import keep_stdout_for_results, model_text, print_data
 
 
 def _model(options: Namespace, default: str = "demo") -> Model:
@@ -430,6 +430,8 @@ def dispatch(options: Namespace) -> int:
     if "isa" in options:
         options.isa = Isa.optional(options.isa)
         _warn_of_unused_variables(options)
+    if getattr(options, "rounding", None) or getattr(options, "kernel_file", None):
+        keep_stdout_for_results()
     settings = {footprint.NO_CHECK: "1"} if getattr(options, "no_memory_check", False) else {}
     if order := getattr(options, "i2s_order", None):
         settings[ORDER_VARIABLE] = Order.named(order).name

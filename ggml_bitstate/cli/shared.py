@@ -1,6 +1,8 @@
 """What several commands do with their options."""
 
 import json
+import os
+import sys
 from argparse import Namespace
 from collections.abc import Callable
 
@@ -14,6 +16,12 @@ def model_text(options: Namespace, default: str | None = None) -> str:
     if not (text := options.model or options.model_flag or default):
         raise BitStateError(f"name the model: bitstate {options.command} MODEL.")
     return str(text)
+
+
+def keep_stdout_for_results() -> None:
+    """What a user's C code or child process prints goes to standard error from now on."""
+    sys.stdout = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors="replace")
+    os.dup2(2, 1)
 
 
 def print_data(output: str, rows: list[dict[str, object]], text: Callable[[], str]) -> None:

@@ -1,5 +1,6 @@
 """A rounding of the user's own: a Python function from activations to the values that they round to."""
 
+import contextlib
 import inspect
 import sys
 import traceback
@@ -39,7 +40,7 @@ def _wants_the_tensor(function: Callable[..., ArrayLike]) -> bool:
 class Rounding:
     function: Callable[..., ArrayLike]
     name: str
-    source: str = ""  # of its whole file
+    source: str = ""  # of its whole file, if a command loaded it; what it prints then goes to standard error
 
     @classmethod
     def of(cls, function: RoundingFunction, kernel: str) -> "Rounding":
@@ -68,7 +69,8 @@ class Rounding:
         module.__file__, sys.modules[module.__name__] = str(path), module
         sys.path.append(str(path.absolute().parent))
         try:
-            exec(compile(source, path, "exec"), vars(module))
+            with contextlib.redirect_stdout(sys.stderr):
+                exec(compile(source, path, "exec"), vars(module))
         except (Exception, SystemExit) as error:
             raise _with_traceback(f"{path} failed as it was imported", error) from None
         if not callable(function := getattr(module, name, None)):
@@ -79,7 +81,8 @@ class Rounding:
     def __call__(self, x: Array, tensor: str) -> Array:
         """`x` is [token, width], and is left as it is."""
         try:
-            given = self.function(x.copy(), tensor) if _wants_the_tensor(self.function) else self.function(x.copy())
+            with contextlib.redirect_stdout(sys.stderr) if self.source else contextlib.nullcontext():
+                given = self.function(x.copy(), *[tensor] * _wants_the_tensor(self.function))
         except (Exception, SystemExit) as error:
             raise _with_traceback(f"the rounding {self.name} failed on {tensor}", error) from error
         try:

@@ -90,6 +90,13 @@ def test_a_faulty_rounding_is_explained(built, bitstate, small, own, command, na
     assert done.returncode == 2 and message in done.stderr and "ggml_bitstate/" not in done.stderr
 
 
+def test_what_a_users_code_prints_stays_out_of_the_results(built, bitstate, small, tmp_path):
+    (tmp_path / "r.py").write_text("import os\nprint('one')\ndef f(x):\n print('two'); os.write(1, b'three'); return x")
+    (tmp_path / "k.h").write_text("#include <stdio.h>\n" + BANDS.read_text().replace("int count = 0;", 'int count = 0; static int said; if (!said++) puts("four");'))
+    done = bitstate.ok("parity", small.path, "-n", 20, "--rounding", "r.py:f", "--kernel-file", "k.h", "-o", "json")
+    assert len(json.loads(done.stdout)) == 2 and all(word in done.stderr for word in ("one", "two", "three", "four"))
+
+
 def test_the_examples_round_as_they_say():
     x, examples = gaussian(64, 1024), {own.name: own for own in map(Rounding.load, STUDIED_ROUNDINGS)}
     x[0] = 0
