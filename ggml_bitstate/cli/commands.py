@@ -13,7 +13,7 @@ from ..base.background import meanwhile
 from ..base.cache_types import F16_CACHE, CacheTypes
 from ..base.encoding import DEFAULT, Encoding
 from ..base.environment import variables
-from ..base.errors import BitStateError, size_text
+from ..base.errors import BitStateError, safe_to_show, size_text
 from ..base.messages import log
 from ..base.names import BENCH, BITSTATE, DENSE, INT8, PERPLEXITY, FileKernel, Head, Isa, Kernel
 from ..base.setups import ONLY, REST, Setup, setups_of
@@ -91,7 +91,10 @@ def _building(options: Namespace) -> Iterator[None]:
 
 
 def _from_files(options: Namespace) -> list[Kernel]:
-    return [compile_kernel(path, options.isa) for path in getattr(options, "kernel_file", ())]
+    if files := getattr(options, "kernel_file", ()):
+        said = f"a kernel crashed: check the pointers and sizes in {safe_to_show(' and '.join(files))}."
+        native.library().bs_explain_crashes(f"\nbitstate: error: {said}\n".encode(), 1)
+    return [compile_kernel(path, options.isa) for path in files]
 
 
 def _sides(options: Namespace) -> tuple[Model, list[Setup]]:
@@ -127,9 +130,9 @@ def _exit_status(made: Sequence[tuple[AnyRecord, Model | None]]) -> int:
     failed = dict.fromkeys(failure for record, _ in made for failure in record.failures)
     for failure in failed:
         log.error(f"{failure}")
-    ran = (model for record, model in made if model and record.failures and not isinstance(record, Hardware))
-    for model in {model.name: model for model in ran}.values():
-        log.info(likely_cause(model))
+    ran = ((record, model) for record, model in made if model and record.failures and not isinstance(record, Hardware))
+    for record, model in {model.name: (record, model) for record, model in ran}.values():
+        log.info(likely_cause(model, record))
     return int(bool(failed))
 
 
@@ -269,6 +272,7 @@ def _parity(options: Namespace) -> int:
         )
     with _building(options):
         model, setups = _sides(options)
+        _check_files(setups, options.isa)
         model.require_tokenizer()
         setups = [setup for setup in setups if setup.head != DENSE] or setups
         threads = options.threads or machine.usable_cores()

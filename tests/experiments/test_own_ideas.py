@@ -92,7 +92,10 @@ def test_a_faulty_rounding_is_explained(built, bitstate, small, own, command, na
 
 def test_what_a_users_code_prints_stays_out_of_the_results(built, bitstate, small, tmp_path):
     (tmp_path / "r.py").write_text("import os\nprint('one')\ndef f(x):\n print('two'); os.write(1, b'three'); return x")
-    (tmp_path / "k.h").write_text("#include <stdio.h>\n" + BANDS.read_text().replace("int count = 0;", 'int count = 0; static int said; if (!said++) puts("four");'))
+    (tmp_path / "k.h").write_text(
+        "#include <stdio.h>\n"
+        + BANDS.read_text().replace("int count = 0;", 'int count = 0; static int said; if (!said++) puts("four");')
+    )
     done = bitstate.ok("parity", small.path, "-n", 20, "--rounding", "r.py:f", "--kernel-file", "k.h", "-o", "json")
     assert len(json.loads(done.stdout)) == 2 and all(word in done.stderr for word in ("one", "two", "three", "four"))
 
@@ -175,11 +178,18 @@ def test_a_kernel_file_runs_in_llama_cpp_and_its_records_open(built, bitstate, s
 )
 def test_a_faulty_kernel_is_never_timed(built, bitstate, small, tmp_path, old, new, status, message):
     (tmp_path / "k.h").write_text(BANDS.read_text().replace(old, new))
-    for command in (["microbench", "--rows", 64], ["tg128", small.path]):
+    for command in (["microbench", "--rows", 64], ["tg128", small.path], ["parity", small.path]):
         done = bitstate(*command, "--kernel-file", "k.h")
         assert done.returncode == status and message in done.stderr and not (tmp_path / "results").exists()
     with pytest.raises(BitStateError):
         Matrix(random_raw(70, 384), "PQ2_0", 384, kernel_file=tmp_path / "k.h")
+
+
+def test_a_kernel_that_crashes_is_named(built, bitstate, small, tmp_path):
+    (tmp_path / "k.h").write_text(BANDS.read_text().replace("int count = 0;", "int count = *(volatile int *) 8;"))
+    for command in (["microbench", "--rows", 64], ["parity", small.path]):
+        done = bitstate(*command, "--kernel-file", "k.h")
+        assert done.returncode == 1 and "a kernel crashed: check the pointers and sizes in k.h" in done.stderr
 
 
 def test_given_sizes_need_no_tree_or_model_and_compile_one_instruction_set(bitstate, tmp_path):

@@ -2,10 +2,13 @@
 
 #include "../core/catalog.h"
 
+#include <signal.h>
+#include <stdio.h>
+#include <unistd.h>
+
 #if defined(__linux__)
 #include <linux/perf_event.h>
 #include <sys/syscall.h>
-#include <unistd.h>
 #endif
 
 void bs_repeat(const bs_matrix * m, const bs_workload * load, bs_probe * probe) {
@@ -45,4 +48,24 @@ int bs_counter_open(uint32_t type, uint64_t config) {
     (void) config;
     return -1;
 #endif
+}
+
+static char crash_message[1024];
+static int crash_status;
+
+static void explain_crash(int number) {
+    (void) number;
+    (void) !write(STDERR_FILENO, crash_message, strlen(crash_message));
+    _exit(crash_status);
+}
+
+void bs_explain_crashes(const char * message, int status) {
+    static char spare_stack[1 << 16];  // for a crash that is an overflow of the usual one
+    static const int SIGNALS[] = { SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP };
+    snprintf(crash_message, sizeof crash_message, "%s", message);
+    crash_status = status;
+    sigaltstack(&(stack_t){ .ss_sp = spare_stack, .ss_size = sizeof spare_stack }, NULL);
+    for (size_t i = 0; i < sizeof SIGNALS / sizeof *SIGNALS; i++) {
+        sigaction(SIGNALS[i], &(struct sigaction){ .sa_handler = explain_crash, .sa_flags = SA_ONSTACK }, NULL);
+    }
 }

@@ -20,4 +20,7 @@ uint64_t bs_add_chain(uint64_t adds);  // dependent additions: one a cycle
 
 // A perf_event_open counter of this thread in user space, to be read and closed as a file; -1 if there is none.
 int bs_counter_open(uint32_t type, uint64_t config);
+
+// From now on, a crash of the calling thread prints `message` and ends the process with `status`.
+void bs_explain_crashes(const char * message, int status);
 // cffi: end
