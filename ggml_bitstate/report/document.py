@@ -85,7 +85,7 @@ def _plots(group: Evidence, number: int, figures: str) -> tuple[dict[str, str], 
                         files[f"plots/{number}-{name}.{kind}"] = image.getvalue()
                     pictures[name] = f"![{name}](plots/{number}-{name}.png)\\\n*{plot.caption}*"
             except MALFORMED as error:
-                log.info(f"the {name} plot is left out: its record lacks something ({error!r})")
+                log.info(f"the {name} plot is left out, since it could not be drawn ({error!r})")
     return pictures, files
 
 

@@ -14,8 +14,6 @@ from ..records.kinds import EXPERIMENTS, experiment_of, load_records
 from ..records.markup import listed
 from ..records.record import AnyRecord
 from .frames import NAMES, frame_of
-from .peers import against_peers
-from .summary import evidence_of, summary_of
 
 # What a record can still raise once its types are right: a row that is missing, or a time of zero.
 MALFORMED = (LookupError, TypeError, ValueError, ArithmeticError)
@@ -23,16 +21,10 @@ _INCOMPLETE = "a row or a figure that the report needs is missing"
 
 
 def _is_whole(record: AnyRecord) -> bool:
-    """Tries what any reader will ask of this record alone."""
-    experiment, alone = experiment_of(record), Evidence({"": record})
+    """Whether its figures can be worked out. No prose is tried, since a fault there is ours and not the record's."""
     try:
-        experiment.table(record)
-        experiment.appendix(record)
-        list(experiment.readings(record))
-        summary_of(alone, {})
-        evidence_of(alone)
-        against_peers([alone])
-        frame_of([alone], record.kind())
+        list(experiment_of(record).readings(record))
+        frame_of([Evidence({"": record})], record.kind())
     except MALFORMED:
         return False
     return True

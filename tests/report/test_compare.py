@@ -9,6 +9,8 @@ import pytest
 from conftest import ROOT
 
 from ggml_bitstate import load_results
+from ggml_bitstate.report import summary
+from ggml_bitstate.report.document import write_report
 
 RELEASED = ROOT / "tests/records/format-1"
 DECODE = RELEASED / "tg128-decode.json"
@@ -84,6 +86,22 @@ def test_every_reader_agrees_on_what_is_damaged(bitstate, tmp_path):
     for command in (("compare", RELEASED, folder), ("report", folder)):
         assert re.search("damaged record .*short.json", bitstate.ok(*command).stderr)
     assert "short.json" not in set(load_results(folder).record)
+
+
+@pytest.mark.parametrize("name", ["format-1/precision.json", "second-release/layers.json"])
+def test_a_record_that_lacks_the_rows_of_its_kind_is_damaged(bitstate, tmp_path, name):
+    stored = json.loads((RELEASED.parent / name).read_text())
+    (tmp_path / "cut.json").write_text(json.dumps(stored | {"rows": stored["rows"][:1]}))
+    assert "missing" in bitstate.refuses("compare", "cut.json", "cut.json")
+
+
+def test_a_fault_in_our_prose_is_not_blamed_on_a_record(tmp_path, monkeypatch):
+    def opening(*_):
+        raise KeyError("ours")
+
+    monkeypatch.setattr(summary, "opening", opening)
+    with pytest.raises(KeyError, match="ours"):
+        write_report(shutil.copytree(RELEASED, tmp_path / "r"))
 
 
 def test_a_record_may_have_any_name(bitstate, tmp_path):

@@ -34,6 +34,10 @@ class LayerLossRow(KernelRow, kw_only=True):
 
 
 class Layers(Record[ParitySettings, LayerLossRow], tag="layers"):
+    def __post_init__(self) -> None:
+        if not all(self.worst_first(row.setup) for row in self.rows):
+            raise ValueError("the single layers are missing")
+
     @property
     def occasion(self) -> str:
         return f"{self.model.name}, {self.settings.n_tokens} tokens of text {self.settings.text_id}"

@@ -35,6 +35,12 @@ class PrecisionRow(Row, kw_only=True):
 
 
 class Precision(Record[PrecisionSettings, PrecisionRow], tag="precision"):
+    def __post_init__(self) -> None:
+        if not (
+            self.errors("ordinary") and self.errors("cancelling") and "encoding" in {row.case for row in self.rows}
+        ):
+            raise ValueError("a kind of sum is missing")
+
     def errors(self, case: Sums) -> dict[int, Estimate]:
         """By fractional bits."""
         found = ((r.bits, Estimate.of(r.error, r.error_low, r.error_high)) for r in self.rows if r.case == case)
