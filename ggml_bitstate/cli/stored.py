@@ -83,6 +83,18 @@ def _remove_everything() -> None:
     log.info("the cache is empty; downloads stay in Hugging Face's own cache, which `hf cache` manages")
 
 
+def _clean() -> None:
+    """A copy of a copy is stale only once the first has gone."""
+
+    def remove_what_is_stale() -> list[cache.Item]:
+        return [item for item in cache.items() if item.stale and _remove(item)]
+
+    if not remove_what_is_stale():
+        log.info("nothing is stale")
+    while remove_what_is_stale():
+        pass
+
+
 def manage_cache(options: Namespace) -> None:
     if (options.action == "remove") != bool(options.name) + options.all:
         raise BitStateError("write `bitstate cache`, or add `clean`, `remove NAME` or `remove --all`.")
@@ -93,5 +105,5 @@ def manage_cache(options: Namespace) -> None:
             _remove_everything()
         elif options.action == "remove":
             _remove_by_name(options.name)
-        elif not [item for item in cache.items() if item.stale and _remove(item)]:
-            log.info("nothing is stale")
+        else:
+            _clean()

@@ -1,6 +1,7 @@
 """Hugging Face checkpoints as MODEL, and through `convert`."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -83,6 +84,15 @@ def test_it_is_converted_once_and_again_when_it_changes(bitstate, programs, tmp_
     edit_json(folder / "config.json", hidden_act="silu")
     assert resolve(str(folder)).metadata["bitnet.hidden_activation"] == "silu"
     assert sorted(bool(item.stale) for item in cache.items() if "as a GGUF" in item.kind) == [False, True]
+
+
+def test_one_clean_removes_the_copy_of_a_copy_too(bitstate, tmp_path):
+    folder = checkpoints.write(tmp_path / "m", "bitnet", "multiplied")
+    bitstate.ok("pull", folder)
+    assert len(list(tmp_path.glob("cache/models/twin-*"))) == 2
+    shutil.rmtree(folder)
+    bitstate.ok("cache", "clean", env={"BITSTATE_VENDOR": tmp_path / "vendor"})
+    assert not list(tmp_path.glob("cache/models/twin-*"))
 
 
 def test_json_as_editors_save_it_gives_the_same_file(tmp_path):
