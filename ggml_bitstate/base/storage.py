@@ -196,7 +196,14 @@ def cached_file(path: Path, write: Callable[[Path], None]) -> Path:
         if os.path.lexists(path):
             log.info(f"{path} is not known to be as it was written, so it is made again")
             path.unlink()
-        write(path)
+        try:
+            write(path)
+        except BaseException:
+            if entries(path.parent) == [lock := Path(lock_for(path).lock_file)]:
+                lock.unlink()
+                with suppress(OSError):  # another process has begun
+                    path.parent.rmdir()
+            raise
         stamp.write_text(state())
         hold(path)
     return path

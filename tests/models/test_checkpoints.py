@@ -128,7 +128,7 @@ def without(name):
 def test_what_would_run_wrongly_is_refused(tmp_path, options, message):
     with pytest.raises(BitStateError, match=message):
         resolve(str(checkpoints.write(tmp_path / "m", **options)))
-    assert not list(tmp_path.rglob("*.gguf"))
+    assert not list(tmp_path.glob("cache/models/*"))
 
 
 def test_files_that_are_missing_damaged_or_pickled(bitstate, tmp_path):
