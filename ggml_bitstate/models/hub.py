@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from http import HTTPStatus
 from pathlib import Path
 
 import huggingface_hub
@@ -32,9 +33,13 @@ def _unreachable(repository: str, error: Exception) -> BitStateError:
     responses = [getattr(source, "response", None) for source in (error, error.__cause__)]
     status = next((response.status_code for response in responses if response is not None), None)
     cause = f"HTTP {status}" if status else str(error).split("\n")[0].split(". ")[0] or type(error).__name__
+    remedy = "check the name, the network and `hf auth login`"
+    if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+        page = f"https://huggingface.co/{repository.partition('@')[0]}"
+        remedy = f"check the name; if it is gated or private, ask for access at {page} and run `hf auth login`"
     return BitStateError(
-        f"could not get {repository} from Hugging Face ({cause}): check the name, the network and `hf auth login`, "
-        f"or give the path of a file that you have. {_STAND_INS}"
+        f"could not get {repository} from Hugging Face ({cause}): {remedy}. You can also give the path of a file that "
+        f"you have. {_STAND_INS}"
     )
 
 

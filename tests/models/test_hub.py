@@ -177,7 +177,7 @@ for flags in ([], ["--no-mmproj"], ["-mm", "own.gguf"]):
 
 def test_a_refusal_points_to_the_stand_ins(bitstate, hub):
     message = bitstate.refuses("tg128", "prism-ml/Ternary-Bonsai-2-2B-gguf", env=hub)
-    assert "403" in message and "`demo`" in message and "shape:bonsai2-2b" in message
+    assert "403" in message and "ask for access at" in message and "`demo`" in message and "shape:bonsai2-2b" in message
 
 
 def test_choosing_among_similar_names():
