@@ -33,6 +33,22 @@ _BASELINES = {  # what a CPU must have, and the flags that keep ggml to it
     "neon-dotprod": ["-DGGML_CPU_ARM_ARCH=armv8.2-a+dotprod"],
 }
 _LICENCE = re.compile(r"[^/]+/(LICENSE\.md|vendor/llama\.cpp/((licenses|vendor/.+)/)?LICENSE[^/]*)")
+_GOMP_LICENCES = (  # under /usr/share: where Debian keeps them, and where Fedora's relatives do
+    "doc/libgomp1/copyright",
+    "common-licenses/GPL-3",
+    "licenses/libgcc/COPYING3",
+    "licenses/libgcc/COPYING.RUNTIME",
+)
+
+
+def _copy_gomp_licences(into: Path) -> None:
+    """auditwheel puts the system's libgomp into the wheel."""
+    texts = {path.name: path.read_bytes() for name in _GOMP_LICENCES if (path := Path("/usr/share", name)).is_file()}
+    if not any(b"GCC RUNTIME LIBRARY EXCEPTION" in text for text in texts.values()):
+        raise BitStateError("libgomp's licence is not under /usr/share, and a wheel must carry it: install GCC's.")
+    into.mkdir()
+    for name, text in texts.items():
+        (into / name).write_bytes(text)
 
 
 def _copy_licences(into: Path) -> None:
@@ -51,6 +67,8 @@ def stage(made: Build, targets: tuple[str, ...], isa: str, into: Path) -> None:
     shutil.copy(build_kernels(), into / "bin")
     shutil.copytree(made.home / "llama_cpp", into / "llama_cpp", ignore=shutil.ignore_patterns("__pycache__"))
     _copy_licences(into / "licences")
+    if any(b"libgomp.so" in library.read_bytes() for library in made.bin.glob("libggml-cpu*")):
+        _copy_gomp_licences(into / "licences/libgomp")
     (into / MANIFEST).write_bytes(msgspec.json.encode(Manifest(isa, made.describe(), set(targets))))
 
 

@@ -73,6 +73,8 @@ def check_that_everything_runs(installed):
 def test_a_carried_build_needs_no_compiler_and_is_never_written_to(installed, programs):
     assert check_that_everything_runs(installed)["build"]["compiler"] == programs.describe().compiler
     assert "MIT License" in (installed.package / "prebuilt/licences/llama.cpp/LICENSE").read_text()
+    gomp = "".join(path.read_text() for path in installed.package.glob("prebuilt/licences/libgomp/*"))
+    assert "GNU GENERAL PUBLIC LICENSE" in gomp and "GCC RUNTIME LIBRARY EXCEPTION" in gomp
 
 
 def test_what_the_wheel_cannot_serve_is_built_from_source_with_a_notice(staged, tmp_path):
