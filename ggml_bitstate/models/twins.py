@@ -32,10 +32,15 @@ class SourceFile(msgspec.Struct, frozen=True):
     path: str
     size: int
     changed_ns: int
+    inode: int
+    touched_ns: int  # which, unlike the time above, no copying tool can set
 
     @classmethod
     def of(cls, path: Path) -> "SourceFile":
-        return cls(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns)
+        """Every use touches a file in our own cache."""
+        path, found = path.resolve(), path.stat()
+        touched_ns = 0 if path.is_relative_to(storage.cache() / "models") else found.st_ctime_ns
+        return cls(str(path), found.st_size, found.st_mtime_ns, found.st_ino, touched_ns)
 
     @property
     def is_unchanged(self) -> bool:
@@ -50,14 +55,17 @@ class Origin(msgspec.Struct, frozen=True):
 
     @classmethod
     def noted_in(cls, folder: Path) -> "Origin":
-        return msgspec.convert(json.loads((folder / ORIGIN).read_text()), cls)
+        try:
+            return msgspec.convert(json.loads((folder / ORIGIN).read_text()), cls)
+        except msgspec.ValidationError as error:
+            raise ValueError(error) from None
 
     @property
     def is_unchanged(self) -> bool:
         return all(file.is_unchanged for file in self.files)
 
     def folder(self, *settings: str) -> Path:
-        sources = [f"{file.path} {file.size} {file.changed_ns}" for file in self.files]
+        sources = map(repr, self.files)
         return storage.cache() / "models" / f"twin-{storage.digest(self.purpose, *sources, *settings)}"
 
     def note_in(self, folder: Path) -> None:

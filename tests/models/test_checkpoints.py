@@ -1,6 +1,7 @@
 """Hugging Face checkpoints as MODEL, and through `convert`."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -84,6 +85,17 @@ def test_it_is_converted_once_and_again_when_it_changes(bitstate, programs, tmp_
     edit_json(folder / "config.json", hidden_act="silu")
     assert resolve(str(folder)).metadata["bitnet.hidden_activation"] == "silu"
     assert sorted(bool(item.stale) for item in cache.items() if "as a GGUF" in item.kind) == [False, True]
+
+
+def test_weights_that_are_replaced_under_the_same_size_and_time_are_converted_again(tmp_path):
+    folder = checkpoints.write(tmp_path / "m")
+    other = checkpoints.write(tmp_path / "other", edit=lambda own: {name: -values for name, values in own.items()})
+    before, path = weights(resolve(str(folder)))["blk.0.ffn_up.weight"], folder / "model.safetensors"
+    stamp = path.stat()
+    path.write_bytes((other / path.name).read_bytes())
+    os.utime(path, ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
+    assert path.stat().st_size == stamp.st_size
+    assert np.array_equal(weights(resolve(str(folder)))["blk.0.ffn_up.weight"], -before)
 
 
 def test_one_clean_removes_the_copy_of_a_copy_too(bitstate, tmp_path):

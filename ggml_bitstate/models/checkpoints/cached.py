@@ -10,7 +10,7 @@ from ..twins import CHECKPOINT_PURPOSE, Origin, SourceFile
 from .config import CONFIG, read_config
 from .weights import files_of, open_checkpoint
 
-RECIPE = "1"  # raise it when the same checkpoint would give another file
+RECIPE = "2"  # raise it when the same checkpoint would give another file
 
 
 def as_gguf(folder: Path, name: str) -> Model:
