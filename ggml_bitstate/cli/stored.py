@@ -15,7 +15,6 @@ from ..models.header import TERNARY
 from ..models.resolve import resolve
 from ..records.markup import table
 from ..runtime import cache
-from ..runtime.ready import ready_models
 from .shared import model_text, print_data
 
 
@@ -28,6 +27,8 @@ def pull(options: Namespace) -> None:
 
 
 def list_models(options: Namespace) -> None:
+    from ..runtime.ready import ready_models  # its imports are slow
+
     models = ready_models()
     shown = [[model.name, model.type, size_text(model.bytes), model.kind] for model in models]
     print_data(options.output, list(map(asdict, models)), lambda: table(["MODEL", "type", "size", "what"], shown))

@@ -23,7 +23,6 @@ from .writer import Planned, f32
 
 Retype = Callable[[Tensor], Tensor]  # gives a tensor as the copy is to hold it
 ORIGIN = ".origin.json"  # in a twin's folder
-CHECKPOINT_PURPOSE = "and the rest of {}, as a GGUF"  # follows the name of its first file
 F32 = int(gguf.GGMLQuantizationType.F32)
 Q4_0 = int(gguf.GGMLQuantizationType.Q4_0)  # not ternary, but it holds such weights exactly, and every tree reads it
 
@@ -52,6 +51,7 @@ class Origin(msgspec.Struct, frozen=True):
 
     purpose: str
     files: list[SourceFile]
+    checkpoint: str = ""  # its folder, to which links among the files need not lead
 
     @classmethod
     def noted_in(cls, folder: Path) -> "Origin":
@@ -66,7 +66,7 @@ class Origin(msgspec.Struct, frozen=True):
 
     def folder(self, *settings: str) -> Path:
         sources = map(repr, self.files)
-        return storage.cache() / "models" / f"twin-{storage.digest(self.purpose, *sources, *settings)}"
+        return storage.cache() / "models" / f"twin-{storage.digest(self.purpose, self.checkpoint, *sources, *settings)}"
 
     def note_in(self, folder: Path) -> None:
         if not (folder / ORIGIN).exists():

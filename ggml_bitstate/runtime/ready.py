@@ -1,19 +1,22 @@
 """The models that can be run with no download: stand-ins, converted checkpoints, and GGUFs in the hub's cache."""
 
-import re
+import os
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+from huggingface_hub import constants, scan_cache_dir
 
 from ..base import storage
 from ..base.errors import BitStateError
 from ..models import twins
+from ..models.checkpoints.cached import is_current
 from ..models.header import read_header
+from ..models.hub import HubName
 from ..models.model import SHARD, Model, open_model
+from ..models.resolve import hub_name
 from .cache import stand_in_items
-
-_HUB_FOLDER = re.compile(r"/models--([^/]+?)--([^/]+)/(?:blobs|snapshots)/")
 
 
 @dataclass(frozen=True)
@@ -37,32 +40,53 @@ def _stand_ins() -> Iterator[Ready]:
                 yield Ready.of(Model(item.name, [read_header(item.path)]), "stand-in")
 
 
-def _checkpoints() -> Iterator[Ready]:
+def _snapshots() -> dict[Path, HubName]:
+    """The hub's cached revisions of models, by their folders."""
+    if not Path(constants.HF_HUB_CACHE).is_dir():
+        return {}
+    return {
+        revision.snapshot_path.resolve(): HubName(
+            repository.repo_id,
+            None,
+            None if "main" in revision.refs else min(revision.refs, default=revision.commit_hash),
+        )
+        for repository in scan_cache_dir().repos
+        for revision in repository.revisions
+        if repository.repo_type == "model"
+    }
+
+
+def _name(on_hub: HubName | None, path: Path) -> str:
+    """The path, wherever the hub's name would be read as something else."""
+    if not on_hub:
+        return str(path)
+    text = on_hub.repository + f":{on_hub.wanted}" * bool(on_hub.wanted) + f"@{on_hub.revision}" * bool(on_hub.revision)
+    with suppress(BitStateError):
+        if hub_name(text) == on_hub and not os.path.lexists(text):
+            return text
+    return str(path)
+
+
+def _checkpoints(snapshots: dict[Path, HubName]) -> Iterator[Ready]:
     for path in sorted(storage.cache().glob("models/twin-*/model.gguf")):
         with suppress(BitStateError, OSError, ValueError):
             origin = twins.Origin.noted_in(path.parent)
-            if re.fullmatch(twins.CHECKPOINT_PURPOSE.format(".*"), origin.purpose) and origin.is_unchanged:
-                first = origin.files[0].path
-                name = "/".join(found.groups()) if (found := _HUB_FOLDER.search(first)) else str(Path(first).parent)
+            if origin.checkpoint and is_current(origin, path.parent):
+                name = _name(snapshots.get(folder := Path(origin.checkpoint)), folder)
                 yield Ready.of(Model(name, [read_header(path)]), "converted checkpoint")
 
 
-def _downloads() -> Iterator[Ready]:
+def _downloads(snapshots: dict[Path, HubName]) -> Iterator[Ready]:
     """A file that is not a ternary model, or that lacks a shard, is left out."""
-    from huggingface_hub import constants, scan_cache_dir  # slow to import
-
-    if not Path(constants.HF_HUB_CACHE).is_dir():
-        return
-    for repository in scan_cache_dir().repos:
-        for revision in repository.revisions if repository.repo_type == "model" else ():
-            at = "" if "main" in revision.refs else f"@{min(revision.refs, default=revision.commit_hash)}"
-            for path in (file.file_path for file in revision.files if file.file_name.lower().endswith(".gguf")):
-                if (shard := SHARD.fullmatch(path.name)) and int(shard[2]) > 1:
-                    continue
-                name = f"{repository.repo_id}:{path.relative_to(revision.snapshot_path)}{at}"
-                with suppress(BitStateError):
-                    yield Ready.of(open_model(path, name), "download")
+    for folder, on_hub in snapshots.items():
+        for path in (path for path in folder.rglob("*") if path.name.lower().endswith(".gguf")):
+            if (shard := SHARD.fullmatch(path.name)) and int(shard[2]) > 1:
+                continue
+            name = _name(replace(on_hub, wanted=path.relative_to(folder).as_posix()), path)
+            with suppress(BitStateError):
+                yield Ready.of(open_model(path, name), "download")
 
 
 def ready_models() -> list[Ready]:
-    return [*sorted(_downloads(), key=lambda model: model.name), *_checkpoints(), *_stand_ins()]
+    snapshots = _snapshots()
+    return [*sorted(_downloads(snapshots), key=lambda model: model.name), *_checkpoints(snapshots), *_stand_ins()]

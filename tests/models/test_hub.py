@@ -228,6 +228,17 @@ def test_what_is_pulled_is_listed_by_a_name_that_works_offline(bitstate, hub, tm
     assert [row["name"] for row in bitstate.json("list", env=env)] == names[1:]
 
 
+def test_every_listed_name_leads_back_to_the_same_file(bitstate, hub, tmp_path):
+    env = hub | {"BITSTATE_CACHE": tmp_path / "cache", "BITSTATE_SOURCE": ""}
+    original, tuned = checkpoints.write(tmp_path / "ternary"), checkpoints.write(tmp_path / "tuned", form="signs")
+    (tuned / "config.json").unlink()
+    (tuned / "config.json").symlink_to(original / "config.json")
+    paths = {bitstate.ok("pull", name, env=env).stdout.strip() for name in ("made/ternary@v1", tuned)}
+    rows = bitstate.json("list", env=env)
+    assert {row["name"] for row in rows} == {"made/ternary@v1", str(tuned)} and {row["path"] for row in rows} == paths
+    assert all(bitstate.ok("pull", row["name"], env=env).stdout.strip() == row["path"] for row in rows)
+
+
 def test_pull_makes_the_copy_that_a_run_would_make(bitstate, built, tmp_path):
     assert built.formats == TERNARY
     model = make_legacy(write_small(tmp_path / "old.gguf"))

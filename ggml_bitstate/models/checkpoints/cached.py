@@ -6,11 +6,21 @@ from ...base import storage
 from ...base.messages import log
 from .. import conversion
 from ..model import Model, open_model
-from ..twins import CHECKPOINT_PURPOSE, Origin, SourceFile
+from ..twins import Origin, SourceFile
 from .config import CONFIG, read_config
 from .weights import files_of, open_checkpoint
 
 RECIPE = "2"  # raise it when the same checkpoint would give another file
+
+
+def origin_of(folder: Path, name: str) -> Origin:
+    files = list(map(SourceFile.of, files_of(folder)))
+    return Origin(f"and the rest of {name}, as a GGUF", files, str(folder.resolve()))
+
+
+def is_current(origin: Origin, home: Path) -> bool:
+    """Whether its checkpoint would still be run from the GGUF in `home`."""
+    return origin.folder(RECIPE) == home and origin.files == origin_of(Path(origin.checkpoint), "").files
 
 
 def as_gguf(folder: Path, name: str) -> Model:
@@ -21,7 +31,7 @@ def as_gguf(folder: Path, name: str) -> Model:
         conversion.convert(checkpoint, target, path)
 
     read_config(folder / CONFIG, name)
-    origin = Origin(CHECKPOINT_PURPOSE.format(name), list(map(SourceFile.of, files_of(folder))))
+    origin = origin_of(folder, name)
     home = origin.folder(RECIPE)
     path = storage.cached_file(home / "model.gguf", write)
     origin.note_in(home)
