@@ -18,7 +18,7 @@ from ..base.messages import log, say_once
 from . import preview
 from .checkpoints import tokenizer
 from .checkpoints.config import CONFIG, read_config
-from .checkpoints.weights import INDEX, SINGLE, shard_names
+from .checkpoints.weights import ADAPTER, INDEX, SINGLE, shard_names
 from .model import SHARD
 
 Getter = Callable[[list[str]], list[Path]]  # from the names of a repository's files to where they are
@@ -193,13 +193,13 @@ class HubName:
         if self.wanted:
             raise BitStateError(f"{self} is a checkpoint: leave out :{self.wanted}, or use `bitstate convert --type`.")
         config = read_config(get([CONFIG])[0], self.repository)
-        small = get([name for name in (CONFIG, INDEX, *tokenizer.FILES) if name in files])
+        small = get([CONFIG, *(name for name in files if name in (INDEX, ADAPTER) or tokenizer.is_read(name))])
         folder = small[0].parent
-        shards = shard_names(folder / INDEX if INDEX in files else None)
+        shards = shard_names(folder / INDEX if SINGLE not in files else None)
         if missing := next((name for name in shards if name not in files), None):
             raise BitStateError(f"{missing[:80]} of {self} cannot be had: check the network and the repository.")
         if not cached >= set(shards):
-            tokenizer.tokenizer_keys(folder, config.vocab_size, self.repository)
+            tokenizer.read_tokenizer(folder, config, self.repository)
             if not config.has_master_weights:
                 preview.check_dense_weights(self.repository, self.revision, shards)
         get(shards)

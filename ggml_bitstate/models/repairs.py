@@ -8,6 +8,7 @@ from .model import Model
 
 ARCHITECTURE, PRE_TYPE, TEMPLATE = "general.architecture", "tokenizer.ggml.pre", "tokenizer.chat_template"
 TOKENIZER, BYTE_PAIRS = "tokenizer.ggml.model", "gpt2"
+NFC, PREPEND_SCHEME = "tokenizer.ggml.normalizer.nfc", "tokenizer.ggml.metaspace.prepend_scheme"
 BITNET, MICROSOFTS = "bitnet", ("bitnet-b1.58", "bitnet-25")  # llama.cpp knows only the first of these names
 ACTIVATION, SQUARED_RELU, SILU = "bitnet.hidden_activation", "relu2", "silu"
 WRONG_SPEAKER = "BITNETAssistant"  # marks the template that the published file has

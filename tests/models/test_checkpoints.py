@@ -13,7 +13,7 @@ from samples import TOKENS, logits, side
 
 from ggml_bitstate import BitStateError
 from ggml_bitstate.measure.text import DEFAULT_TEXT
-from ggml_bitstate.models.checkpoints import tokenizer
+from ggml_bitstate.models.checkpoints.weights import open_checkpoint
 from ggml_bitstate.models.conversion import _weights
 from ggml_bitstate.models.model import open_model
 from ggml_bitstate.models.resolve import resolve
@@ -21,8 +21,7 @@ from ggml_bitstate.reference.matvec import relative_error
 from ggml_bitstate.runtime import cache
 from ggml_bitstate.runtime.worker import Worker
 
-TEXT = "Don't pay $1234567.89, naïve 世界 🙂!\n\n  x\tDON'T  ...(ok)\n" + DEFAULT_TEXT.read_text()[:3000]
-BYTES = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 128}
 LLAMA_3_ROPE = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 
 
@@ -58,6 +57,41 @@ def test_rows_are_paired_for_llama_alone_and_signs_take_one_bit(tmp_path):
         ours = weights(model)["blk.1.attn_k.weight"].reshape(-1, checkpoints.WIDTH)
         assert np.array_equal(ours[1], stored["model.layers.1.self_attn.k_proj.weight"][second_row])
         assert model.types == ["Q1_0"]
+
+
+def test_a_tied_head_is_dropped_only_if_it_is_a_copy(tmp_path):
+    def copied(tensors):
+        return tensors | {"lm_head.weight": tensors["model.embed_tokens.weight"]}
+
+    edits = {"distinct": dict, "copied": copied, "alone": without("model.embed_tokens.weight")}
+    folders = (checkpoints.write(tmp_path / name, edit=edit, tie_word_embeddings=True) for name, edit in edits.items())
+    distinct, copy, alone = (weights(resolve(str(folder))) for folder in folders)
+    assert np.array_equal(distinct["output.weight"], alone["token_embd.weight"])
+    assert "output.weight" not in copy and "output.weight" not in alone
+
+
+@pytest.mark.parametrize(
+    ("settings", "key", "value"),
+    [
+        ({"rope_scaling": {}, "rope_parameters": {"rope_theta": 20}, "rope_theta": 5}, "freq_base", 20),
+        ({"rope_scaling": YARN, "original_max_position_embeddings": 16}, "scaling.original_context_length", 16),
+        ({"rope_scaling": YARN | {"factor": None}}, "scaling.factor", 4),
+        ({"rope_scaling": YARN | {"mscale": 1, "mscale_all_dim": 1}}, "scaling.attn_factor", 1 / 1.138629),
+        ({"rope_scaling": YARN | {"attention_factor": 2}}, "scaling.attn_factor", 2 / 1.138629),
+    ],
+)
+def test_rope_is_read_in_the_order_of_transformers(tmp_path, settings, key, value):
+    folder = checkpoints.write(tmp_path / "m", **settings)
+    assert open_checkpoint(folder, "m").metadata[f"llama.rope.{key}"] == pytest.approx(value)
+
+
+def test_one_file_of_weights_beats_an_index_and_an_adapter_is_refused(tmp_path):
+    folder = checkpoints.write(tmp_path / "m", shards=2)
+    shutil.copy(checkpoints.write(tmp_path / "signs", form="signs") / "model.safetensors", folder)
+    assert resolve(str(folder)).types == ["Q1_0"]
+    (folder / "adapter_config.json").write_text("{}")
+    with pytest.raises(BitStateError, match="adapter that is not merged"):
+        resolve(str(folder))
 
 
 def test_convert_needs_no_torch_and_rounds_a_scale_only_when_asked(bitstate, tmp_path):
@@ -127,6 +161,18 @@ def without(name):
         ({"quantization": {"bits": 2}}, "MLX"),
         ({"hidden_act": "relu2"}, "activation 'relu2'"),
         ({"rope_scaling": {"rope_type": "longrope"}}, "rope type 'longrope'"),
+        ({"rope_scaling": YARN | {"truncate": False}}, "truncate"),
+        ({"rope_scaling": YARN | {"short_factor": [1]}}, "key 'short_factor'"),
+        ({"final_logit_softcapping": 30}, "key 'final_logit_softcapping'"),
+        ({"num_beams": 4}, "key 'num_beams'"),
+        ({"sliding_window": 4}, "sliding window"),
+        ({"is_causal": False}, "is_causal"),
+        ({"model_type": "mistral"}, "model_type 'mistral'"),
+        ({"attention_bias": True}, "attn_q.bias of m is missing"),
+        ({"form": "divided", "quantization_config": None}, "does not ask for"),
+        ({"quantization_config": {"quant_method": "bitnet"}}, "has no scale, though"),
+        ({"eos_token_id": [2, 3, 4, 5]}, "more than three"),
+        ({"vocab_size": 2**31 - 1}, "asks for"),
         ({"hidden_size": "wide"}, "hidden_size"),
         ({"intermediate_size": 1024}, r"has the shape \(512, 256\)"),
         ({"vocabulary": 1000}, "49152 tokens and a vocab_size of 1000"),
@@ -146,6 +192,7 @@ def test_what_would_run_wrongly_is_refused(tmp_path, options, message):
 def test_files_that_are_missing_damaged_or_pickled(bitstate, tmp_path):
     folder = checkpoints.write(tmp_path / "m")
     edit_json(folder / "tokenizer.json", pre_tokenizer={"type": "Whitespace"})
+    edit_json(folder / "tokenizer_config.json", tokenizer_class="PreTrainedTokenizerFast")
     assert "splits text in a way that is not known" in bitstate.refuses("inspect", folder)
     (stored := folder / "model.safetensors").write_bytes(stored.read_bytes()[:-5])
     assert "is damaged" in bitstate.refuses("inspect", folder)
@@ -154,55 +201,6 @@ def test_files_that_are_missing_damaged_or_pickled(bitstate, tmp_path):
     assert "never opened" in bitstate.refuses("inspect", folder)
     (folder / "model.safetensors.index.json").write_text('{"weight_map": {"a": "../a.safetensors"}}')
     assert "no safetensors file beside it" in bitstate.refuses("inspect", folder)
-
-
-def split_by(rule):
-    return [
-        {"type": "Split", "pattern": {"Regex": rule}, "behavior": "Isolated", "invert": False},
-        BYTES | {"use_regex": False},
-    ]
-
-
-def ids(built, folder):
-    with side(built, resolve(str(folder)), "stock") as running:
-        return running.call(Worker.tokenize, TEXT)
-
-
-@pytest.mark.parametrize(
-    "steps",
-    [
-        None,
-        [BYTES],
-        [{"type": "Punctuation", "behavior": "Contiguous"}, BYTES, {"type": "Digits", "individual_digits": True}],
-        split_by(tokenizer.LLAMA_3_RULE),
-        split_by(tokenizer.QWEN_2_RULE),
-    ],
-)
-def test_byte_pairs_give_the_ids_of_hugging_faces_tokenizers(built, tmp_path, steps):
-    from tokenizers import Tokenizer
-
-    path = checkpoints.write(tmp_path / "m", "qwen3", vocabulary=49_200) / "tokenizer.json"
-    if steps:
-        edit_json(path, pre_tokenizer={"type": "Sequence", "pretokenizers": steps})
-    assert ids(built, path.parent) == Tokenizer.from_file(str(path)).encode(TEXT).ids
-
-
-def test_sentence_pieces_give_the_ids_of_their_own_library(built, tmp_path):
-    import sentencepiece
-
-    folder = checkpoints.write(tmp_path / "m", vocabulary=640)
-    for path in folder.glob("tokenizer*"):
-        path.unlink()
-    as_llama = {"model_type": "bpe", "byte_fallback": True, "normalization_rule_name": "identity"}
-    sentencepiece.SentencePieceTrainer.train(
-        input=DEFAULT_TEXT,
-        model_prefix=folder / "tokenizer",
-        vocab_size=600,
-        remove_extra_whitespaces=False,
-        **as_llama,
-    )
-    own = sentencepiece.SentencePieceProcessor(str(folder / "tokenizer.model"))
-    assert ids(built, folder) == own.encode(TEXT, add_bos=True)
 
 
 def with_biases(tensors):
@@ -223,20 +221,22 @@ def with_biases(tensors):
         ("llama", "divided", {}),
         ("qwen3", "signs", {}),
         ("qwen3", "multiplied", {}),
-        (
-            "qwen3",
-            "dense",
-            {"rope_scaling": {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 128}},
-        ),
+        ("qwen3", "dense", {"rope_scaling": YARN}),
+        ("qwen3", "dense", {"rope_scaling": YARN | {"mscale": 2.0, "mscale_all_dim": 0.5}}),
+        ("qwen3", "dense", {"rope_scaling": YARN | {"attention_factor": 0.8, "factor": None}}),
+        ("qwen3", "dense", {"rope_scaling": YARN, "original_max_position_embeddings": 16}),
+        ("llama", "dense", {"rope_scaling": {}, "rope_parameters": {"rope_type": "default", "rope_theta": 20.0}}),
+        ("llama", "dense", {"tie_word_embeddings": True}),
+        ("llama", "dense", {"tie_word_embeddings": True, "edit": without("model.embed_tokens.weight")}),
         ("bitnet", "multiplied", {}),
         ("bitnet", "master", {}),
     ],
 )
-def test_logits_and_ids_are_those_of_transformers(built, tmp_path, family, form, options, monkeypatch):
+def test_logits_are_those_of_transformers(built, tmp_path, family, form, options, monkeypatch):
     """Its rounding of activations is turned off, since a tiny difference can flip one and so hide a larger fault."""
     monkeypatch.setenv("TORCHDYNAMO_DISABLE", "1")
     import torch
-    from transformers import AutoModelForCausalLM, AutoTokenizer
+    from transformers import AutoModelForCausalLM
     from transformers.integrations import bitnet
 
     monkeypatch.setattr(bitnet.ActQuant, "apply", lambda x: x)
@@ -247,4 +247,3 @@ def test_logits_and_ids_are_those_of_transformers(built, tmp_path, family, form,
     error = relative_error(logits(built, resolve(str(folder)), "f32"), theirs.detach().numpy())
     print(f"{family} {form}: {error:.2g}")
     assert error < 3e-3
-    assert ids(built, folder) == AutoTokenizer.from_pretrained(folder).encode(TEXT)

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+import resource
 import socket
 import subprocess
 import sys
@@ -226,6 +227,14 @@ def test_what_is_pulled_is_listed_by_a_name_that_works_offline(bitstate, hub, tm
         assert row["type"] in bitstate.json("inspect", row["name"], env=env | {"HF_HUB_OFFLINE": 1})["types"]
     next(tmp_path.glob("hf/*/snapshots/*/*00003-of-00003.gguf")).unlink()
     assert [row["name"] for row in bitstate.json("list", env=env)] == names[1:]
+
+
+def test_a_size_that_a_config_claims_is_checked_before_memory_is_spent(bitstate, hub, tmp_path):
+    def limit_memory():
+        resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))
+
+    checkpoints.write(tmp_path / "huge", vocab_size=2**31 - 1)
+    assert "asks for (2147483647, 256)" in bitstate.refuses("pull", "made/huge", env=hub, preexec_fn=limit_memory)
 
 
 def test_every_listed_name_leads_back_to_the_same_file(bitstate, hub, tmp_path):

@@ -1,19 +1,19 @@
 """What a checkpoint's config.json says, and the GGUF keys and shapes that follow from it."""
 
-import json
+import math
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
-import msgspec
 import numpy as np
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from ...base.errors import BitStateError
 from ...reference.blocks import Array
 from ..header import KEPT_ARRAY, Metadata
 from ..repairs import BITNET, SILU, SQUARED_RELU
+from .files import USE_THEIR_CONVERTER, read_json, refuse_any, require_known_keys, typed
+from .generation import without_generation
 
-T = TypeVar("T")
 Count = Annotated[int, Meta(gt=0, lt=1 << 31)]
 Positive = Annotated[float, Meta(gt=0)]
 
@@ -21,16 +21,12 @@ CONFIG = "config.json"
 LLAMA, QWEN3 = "llama", "qwen3"
 FIRST_BITNET = "BitnetForCausalLM"  # 1bitLLM's class, which rounds its master weights though its config does not say so
 FAMILIES = {"LlamaForCausalLM": LLAMA, "Qwen3ForCausalLM": QWEN3, "BitNetForCausalLM": BITNET, FIRST_BITNET: BITNET}
-USE_THEIR_CONVERTER = "make an F16 GGUF with llama.cpp's convert_hf_to_gguf.py, and pass that to `bitstate convert`"
-
-
-def read_json(path: Path, kind: type[T]) -> T:
-    try:
-        return msgspec.convert(json.loads(path.read_bytes()), kind)
-    except FileNotFoundError:
-        raise BitStateError(f"{path} is missing: copy it from the model's repository.") from None
-    except (ValueError, RecursionError, msgspec.ValidationError) as error:
-        raise BitStateError(f"{path} cannot be read ({str(error)[:200]}): mend it, or download it again.") from None
+_INERT = """
+    add_cross_attention attention_dropout auto_map chunk_size_feed_forward dtype id2label initializer_range input_bits
+    is_decoder is_encoder_decoder is_llama_config label2id max_window_layers name_or_path output_attentions
+    output_hidden_states pretraining_tp problem_type pruned_heads return_dict tf_legacy_loss tie_encoder_decoder
+    torch_dtype torchscript transformers.js_config unsloth_fixed use_bfloat16 weight_bits
+"""  # keys that change no logit of these families
 
 
 class Quantization(Struct):
@@ -38,6 +34,7 @@ class Quantization(Struct):
     linear_class: Literal["bitlinear", "autobitlinear"] = "bitlinear"
     quantization_mode: Literal["offline", "online"] = "offline"
     use_rms_norm: bool = False
+    rms_norm_eps: float | None = None  # of that norm
     modules_to_not_convert: list[str] | None = None
 
 
@@ -46,13 +43,16 @@ class Rope(Struct):
     type: str | None = None  # its older name
     rope_theta: Positive | None = None
     partial_rotary_factor: float = 1
-    factor: Positive = 1
+    factor: Positive | None = None
     original_max_position_embeddings: Count | None = None
     low_freq_factor: Positive = 1
     high_freq_factor: Positive = 4
-    attention_factor: float | None = None
-    beta_fast: float = 32
-    beta_slow: float = 1
+    attention_factor: Positive | None = None
+    mscale: Annotated[float, Meta(ge=0)] | None = None
+    mscale_all_dim: Annotated[float, Meta(ge=0)] | None = None
+    beta_fast: float | None = None
+    beta_slow: float | None = None
+    truncate: bool = True
 
     @property
     def kind(self) -> str:
@@ -63,22 +63,30 @@ class Config(Struct, kw_only=True):
     """With transformers' names and defaults."""
 
     architectures: list[str]
+    model_type: str | None = None
+    tokenizer_class: str | None = None
     vocab_size: Count
     hidden_size: Count
     intermediate_size: Count
     num_hidden_layers: Annotated[int, Meta(gt=0, le=KEPT_ARRAY)]
     num_attention_heads: Count
-    num_key_value_heads: Count | None = None
+    num_key_value_heads: Count | UnsetType | None = UNSET
     head_dim: Count | None = None
-    max_position_embeddings: Count = 2048
+    max_position_embeddings: Count | None = None
+    original_max_position_embeddings: Count | None = None
     rms_norm_eps: Positive | None = None
     hidden_act: str | None = None
     tie_word_embeddings: bool = False
+    attention_bias: bool = False
+    mlp_bias: bool = False
+    is_causal: bool = True
     use_sliding_window: bool = False
+    sliding_window: int | None = None
+    layer_types: list[str] | None = None
+    rope_interleaved: bool = False
     partial_rotary_factor: float = 1
     rope_theta: Positive | None = None
-    rope_scaling: Rope | None = None
-    rope_parameters: Rope | None = None
+    rope: Rope
     quantization_config: Quantization | None = None
     quantization: dict[str, Any] | None = None  # MLX's
 
@@ -100,11 +108,12 @@ class Config(Struct, kw_only=True):
 
     @property
     def kv_heads(self) -> int:
-        return self.num_key_value_heads or self.num_attention_heads
+        unstated = 32 if self.family == QWEN3 else 5 if self._is_2b4t else None
+        return (unstated if self.num_key_value_heads is UNSET else self.num_key_value_heads) or self.num_attention_heads
 
     @property
-    def rope(self) -> Rope:
-        return self.rope_scaling or self.rope_parameters or Rope()
+    def context(self) -> int:
+        return self.max_position_embeddings or (32_768 if self.family == QWEN3 else 2048)
 
     @property
     def rope_base(self) -> float:
@@ -119,13 +128,13 @@ class Config(Struct, kw_only=True):
 
     @property
     def divides_by_scale(self) -> bool:
-        return not self.quantization_config or self.quantization_config.linear_class == "bitlinear"
+        return (self.quantization_config or Quantization()).linear_class == "bitlinear"
 
-    def unsupported(self) -> str | None:
-        """What it has that would not be run rightly."""
+    def unsupported(self) -> dict[str, object]:
+        """What would not be run rightly, and whether it has that."""
         own, rope = self.quantization_config or Quantization("bitnet"), self.rope
         ropes = ("default", "linear", "yarn", *(["llama3"] if self.family == LLAMA else []))
-        found = {
+        return {
             "MLX's quantisation": self.quantization,
             f"the quantisation {own.quant_method[:40]!r}": own.quant_method != "bitnet",
             "a norm before each projection (use_rms_norm)": own.use_rms_norm,
@@ -133,17 +142,24 @@ class Config(Struct, kw_only=True):
             f"the activation {self.activation[:40]!r}": self.activation != SILU
             and (self.family, self.activation) != (BITNET, SQUARED_RELU),
             f"the rope type {rope.kind[:40]!r}": rope.kind not in ropes,
-            "settings of its own for YaRN": (rope.attention_factor, rope.beta_fast, rope.beta_slow) != (None, 32, 1),
+            "YaRN with beta_fast, beta_slow or truncate of its own": rope.kind == "yarn"
+            and (rope.beta_fast or 32, rope.beta_slow or 1, rope.truncate) != (32, 1, True),
+            "a rope factor below 1": self._rope_factor < 1,
             "rope on part of each head": (rope.partial_rotary_factor, self.partial_rotary_factor) != (1, 1),
-            "a sliding window": self.use_sliding_window,
+            "rope_interleaved": self.rope_interleaved,
+            "a sliding window": self.use_sliding_window if self.family == QWEN3 else self.sliding_window,
+            "layer_types other than full_attention": set(self.layer_types or ()) - {"full_attention"},
+            "attention that is not causal (is_causal)": not self.is_causal,
+            "biases (attention_bias or mlp_bias)": self.family != LLAMA and (self.attention_bias or self.mlp_bias),
+            f"the model_type {str(self.model_type)[:40]!r} for another architecture": self.model_type
+            not in (None, self.family, *[LLAMA] * (self.architectures[0] == FIRST_BITNET)),
         }
-        return next((what for what, is_there in found.items() if is_there), None)
 
     def keys(self) -> Metadata:
         own: Metadata = {
             "vocab_size": self.vocab_size,
             "block_count": self.num_hidden_layers,
-            "context_length": self.max_position_embeddings,
+            "context_length": self.context,
             "embedding_length": self.hidden_size,
             "feed_forward_length": self.intermediate_size,
             "attention.head_count": self.num_attention_heads,
@@ -155,15 +171,33 @@ class Config(Struct, kw_only=True):
             "rope.freq_base": self.rope_base,
         }
         if self.rope.kind in ("linear", "yarn"):
-            own["rope.scaling.type"], own["rope.scaling.factor"] = self.rope.kind, float(self.rope.factor)
+            own["rope.scaling.type"], own["rope.scaling.factor"] = self.rope.kind, self._rope_factor
             own["rope.scaling.original_context_length"] = self._original_context
+        if self.rope.kind == "yarn" and self._attention_factor != self._yarn_gain(1):
+            own["rope.scaling.attn_factor"] = self._attention_factor / self._yarn_gain(1)  # llama.cpp adds the latter
         if self.family == BITNET:
             own["hidden_activation"] = self.activation
         return {"general.architecture": self.family} | {f"{self.family}.{key}": value for key, value in own.items()}
 
     @property
     def _original_context(self) -> int:
-        return self.rope.original_max_position_embeddings or self.max_position_embeddings
+        return self.original_max_position_embeddings or self.rope.original_max_position_embeddings or self.context
+
+    @property
+    def _rope_factor(self) -> float:
+        return float(self.rope.factor or (self.context / self._original_context if self.rope.kind == "yarn" else 1))
+
+    def _yarn_gain(self, mscale: float) -> float:
+        return 1 + 0.1 * mscale * math.log(self._rope_factor)
+
+    @property
+    def _attention_factor(self) -> float:
+        """What YaRN multiplies the queries and the keys by."""
+        if self.rope.attention_factor:
+            return self.rope.attention_factor
+        if self.rope.mscale and self.rope.mscale_all_dim:
+            return self._yarn_gain(self.rope.mscale) / self._yarn_gain(self.rope.mscale_all_dim)
+        return self._yarn_gain(1)
 
     def llama_3_rope_factors(self) -> Array:
         """What divides each frequency: 1 for the fast ones, the whole factor for the slow, and a blend between."""
@@ -171,9 +205,9 @@ class Config(Struct, kw_only=True):
         frequencies = self.rope_base ** -(np.arange(0, self.head_size, 2) / self.head_size)
         turns = self._original_context * frequencies / (2 * np.pi)
         kept = np.interp(turns, [rope.low_freq_factor, rope.high_freq_factor], [0, 1])
-        return np.asarray(1 / (kept + (1 - kept) / rope.factor), np.float32)
+        return np.asarray(1 / (kept + (1 - kept) / self._rope_factor), np.float32)
 
-    def shapes(self) -> dict[str, tuple[int, ...]]:
+    def shapes(self, has_own_head: bool) -> dict[str, tuple[int, ...]]:
         """Of the weights that llama.cpp needs, by its names for them, with the width first."""
         width, ffn = self.hidden_size, self.intermediate_size
         q, kv = self.head_size * self.num_attention_heads, self.head_size * self.kv_heads
@@ -184,11 +218,13 @@ class Config(Struct, kw_only=True):
             layer |= {"attn_q_norm": (self.head_size,), "attn_k_norm": (self.head_size,)}
         if self.family == BITNET:
             layer |= {"attn_sub_norm": (width,), "ffn_sub_norm": (ffn,)}
-        tables = ["token_embd"] if self.tie_word_embeddings else ["token_embd", "output"]
+        tables = ["token_embd", "output"] if has_own_head or not self.tie_word_embeddings else ["token_embd"]
         found: dict[str, tuple[int, ...]] = dict.fromkeys(tables, (width, self.vocab_size))
         found["output_norm"] = (width,)
         found |= {f"blk.{i}.{name}": shape for i in range(self.num_hidden_layers) for name, shape in layer.items()}
-        return {f"{name}.weight": shape for name, shape in found.items()}
+        biased = [part for part, is_so in ((".attn_", self.attention_bias), (".ffn_", self.mlp_bias)) if is_so]
+        biases = {name: shape[1:] for name, shape in found.items() if shape[1:] and any(own in name for own in biased)}
+        return {f"{name}.weight": own for name, own in found.items()} | {f"{n}.bias": own for n, own in biases.items()}
 
 
 class _Named(Struct):
@@ -197,12 +233,16 @@ class _Named(Struct):
 
 def read_config(path: Path, name: str) -> Config:
     """Of a checkpoint that can be converted."""
-    if (architecture := next(iter(read_json(path, _Named).architectures), "none")) not in FAMILIES:
+    content = read_json(path)
+    if (architecture := next(iter(typed(content, _Named, path).architectures), "none")) not in FAMILIES:
         raise BitStateError(
             f"{name} has the architecture {architecture[:80]}, and only the checkpoints of Llama, Qwen3 and BitNet are "
             f"read: {USE_THEIR_CONVERTER}."
         )
-    config = read_json(path, Config)
-    if what := config.unsupported():
-        raise BitStateError(f"{name} has {what}, which is not converted: use its GGUF, or {USE_THEIR_CONVERTER}.")
+    older, newer = content.pop("rope_scaling", None), content.pop("rope_parameters", None)
+    config = typed(content | {"rope": (rope := older or newer or {})}, Config, path)
+    refuse_any(config.unsupported(), name)
+    require_known_keys(without_generation(content), {*Config.__struct_fields__, *_INERT.split()} - {"rope"}, path)
+    require_known_keys(rope, Rope.__struct_fields__, path)
+    require_known_keys(content.get("quantization_config") or {}, Quantization.__struct_fields__, path)
     return config

@@ -18,9 +18,12 @@ from ...reference.blocks import Array
 from ..header import Header, Tensor
 from ..model import DENSE_TYPES, Model
 from . import tokenizer
-from .config import CONFIG, LLAMA, USE_THEIR_CONVERTER, Config, read_config, read_json
+from .config import CONFIG, LLAMA, Config, read_config
+from .files import USE_THEIR_CONVERTER, read_json, refuse_any, typed
 
 SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
+ADAPTER = "adapter_config.json"  # transformers would apply it
+_EMBEDDINGS, _HEAD = "model.embed_tokens.weight", "lm_head.weight"
 PACKED, PACKED_ROWS = "U8", 4
 LEAST_MEAN = 1e-5  # of master weights' magnitudes, as BitNet clamps it
 ROPE_FACTORS = "rope_freqs.weight"
@@ -32,14 +35,15 @@ class _Index(Struct):
 
 
 def shard_names(index: Path | None) -> list[str]:
-    names = sorted(set(read_json(index, _Index).weight_map.values())) if index else [SINGLE]
+    names = sorted(set(typed(read_json(index), _Index, index).weight_map.values())) if index else [SINGLE]
     if odd := next((name for name in names if Path(name).name != name or not name.endswith(".safetensors")), None):
         raise BitStateError(f"{index} names {odd[:80]!r}, which is no safetensors file beside it: download it again.")
     return names
 
 
 def shards_in(folder: Path) -> list[Path]:
-    paths = [folder / name for name in shard_names(folder / INDEX if (folder / INDEX).exists() else None)]
+    is_sharded = (folder / INDEX).exists() and not (folder / SINGLE).exists()
+    paths = [folder / name for name in shard_names(folder / INDEX if is_sharded else None)]
     if missing := next((path for path in paths if not path.exists()), None):
         is_pickled = any(folder.glob("*.bin")) or any(folder.glob("*.pt*"))
         remedy = "pickled weights are never opened, so save them as safetensors" if is_pickled else "download it"
@@ -138,14 +142,36 @@ class Checkpoint(Model):
             yield i2_s.carried(rows, tensor.shape[0]) if tensor.is_i2_s else rows.view(np.uint8)
 
 
+def _tied(stored: dict[str, _Stored]) -> dict[str, _Stored]:
+    """As transformers ties them: either table may stand for both, and two that differ stay apart."""
+    others = {name: own for name, own in stored.items() if name != _HEAD}
+    if not (head := stored.get(_HEAD)) or not (table := stored.get(_EMBEDDINGS)):
+        return others | ({_EMBEDDINGS: head} if head else {})
+    return others if np.array_equal(head.load(), table.load()) else stored
+
+
+def _require_scale_as_stated(weight: _Stored, scale: _Stored | None, config: Config, name: str) -> None:
+    """transformers reads a scale only where the config says that weights are stored quantised."""
+    is_stated = bool(config.quantization_config) and weight.name.endswith("_proj.weight")
+    if scale and not is_stated:
+        raise BitStateError(
+            f"{scale.name[:80]} of {name} is a scale that its {CONFIG} does not ask for: add the "
+            "quantization_config that it was saved with."
+        )
+    if is_stated and not scale:
+        raise BitStateError(
+            f"{weight.name[:80]} of {name} has no scale, though its {CONFIG} has a quantization_config: "
+            "check its files."
+        )
+
+
 def _sources(stored: dict[str, _Stored], config: Config, name: str) -> dict[str, _Source]:
     architecture = next(key for key, own in gguf.MODEL_ARCH_NAMES.items() if own == config.family)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
     names.mapping |= gguf.get_tensor_name_map(architecture, config.num_hidden_layers).mapping
     found = {}
     for theirs, weight in stored.items():
-        is_tied_copy = theirs == "lm_head.weight" and config.tie_word_embeddings
-        if is_tied_copy or theirs.endswith((".weight_scale", ".inv_freq")):
+        if theirs.endswith((".weight_scale", ".inv_freq")):
             continue
         known = functools.reduce(lambda text, alias: text.replace(*alias), _ALIASES.items(), theirs)
         ours = names.get_name(known, (".weight", ".bias")) or theirs
@@ -155,16 +181,15 @@ def _sources(stored: dict[str, _Stored], config: Config, name: str) -> dict[str,
         is_master = is_projection and config.has_master_weights
         if weight.dtype not in DENSE_TYPES and not (weight.dtype == PACKED and scale and not is_master):
             raise BitStateError(f"{theirs[:80]} of {name} is {weight.dtype} with no scale: {USE_THEIR_CONVERTER}.")
+        if not is_master:
+            _require_scale_as_stated(weight, scale, config, name)
         scale = None if is_master else scale
         found[ours] = _Source(weight, scale, config.divides_by_scale, is_master, config.head_size * is_paired)
     return found
 
 
 def _tensors(sources: dict[str, _Source], config: Config, name: str) -> Iterator[Tensor]:
-    shapes = config.shapes()
-    if config.family == LLAMA:
-        biases = {own.replace("weight", "bias"): shape[1:] for own, shape in shapes.items() if own.startswith("blk.")}
-        shapes |= {own: shape for own, shape in biases.items() if own in sources}
+    shapes = config.shapes(has_own_head="output.weight" in sources)
     if extra := next((source for own, source in sources.items() if own not in shapes), None):
         raise BitStateError(
             f"{name} has {extra.weight.name[:80]}, which {config.architectures[0]} has no place for: "
@@ -184,15 +209,17 @@ def _tensors(sources: dict[str, _Source], config: Config, name: str) -> Iterator
 
 def files_of(folder: Path) -> list[Path]:
     """All that is read."""
-    return [folder / CONFIG, *shards_in(folder), *filter(Path.exists, (folder / file for file in tokenizer.FILES))]
+    adapter = filter(Path.exists, [folder / ADAPTER])
+    return [folder / CONFIG, *shards_in(folder), *adapter, *tokenizer.files_in(folder)]
 
 
 def open_checkpoint(folder: Path, name: str) -> Checkpoint:
     config = read_config(folder / CONFIG, name)
     stored = {own: tensor for path in shards_in(folder) for own, tensor in _stored_in(path).items()}
-    sources = _sources(stored, config, name)
+    refuse_any({f"an adapter that is not merged ({ADAPTER})": (folder / ADAPTER).exists()}, name)
+    sources = _sources(_tied(stored) if config.tie_word_embeddings else stored, config, name)
     tensors = list(_tensors(sources, config, name))
     metadata = config.keys() | {"general.name": name, "general.quantization_version": 2}
-    metadata |= tokenizer.tokenizer_keys(folder, config.vocab_size, name)
+    metadata |= tokenizer.read_tokenizer(folder, config, name).keys(config.vocab_size)
     header = Header(folder, metadata, tensors, 0, gguf.GGUF_DEFAULT_ALIGNMENT, False, {})
     return Checkpoint(name, [header], config=config, sources=sources)
