@@ -26,7 +26,7 @@ from ..build.builder import Build
 from ..models import twins
 from ..models.footprint import Context, require_memory, weight_memory
 from ..models.model import Model
-from ..models.repairs import has_squared_relu
+from ..models.repairs import NFC, PREPEND_SCHEME, has_squared_relu
 from .rounding import variables_for
 from .worker import ContextOptions, Failed, Worker
 
@@ -38,7 +38,7 @@ _NO_NEWS = re.compile(
     r"^(\w+:)?[\s*]*$|n_ctx\w* \(\d+\) < n_ctx_train|unknown type (pq2_0|ptq1_0)$|full-size SWA cache"
 )
 _MOST_WARNINGS = 12
-GRAPH_PATCH, SQUARED_RELU_PATCH = "0003", "0008"
+GRAPH_PATCH, SQUARED_RELU_PATCH, TOKENIZER_PATCH = "0003", "0008", "0018"
 
 
 def file_for(setup: Setup, model: Model, build: Build) -> Model:
@@ -56,6 +56,8 @@ def file_for(setup: Setup, model: Model, build: Build) -> Model:
         )
     if setup.head.has_two_stages and not build.has_patch(GRAPH_PATCH):
         say_once(f"patch {GRAPH_PATCH} did not fit {build.tree.name}, so the head scores every row in full", None)
+    if {NFC, PREPEND_SCHEME} & model.metadata.keys() and not build.has_patch(TOKENIZER_PATCH):
+        say_once(f"patch {TOKENIZER_PATCH} did not fit {build.tree.name}, so some texts may get other tokens", None)
     if setup.encoding.generic and model.order:
         raise BitStateError(
             f"the generic product needs each scale in its block, and the I2_S of {model.name} has one for each "
