@@ -226,6 +226,7 @@ def parser() -> argparse.ArgumentParser:
 
     sub = command("convert", "write a GGUF or a checkpoint in a ternary type, losslessly", "model")
     sub.add_argument("--round-scales", action="store_true", help="let a tensor's float32 scale be rounded to fp16")
+    sub.add_argument("--round-weights", action="store_true", help="level magnitudes in a block that are within 1%%")
     sub.add_argument("--type", required=True, help=format_names())
     sub.add_argument("--out", required=True, type=Path, metavar="FILE", help="a new file")
 

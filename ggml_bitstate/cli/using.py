@@ -50,6 +50,7 @@ def convert(options: Namespace) -> None:
         raise BitStateError("I2_S keeps its scales in float32: leave out --round-scales, or choose another --type.")
     model = resolve(model_text(options), ternary=False, read_checkpoint=open_checkpoint)
     model = conversion.with_rounded_scales(model) if options.round_scales else model
+    model = conversion.with_rounded_weights(model, target) if options.round_weights else model
     weights = conversion.convert(model, target, options.out)
     log.info(f"{weights:,} weights are now {target.name}, and every weight was verified")
     print(options.out)

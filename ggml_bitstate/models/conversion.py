@@ -19,12 +19,13 @@ from ..reference.blocks import Array, pack, shared_scales, unpack
 from .checkpoints.weights import Checkpoint
 from .copies import KeyChanges, write_copy
 from .header import Tensor, read_header
-from .model import Model
+from .model import DENSE_TYPES, Model
 from .repairs import ACTIVATION, ARCHITECTURE, BITNET, Repair, has_squared_relu, repairs_for
 from .writer import Planned, track_tensors, write_into
 
 RUN = Q2_0.weights  # the fewest weights that any type gives a scale
 CHUNK_WEIGHTS = 1 << 22
+MOST_ROUNDING = 0.01  # of a weight, by --round-weights
 _PROJECTION = re.compile(r"blk\.\d+\.(attn_(q|k|v|qkv|gate|output)|ffn_(gate|up|down)(_exps|_shexp)?|ssm_out)\.weight")
 _SPLIT_KEYS = ("split.no", "split.count", "split.tensors.count")
 
@@ -43,13 +44,34 @@ def _weights(model: Model, tensor: Tensor) -> Iterator[Array]:
             factors = scales.astype(np.float32)[:, None] * np.float32(model.tensor_scale(tensor))
             yield ((codes.view(np.int8) - 1) * factors).ravel()
         else:
-            yield gguf.dequantize(chunk, gguf.GGMLQuantizationType(tensor.type_id)).ravel()
+            weights = gguf.dequantize(chunk, gguf.GGMLQuantizationType(tensor.type_id)).ravel()
+            yield _levelled(weights, span) if (span := model.levelled.get(tensor.name)) else weights
 
 
-def are_ternary(weights: Array) -> bool:
-    """Whether, in each run, every weight is zero or has one magnitude."""
-    sizes = np.abs(weights).reshape(-1, RUN)
-    return bool(np.isfinite(sizes).all() and np.all((sizes == 0) | (sizes == sizes.max(axis=1, keepdims=True))))
+def _levelled(weights: Array, span: int) -> Array:
+    """With the largest magnitude of its span in place of each that is not zero."""
+    spans = weights.reshape(-1, span)
+    return np.asarray(np.sign(spans) * np.abs(spans).max(axis=1, keepdims=True)).ravel()
+
+
+def change_by_levelling(weights: Array, span: int = RUN) -> float:
+    """The largest, as a share of the weight. It is 0 if they are ternary, and infinite if one is not finite."""
+    if not np.isfinite(weights).all():
+        return np.inf
+    sizes = np.abs(weights).reshape(-1, span)
+    with np.errstate(over="ignore"):
+        return float(np.max(sizes.max(axis=1) / sizes.min(axis=1, where=sizes > 0, initial=np.inf), initial=1)) - 1
+
+
+def _change_if_small(model: Model, tensor: Tensor, span: int) -> float | None:
+    """None if levelling a dense tensor would be more than a rounding."""
+    if tensor.type_name not in DENSE_TYPES or tensor.rows == 1 or tensor.shape[0] % span:
+        return None
+    largest = 0.0
+    for weights in _weights(model, tensor):
+        if (largest := max(largest, change_by_levelling(weights, span))) > MOST_ROUNDING:
+            return None
+    return largest
 
 
 def _is_exactly_ternary(model: Model, tensor: Tensor) -> bool | None:
@@ -57,7 +79,7 @@ def _is_exactly_ternary(model: Model, tensor: Tensor) -> bool | None:
     if tensor.rows == 1 or tensor.shape[0] % RUN:
         return False
     try:
-        return all(map(are_ternary, _weights(model, tensor)))
+        return not any(map(change_by_levelling, _weights(model, tensor)))
     except BitStateError:
         raise
     except (NotImplementedError, ValueError):  # gguf has no decoder for the type, or does not know it
@@ -116,9 +138,10 @@ def _as_blocks(model: Model, tensor: Tensor, target: Format) -> Iterator[Array]:
             shared = shared_scales(codes, halves, target.weights)
         if shared is None:
             reason = f"has more than one scale within {target.weights} weights"
-            raise _cannot_hold(
-                target, tensor, reason, "use a type with shorter blocks, such as PQ2_0 (128) or Q2_0 (64)"
-            )
+            remedy = "use a type with shorter blocks, such as PQ2_0 (128) or Q2_0 (64)"
+            if _change_if_small(model, tensor, target.weights):
+                remedy = "the scales are nearly equal, and `bitstate convert --round-weights` makes them so"
+            raise _cannot_hold(target, tensor, reason, remedy)
         yield pack(*_as_signs(codes, shared, tensor) if target.is_signs else (codes, shared), target)
 
 
@@ -164,6 +187,11 @@ def _moves(model: Model, tensor: Tensor, target: TernaryType) -> bool:
         raise BitStateError(f"{tensor.name} is {tensor.type_name}, which convert cannot read: start from an F16 file.")
     if tensor.shape[0] % RUN:
         raise BitStateError(f"{tensor.name} is {tensor.shape[0]} wide, and every type needs a multiple of {RUN}.")
+    if change := _change_if_small(model, tensor, RUN):
+        raise BitStateError(
+            f"{model.name} is only nearly ternary, since some magnitudes in a block of {tensor.name} are {change:.2%} "
+            "apart: `bitstate convert MODEL --round-weights --type PQ2_0 --out FILE` makes them equal."
+        )
     raise BitStateError(
         f"{model.name} is not ternary: the weights of {tensor.name} ({tensor.type_name}) are not all -s, 0 or +s "
         f"within each {RUN}, and rounding them would ruin the model. Use a model that was trained as ternary, in a "
@@ -213,6 +241,21 @@ def with_rounded_scales(model: Model) -> Model:
     else:
         log.info("no I2_S scale needs rounding")
     return rounded
+
+
+def with_rounded_weights(model: Model, target: TernaryType) -> Model:
+    """With each dense tensor that is nearly ternary made so, in the blocks of `target` if it can be. Says how far."""
+    spans, changes = {}, {}
+    for tensor in track_tensors(model.tensors.values(), "looking for weights to round"):
+        for span in dict.fromkeys([target.weights if isinstance(target, Format) else RUN, RUN]):
+            if change := _change_if_small(model, tensor, span):
+                spans[tensor.name], changes[tensor.name] = span, change
+                break
+    if worst := max(changes, key=changes.__getitem__, default=None):
+        log.info(f"rounding weights to be ternary: the largest change is {changes[worst]:.2%}, in {worst[:80]}")
+    else:
+        log.info("no tensor is nearly ternary, so no weight is rounded")
+    return replace(model, levelled=spans)
 
 
 def _verify(model: Model, written: Model) -> None:

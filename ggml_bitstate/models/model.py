@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +35,7 @@ class Model:
     headers: list[Header]
     order: Order | None = None  # of its I2_S tensors, if it has any
     rounds_scales: bool = False  # those tensors' scales are read as the nearest fp16
+    levelled: dict[str, int] = field(default_factory=dict)  # dense tensors that are made ternary, with their spans
 
     @property
     def path(self) -> Path:

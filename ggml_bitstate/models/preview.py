@@ -13,7 +13,7 @@ from huggingface_hub import HfFileSystem
 
 from ..base.errors import BitStateError
 from ..base.messages import log
-from .conversion import RUN, are_ternary
+from .conversion import MOST_ROUNDING, RUN, change_by_levelling
 from .header import MAX_HEADER, header_of
 from .model import DENSE_TYPES, Model, require_language_model
 
@@ -53,7 +53,7 @@ def check_dense_weights(repository: str, revision: str | None, shards: list[str]
                     kind, (start, end) = gguf.GGMLQuantizationType[entry["dtype"]], entry["data_offsets"]
                     file.seek(8 + length + start)
                     stored = file.read(min(end - start, SAMPLED_WEIGHTS * gguf.GGML_QUANT_SIZES[kind][1]))
-                    if not are_ternary(gguf.dequantize(np.frombuffer(stored, np.uint8), kind)):
+                    if change_by_levelling(gguf.dequantize(np.frombuffer(stored, np.uint8), kind)) > MOST_ROUNDING:
                         raise BitStateError(
                             f"{repository} is not ternary: the weights of {name[:80]} are not all -s, 0 or +s within "
                             f"each {RUN}, and rounding them would ruin the model. Use one that was trained as ternary."

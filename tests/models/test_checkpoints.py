@@ -9,17 +9,15 @@ import sys
 import checkpoints
 import numpy as np
 import pytest
-from samples import TOKENS, logits, side
+from samples import TOKENS, logits
 
 from ggml_bitstate import BitStateError
-from ggml_bitstate.measure.text import DEFAULT_TEXT
 from ggml_bitstate.models.checkpoints.weights import open_checkpoint
 from ggml_bitstate.models.conversion import _weights
 from ggml_bitstate.models.model import open_model
 from ggml_bitstate.models.resolve import resolve
 from ggml_bitstate.reference.matvec import relative_error
 from ggml_bitstate.runtime import cache
-from ggml_bitstate.runtime.worker import Worker
 
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 128}
 LLAMA_3_ROPE = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
@@ -109,6 +107,26 @@ def test_convert_needs_no_torch_and_rounds_a_scale_only_when_asked(bitstate, tmp
         f"import sys, ggml_bitstate.cli.commands; sys.exit(any(m in sys.modules for m in {('torch', 'transformers')}))"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("raised", [slice(0, 9), slice(0, 64)], ids=["within a run", "a whole run"])
+def test_nearly_ternary_weights_are_rounded_only_when_asked(bitstate, tmp_path, raised):
+    def uneven(tensors):
+        own = tensors["model.layers.1.mlp.up_proj.weight"] = np.float16(tensors["model.layers.1.mlp.up_proj.weight"])
+        own[3, :128] = np.sign(own[3, :128]) / 8
+        own[3, raised] *= 1 + 1 / 128
+        return tensors
+
+    folder = checkpoints.write(tmp_path / "m", edit=uneven)
+    assert "--round-weights" in bitstate.refuses("inspect", folder)
+    done = bitstate.ok("convert", folder, "--type", "PQ2_0", "--out", "m.gguf", "--round-weights")
+    assert "0.78%, in blk.1.ffn_up" in done.stderr
+    exact, rounded = weights(open_checkpoint(folder, "m")), weights(open_model(tmp_path / "m.gguf"))
+    assert 0 < sum(np.count_nonzero(exact[name] != rounded[name]) for name in exact) < 128
+    noise = checkpoints.write(tmp_path / "noise", form="noise")
+    assert "is not ternary" in bitstate.refuses(
+        "convert", noise, "--type", "PQ2_0", "--out", "n.gguf", "--round-weights"
+    )
 
 
 def test_it_is_converted_once_and_again_when_it_changes(bitstate, programs, tmp_path):
