@@ -167,9 +167,13 @@ def hold(path: Path) -> None:
     with suppress(OSError):  # some network file systems have no locks, and a shared cache may be another user's
         fcntl.flock(descriptor, fcntl.LOCK_SH)
         os.utime(path, ns=(now, now if path.is_dir() else path.stat().st_mtime_ns))
-    if path in _held:
-        os.close(_held[path])
+    release(path)
     _held[path] = descriptor
+
+
+def release(path: Path) -> None:
+    if path in _held:
+        os.close(_held.pop(path))
 
 
 def last_use(path: Path) -> float:

@@ -65,6 +65,7 @@ from ..rtl.choices import chosen_designs
 from ..rtl.synthesis import first_buffer
 from ..runtime.choice import Wish
 from ..runtime.mixing import mixed_as_asked
+from ..runtime.order_trial import in_found_order
 from ..runtime.side import check_fit, usable_heads, warn_of_busy_cores
 from ..runtime.trial import trusted_build
 from . import stored, using
@@ -73,7 +74,7 @@ from .shared import keep_stdout_for_results, model_text, print_data
 
 
 def _model(options: Namespace, default: str = "demo") -> Model:
-    return resolve(model_text(options, default))
+    return in_found_order(resolve(model_text(options, default)), options.source)
 
 
 def _cache(options: Namespace) -> CacheTypes:
@@ -159,7 +160,7 @@ def _build(options: Namespace) -> None:
 
 
 def _inspect(options: Namespace) -> None:
-    facts = inspection.inspect(resolve(model_text(options)), options.scan)
+    facts = inspection.inspect(in_found_order(resolve(model_text(options)), may_run=False), options.scan)
     if options.output == "json":
         print(json.dumps(facts, indent=1))
     elif options.output == "csv":

@@ -22,6 +22,7 @@ from ..reference import lns8
 from ..reference.blocks import GROUP, Array, unpack
 from ..reference.checks import as_trits
 from ..reference.worked import LNS_BITS, Worked, work_through
+from ..runtime.order_trial import in_found_order
 from ..runtime.side import check_fit
 from ..runtime.trial import trusted_build
 from .shared import model_text, print_data
@@ -98,7 +99,7 @@ def _from_model(options: Namespace) -> Group:
         raise BitStateError("there is nothing to explain: give --weights=1,-1,0 --activations=1,2,-0.5, or a MODEL.")
     if options.scale is not None:
         raise BitStateError("a model's group has its own scale: leave out --scale, or type the weights.")
-    model = resolve(model_text(options))
+    model = in_found_order(resolve(model_text(options)), options.source)
     tensor, row, group = _tensor(model, options.tensor), options.row or 0, options.group or 0
     for flag, index, count in (("--row", row, tensor.rows), ("--group", group, -(-tensor.shape[0] // GROUP))):
         if index >= count:

@@ -164,7 +164,7 @@ def parser() -> argparse.ArgumentParser:
             sub.add_argument("-m", "--model", dest="model_flag", metavar="MODEL", help="the same, as a flag")
         if {"model", "tool"} & set(shared):
             sub.add_argument(
-                "--i2s-order", metavar="ORDER", help="GROUP_64 for an I2_S file from Microsoft's ARM quantizer"
+                "--i2s-order", metavar="ORDER", help="of an I2_S file: GROUP_128 or GROUP_64 (default: by trial)"
             )
         if "source" in shared:
             sub.add_argument("--source", help=_SOURCE)
@@ -348,7 +348,15 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--group", type=number(0), metavar="N", help="of 128 weights in that row (default: 0)")
 
     sub = command(
-        "run", "run one of llama.cpp's tools with a kernel", "tool", "source", "isa", "memory", "kernels", "encoding", "mixed"
+        "run",
+        "run one of llama.cpp's tools with a kernel",
+        "tool",
+        "source",
+        "isa",
+        "memory",
+        "kernels",
+        "encoding",
+        "mixed",
     )
     sub.add_argument("-k", "--kernel", default="bitstate", help="or auto, to choose as chat does (default: bitstate)")
     sub.add_argument("--head", default=DENSE, help="for a dense head: sketch, planes or planes:CAP")

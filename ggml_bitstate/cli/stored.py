@@ -15,12 +15,13 @@ from ..models.header import TERNARY
 from ..models.resolve import resolve
 from ..records.markup import table
 from ..runtime import cache
+from ..runtime.order_trial import in_found_order
 from .shared import model_text, print_data
 
 
 def pull(options: Namespace) -> None:
     """The default tree reads every format under its own id. Another must be built to say what it reads."""
-    model = resolve(model_text(options))
+    model = in_found_order(resolve(model_text(options)), options.source)
     model.require_known_graph()
     source = options.source or os.environ.get("BITSTATE_SOURCE")
     print(safe_to_show(str(twins.loadable(model, build(source).formats if source else TERNARY).path)))

@@ -14,6 +14,7 @@ from ..models.checkpoints.weights import open_checkpoint
 from ..models.resolve import resolve
 from ..reference.blocks import type_named
 from ..runtime.choice import Wish
+from ..runtime.order_trial import in_found_order
 from .shared import model_text
 
 
@@ -48,7 +49,7 @@ def convert(options: Namespace) -> None:
     storage.require_absent(options.out)
     if options.round_scales and target is I2_S:
         raise BitStateError("I2_S keeps its scales in float32: leave out --round-scales, or choose another --type.")
-    model = resolve(model_text(options), ternary=False, read_checkpoint=open_checkpoint)
+    model = in_found_order(resolve(model_text(options), ternary=False, read_checkpoint=open_checkpoint))
     model = conversion.with_rounded_scales(model) if options.round_scales else model
     model = conversion.with_rounded_weights(model, target) if options.round_weights else model
     weights = conversion.convert(model, target, options.out)

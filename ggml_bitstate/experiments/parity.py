@@ -27,6 +27,7 @@ from ..models.resolve import resolve
 from ..records.kinds.parity import BITS_OF_ROUNDINGS, BY_BITS, EVEN_ROWS, Parity, ParityRow, ParitySettings
 from ..reference.blocks import Array
 from ..runtime.matmuls import checked_tokens, max_matmul_error
+from ..runtime.order_trial import ABSURD_PERPLEXITY
 from ..runtime.side import Side, open_side
 from ..runtime.worker import Worker
 
@@ -35,7 +36,6 @@ STEP = 32  # tokens whose logits are held at once
 MIN_TOKENS = 16
 CHARACTERS_PER_TOKEN = 32  # at most, for deciding how much of a text to read
 MOST_CHARACTERS = 1 << 26
-ABSURD_PERPLEXITY = 300
 BASELINE, YARDSTICK = Setup(STOCK), Setup(F32)
 LONG_TEXT = 2048  # tokens, which tell a same-top share to about one part in a hundred
 GENERIC_TEXT = 1024  # fewer, since its kernel is slow

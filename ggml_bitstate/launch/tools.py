@@ -14,7 +14,7 @@ from ..base.background import meanwhile
 from ..base.environment import variables
 from ..base.errors import BitStateError
 from ..base.messages import log
-from ..base.names import BENCH, DENSE, INT8_GROUPS, Head, Isa
+from ..base.names import BENCH, DENSE, INT8_GROUPS, Head, Isa, Kernel
 from ..base.setups import Setup
 from ..build.builder import Build
 from ..build.patches import read_source
@@ -26,6 +26,7 @@ from ..runtime import choice
 from ..runtime.choice import Wish
 from ..runtime.links import path_without
 from ..runtime.mixing import mixed_as_asked
+from ..runtime.order_trial import in_found_order
 from ..runtime.side import file_for, usable_heads, warn_of_threads
 from ..runtime.trial import trusted_build
 from . import budget, companions, flag_values, router, sampling, text_files
@@ -76,20 +77,20 @@ def _download_hub_models(call: Invocation, program: Program) -> None:
                 call.replace(flag.PROJECTOR, [str(path) for path in [hub_name(texts[-1]).fetch_projector()] if path])
 
 
-def _open(text: str, head: Head, ternary: bool, shards: list[Path] | None = None) -> Model:
+def _open(text: str, head: Head, ternary: bool, source: str | None, shards: list[Path] | None = None) -> Model:
     model = open_model(storage.user_path(text), more_shards=shards) if shards else resolve(text, ternary)
     model.require_known_graph()
     if not model.types:
         log.info(f"{model.name} is not ternary, so it runs on llama.cpp's own kernels")
     usable_heads(model, [head])
-    return model
+    return in_found_order(model, source)
 
 
-def _open_models(call: Invocation, program: Program, setup: Setup) -> Models:
+def _open_models(call: Invocation, program: Program, setup: Setup, source: str | None) -> Models:
     """Only a model that is given with -m and computed with must be ternary."""
     shards = [storage.user_path(text) for value in call.values(flag.SHARDS) for text in companions.items_of(value)]
-    mains = {text: _open(text, setup.head, program.computes, shards) for text in call.values(flag.MODEL)}
-    drafts = {text: _open(text, setup.head, False) for text in call.values(flag.DRAFT)}
+    mains = {text: _open(text, setup.head, program.computes, source, shards) for text in call.values(flag.MODEL)}
+    drafts = {text: _open(text, setup.head, False, source) for text in call.values(flag.DRAFT)}
     for model in mains.values() if program.reads_text else ():
         model.require_tokenizer()
     if call.values(flag.DOWNLOAD):
@@ -97,11 +98,11 @@ def _open_models(call: Invocation, program: Program, setup: Setup) -> Models:
     return {flag.MODEL: mains, flag.DRAFT: drafts}
 
 
-def _name_loadable_files(call: Invocation, models: Models, setup: Setup, made: Build, isa: Isa | None) -> None:
+def _name_loadable_files(call: Invocation, models: Models, setup: Setup, made: Build, wish: Wish) -> None:
     def on_demand(text: str) -> Model:
-        model = _open(text, setup.head, False)
+        model = _open(text, setup.head, False, wish.source)
         model.require_tokenizer()
-        require_room([model], setup.kernel, Context(0), "-c", isa)
+        require_room([model], setup.kernel, Context(0), "-c", wish.isa)
         return file_for(setup, model, made)
 
     for option, found in models.items():
@@ -175,7 +176,7 @@ def _fitted(call: Invocation, program: Program, models: Models, setup: Setup, wi
 
 
 def _complete(call: Invocation, program: Program, models: Models, setup: Setup, wish: Wish, made: Build) -> None:
-    _name_loadable_files(call, models, setup, made, wish.isa)
+    _name_loadable_files(call, models, setup, made, wish)
     chose_threads = not call.values(flag.THREADS)
     call.supply(flag.THREADS, machine.idle_cores() if wish.chooses else machine.usable_cores())
     warn_of_threads(max(call.numbers(flag.THREADS), default=0))
@@ -203,7 +204,7 @@ def preparing(call: Invocation, wish: Wish) -> Iterator[list[Model]]:
         flag_values.check(call, program)
         with meanwhile(lambda: trusted_build(wish.source, (call.tool,))):
             _download_hub_models(call, program)
-            models = _open_models(call, program, setup)
+            models = _open_models(call, program, setup, wish.source)
             yield [*models[flag.MODEL].values()]
             setup = _fitted(call, program, models, setup, wish)
     else:

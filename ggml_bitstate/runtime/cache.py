@@ -17,6 +17,7 @@ from ..base.errors import BitStateError
 from ..build.builder import build_folder, kernels_folder
 from ..build.sources import PINNED_VERSION, Source
 from ..models import stand_ins, twins
+from ..models.model import Model
 
 IDLE_DAYS = 30  # after which a build that this machine would not choose by default is stale
 _DIGEST = "[0-9a-f]{12}"
@@ -167,3 +168,12 @@ def remove(item: Item) -> bool:
     with contextlib.suppress(OSError):  # it is gone, or holds a file that is not ours
         item.path.rmdir()
     return True
+
+
+def discard(copy: Model) -> None:
+    """Removes a copy that this process has finished with, unless another uses it."""
+    for path in (folder := copy.path.parent, *copy.paths):
+        storage.release(path)
+    for item in _twins():
+        if item.path == folder:
+            remove(item)

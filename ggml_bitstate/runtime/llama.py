@@ -37,6 +37,7 @@ from ..models.twins import fitted_adapter
 from . import choice
 from .links import path_without
 from .mixing import mixed_as_asked
+from .order_trial import in_found_order
 from .rounding import Server, serving
 from .side import file_for, usable_heads
 
@@ -184,7 +185,7 @@ class Llama(_Base):  # type: ignore[misc]
         own_rounding = None if rounding is None else Rounding.of(rounding, F32 if kernel == AUTO else kernel)
         kernel = str(F32 if own_rounding else kernel)
         wish, model = choice.Wish.of(kernel, head, isa, encoding=encoding), resolve(os.fsdecode(model_path))
-        model = model.in_order(i2s_order) if i2s_order else model
+        model = model.in_order(i2s_order) if i2s_order else in_found_order(model, "default")
         setup = _setup_for(model, wish, options)
         loadable = file_for(setup, model, _build)
         threads = idle_cores() if wish.chooses else usable_cores()
@@ -192,7 +193,9 @@ class Llama(_Base):  # type: ignore[misc]
         options = {"n_threads": threads, "n_threads_batch": threads, "verbose": False, "flash_attn": True, **options}
         if wish.chooses:
             kernel, head = str(setup.kernel), setup.head
-            choice.Choice(setup, wish.isa, options.get("n_ctx"), options["n_threads"], chose_threads=chose_threads).announce()
+            choice.Choice(
+                setup, wish.isa, options.get("n_ctx"), options["n_threads"], chose_threads=chose_threads
+            ).announce()
         self.kernel = str(setup.kernel) if wish.encoding.generic else kernel
         self.head, self.isa, self.encoding, self._file = str(head), isa, str(wish.encoding), model
         with contextlib.ExitStack() as stack:
