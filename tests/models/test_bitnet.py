@@ -171,7 +171,7 @@ def test_an_embedding_model_is_refused_before_it_is_copied(bitstate, tmp_path, c
 
 def test_each_repair_has_one_notice_and_the_file_is_untouched(bitstate, published):
     before = published.read_bytes()
-    done = bitstate.ok("parity", published, "-k", "bitstate,int8", "-n", 20)
+    done = bitstate.ok("parity", published, "-k", "bitstate,int8", "-n", 20, "--i2s-order", "GROUP_128")
     for notice in ("squared ReLU", "llama-bpe", "chat template", "using a TQ2_0 copy"):
         assert sum(notice in line for line in done.stderr.splitlines()) == 1, done.stderr
     assert "Stock is the tree's own path" in done.stdout

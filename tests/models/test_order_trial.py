@@ -12,8 +12,6 @@ from ggml_bitstate.models.model import open_model
 from ggml_bitstate.runtime import order_trial
 from ggml_bitstate.runtime.worker import Worker
 
-REAL = {"bitstate.stand_in": "no"}
-
 
 @pytest.fixture(autouse=True)
 def own_cache(built, tmp_path, monkeypatch):
@@ -35,7 +33,7 @@ def trained(built, tmp_path):
 
 @pytest.mark.parametrize("order", ["GROUP_128", "GROUP_64"])
 def test_the_order_is_found_once_and_every_command_keeps_to_it(bitstate, trained, tmp_path, order):
-    path = bitnet.write(tmp_path / "m.gguf", trained, order, metadata=REAL)
+    path = bitnet.write(tmp_path / "m.gguf", trained, order)
     first, again = bitstate.ok("pull", path), bitstate.ok("pull", path)
     assert "scoring" in first.stderr and "scoring" not in again.stderr and "warning" not in first.stderr
     assert ("ARM quantizer's order" in again.stderr) == (order == "GROUP_64")
@@ -48,6 +46,6 @@ def test_the_order_is_found_once_and_every_command_keeps_to_it(bitstate, trained
 
 
 def test_nonsense_in_both_orders_keeps_the_usual_one_and_says_so(bitstate, tmp_path):
-    path = bitnet.write(tmp_path / "m.gguf", bitnet.Weights.random(), "GROUP_64", metadata=REAL)
+    path = bitnet.write(tmp_path / "m.gguf", bitnet.Weights.random(), "GROUP_64")
     assert "badly in both orders" in bitstate.ok("pull", path).stderr
     assert bitstate.json("inspect", path)["i2s_order"] == "GROUP_128"
