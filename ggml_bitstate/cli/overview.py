@@ -37,4 +37,4 @@ def overview() -> str:
     for title, commands in GROUPS.items():
         lines = [f"{'' if at else title:15}{name:13}{purpose}" for at, (name, purpose) in enumerate(commands.items())]
         blocks.append("\n".join(lines))
-    return "\n\n".join(blocks)
+    return "\n".join(blocks)
