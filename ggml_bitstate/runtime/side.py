@@ -38,7 +38,7 @@ _NO_NEWS = re.compile(
     r"^(\w+:)?[\s*]*$|n_ctx\w* \(\d+\) < n_ctx_train|unknown type (pq2_0|ptq1_0)$|full-size SWA cache"
 )
 _MOST_WARNINGS = 12
-GRAPH_PATCH, SQUARED_RELU_PATCH, TOKENIZER_PATCH = "0003", "0008", "0018"
+GRAPH_PATCH, SQUARED_RELU_PATCH, TOKENIZER_PATCH = "0003", "0008", "0016"
 
 
 def file_for(setup: Setup, model: Model, build: Build) -> Model:

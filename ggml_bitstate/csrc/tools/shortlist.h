@@ -1,4 +1,4 @@
-// For patch 0015: gives the samplers only the logits that they can see. Each of them passes over all its candidates,
+// For patch 0012: gives the samplers only the logits that they can see. Each of them passes over all its candidates,
 // and on one thread, so with a whole vocabulary they take up to a tenth of a server's time.
 #pragma once
 
