@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from samples import TOKENS, side
 
-from ggml_bitstate.base import names
 from ggml_bitstate.base.names import Kernel
 from ggml_bitstate.base.setups import Setup
 from ggml_bitstate.experiments import parity
@@ -39,11 +38,8 @@ def test_logits_and_matmuls(built, model, kernel):
 
 def test_parity_fails_on_a_wrong_kernel(built, small, monkeypatch):
     """Another kernel runs under bitstate's name. Its logits are closer to stock's; only matmuls can tell."""
-    real = names.environment
-    monkeypatch.setattr(
-        "ggml_bitstate.base.setups.environment",
-        lambda k, *rest: real(Kernel("int8") if k.name == "bitstate" else k, *rest),
-    )
+    real, wrong = Setup.variables, {Setup(Kernel("bitstate")): Setup(Kernel("int8"))}
+    monkeypatch.setattr(Setup, "variables", lambda setup, *rest: real(wrong.get(setup, setup), *rest))
     record = parity.measure(built, small, [Setup(Kernel("bitstate"))], read_text(DEFAULT_TEXT, 999), 16, 2)
     assert [row.kernel for row in record.rows if row.check == "failed"] == ["bitstate"]
     assert record.rows[0].kernel_share == 0
