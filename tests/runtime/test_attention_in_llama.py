@@ -17,7 +17,7 @@ from ggml_bitstate.runtime.side import open_side
 from ggml_bitstate.runtime.worker import Worker
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_over_2048_tokens_the_answers_are_those_of_exact_attention(built, monkeypatch):
     """From 64 tokens on, the tree's own attention is all in float32."""
 
