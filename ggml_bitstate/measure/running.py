@@ -6,7 +6,6 @@ import os
 import signal
 import subprocess
 import tempfile
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -30,7 +29,6 @@ Client = Callable[[Callable[[], bool]], None]  # it is given a way to ask whethe
 class Ended:
     results: str  # its standard output
     log: str
-    seconds: float
     problem: str | None  # such as "ended with SIGSEGV"
     hung: bool = False
 
@@ -94,7 +92,7 @@ def run_program(
             (folder / link).symlink_to(shard.absolute())
         command = [str(word) for word in (program, *(["-m", links[0]] if links else []), *arguments)]
         env = without_settings() | variables | {"XDG_CONFIG_HOME": scratch, "GGML_NO_BACKTRACE": "1"}
-        outputs, start = [folder / ".stdout", folder / ".stderr"], time.monotonic()
+        outputs = [folder / ".stdout", folder / ".stderr"]
         with (
             ThreadPoolExecutor(1) as beside,
             outputs[0].open("wb") as stdout,
@@ -103,13 +101,12 @@ def run_program(
         ):
             served = client and beside.submit(_serve, client, process)
             stopped = _watch(process, outputs, most_seconds)
-        seconds = time.monotonic() - start
         if served:
             served.result()
         if stopped:
-            return Ended("", _text_of(outputs[1]), seconds, f"{stopped}, and was stopped", hung=True)
+            return Ended("", _text_of(outputs[1]), f"{stopped}, and was stopped", hung=True)
         problem = f"ended with {signal_name(process.returncode)}" if process.returncode else None
-        return Ended(_text_of(outputs[0]), _text_of(outputs[1]), seconds, problem)
+        return Ended(_text_of(outputs[0]), _text_of(outputs[1]), problem)
 
 
 def _text_of(path: Path) -> str:
