@@ -1,7 +1,7 @@
 """Reads a checkpoint's JSON files, and refuses what they say that would not be followed."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -47,7 +47,7 @@ def require_known_keys(content: Json, known: Iterable[str], path: Path) -> None:
             )
 
 
-def refuse_any(found: dict[str, object], name: str) -> None:
+def refuse_any(found: Mapping[str, object], name: str) -> None:
     """`found` says, for each thing that would not be run rightly, whether the checkpoint has it."""
     if what := next((what for what, is_there in found.items() if is_there), None):
         raise BitStateError(f"{name} has {what}, which is not converted: use its GGUF, or {USE_THEIR_CONVERTER}.")

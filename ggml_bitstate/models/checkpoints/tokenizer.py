@@ -78,7 +78,7 @@ def _add(vocabulary: Vocabulary, added: list[Added], name: str) -> dict[str, int
             f"`normalized` for {shown}": own.normalized and vocabulary.normalises_added_tokens,
             f"{shown} at an id that is not the next free one": is_new and own.id not in (None, len(tokens)),
         }
-        refuse_any(dict(found), name)
+        refuse_any(found, name)
         if is_new:
             ids[own.content] = len(tokens)
             tokens.append(Token(own.content))

@@ -128,7 +128,7 @@ def sentence_pieces(path: Path, spec: Json, kind: str, settings: Json, name: str
         "a SentencePiece model with no bytes": not any(token.kind == TokenType.BYTE for token in tokens),
         "a SentencePiece model that normalises text": probe not in pieces.Decode(pieces.Encode(probe)),
     }
-    refuse_any(dict(found), name)
+    refuse_any(found, name)
     scheme = _prepend_scheme(spec, kind, settings, name)
     keys: Metadata = {TOKENIZER: "llama", "tokenizer.ggml.add_space_prefix": scheme != "never"}
     return Vocabulary(tokens, keys | ({PREPEND_SCHEME: scheme} if scheme else {}), scheme is None)
