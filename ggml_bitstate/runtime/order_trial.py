@@ -52,7 +52,7 @@ def _best_order(model: Model, source: str | None) -> Order:
 
 def in_found_order(model: Model, source: str | None = None, may_run: bool = True) -> Model:
     """Unless the order was given, or is known. Without `may_run`, only an earlier finding is used."""
-    is_ours = model.stand_in or model.path.is_dir() or model.path.is_relative_to(storage.cache() / "models")
+    is_ours = model.stand_in or model.path.is_relative_to(storage.cache() / "models")
     if model.order is not Order.GROUP_128 or os.environ.get(ORDER_VARIABLE) or is_ours or not model.has_tokenizer:
         return model
     origin = Origin("(only a note of its order)", list(map(SourceFile.of, model.paths)))
