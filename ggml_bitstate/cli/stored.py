@@ -91,10 +91,10 @@ def _clean() -> None:
     def remove_what_is_stale() -> list[cache.Item]:
         return [item for item in cache.items() if item.stale and _remove(item)]
 
-    if not remove_what_is_stale():
+    if not (removed := remove_what_is_stale()):
         log.info("nothing is stale")
-    while remove_what_is_stale():
-        pass
+    while removed:
+        removed = remove_what_is_stale()
 
 
 def manage_cache(options: Namespace) -> None:
