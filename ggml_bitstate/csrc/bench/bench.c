@@ -22,7 +22,7 @@ void bs_repeat(const bs_matrix * m, const bs_workload * load, bs_probe * probe) 
 }
 
 uint64_t bs_read(int isa, const char * memory, size_t bytes, int streams, size_t ahead) {
-    return bs_tier_of(isa)->read(memory, bytes, streams, ahead);
+    return bs_variant_of(isa)->read(memory, bytes, streams, ahead);
 }
 
 uint64_t bs_add_chain(uint64_t adds) {

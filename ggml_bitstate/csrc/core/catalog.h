@@ -1,4 +1,4 @@
-// The kernels of kernels.def, and the tiers that hold their code for each instruction set.
+// The kernels of kernels.def, and the variants that hold their code for each instruction set.
 #pragma once
 
 #include "../head/sketch.h"
@@ -78,13 +78,13 @@ typedef struct {
     void (*join_partials)(const float * const * partials, int count, int size, float * y);
     void (*delta_net)(const bs_delta_net * d);
     uint64_t (*read)(const char * memory, size_t bytes, int streams, size_t ahead);
-} bs_tier;
+} bs_variant;
 
-const bs_tier * bs_tier_of(int isa);  // null if this CPU cannot run it
+const bs_variant * bs_variant_of(int isa);  // null if this CPU cannot run it
 
 BS_INLINE const bs_functions * bs_functions_of(const bs_config * config) {
     const int kernel = config->kernel;
-    return kernel < BS_KERNELS ? bs_tier_of(config->isa)->kernel[kernel] : bs_plugged_in[kernel];
+    return kernel < BS_KERNELS ? bs_variant_of(config->isa)->kernel[kernel] : bs_plugged_in[kernel];
 }
 
 BS_INLINE const bs_functions * bs_form_of(const bs_matrix * m) {
@@ -94,7 +94,7 @@ BS_INLINE const bs_functions * bs_form_of(const bs_matrix * m) {
 
 // Null if the kernel takes floats as they are.
 BS_INLINE bs_encoder bs_encoder_of(const bs_config * config) {
-    const bs_tier * tier = bs_tier_of(config->isa);
+    const bs_variant * variant = bs_variant_of(config->isa);
     const enum bs_input input = bs_kernels[config->kernel].input;
-    return input == BS_LNS8 && config->encoding.varied ? tier->varied_encoder : tier->encoder[input];
+    return input == BS_LNS8 && config->encoding.varied ? variant->varied_encoder : variant->encoder[input];
 }

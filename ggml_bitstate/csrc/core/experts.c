@@ -96,7 +96,7 @@ static void encode_share(const bs_plan * p, const bs_routing * r, const bs_team 
             continue;
         }
         if (item == begin || step == 0) {
-            range = bs_tier_of(p->m->config.isa)->range_of(x, p->m->cols);
+            range = bs_variant_of(p->m->config.isa)->range_of(x, p->m->cols);
         }
         if (step == 0) {
             p->peaks[input] = range.peak;

@@ -11,7 +11,7 @@ void bs_encode(const bs_config * config, const float * x, bs_codes * codes) {
 }
 
 void bs_encode_wide(const bs_config * config, const float * x, int64_t cols, bs_codes * groups) {
-    const bs_range range = bs_tier_of(config->isa)->range_of(x, cols);
+    const bs_range range = bs_variant_of(config->isa)->range_of(x, cols);
     for (int64_t g = 0; g < cols / BS_GROUP; g++) {
         bs_encoder_of(config)(x + g * BS_GROUP, config, &range, groups + g);
     }

@@ -21,7 +21,7 @@ static void prepare_share(bs_round * r, const float * x, size_t x_stride, const 
             continue;
         }
         if (item == begin || step == 0) {  // threads that share a token each scan it, which is cheaper than a barrier
-            range = bs_tier_of(m->config.isa)->range_of(own, m->cols);
+            range = bs_variant_of(m->config.isa)->range_of(own, m->cols);
         }
         if (step == 0) {
             p->peaks[token] = range.peak;

@@ -121,7 +121,7 @@ int64_t bs_head_fill(const bs_head * head, int type, const void * raw, int64_t f
         for (int64_t j = 0; j < cols; j += RUN) {
             const int64_t n = BS_MIN(RUN, cols - j);
             read_dense(type, raw, (row - first) * cols + j, n, w);
-            bs_tier_of(head->isa)->encode_planes(w, n, head->scale[row], high + j, low + j);
+            bs_variant_of(head->isa)->encode_planes(w, n, head->scale[row], high + j, low + j);
             int32_t part = 0;
             for (int64_t i = j; i < j + n; i++) {
                 part += low[i] * low[i];
@@ -153,7 +153,7 @@ static float score_of(const bs_head * head, const input * in, int64_t row, int64
 
 static void dots(const bs_head * head, const int8_t * digits, int64_t row, int64_t rows, const int16_t * h,
                  int64_t * out) {
-    bs_tier_of(head->isa)->digit_dots(digits + row * head->stride, head->stride, rows, h, out);
+    bs_variant_of(head->isa)->digit_dots(digits + row * head->stride, head->stride, rows, h, out);
 }
 
 static void begin(const bs_head * head, const workspace * w, const float * h, size_t h_stride, int64_t tokens,

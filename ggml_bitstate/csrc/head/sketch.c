@@ -84,7 +84,7 @@ void bs_sketch_fill(const bs_sketch * s, const bs_dense_rows * dense, int share,
             }
         }
         memset(across + s->cols * BAND_ROWS, 0, (size_t) (s->stride - s->cols) * BAND_ROWS * sizeof(float));
-        bs_tier_of(s->isa)->encode_sketch(s, band * BAND_ROWS, across);
+        bs_variant_of(s->isa)->encode_sketch(s, band * BAND_ROWS, across);
     }
 }
 
@@ -115,7 +115,7 @@ static workspace workspace_for(const bs_sketch * s, void * work, int ith) {
 static bs_sketch_input prepare(const bs_sketch * s, const float * h, const workspace * w) {
     memset(w->rotated, 0, (size_t) s->stride * sizeof(float));
     memcpy(w->rotated, h, (size_t) s->cols * sizeof(float));
-    bs_tier_of(s->isa)->rotate(s, w->rotated);
+    bs_variant_of(s->isa)->rotate(s, w->rotated);
     const float peak = peak_of(w->rotated, s->stride);
     int32_t sum = 0;
     for (int64_t j = 0; j < s->stride; j++) {
@@ -158,7 +158,7 @@ static void estimate_runs(const bs_sketch * s, const bs_sketch_input * in, float
         if (first >= end) {
             return;
         }
-        bs_tier_of(s->isa)->estimate(s, in, first, end, y);
+        bs_variant_of(s->isa)->estimate(s, in, first, end, y);
         for (int64_t row = first; row < end; row++) {
             offer(seeds, seed_count, y[row], row);
         }

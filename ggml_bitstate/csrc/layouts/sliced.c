@@ -78,7 +78,7 @@ void bs_pack_sliced(const bs_matrix * m, int64_t block, const bs_group * rows) {
 }
 
 void bs_reshape_sliced(bs_matrix * m) {
-    const int rows = bs_tier_of(m->config.isa)->sliced_rows, zero_column = m->wide ? rows / CODES_PER_BYTE : 0;
+    const int rows = bs_variant_of(m->config.isa)->sliced_rows, zero_column = m->wide ? rows / CODES_PER_BYTE : 0;
     m->block_bytes = m->block_bytes / (size_t) (m->tile_rows / rows) + (size_t) zero_column;
     m->tile_rows = rows;
 }

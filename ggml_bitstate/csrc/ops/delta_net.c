@@ -8,5 +8,5 @@ int bs_delta_net_pays(const bs_delta_net * d) {
 
 void bs_run_delta_net(int isa, const bs_delta_net * d) {
     assert(bs_delta_net_pays(d));
-    bs_tier_of(isa)->delta_net(d);
+    bs_variant_of(isa)->delta_net(d);
 }

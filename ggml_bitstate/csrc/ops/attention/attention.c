@@ -72,8 +72,8 @@ static float * partials_of(const bs_attention * a, const attention_work * w, int
 }
 
 // This thread's share of a slice's outputs. `used` has a bit for each stripe that has partials.
-static void join_slice(const bs_tier * tier, const bs_attention * a, const attention_work * w, int slice, uint32_t used,
-                       const bs_team * team) {
+static void join_slice(const bs_variant * variant, const bs_attention * a, const attention_work * w, int slice,
+                       uint32_t used, const bs_team * team) {
     const int rows = rows_of_kv_head(a), all = a->kv_heads * rows;
     const float * stripes[MOST_STRIPES];
     int stripe_count = 0;
@@ -87,7 +87,7 @@ static void join_slice(const bs_tier * tier, const bs_attention * a, const atten
             partials[count] = stripes[s] + (size_t) i * partial_floats(a);
             count += partials[count][PARTIAL_TOTAL] != 0;
         }
-        tier->join_partials(partials, count, a->values.size, output_of(a, slice, i / rows, i % rows));
+        variant->join_partials(partials, count, a->values.size, output_of(a, slice, i / rows, i % rows));
     }
 }
 
@@ -162,8 +162,8 @@ static void clear_partials(const bs_attention * a, float * partials, int count) 
     }
 }
 
-static int64_t attend_own_pieces(const bs_tier * tier, const bs_attention * a, const attention_work * w, int slice,
-                                 const slice_view * view, const kv_heads own[MOST_STRIPES]) {
+static int64_t attend_own_pieces(const bs_variant * variant, const bs_attention * a, const attention_work * w,
+                                 int slice, const slice_view * view, const kv_heads own[MOST_STRIPES]) {
     bs_piece piece = { .slice = slice, .scores = (float *) ((char *) w->scratch + query_bytes(a)) };
     int64_t jobs = 0;
     for (int64_t at = view->first / PIECE; at * PIECE < view->end; at++) {
@@ -186,13 +186,13 @@ static int64_t attend_own_pieces(const bs_tier * tier, const bs_attention * a, c
         piece.end = BS_MIN((at + 1) * PIECE, view->end);
         piece.fetch_end = next.first == next.end ? piece.end : view->end;
         piece.partials = partials_of(a, w, slice, stripe, 0);
-        tier->attend_piece(a, &piece);
+        variant->attend_piece(a, &piece);
         jobs += heads.end - heads.first;
     }
     return jobs;
 }
 
-static int64_t attend_few_tokens(const bs_tier * tier, const bs_attention * a, const attention_work * w,
+static int64_t attend_few_tokens(const bs_variant * variant, const bs_attention * a, const attention_work * w,
                                  int first_slice, int slices, const bs_team * team) {
     slice_view views[BS_FEW_TOKENS];
     int64_t all = 0, before = 0, jobs = 0;
@@ -206,11 +206,11 @@ static int64_t attend_few_tokens(const bs_tier * tier, const bs_attention * a, c
             own[stripe] = own_heads(a, views[i].columns[stripe], before, all, team);
             before += views[i].columns[stripe] * a->kv_heads;
         }
-        jobs += attend_own_pieces(tier, a, w, first_slice + i, views + i, own);
+        jobs += attend_own_pieces(variant, a, w, first_slice + i, views + i, own);
     }
     bs_barrier(team);
     for (int i = 0; i < slices; i++) {
-        join_slice(tier, a, w, first_slice + i, views[i].used, team);
+        join_slice(variant, a, w, first_slice + i, views[i].used, team);
     }
     return jobs;
 }
@@ -225,7 +225,7 @@ static int rows_of_job(const bs_attention * a, int nth) {
 }
 
 // The last tokens see the most, so they go first.
-static int64_t attend_many_tokens(const bs_tier * tier, const bs_attention * a, const attention_work * w,
+static int64_t attend_many_tokens(const bs_variant * variant, const bs_attention * a, const attention_work * w,
                                   const bs_team * team) {
     const int stripes = stripes_of(a), rows = rows_of_job(a, team->nth), groups = BS_CEIL(rows_of_kv_head(a), rows);
     const int64_t jobs_of_group = (int64_t) a->slices * stripes * a->kv_heads, all = groups * jobs_of_group;
@@ -242,12 +242,12 @@ static int64_t attend_many_tokens(const bs_tier * tier, const bs_attention * a, 
         job.first_row = (groups - 1 - (int) (i / jobs_of_group)) * rows;
         job.end_row = BS_MIN(job.first_row + rows, rows_of_kv_head(a));
         job.partials = stripes > 1 ? partials_of(a, w, job.slice, job.stripe, job.kv_head) : NULL;
-        tier->attend_tiles(a, &job);
+        variant->attend_tiles(a, &job);
     }
     if (stripes > 1) {
         bs_barrier(team);
         for (int slice = 0; slice < a->slices; slice++) {
-            join_slice(tier, a, w, slice, UINT32_MAX >> (MOST_STRIPES - stripes), team);
+            join_slice(variant, a, w, slice, UINT32_MAX >> (MOST_STRIPES - stripes), team);
         }
     }
     return jobs;
@@ -255,17 +255,17 @@ static int64_t attend_many_tokens(const bs_tier * tier, const bs_attention * a, 
 
 int64_t bs_attend(int isa, const bs_attention * a, void * work, const bs_team * team) {
     assert(bs_attention_fits(a) && BS_IS_ALIGNED(work, BS_ALIGN));
-    const bs_tier * tier = bs_tier_of(isa);
+    const bs_variant * variant = bs_variant_of(isa);
     const attention_work w = lay_out(a, work, team->ith, team->nth);
     if (!has_few_tokens(a)) {
-        return attend_many_tokens(tier, a, &w, team);
+        return attend_many_tokens(variant, a, &w, team);
     }
     int64_t jobs = 0;
     for (int slice = 0; slice < a->slices; slice += slices_at_once(a)) {
         if (slice) {
             bs_barrier(team);
         }
-        jobs += attend_few_tokens(tier, a, &w, slice, BS_MIN(slices_at_once(a), a->slices - slice), team);
+        jobs += attend_few_tokens(variant, a, &w, slice, BS_MIN(slices_at_once(a), a->slices - slice), team);
     }
     return jobs;
 }

@@ -1,4 +1,4 @@
-// Every kernel, compiled for one instruction set, as the table TIER. CMake compiles this once for each tier.
+// Every kernel, compiled for one instruction set, as the table VARIANT. CMake compiles this once for each variant.
 #include "../bench/read.h"
 #include "../head/planes_rows.h"
 #include "../head/sketch_rows.h"
@@ -13,7 +13,7 @@
 #include "all_kernels.h"  // written by CMake from kernels.def
 #include "catalog.h"
 
-const bs_tier TIER = {
+const bs_variant VARIANT = {
     .needs = COMPILED_FOR,
     .kernel = {
 #define BS_KERNEL(id, ...) [BS_KERNEL_##id] = &id##_kernel,

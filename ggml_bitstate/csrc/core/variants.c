@@ -13,20 +13,20 @@ static const struct {
 #undef BS_ISA
 };
 
-#define BS_TIER(isa, tier) extern const bs_tier tier;
-#include "tiers.def"  // written by CMake
-#undef BS_TIER
+#define BS_VARIANT(isa, variant) extern const bs_variant variant;
+#include "variants.def"  // written by CMake
+#undef BS_VARIANT
 
 static const struct {
     const char * isa;
-    const bs_tier * tier;
+    const bs_variant * variant;
 } BUILT_IN[] = {
-#define BS_TIER(isa, tier) { isa, &tier },
-#include "tiers.def"
-#undef BS_TIER
+#define BS_VARIANT(isa, variant) { isa, &variant },
+#include "variants.def"
+#undef BS_VARIANT
 };
 
-static const bs_tier * module_for(const char * isa) {
+static const bs_variant * module_for(const char * isa) {
 #if defined(BS_MODULES)
     char path[sizeof BS_MODULES + 64];
     snprintf(path, sizeof path, "%s/libbitstate-%s.so", BS_MODULES, isa);
@@ -38,28 +38,28 @@ static const bs_tier * module_for(const char * isa) {
 #endif
 }
 
-static const bs_tier * tier_for(int isa, uint32_t features) {
+static const bs_variant * variant_for(int isa, uint32_t features) {
     for (size_t i = 0; i < BS_COUNT(BUILT_IN); i++) {
-        if (!strcmp(BUILT_IN[i].isa, ISAS[isa].name) && !(BUILT_IN[i].tier->needs & ~features)) {
-            return BUILT_IN[i].tier;
+        if (!strcmp(BUILT_IN[i].isa, ISAS[isa].name) && !(BUILT_IN[i].variant->needs & ~features)) {
+            return BUILT_IN[i].variant;
         }
     }
-    const bs_tier * tier = module_for(ISAS[isa].name);
-    return tier && !(tier->needs & ~features) ? tier : NULL;
+    const bs_variant * variant = module_for(ISAS[isa].name);
+    return variant && !(variant->needs & ~features) ? variant : NULL;
 }
 
-const bs_tier * bs_tier_of(int isa) {
-    static _Atomic(const bs_tier *) found[BS_COUNT(ISAS)];
+const bs_variant * bs_variant_of(int isa) {
+    static _Atomic(const bs_variant *) found[BS_COUNT(ISAS)];
     if (!found[isa]) {
-        found[isa] = tier_for(isa, bs_cpu_features());
+        found[isa] = variant_for(isa, bs_cpu_features());
     }
     return found[isa];
 }
 
 const char * bs_isa_name(int isa) { return isa >= 0 && (size_t) isa < BS_COUNT(ISAS) ? ISAS[isa].name : NULL; }
-int bs_isa_runs_on(int isa, uint32_t features) { return bs_isa_name(isa) && tier_for(isa, features); }
-int bs_isa_available(int isa) { return bs_isa_name(isa) && bs_tier_of(isa); }
-int bs_isa_has_dot(int isa) { return bs_tier_of(isa)->has_dot; }
+int bs_isa_runs_on(int isa, uint32_t features) { return bs_isa_name(isa) && variant_for(isa, features); }
+int bs_isa_available(int isa) { return bs_isa_name(isa) && bs_variant_of(isa); }
+int bs_isa_has_dot(int isa) { return bs_variant_of(isa)->has_dot; }
 
 int bs_best_isa(void) {
     static _Atomic int best = -1;
