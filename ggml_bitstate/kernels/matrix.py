@@ -90,11 +90,11 @@ class Matrix:
         self._c = ffi.new("bs_matrix *")
         source = pointer(np.require(blocks.view(np.uint16), requirements="A"))
         lib.bs_pack(self._c, config, fmt.type_id, source, self.rows, cols, pointer(self._packed))
-        self.kernel = str(INT8 if self._c.detour else wanted)
+        self.kernel = str(INT8 if self._c.fallback_reason else wanted)
         self.isa: str = ffi.string(lib.bs_isa_name(config.isa)).decode()
-        if self._c.detour:
+        if self._c.fallback_reason:
             self.encoding = DEFAULT
-            reason = ffi.string(self._c.detour).decode()
+            reason = ffi.string(self._c.fallback_reason).decode()
             warnings.warn(f"this matrix runs on int8, not {wanted}: {reason}", RuntimeWarning, stacklevel=2)
         elif kernel_file is not None:
             self._check(blocks, fmt, wanted)

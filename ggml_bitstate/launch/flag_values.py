@@ -1,4 +1,4 @@
-"""Values of flags with which llama.cpp aborts, hangs or prints rubbish. last_words.cpp has other aborts."""
+"""Values of flags with which llama.cpp aborts, hangs or prints rubbish. abort_handler.cpp has other aborts."""
 
 import math
 

@@ -212,7 +212,7 @@ def preparing(call: Invocation, wish: Wish) -> Iterator[list[Model]]:
     made = trusted_build(wish.source, (call.tool,))
     if program.takes_model:
         _complete(call, program, models, setup, wish, made)
-    call.env |= setup.variables(wish.isa, program.only_times) | {"GGML_BITSTATE_LAST_WORDS": "1"}
+    call.env |= setup.variables(wish.isa, program.only_times) | {"GGML_BITSTATE_ABORT_HANDLER": "1"}
     call.program, call.setup = made.bin / call.tool, setup
 
 

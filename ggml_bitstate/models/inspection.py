@@ -23,14 +23,14 @@ def _rotation(model: Model) -> str:
     return f"Hadamard, version {model.metadata[key + 'version']}, block {model.metadata.get(key + 'block_size')}"
 
 
-def _takes(model: Model, kernel: Kernel, detours: dict[Tensor, str | None]) -> str:
+def _takes(model: Model, kernel: Kernel, fallbacks: dict[Tensor, str | None]) -> str:
     left: Counter[str] = Counter()
-    for tensor, detour in detours.items():
+    for tensor, fallback_reason in fallbacks.items():
         if not kernel.is_stock and not tensor.suits_kernels:
             left["stock (a stack, but not of experts)"] += 1
-        elif detour and not kernel.is_stock and not kernel.descriptor.takes_any:
-            left[f"int8 ({detour})"] += 1
-    taken = f"{len(detours) - left.total()} of {len(detours)} ternary matrices"
+        elif fallback_reason and not kernel.is_stock and not kernel.descriptor.takes_any:
+            left[f"int8 ({fallback_reason})"] += 1
+    taken = f"{len(fallbacks) - left.total()} of {len(fallbacks)} ternary matrices"
     return "; ".join([taken, *(f"{count} go to {where}" for where, count in left.items())])
 
 
@@ -62,7 +62,7 @@ def _scan(model: Model) -> dict[str, object]:
 
 def inspect(model: Model, scan: bool) -> dict[str, object]:
     head = model.head
-    detours = {t: model.detour(t, BITSTATE, scan) for t in model.decoded_with if t.format}
+    fallbacks = {t: model.fallback_reason(t, BITSTATE, scan) for t in model.decoded_with if t.format}
     types = Counter(t.type_name for t in model.tensors.values())
     described, trained = model.describe(), model.setting("context_length")
     facts: dict[str, object] = {
@@ -89,6 +89,6 @@ def inspect(model: Model, scan: bool) -> dict[str, object]:
         and f"{head.type_name}, {head.rows} rows{', tied' if head.name != 'output.weight' else ''}; --head planes "
         + ("applies" if head.type_name in DENSE_TYPES else "leaves it alone")
         + (", and sketch applies" if model.takes_head(SKETCH) else ""),
-        **{f"kernel {kernel}": _takes(model, kernel, detours) for kernel in _SHOWN},
+        **{f"kernel {kernel}": _takes(model, kernel, fallbacks) for kernel in _SHOWN},
     }
     return facts | (_scan(model) if scan else {"note": "--scan also finds +2 codes and split scales, which go to int8"})

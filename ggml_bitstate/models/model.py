@@ -194,7 +194,7 @@ class Model:
                 data = file.read(min(step, tensor.rows - row) * row_bytes)
                 yield np.frombuffer(data, np.uint8).reshape(-1, row_bytes)
 
-    def detour(self, tensor: Tensor, kernel: Kernel, scan: bool = True) -> str | None:
+    def fallback_reason(self, tensor: Tensor, kernel: Kernel, scan: bool = True) -> str | None:
         """Why `kernel` leaves a ternary tensor to int8, if it does. Without `scan`, only the shape is looked at."""
         fmt = tensor.format
         if kernel.descriptor.takes_any or fmt is None:

@@ -28,7 +28,7 @@ def checked_tokens(kernel: Kernel, encoding: Encoding) -> int:
 def _errors(model: Model, tensor: Tensor, seen: list[Product], kernel: Kernel, encoding: Encoding) -> list[float]:
     if tensor.format is None:
         return []
-    ran, own = (INT8, DEFAULT) if model.detour(tensor, kernel) else (kernel, encoding)
+    ran, own = (INT8, DEFAULT) if model.fallback_reason(tensor, kernel) else (kernel, encoding)
     wide = ran.descriptor.has_wide_form and model.suits_wide_form(tensor)
     errors = []
     for expert in {product.expert for product in seen}:

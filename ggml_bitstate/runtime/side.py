@@ -148,8 +148,8 @@ class Side:
 def _pass_on_warnings(side: Side) -> None:
     """What llama.cpp warned of while loading. Every comparison has a plain stock side, which speaks for all."""
     lines = side.log()
-    if detours := [line.removeprefix("bitstate: ") for line in lines if " runs on int8" in line]:
-        log.info(detours[0] + (f" (and {len(detours) - 1} more tensors)" if detours[1:] else ""))
+    if fallbacks := [line.removeprefix("bitstate: ") for line in lines if " runs on int8" in line]:
+        log.info(fallbacks[0] + (f" (and {len(fallbacks) - 1} more tensors)" if fallbacks[1:] else ""))
     if side.setup != Setup(STOCK):
         return
     warnings = [" ".join(line.split()) for line in lines if not _NO_NEWS.search(line)]

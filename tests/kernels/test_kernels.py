@@ -218,9 +218,9 @@ def test_nan_and_infinity_show_in_the_output(kernel, bad):
 def test_what_bitstate_cannot_represent_goes_to_int8_and_says_so(type, cols, options, reason):
     raw, x = random_raw(70, cols, type, **options), gaussian(5, cols)
     with pytest.warns(RuntimeWarning, match=reason):
-        detoured = Matrix(raw, type, cols, "bitstate")
-    assert detoured.kernel == "int8"
-    assert np.array_equal(detoured.matvec(x), Matrix(raw, type, cols, "int8", "portable").matvec(x))
+        fallen_back = Matrix(raw, type, cols, "bitstate")
+    assert fallen_back.kernel == "int8"
+    assert np.array_equal(fallen_back.matvec(x), Matrix(raw, type, cols, "int8", "portable").matvec(x))
     assert all(error_of(raw, type, x, kernel, isa=isa) < 1e-4 for kernel in ("int8", "f32") for isa in RUNNABLE)
 
 

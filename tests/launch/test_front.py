@@ -270,7 +270,7 @@ def test_llama_is_quiet_and_chooses_unless_given_a_kernel(built):
     assert auto.stdout == "int8 planes 4096\n" and auto.stderr.count("\n") == 1 and "kernel int8" in auto.stderr
 
 
-def test_a_quiet_llama_still_names_a_detour_and_a_failure(built, tmp_path):
+def test_a_quiet_llama_still_names_a_fallback_and_a_failure(built, tmp_path):
     plus_two = write_small(tmp_path / "m.gguf", edit=lambda t: recoded(t, lambda codes, scales: (codes + 1, scales)))
     broken = write_small(tmp_path / "broken.gguf", metadata={"qwen3.block_count": 3})
     script = "import sys, ggml_bitstate as g, pytest\n"

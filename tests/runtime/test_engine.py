@@ -80,7 +80,7 @@ def test_the_recurrent_state_is_cleared_and_fusion_changes_nothing(built, tiny, 
         ("odd multiple of 64", lambda codes, scales: (codes, scales), {"ffn": 704}),
     ],
 )
-def test_a_detour_shows_in_the_share_and_the_log(built, tmp_path, reason, change, geometry):
+def test_a_fallback_shows_in_the_share_and_the_log(built, tmp_path, reason, change, geometry):
     def edit(tensor):
         return recoded(tensor, change, Q2_0, Q2_0) if tensor.name == "blk.0.ffn_down.weight" else tensor
 

@@ -169,7 +169,7 @@ static bool has_row_scales(const source * s) {
     return true;
 }
 
-static const char * detour_for(int64_t cols, oddities found) {
+static const char * fallback_reason_for(int64_t cols, oddities found) {
     if (cols % BS_GROUP) {
         return "its width is an odd multiple of 64";
     }
@@ -231,11 +231,11 @@ void bs_lay_out_experts(bs_matrix * m, const bs_config * config, int type, const
     oddities found = in_place ? (oddities){ .plus_two = true } : scan(&s);
     const bool wide = can_be_wide_as(type, config, cols) && has_row_scales(&s);
     found.split_scales &= !wide;
-    const char * detour = bs_kernels[config->kernel].takes_any ? NULL : detour_for(cols, found);
+    const char * fallback_reason = bs_kernels[config->kernel].takes_any ? NULL : fallback_reason_for(cols, found);
     bs_config runs = *config;
-    runs.kernel = detour ? BS_KERNEL_int8 : config->kernel;
+    runs.kernel = fallback_reason ? BS_KERNEL_int8 : config->kernel;
     *m = shape_of(&runs, found.split_scales ? BS_LANES_HALVES : layout_for(&runs, type), wide, rows, cols);
-    m->detour = detour;
+    m->fallback_reason = fallback_reason;
     m->plus_two = found.plus_two;
     m->data = packed;
     m->type = type;
@@ -271,7 +271,7 @@ size_t bs_copy_bytes(const bs_config * config, int order, int64_t rows, int64_t 
 
 int bs_lay_out_copy(bs_matrix * m, int order, bs_matrix * copy, void * packed) {
     *copy = copy_of(&m->config, order, m->rows, m->cols);
-    if (!m->wide || m->detour || !copy->bytes) {
+    if (!m->wide || m->fallback_reason || !copy->bytes) {
         return 0;
     }
     copy->data = packed;

@@ -55,9 +55,9 @@ void pack_ternary(repacked & own, const ggml_tensor * t, const void * raw) {
     if (in_place && packed != raw) {
         warn_once_of_a_copy(bs_kernel_name(wanted.config.kernel));
     }
-    if (matrix.detour) {
+    if (matrix.fallback_reason) {
         GGML_LOG_WARN("bitstate: %s runs on int8, not %s: %s\n", t->name, bs_kernel_name(wanted.config.kernel),
-                      matrix.detour);
+                      matrix.fallback_reason);
     }
     if ((wanted.planes || wanted.sketch) && is_head(t)) {
         GGML_LOG_WARN("bitstate: the head is ternary already, so it is left alone\n");
@@ -91,7 +91,7 @@ struct extra_buffer_type : ggml::cpu::extra_buffer_type {
     }
 
     ggml::cpu::tensor_traits * get_tensor_traits(const ggml_tensor * op) override {
-        return weights_of(op) ? weights_of(op) : the_bystander();
+        return weights_of(op) ? weights_of(op) : the_passthrough_traits();
     }
 };
 

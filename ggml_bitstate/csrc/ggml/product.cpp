@@ -62,7 +62,7 @@ void warn_once_if_a_kernel_was_asked_for(const ggml_tensor * weights) {
     });
 }
 
-struct bystander : ggml::cpu::tensor_traits {
+struct passthrough_traits : ggml::cpu::tensor_traits {
     bool work_size(int, const ggml_tensor *, size_t &) override { return false; }
 
     bool compute_forward(ggml_compute_params * params, ggml_tensor * op) override {
@@ -84,8 +84,8 @@ struct bystander : ggml::cpu::tensor_traits {
 
 }  // namespace
 
-ggml::cpu::tensor_traits * the_bystander() {
-    static bystander * const one = new bystander;
+ggml::cpu::tensor_traits * the_passthrough_traits() {
+    static passthrough_traits * const one = new passthrough_traits;
     return one;
 }
 

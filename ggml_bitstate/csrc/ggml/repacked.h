@@ -45,7 +45,7 @@ const bs_matrix * matrix_of(const ggml_tensor * op);
 void multiply(const bs_product * products, int count, const ggml_tensor * op, const ggml_compute_params * params);
 
 // What ggml is given for every other node.
-ggml::cpu::tensor_traits * the_bystander();
+ggml::cpu::tensor_traits * the_passthrough_traits();
 
 // ggml has no threads yet while a model loads. Half of packing is page faults, which threads share too.
 void in_shares(int64_t most, const std::function<void(int share, int shares)> & work);

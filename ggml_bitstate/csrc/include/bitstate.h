@@ -75,12 +75,12 @@ const char * bs_isa_name(int isa);        // null past the last
 int bs_isa_available(int isa);
 int bs_isa_has_dot(int isa);  // VNNI or SDOT; the instruction set must be available
 int bs_isa_runs_on(int isa, uint32_t features);
-int bs_kernel_takes_any(int kernel);       // 0 if the tensors that bs_pack names in `detour` go to int8
+int bs_kernel_takes_any(int kernel);       // 0 if some tensors fall back to int8
 int bs_kernel_reads_in_place(int kernel);  // if so, bs_lay_out may take `raw` itself as `packed`, and needs no bs_fill
 
 typedef struct bs_matrix {
-    bs_config config;  // the kernel that runs; where that is not the one asked for, `detour` says why
-    const char * detour;
+    bs_config config;              // of the kernel that runs
+    const char * fallback_reason;  // why that is int8 and not the one asked for; or null
     int layout, tile_rows;
     int64_t rows, cols, tiles;
     int groups, slices;  // a slice is a run of groups that one job sums

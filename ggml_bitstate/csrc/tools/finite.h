@@ -1,4 +1,4 @@
-// For patch 0015. The server turns the exception into status 500, and last_words.cpp ends any other tool with it.
+// For patch 0015. The server turns the exception into status 500, and abort_handler.cpp ends any other tool with it.
 #pragma once
 
 #include <cmath>

@@ -1,5 +1,5 @@
-// llama.cpp checks many flags, and much of a file, only by assertions. With GGML_BITSTATE_LAST_WORDS set, a failed one
-// or an uncaught exception ends the program as any other refusal does.
+// llama.cpp checks many flags, and much of a file, only by assertions. With GGML_BITSTATE_ABORT_HANDLER set, a failed
+// one or an uncaught exception ends the program as any other refusal does.
 #include "ggml.h"
 
 #include <cstdio>
@@ -39,7 +39,7 @@ namespace {
 }
 
 [[gnu::constructor]] void install() {
-    if (getenv("GGML_BITSTATE_LAST_WORDS")) {
+    if (getenv("GGML_BITSTATE_ABORT_HANDLER")) {
         ggml_set_abort_callback(refuse);
         std::set_terminate(refuse_for_an_exception);
     }

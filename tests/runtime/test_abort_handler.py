@@ -12,9 +12,9 @@ ggml = CDLL(sys.argv[1])
 """
 
 
-def last_words(built, script, **variables):
+def ending_of(built, script, **variables):
     command = [sys.executable, "-c", LOAD + script, built.drive]
-    done = subprocess.run(command, env={"GGML_BITSTATE_LAST_WORDS": "1"} | variables, capture_output=True, text=True)
+    done = subprocess.run(command, env={"GGML_BITSTATE_ABORT_HANDLER": "1"} | variables, capture_output=True, text=True)
     return done.returncode, done.stderr
 
 
@@ -23,7 +23,7 @@ def last_words(built, script, **variables):
     [("ggml/src/ggml-cpu/bitstate/ggml/walk.h", "fault in BitState (ggml/walk.h:7"), ("src/llama.cpp", "your flags")],
 )
 def test_a_failed_assertion_is_blamed_on_its_owner(built, file, blame):
-    status, said = last_words(built, f"ggml.ggml_abort(b'/bitstate/{file}', 7, b'failed')")
+    status, said = ending_of(built, f"ggml.ggml_abort(b'/bitstate/{file}', 7, b'failed')")
     assert status == 2 and blame in said
 
 
@@ -43,6 +43,6 @@ call("ggml_backend_alloc_ctx_tensors_from_buft", context, call("ggml_backend_cpu
 
 
 def test_a_view_is_refused_unless_the_blocks_are_as_stored(built):
-    status, said = last_words(built, VIEW, GGML_BITSTATE_KERNEL="int8")
+    status, said = ending_of(built, VIEW, GGML_BITSTATE_KERNEL="int8")
     assert status == 2 and "which is repacked: use the kernel int8-mapped" in said
-    assert last_words(built, VIEW, GGML_BITSTATE_KERNEL="int8-mapped") == (0, "")
+    assert ending_of(built, VIEW, GGML_BITSTATE_KERNEL="int8-mapped") == (0, "")
