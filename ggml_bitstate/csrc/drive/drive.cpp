@@ -7,7 +7,7 @@ extern "C" {
 #include "drive.h"
 }
 
-#include "../ggml/tally.h"
+#include "../ggml/tensors.h"
 
 #include <algorithm>
 #include <cstdio>

@@ -2,7 +2,6 @@
 #include "ggml-cpu.h"
 #include "ggml-impl.h"
 #include "repacked.h"
-#include "tally.h"
 
 #include <algorithm>
 #include <cstdio>

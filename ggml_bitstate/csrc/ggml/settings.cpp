@@ -1,6 +1,6 @@
 #include "settings.h"
 
-#include "tally.h"
+#include "tensors.h"
 
 #include <cstdlib>
 #include <stdexcept>

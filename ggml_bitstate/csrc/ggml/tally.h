@@ -1,28 +1,34 @@
-// Counts what ran, so that no report has to trust the name it asked for.
+// Counts what ran, so that no report has to trust the name it asked for. tally_text.cpp puts the counts in words.
 #pragma once
 
-#include "../include/bitstate.h"
-#include "ggml.h"
+#include "op_entry.h"
+#include "tensors.h"
 
-#include <cstring>
+#include <atomic>
+#include <map>
+#include <string>
 
 namespace bitstate {
 
-// The bs_type of a tensor's blocks, or -1. The tree is asked for their size, because type 42 has groups of 128 in
-// PrismML's fork before August 2026, and of 64 everywhere else.
-inline int format_of(const ggml_tensor * t) {
-    return bs_type_of(t->type, ggml_blck_size(t->type), ggml_type_size(t->type));
-}
+constexpr int STOCK = BS_MOST_KERNELS;  // the tree's own path is counted after every kernel
 
-inline bool is_ternary(const ggml_tensor * t) { return format_of(t) >= 0; }
+struct tally {
+    std::atomic<uint64_t> weights[STOCK + 1], head_tokens, head_rescored, head_cut;
+    std::atomic<int> isa[STOCK];
+    std::atomic<uint64_t> claims[OP_COUNT], states_in_place;
+    std::atomic<uint64_t> attention_scores, our_attention_scores;
+    double trial_error;
 
-inline bool is_head(const ggml_tensor * t) {
-    return !strcmp(t->name, "output.weight") || !strcmp(t->name, "token_embd.weight");
-}
+    bool profile;
+    bs_probe probe;
+    std::map<std::string, uint64_t> op_ticks;
+    uint64_t *running, since;
 
-inline bool is_stack(const ggml_tensor * t) { return strstr(t->name, "_exps."); }  // of experts
+    void stop_the_clock();  // of the op that is running
+    ~tally();               // prints the report, if GGML_BITSTATE_REPORT is set
+};
 
-inline bool is_product(const ggml_tensor * op) { return op->op == GGML_OP_MUL_MAT || op->op == GGML_OP_MUL_MAT_ID; }
+extern tally counts;
 
 // Thread 0 calls these, and any may add rescored rows. `ran` is null for the tree's own path.
 void tally_op(const ggml_tensor * op, const bs_config * ran);
