@@ -76,7 +76,7 @@ def supply(call: Invocation, model: Model) -> None:
     chosen = modes["thinking" if thinks else "plain"]
     for setting in unset:
         call.supply(setting.option, chosen[setting.field])
-    call.env["GGML_BITSTATE_SAMPLING"] = json.dumps(modes)  # patch 0014 chooses again for each request
+    call.env["GGML_BITSTATE_SAMPLING"] = json.dumps(modes)  # patch 0018 chooses again for each request
     if unset:
         listed = ", ".join(f"{field} {value:g}" for field, value in chosen.items())
         log.info(f"sampling as {name} does {'with' if thinks else 'without'} thinking: {listed}")

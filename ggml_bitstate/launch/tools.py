@@ -35,7 +35,7 @@ from .invocation import Invocation, Option
 from .programs import SERVER, Program, program_named
 
 Models = dict[Option, dict[str, Model]]  # the main and the draft models, by what the user wrote for them
-_ORIGINS_PATCH = "0014"
+_ORIGINS_PATCH = "0019"
 
 
 def _require_repacking(call: Invocation, setup: Setup) -> None:

@@ -1,4 +1,4 @@
-// For patch 0014: what a chat request needs that the server would pass over. std::invalid_argument becomes status 400.
+// For patch 0014: the tools that a chat request asks for. std::invalid_argument becomes status 400.
 #pragma once
 
 #include "chat.h"
@@ -6,7 +6,6 @@
 #include "log.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <set>
 #include <stdexcept>
 #include <string>
@@ -67,20 +66,6 @@ inline void check_tools(const common_chat_templates_inputs & inputs, const commo
     }
     if (!shown) {
         LOG_WRN("%s\n", problem);
-    }
-}
-
-// GGML_BITSTATE_SAMPLING is JSON, with a request's default fields under "thinking" and under "plain".
-inline void supply_sampling(common_json & request, bool thinks) {
-    const char * const text = getenv("GGML_BITSTATE_SAMPLING");
-    if (!text) {
-        return;
-    }
-    common_json defaults = common_json::parse(text).at(thinks ? "thinking" : "plain");
-    for (const auto & field : defaults.items()) {
-        if (!request.contains(field.key()) || request.at(field.key()).is_null()) {
-            request[field.key()] = field.value();
-        }
     }
 }
 
