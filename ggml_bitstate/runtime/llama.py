@@ -8,8 +8,7 @@ import inspect
 import logging
 import os
 import sys
-import threading
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -43,7 +42,6 @@ from .side import file_for, usable_heads
 
 _DEFAULT_CONTEXT = 512  # llama_cpp.Llama's
 _GGML_ERROR = 4  # a level of its log
-_loading = threading.Lock()  # the kernel is named in the environment, which threads share
 
 
 class _VisionOnDemand(importlib.machinery.SourceFileLoader):
@@ -54,7 +52,7 @@ class _VisionOnDemand(importlib.machinery.SourceFileLoader):
 
     def exec_module(self, module: ModuleType) -> None:
         made = build("default", ("mtmd",))
-        with _loading, variables({"MTMD_CPP_LIB": str(made.bin)}):
+        with variables({"MTMD_CPP_LIB": str(made.bin)}):
             super().exec_module(module)
 
 
@@ -69,7 +67,7 @@ def _import_llama_cpp() -> tuple[Any, Build]:
     spec = importlib.util.spec_from_file_location("llama_cpp", made.home / "llama_cpp" / "__init__.py")
     assert spec and spec.loader
     module = sys.modules["llama_cpp"] = importlib.util.module_from_spec(spec)
-    with _loading, variables({"LLAMA_CPP_LIB_PATH": str(made.bin)}):
+    with variables({"LLAMA_CPP_LIB_PATH": str(made.bin)}):
         spec.loader.exec_module(module)
     if not hasattr(module.llama_cpp._lib, "ggml_bitstate_tally"):
         raise BitStateError(
@@ -83,6 +81,9 @@ def _import_llama_cpp() -> tuple[Any, Build]:
 _llama_cpp, _build = _import_llama_cpp()
 _Base: Any = _llama_cpp.Llama
 _see_top = ctypes.CFUNCTYPE(None, ctypes.c_int64)(("ggml_bitstate_see_top", _llama_cpp.llama_cpp._lib))
+_override = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p)(
+    ("ggml_bitstate_override", _llama_cpp.llama_cpp._lib)
+)
 _EVERY_LOGIT = 0  # for _see_top
 _NOT_UTF_8 = r"[\udc80-\udcff]"  # in a path, which llama-cpp-python could not encode
 
@@ -104,6 +105,18 @@ _llama_cpp.llama_log_set(_log_callback, None)
 _llama_cpp._internals.suppress_stdout_stderr = lambda disable: contextlib.nullcontext()
 
 Keywords = dict[str, Any]  # the arguments of llama-cpp-python, which it checks
+
+
+@contextlib.contextmanager
+def _loading_with(settings: dict[str, str]) -> Iterator[None]:
+    """For this thread alone, where the environment would reach every thread and child process."""
+    for name, value in settings.items():
+        _override(name.encode(), os.fsencode(value))
+    try:
+        yield
+    finally:
+        for name in settings:
+            _override(name.encode(), None)
 
 
 def _context(model: Model, options: Keywords) -> Context:
@@ -200,7 +213,7 @@ class Llama(_Base):  # type: ignore[misc]
         self.head, self.isa, self.encoding, self._file = str(head), isa, str(wish.encoding), model
         with contextlib.ExitStack() as stack:
             self.rounding, self._server = rounding, own_rounding and stack.enter_context(serving(own_rounding, True))
-            with _loading, variables(setup.variables(wish.isa) | (self._server.variables if self._server else {})):
+            with _loading_with(setup.variables(wish.isa) | (self._server.variables if self._server else {})):
                 super().__init__(str(path_without(loadable, _NOT_UTF_8)), **options | _fitted_companions(options))
             if self._server:
                 self._ctx.decode = _checked(self._ctx.decode, self._server)

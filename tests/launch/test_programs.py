@@ -96,10 +96,11 @@ def test_llama_server_chats_in_two_slots_at_once(bitstate, tmp_path):
     assert "id  0 | task" in said and "id  1 | task" in said and "ran 100.0%" in said and "bitstate: bitstate (" in said
 
 
-def test_two_models_keep_their_own_kernels(built, tiny):
-    before = dict(os.environ)
-    models = {kernel: opened(tiny.path, kernel=kernel) for kernel in ("bitstate", "int8")}
-    assert dict(os.environ) == before
+def test_two_models_keep_their_own_kernels_and_leave_the_environment_alone(built, tiny, monkeypatch):
+    assert ggml_bitstate.Llama
+    with monkeypatch.context() as patch, ThreadPoolExecutor(2) as pool:
+        patch.setattr(os, "putenv", lambda name, _: pytest.fail(f"{name} was set"))
+        models = dict(pool.map(lambda kernel: (kernel, opened(tiny.path, kernel=kernel)), ("bitstate", "int8")))
     for kernel, llama in models.items():
         assert np.array_equal(evaluated(llama), logits(built, tiny, kernel))
     assert not np.array_equal(*map(evaluated, models.values()))

@@ -28,6 +28,9 @@ int ggml_bitstate_run(const struct ggml_cgraph * graph, int node, struct ggml_co
                       ggml_bitstate_compute compute);
 size_t ggml_bitstate_work_size(const struct ggml_tensor * node, int threads);  // that one of our ops would need
 
+// Models that this thread loads read `value` in place of that environment variable. Null takes the value back.
+GGML_BACKEND_API void ggml_bitstate_override(const char * variable, const char * value);
+
 // A promise that only the best `count` logits of each token are looked at, in the graphs that this thread runs from now
 // on. Our heads may then leave the rest as estimates, which rank below those. 0 takes the promise back. A thread
 // starts with the count in GGML_BITSTATE_HEAD_TOP, or with none.

@@ -1,21 +1,26 @@
 #include "settings.h"
 
+#include "adaptor.h"
 #include "tensors.h"
 
 #include <cstdlib>
+#include <map>
 #include <stdexcept>
 
 namespace bitstate {
 
+static thread_local std::map<std::string, std::string> overrides;
+
 settings::settings() {
     const std::string name = variable("GGML_BITSTATE_KERNEL", "stock"), head = variable("GGML_BITSTATE_HEAD", "dense");
     const std::string rest = variable("GGML_BITSTATE_REST", "f32");
+    const std::string isa = variable("GGML_BITSTATE_ISA", ""), encoding = variable("GGML_BITSTATE_ENCODING", "");
     kernel = name != "stock";
     sketch = head == "sketch";
     planes = head != "dense" && !sketch;
     char error[512];
-    if (bs_configure(&config, kernel ? name.c_str() : "f32", getenv("GGML_BITSTATE_ISA"), error, sizeof error) ||
-        bs_choose_encoding(&config, getenv("GGML_BITSTATE_ENCODING"), error, sizeof error) ||
+    if (bs_configure(&config, kernel ? name.c_str() : "f32", isa.c_str(), error, sizeof error) ||
+        bs_choose_encoding(&config, encoding.c_str(), error, sizeof error) ||
         bs_configure(&of_the_rest, rest.c_str(), bs_isa_name(config.isa), error, sizeof error)) {
         throw std::runtime_error(std::string("bitstate: ") + error);
     }
@@ -31,15 +36,15 @@ settings::settings() {
 }
 
 std::string variable(const char * name, const char * unset) {
-    const char * value = getenv(name);
+    const auto own = overrides.find(name);
+    const char * value = own == overrides.end() ? getenv(name) : own->second.c_str();
     return value && *value ? value : unset;
 }
 
 // GGML_BITSTATE_ONLY keeps the kernel to the tensors whose names have it at the start or after a dot. By default the
 // rest get unrounded activations, so that what one layer's rounding costs can be measured alone.
 bs_config settings::config_for(const ggml_tensor * t) const {
-    const std::string name = std::string(".") + t->name, only = "." + variable("GGML_BITSTATE_ONLY", "");
-    return name.find(only) != std::string::npos ? config : of_the_rest;
+    return (std::string(".") + t->name).find("." + only) != std::string::npos ? config : of_the_rest;
 }
 
 int order_of_copy(const ggml_tensor * t) { return getenv("GGML_BITSTATE_PLAIN_GATE") ? 0 : t->op_params[0]; }
@@ -67,3 +72,11 @@ bool settings::takes(const ggml_tensor * t) const {
 }
 
 }  // namespace bitstate
+
+void ggml_bitstate_override(const char * variable, const char * value) {
+    if (value) {
+        bitstate::overrides[variable] = value;
+    } else {
+        bitstate::overrides.erase(variable);
+    }
+}

@@ -14,6 +14,7 @@ struct settings {
     bs_config config, of_the_rest;
     bool kernel, planes, sketch;
     int64_t cap = 0;
+    std::string only = variable("GGML_BITSTATE_ONLY", "");
     std::string rounding = variable("GGML_BITSTATE_ROUNDING", "");
 
     settings();  // throws, so that a bad name fails the model's load with its message
