@@ -222,30 +222,43 @@ size_t bs_packed_bytes(const bs_config * config, int type, int64_t rows, int64_t
     return BS_MAX(BS_MAX(grouped, wide), odd);
 }
 
-void bs_lay_out_experts(bs_matrix * m, const bs_config * config, int type, const void * raw, int64_t rows, int64_t cols,
-                        int64_t experts, void * packed) {
+// For a matrix of `rows` rows that has the oddities and the scales of `s`.
+static bs_matrix laid_out(const bs_config * config, const source * s, int64_t rows) {
+    const int type = s->type;
+    const int64_t cols = s->cols;
     assert(bs_format_of(type) && rows > 0 && cols > 0 && cols % bs_format_of(type)->weights == 0);
     const bool in_place = bs_kernel_reads_in_place(config->kernel);
-    assert(in_place || BS_IS_ALIGNED(packed, BS_ALIGN));
-    const source s = { .type = type, .raw = raw, .rows = experts * rows, .cols = cols };
-    oddities found = in_place ? (oddities){ .plus_two = true } : scan(&s);
-    const bool wide = can_be_wide_as(type, config, cols) && has_row_scales(&s);
+    oddities found = in_place ? (oddities){ .plus_two = true } : scan(s);
+    const bool wide = can_be_wide_as(type, config, cols) && has_row_scales(s);
     found.split_scales &= !wide;
     const char * fallback_reason = bs_kernels[config->kernel].takes_any ? NULL : fallback_reason_for(cols, found);
     bs_config runs = *config;
     runs.kernel = fallback_reason ? BS_KERNEL_int8 : config->kernel;
-    *m = shape_of(&runs, found.split_scales ? BS_LANES_HALVES : layout_for(&runs, type), wide, rows, cols);
-    m->fallback_reason = fallback_reason;
-    m->plus_two = found.plus_two;
+    bs_matrix m = shape_of(&runs, found.split_scales ? BS_LANES_HALVES : layout_for(&runs, type), wide, rows, cols);
+    m.fallback_reason = fallback_reason;
+    m.plus_two = found.plus_two;
+    m.split_scales = found.split_scales;
+    m.type = type;
+    m.stored_row_bytes = bs_row_bytes(bs_format_of(type), cols);
+    if (in_place) {
+        m.block_bytes = bs_row_bytes(bs_format_of(type), TILE_ROWS * BS_GROUP);
+        m.bytes = (size_t) rows * m.stored_row_bytes;
+    }
+    return m;
+}
+
+void bs_describe(bs_matrix * m, const bs_config * config, int type, const void * sample, int64_t sample_rows,
+                 int64_t rows, int64_t cols) {
+    *m = laid_out(config, &(source){ .type = type, .raw = sample, .rows = sample_rows, .cols = cols }, rows);
+}
+
+void bs_lay_out_experts(bs_matrix * m, const bs_config * config, int type, const void * raw, int64_t rows, int64_t cols,
+                        int64_t experts, void * packed) {
+    assert(bs_kernel_reads_in_place(config->kernel) || BS_IS_ALIGNED(packed, BS_ALIGN));
+    bs_describe(m, config, type, raw, experts * rows, rows, cols);
     m->data = packed;
-    m->type = type;
     m->experts = experts;
     m->slices = experts > 1 ? 1 : m->slices;  // a team shares out experts and their tiles
-    m->stored_row_bytes = bs_row_bytes(bs_format_of(type), cols);
-    if (in_place) {
-        m->block_bytes = bs_row_bytes(bs_format_of(type), TILE_ROWS * BS_GROUP);
-        m->bytes = (size_t) rows * m->stored_row_bytes;
-    }
 }
 
 void bs_lay_out(bs_matrix * m, const bs_config * config, int type, const void * raw, int64_t rows, int64_t cols,

@@ -86,8 +86,9 @@ typedef struct bs_matrix {
     int groups, slices;  // a slice is a run of groups that one job sums
     size_t block_bytes;  // one tile of one group
     char * data;
-    int plus_two;  // it may have +2 codes
-    int type;      // that it was stored as
+    int split_scales;  // the halves of a group may have different scales
+    int plus_two;      // it may have +2 codes
+    int type;          // that it was stored as
     size_t stored_row_bytes;
     int wide;      // each row has one scale, so a token has one gain, and sums are exact over the whole row
     size_t bytes;  // of `data` that are used
@@ -98,6 +99,10 @@ typedef struct bs_matrix {
 size_t bs_packed_bytes(const bs_config * config, int type, int64_t rows, int64_t cols);
 void bs_pack(bs_matrix * m, const bs_config * config, int type, const void * raw, int64_t rows, int64_t cols,
              void * packed);
+
+// The form and the size that bs_pack would give a matrix whose rows were all like those of `sample`. It has no data.
+void bs_describe(bs_matrix * m, const bs_config * config, int type, const void * sample, int64_t sample_rows,
+                 int64_t rows, int64_t cols);
 
 // bs_pack in two steps, for a caller with threads: lay the matrix out once, then fill each of `shares` parts.
 void bs_lay_out(bs_matrix * m, const bs_config * config, int type, const void * raw, int64_t rows, int64_t cols,
