@@ -22,8 +22,8 @@ from ..base.background import meanwhile
 from ..base.catalogue import C_SOURCES, FORMATS, PQ2_0, Q2_0, Format
 from ..base.environment import switches
 from ..base.errors import BitStateError
+from ..base.facts import BuildFacts, Tree, TreeFacts
 from ..base.messages import log, say_once
-from ..records.facts import BuildFacts, Tree, TreeFacts
 from . import prebuilt
 from .forecast import Forecast, planned_objects
 from .patches import read_source

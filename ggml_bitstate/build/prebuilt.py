@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from ..base import machine, storage
 from ..base.catalogue import C_SOURCES
+from ..base.facts import BuildFacts
 from ..base.messages import log
-from ..records.facts import BuildFacts
 
 FOLDER = storage.PACKAGE / "prebuilt"  # it has bin/, llama_cpp/ and licences/
 MANIFEST = "manifest.json"

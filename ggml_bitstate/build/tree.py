@@ -7,8 +7,8 @@ from pathlib import Path
 
 from ..base import storage
 from ..base.catalogue import C_SOURCES
+from ..base.facts import Tree
 from ..base.messages import log
-from ..records.facts import Tree
 from .patches import apply_all, read_source
 from .sources import Source
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from ..base import machine, storage
+from ..base import machine, markup, storage
 from ..base.background import meanwhile
 from ..base.cache_types import F16_CACHE, CacheTypes
 from ..base.encoding import DEFAULT, Encoding
@@ -51,7 +51,6 @@ from ..models.footprint import Context
 from ..models.model import ORDER_VARIABLE, Model
 from ..models.resolve import resolve
 from ..models.stand_ins import StandIn
-from ..records import markup
 from ..records.contenders import TREE_DOTS
 from ..records.files import check_folder, save
 from ..records.kinds import experiment_of

@@ -14,6 +14,7 @@ import numpy as np
 
 from ..base import machine, storage
 from ..base.errors import BitStateError
+from ..base.markup import plain, table
 from ..base.messages import track
 from ..base.names import Isa, Kernel
 from ..base.setups import Setup
@@ -22,7 +23,6 @@ from ..build.steps import git
 from ..measure.bench import Test
 from ..models.model import Model
 from ..models.resolve import resolve
-from ..records.markup import plain, table
 from ..records.statistics import paired_speedup, rotated
 from ..runtime.side import Side, open_side
 from ..runtime.worker import Worker

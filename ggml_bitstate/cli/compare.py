@@ -4,9 +4,9 @@ import itertools
 from argparse import Namespace
 from collections import Counter
 
+from ..base.markup import plain
 from ..records.columns import Column, number, table_of
 from ..records.experiment import with_interval
-from ..records.markup import plain
 from ..records.record import AnyRecord
 from ..report.comparison import Difference, differences, read_side
 from .shared import print_data

@@ -10,6 +10,7 @@ from ..base import machine
 from ..base.catalogue import PHASES
 from ..base.encoding import Encoding
 from ..base.errors import BitStateError
+from ..base.markup import plain, table
 from ..base.names import STOCK
 from ..base.setups import Setup
 from ..measure.capture import SKIPPED, watch_inputs
@@ -17,7 +18,6 @@ from ..models.footprint import Context
 from ..models.header import Tensor
 from ..models.model import Model
 from ..models.resolve import resolve
-from ..records.markup import plain, table
 from ..reference import lns8
 from ..reference.blocks import GROUP, Array, unpack
 from ..reference.checks import as_trits

@@ -6,8 +6,8 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable
 
+from ..base import markup
 from ..base.errors import BitStateError
-from ..records import markup
 
 
 def model_text(options: Namespace, default: str | None = None) -> str:

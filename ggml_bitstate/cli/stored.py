@@ -8,12 +8,12 @@ from datetime import datetime, timezone
 
 from ..base import storage
 from ..base.errors import BitStateError, safe_to_show, size_text
+from ..base.markup import table
 from ..base.messages import log
 from ..build.builder import build
 from ..models import twins
 from ..models.header import TERNARY
 from ..models.resolve import resolve
-from ..records.markup import table
 from ..runtime import cache
 from ..runtime.order_trial import in_found_order
 from .shared import model_text, print_data

@@ -10,12 +10,12 @@ import numpy as np
 
 from ..base import machine, storage
 from ..base.background import in_parallel
-from ..base.cores import Shape
 from ..base.messages import progress
 from ..build.builder import Build
 from ..measure.capture import token_inputs, watch_inputs
 from ..measure.provenance import provenance
 from ..models.model import Model
+from ..records.cores import Shape
 from ..records.kinds.hardware import BUFFER_BIT_UM2, STORED_COLUMNS, Hardware, HardwareRow, HardwareSettings
 from ..reference.blocks import Array, unpack
 from ..rtl import cases, gate_proof, order, simulation, synthesis, tools

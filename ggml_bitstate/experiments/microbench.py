@@ -11,6 +11,7 @@ from msgspec import UNSET, UnsetType
 from ..base.catalogue import KERNELS, Role, kernels_in
 from ..base.encoding import FLOOR
 from ..base.errors import BitStateError
+from ..base.facts import ModelFacts
 from ..base.messages import log, track
 from ..base.names import BITSTATE, INT8, INT8_MAPPED, MAINLINE, STOCK, FileKernel, Isa
 from ..base.setups import Setup
@@ -27,7 +28,6 @@ from ..models.footprint import require_memory
 from ..models.model import Model
 from ..models.shapes import random_codes
 from ..records.contenders import READ, TQ2_0, TREE_DOTS, ContenderName
-from ..records.facts import ModelFacts
 from ..records.kinds.microbench import REGIMES, Case, Microbench, MicroRow, MicroSettings, disturbance_in
 from ..records.statistics import LEAST_FOR_SIGN_TEST, Ratio, median_of, paired_speedup
 from ..reference import lns8

@@ -8,13 +8,13 @@ from msgspec import UNSET, UnsetType
 
 from ..base import machine
 from ..base.encoding import Encoding
+from ..base.facts import BuildFacts, ModelFacts, TreeFacts
 from ..base.machine import MachineFacts
 from ..base.names import FileKernel, Head, Isa, Kernel, Ran
 from ..base.setups import Setup
 from ..build.builder import Build, build_facts
 from ..kernels.rounding import Rounding
 from ..models.model import Model
-from ..records.facts import BuildFacts, ModelFacts, TreeFacts
 
 
 class WhatRan(TypedDict):

@@ -6,7 +6,7 @@ from typing import TypeVar
 from msgspec import UNSET
 
 from ..base.catalogue import PQ2_0, PTQ1_0
-from .markup import plain, table
+from ..base.markup import plain, table
 from .record import AnyRecord, KernelRow, OptionalNumber, given
 
 T = TypeVar("T")

@@ -5,9 +5,9 @@ from typing import Any
 
 from ..base.catalogue import ISAS
 from ..base.errors import size_text
+from ..base.markup import plain
 from ..base.names import Isa
 from .columns import Column
-from .markup import plain
 from .record import AnyRecord, PeerRow
 
 

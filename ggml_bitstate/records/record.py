@@ -12,10 +12,10 @@ from msgspec import UNSET, Struct, UnsetType
 
 from ..base.cache_types import F16_CACHE, CacheTypes
 from ..base.encoding import DEFAULT, Encoding
+from ..base.facts import BuildFacts, ModelFacts
 from ..base.machine import MachineFacts
 from ..base.names import F32, Head, Isa, Kernel
 from ..base.setups import Setup
-from .facts import BuildFacts, ModelFacts
 
 FORMAT = 1
 Number = float | None  # null in a file if it does not apply, or was not finite

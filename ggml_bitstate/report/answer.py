@@ -1,5 +1,6 @@
 """The answer in one line, then in five, and the explanations that go with it. A claim of speed says its quality."""
 
+from ..base.markup import listed, plain
 from ..base.names import BITSTATE, INT8, INT8_MAPPED, MAINLINE, STOCK, Kernel
 from ..records.evidence import Evidence, standing
 from ..records.kinds.corpus import best_corpus
@@ -8,7 +9,6 @@ from ..records.kinds.microbench import Regime, best_microbench
 from ..records.kinds.parity import best_quality
 from ..records.kinds.scaling import ASSUMED_BANDWIDTHS, Scaling
 from ..records.kinds.tg128 import SpeedRow, Tg128, best_decode
-from ..records.markup import listed, plain
 from ..records.record import AnyRecord
 from ..records.statistics import Ratio
 from .accuracy import Accuracy, Quality, accuracy, quality_of

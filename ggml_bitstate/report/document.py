@@ -9,12 +9,12 @@ from urllib.parse import quote
 import matplotlib as mpl
 
 from ..base.errors import BitStateError
+from ..base.markup import csv_text, plain
 from ..base.messages import log
 from ..records.evidence import Evidence, by_origin
 from ..records.experiment import Experiment
 from ..records.figures import STYLE
 from ..records.kinds import EXPERIMENTS
-from ..records.markup import csv_text, plain
 from . import headline
 from .answer import answer
 from .folder import HTML, README, publish, require_free

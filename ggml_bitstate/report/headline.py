@@ -3,11 +3,11 @@
 import pandas as pd
 
 from ..base.cache_types import CacheTypes
+from ..base.markup import printable, table
 from ..base.names import DENSE, INT8, SKETCH, STOCK
 from ..base.setups import Setup
 from ..records.evidence import Evidence, standing
 from ..records.kinds.tg128 import SpeedRow, Tg128
-from ..records.markup import printable, table
 from ..records.peer_notes import is_weak
 from ..records.peer_rows import PeerSpeedRow
 from ..records.record import row_of

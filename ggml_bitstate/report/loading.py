@@ -7,11 +7,11 @@ import pandas as pd
 
 from ..base import storage
 from ..base.errors import BitStateError
+from ..base.markup import listed
 from ..base.messages import log
 from ..records.evidence import Evidence, by_origin
 from ..records.files import load
 from ..records.kinds import EXPERIMENTS, experiment_of, load_records
-from ..records.markup import listed
 from ..records.record import AnyRecord
 from .frames import NAMES, frame_of
 

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import TypeVar
 
+from ..base.markup import plain
 from ..records.evidence import Evidence, standing
 from ..records.kinds.parity import Parity
 from ..records.kinds.tg128 import Tg128
-from ..records.markup import plain
 from ..records.peer_notes import caveats, introduction
 from ..records.record import AnyRecord
 

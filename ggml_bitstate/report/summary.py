@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from ..base.catalogue import KERNELS
+from ..base.markup import plain, table
 from ..records.columns import portability_note
 from ..records.evidence import Evidence
 from ..records.kinds.microbench import best_microbench
-from ..records.markup import plain, table
 from ..records.record import AnyRecord
 from . import headline, verdict, win_map
 from .answer import alarms, answer, more_cores, more_states, one_line

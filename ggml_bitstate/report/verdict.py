@@ -9,13 +9,13 @@ from enum import Enum
 
 from ..base.catalogue import KERNELS
 from ..base.encoding import BRIEF, BRIEF_GENERIC, DEFAULT
+from ..base.markup import listed, plain, table
 from ..base.names import BITSTATE, DIRECT8, FINE, INT8, INT8_MAPPED, STOCK
 from ..base.setups import Setup
 from ..records.evidence import Evidence
 from ..records.kinds.microbench import MicroRow, best_microbench
 from ..records.kinds.parity import Parity, best_quality
 from ..records.kinds.precision import Precision, Sums
-from ..records.markup import listed, plain, table
 from ..records.record import AnyRecord, row_of
 from ..records.stages import STAGES
 from ..records.statistics import Estimate

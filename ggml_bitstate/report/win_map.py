@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..base.catalogue import ISAS, Q1_0
+from ..base.markup import listed, plain, table
 from ..base.names import BITSTATE, DENSE, FINEST, INT8, Isa, Kernel
 from ..base.setups import Setup
 from ..records.evidence import Evidence
@@ -12,7 +13,6 @@ from ..records.kinds.hardware import Hardware, verdict
 from ..records.kinds.parity import EVEN_ROWS
 from ..records.kinds.spans import TITLES, best_by_isa
 from ..records.kinds.tg128 import Tg128, best_speed
-from ..records.markup import listed, plain, table
 from ..records.record import AnyRecord
 from ..records.statistics import Ratio
 from ..reference.blocks import GROUP

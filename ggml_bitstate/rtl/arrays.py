@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from amaranth import Cat, Mux, Value
 
-from ..base.cores import ALL_BANDS, INT8_BOOTH, INT8_SHARED, LNS_DECODED, LNS_TREE, Core
+from ..records.cores import ALL_BANDS, INT8_BOOTH, INT8_SHARED, LNS_DECODED, LNS_TREE, Core
 from .arithmetic import (
     LEVELS_A_STAGE,
     Heap,

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..base.catalogue import PQ2_0
-from ..base.cores import ALL_BANDS, Weights
 from ..kernels.matrix import Matrix
+from ..records.cores import ALL_BANDS, Weights
 from ..reference import lns8, phases, scales
 from ..reference.blocks import GROUP, Array, pack
 from ..reference.matvec import int8_groups

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from ..base import cores
-from ..base.cores import ALL_BANDS, CORES, Core, Weights
 from ..base.errors import BitStateError
+from ..records import cores
+from ..records.cores import ALL_BANDS, CORES, Core, Weights
 from ..reference.blocks import GROUP
 from .designs import ENCODER_BANDS, STORE_COLUMNS, Design
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from amaranth import Cat, Const, Mux, Signal, Value
 
 from ..base.catalogue import PHASES
-from ..base.cores import ALL_BANDS, Shape, Weights
+from ..records.cores import ALL_BANDS, Shape, Weights
 from ..reference import lns8
 from .arithmetic import Heap, Outputs, Pipeline, accumulate, signed_bits, spread, summed
 from .designs import Design

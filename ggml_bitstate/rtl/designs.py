@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from ..base.catalogue import PHASES
-from ..base.cores import ALL_BANDS, Core, Shape, Sums, Weights
 from ..base.encoding import FLOOR
+from ..records.cores import ALL_BANDS, Core, Shape, Sums, Weights
 from ..reference import lns8
 
 ENCODER_BANDS = ALL_BANDS - FLOOR // PHASES  # the kernels' encoder makes no state under its floor

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ..base.catalogue import PHASES
-from ..base.cores import Shape, Sums
+from ..records.cores import Shape, Sums
 from ..reference.blocks import Array
 from . import order
 from .cases import Case, Tally, planes, reference_integers, results_of

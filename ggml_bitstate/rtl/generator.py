@@ -4,7 +4,7 @@ from amaranth import Const, Module, Mux, Signal, Value
 from amaranth.back import rtlil
 from amaranth.lib.memory import Memory
 
-from ..base.cores import Shape
+from ..records.cores import Shape
 from . import materialiser
 from .arithmetic import Outputs, Pipeline
 from .arrays import array

@@ -6,7 +6,7 @@ weight, from the top down. The more cycles there are between results, the fewer 
 
 from amaranth import Cat, Const, Signal, Value
 
-from ..base.cores import Shape
+from ..records.cores import Shape
 from .arithmetic import Heap, Pipeline, accumulate, looked_up, signed_bits, summed
 from .designs import FACTORS, Design
 

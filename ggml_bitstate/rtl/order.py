@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..base.catalogue import PHASES
-from ..base.cores import ALL_BANDS, Shape
+from ..records.cores import ALL_BANDS, Shape
 from ..reference import lns8
 from ..reference.blocks import Array
 from .designs import Design

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..base.cores import Weights
+from ..records.cores import Weights
 from . import tools
 from .cases import Case, Tally, kernel_integers, reference_integers, results_of
 from .designs import Design

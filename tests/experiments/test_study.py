@@ -13,12 +13,12 @@ from samples import write_small
 
 from ggml_bitstate import BitStateError
 from ggml_bitstate.base.catalogue import KERNELS
+from ggml_bitstate.base.markup import plain
 from ggml_bitstate.experiments import microbench
 from ggml_bitstate.records.crossover import crossover
 from ggml_bitstate.records.evidence import Evidence
 from ggml_bitstate.records.kinds import EXPERIMENTS, load_records
 from ggml_bitstate.records.kinds.spans import EXPERIMENT, Spans
-from ggml_bitstate.records.markup import plain
 from ggml_bitstate.records.stages import STAGES
 from ggml_bitstate.report import document
 from ggml_bitstate.report.document import write_report

@@ -13,8 +13,8 @@ from conftest import NOT_COMMITTED, ROOT
 from made_up import evidence, span_row, spans
 
 from ggml_bitstate import BitStateError, load_results
+from ggml_bitstate.base.markup import csv_text
 from ggml_bitstate.records.evidence import by_origin
-from ggml_bitstate.records.markup import csv_text
 from ggml_bitstate.report.frames import NAMES, frame_of
 from ggml_bitstate.report.loading import records_at
 

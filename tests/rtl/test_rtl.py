@@ -9,9 +9,18 @@ import pytest
 from msgspec import structs
 from samples import gaussian
 
-from ggml_bitstate.base.cores import BITSTATE, BITSTATE_COLUMN, BITSTATE_SORTED, CORES, INT8, INT8_SORTED, LNS_MAC, Sums
 from ggml_bitstate.experiments import hardware
 from ggml_bitstate.models.resolve import resolve
+from ggml_bitstate.records.cores import (
+    BITSTATE,
+    BITSTATE_COLUMN,
+    BITSTATE_SORTED,
+    CORES,
+    INT8,
+    INT8_SORTED,
+    LNS_MAC,
+    Sums,
+)
 from ggml_bitstate.reference import lns8
 from ggml_bitstate.rtl import cases, gate_proof, order, simulation, synthesis, tools
 from ggml_bitstate.rtl.choices import chosen_designs

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from ...base.markup import plain
 from ..columns import Column, number, table_of
 from ..experiment import Experiment, Reading
-from ..markup import plain
 from ..record import Number, Record, Row
 from ..statistics import Estimate
 

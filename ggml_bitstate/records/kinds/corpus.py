@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from ...base.markup import plain
 from ...base.names import PERPLEXITY, STOCK
 from ..columns import Column, number, side_notes, stock_note, table_of
 from ..evidence import Evidence
 from ..experiment import Cells, Experiment, Reading, with_interval
-from ..markup import plain
 from ..record import NOT_FINITE, KernelRow, Number, Record, dense_row, given
 from ..statistics import Estimate, share_of
 

@@ -5,9 +5,9 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from ...base.markup import plain
 from ..columns import Column, number, table_of
 from ..experiment import Experiment, Reading, with_interval
-from ..markup import plain
 from ..record import Number, Record, Row
 from ..statistics import Ratio, median_of, paired_speedup
 

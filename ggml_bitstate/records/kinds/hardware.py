@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 from msgspec import UNSET, Struct, UnsetType
 
-from ...base.cores import ALL_BANDS, CORES, Sums, Weights
+from ...base.markup import plain
 from ..columns import Column, number, table_of
+from ..cores import ALL_BANDS, CORES, Sums, Weights
 from ..evidence import Evidence
 from ..experiment import Experiment, Plot, Reading
 from ..figures import legend_below, new_figure
-from ..markup import plain
 from ..record import OptionalNumber, Record, Row
 from ..statistics import Estimate
 

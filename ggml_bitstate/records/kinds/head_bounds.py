@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from ...base.markup import plain
 from ...base.names import HEAD_TOP_K
 from ..columns import Column, number, table_of
 from ..experiment import Experiment, Reading
-from ..markup import plain
 from ..record import Number, Record, Row
 from ..statistics import Estimate
 from .activations import TokenCount

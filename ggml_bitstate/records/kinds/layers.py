@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING
 
+from ...base.markup import plain
 from ...base.setups import Setup
 from ..columns import Column, number, side_notes, table_of
 from ..evidence import Evidence
 from ..experiment import Experiment, Plot, Reading
 from ..figures import ERROR_COLOUR, colour, model_name, new_figure
-from ..markup import plain
 from ..record import NOT_FINITE, KernelRow, Number, Record, given
 from ..statistics import Estimate
 from .parity import ParitySettings

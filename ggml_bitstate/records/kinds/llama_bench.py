@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from ...base.markup import plain
 from ...base.names import BENCH, INT8, INT8_MAPPED, MAINLINE, STOCK, Isa, Kernel
 from ..columns import Column, number, side_notes, stock_note, table_of
 from ..experiment import Cells, Experiment, Reading, timed_samples, with_interval
-from ..markup import plain
 from ..record import KernelRow, Record, dense_row
 from ..statistics import Ratio, paired_speedup, tokens_a_second
 from .tg128 import CONTROL_COLUMNS

@@ -7,6 +7,7 @@ from msgspec import UNSET, UnsetType
 
 from ...base.cache_types import F16_CACHE
 from ...base.catalogue import PHASES
+from ...base.markup import plain
 from ...base.names import BITSTATE, FINE, INT8, STOCK, Kernel
 from ...base.setups import Setup
 from ...reference.matvec import TOLERANCE
@@ -14,7 +15,6 @@ from ..columns import Column, number, side_notes, slashed, stock_note, table_of
 from ..evidence import Evidence, standing
 from ..experiment import Cells, Experiment, Plot, Reading, with_interval
 from ..figures import colour, legend_below, model_name, new_figure
-from ..markup import plain
 from ..peer_notes import peer_notes, with_peers
 from ..peer_rows import PeerParityRow
 from ..record import NOT_FINITE, CacheSettings, KernelRow, Number, OptionalNumber, Record, dense_row, given

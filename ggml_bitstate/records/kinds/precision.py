@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Literal, get_args
 
 from msgspec import UNSET, Struct
 
+from ...base.markup import plain
 from ..columns import Column, number, table_of
 from ..evidence import Evidence
 from ..experiment import Experiment, Plot, Reading
 from ..figures import legend_below, model_name, new_figure
-from ..markup import plain
 from ..record import Number, OptionalNumber, Record, Row
 from ..statistics import Estimate
 

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 from msgspec import Struct
 
+from ...base.markup import plain, table
 from ...base.names import Isa
 from ..columns import Column, number, side_notes, table_of
 from ..evidence import Evidence
 from ..experiment import Cells, Experiment, Plot, Reading, timed_samples, with_interval
 from ..figures import colour, legend_below, model_name, new_figure, plain_ticks
-from ..markup import plain, table
 from ..record import NOT_FINITE, KernelRow, Record
 from ..statistics import Estimate, paired_speedup, tokens_a_second
 

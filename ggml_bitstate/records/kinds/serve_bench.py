@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from ...base.markup import plain, printable
 from ...base.names import Isa
 from ..columns import Column, number, side_notes, slashed, stock_note, table_of
 from ..experiment import Cells, Experiment, Reading, with_interval
-from ..markup import plain, printable
 from ..peer_notes import peer_notes
 from ..record import CacheSettings, KernelRow, Number, PeerRow, Record
 from ..statistics import Estimate, Ratio, median_of, paired_speedup

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from msgspec import Struct
 
+from ...base.markup import plain, table
 from ...base.names import BITSTATE, Isa, Kernel
 from ..crossover import clear_crossover
 from ..evidence import Evidence, standing
 from ..experiment import Experiment, Plot, Reading
 from ..figures import legend_below, new_figure, plain_ticks
-from ..markup import plain, table
 from ..record import Number, Record, Row
 from ..statistics import Ratio
 

@@ -8,13 +8,13 @@ import numpy as np
 from msgspec import UNSET, UnsetType
 
 from ...base.cache_types import F16_CACHE
+from ...base.markup import plain, printable, table
 from ...base.names import BITSTATE, DENSE, INT8, INT8_MAPPED, STOCK, Isa, Kernel
 from ...base.setups import Setup
 from ..columns import Column, number, side_notes, slashed, stock_note, table_of
 from ..evidence import Evidence, standing
 from ..experiment import Cells, Experiment, Plot, Reading, timed_samples, with_interval
 from ..figures import ERROR_COLOUR, colour, height_for, legend_below, model_name, new_figure, short_name, stacked_bars
-from ..markup import plain, printable, table
 from ..peer_notes import peer_notes, with_peers
 from ..peer_rows import PeerSpeedRow
 from ..record import NOT_FINITE, CacheSettings, KernelRow, Number, OptionalNumber, Record, dense_row, row_of

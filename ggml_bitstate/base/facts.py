@@ -1,4 +1,4 @@
-"""What a record says of the tree, the build and the model."""
+"""What identifies a tree, a build and a model. Every record keeps these."""
 
 from dataclasses import dataclass
 
