@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from ggml_bitstate.base.names import DENSE
+from ggml_bitstate.base.heads import DENSE
 from ggml_bitstate.build.builder import build
 from ggml_bitstate.launch import tools
 from ggml_bitstate.launch.invocation import Invocation

@@ -4,7 +4,8 @@ import msgspec
 import numpy as np
 from conftest import ROOT
 
-from ggml_bitstate.base.names import Isa, Kernel
+from ggml_bitstate.base.isas import Isa
+from ggml_bitstate.base.kernel_names import Kernel
 from ggml_bitstate.records.evidence import Evidence
 from ggml_bitstate.records.kinds import load_records
 from ggml_bitstate.records.kinds.microbench import Microbench, MicroRow, MicroSettings

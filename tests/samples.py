@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 
 from ggml_bitstate.base import storage
 from ggml_bitstate.base.catalogue import FORMATS, PQ2_0, Q2_0
-from ggml_bitstate.base.names import Head, Kernel
+from ggml_bitstate.base.heads import Head
+from ggml_bitstate.base.kernel_names import Kernel
 from ggml_bitstate.base.setups import Setup
 from ggml_bitstate.models import shapes
 from ggml_bitstate.models.header import read_header

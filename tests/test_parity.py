@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from samples import TOKENS, side
 
-from ggml_bitstate.base.names import Kernel
+from ggml_bitstate.base.kernel_names import Kernel
 from ggml_bitstate.base.setups import Setup
 from ggml_bitstate.experiments import parity
 from ggml_bitstate.measure.text import DEFAULT_TEXT, read_text

@@ -3,11 +3,13 @@
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from .encoding import DEFAULT, Encoding
 from .environment import switches
-from .names import DENSE, F32, Head, Isa, Kernel
+from .heads import DENSE, Head
+from .isas import Isa
+from .kernel_names import F32, Kernel
 
 RoundingFunction = Callable[..., Any]
 ONLY, REST = "GGML_BITSTATE_ONLY", "GGML_BITSTATE_REST"
@@ -63,3 +65,12 @@ def setups_of(
         for head in heads
     )
     return list(dict.fromkeys(found))
+
+
+class Ran(NamedTuple):
+    """What really ran, when a kernel was asked for."""
+
+    isa: Isa | None
+    kernel_share: float
+    ops: list[str]
+    attention_share: float | None  # that our ops ran, if there was any

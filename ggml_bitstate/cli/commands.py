@@ -14,8 +14,11 @@ from ..base.cache_types import F16_CACHE, CacheTypes
 from ..base.encoding import DEFAULT, Encoding
 from ..base.environment import variables
 from ..base.errors import BitStateError, safe_to_show, size_text
+from ..base.heads import DENSE, Head
+from ..base.isas import Isa
+from ..base.kernel_names import BITSTATE, INT8, TREE_DOTS, FileKernel, Kernel
 from ..base.messages import log
-from ..base.names import BENCH, BITSTATE, DENSE, INT8, PERPLEXITY, FileKernel, Head, Isa, Kernel
+from ..base.programs import BENCH, PERPLEXITY, SERVER
 from ..base.setups import ONLY, REST, Setup, setups_of
 from ..build.builder import is_built
 from ..experiments import (
@@ -36,7 +39,6 @@ from ..experiments.tg128 import after_stock, setups_for
 from ..gpu.device import Gpu
 from ..kernels import native
 from ..kernels.kernel_file import compile_kernel
-from ..launch.programs import SERVER
 from ..measure import text
 from ..measure.bench import Test
 from ..measure.capture import capture, pooled
@@ -51,7 +53,6 @@ from ..models.footprint import Context
 from ..models.model import ORDER_VARIABLE, Model
 from ..models.resolve import resolve
 from ..models.stand_ins import StandIn
-from ..records.contenders import TREE_DOTS
 from ..records.files import check_folder, save
 from ..records.kinds import experiment_of
 from ..records.kinds.hardware import Hardware

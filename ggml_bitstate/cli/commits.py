@@ -14,9 +14,10 @@ import numpy as np
 
 from ..base import machine, storage
 from ..base.errors import BitStateError
+from ..base.isas import Isa
+from ..base.kernel_names import Kernel
 from ..base.markup import plain, table
 from ..base.messages import track
-from ..base.names import Isa, Kernel
 from ..base.setups import Setup
 from ..build.builder import Build, build
 from ..build.steps import git

@@ -10,8 +10,8 @@ from ..base import machine
 from ..base.catalogue import PHASES
 from ..base.encoding import Encoding
 from ..base.errors import BitStateError
+from ..base.kernel_names import STOCK
 from ..base.markup import plain, table
-from ..base.names import STOCK
 from ..base.setups import Setup
 from ..measure.capture import SKIPPED, watch_inputs
 from ..models.footprint import Context

@@ -11,7 +11,8 @@ from ..base.cache_types import CACHE_TYPES, F16_CACHE, CacheTypes
 from ..base.catalogue import ISAS, KERNELS, format_names
 from ..base.encoding import DEFAULT, WORDS
 from ..base.errors import safe_to_show
-from ..base.names import AUTO, BASELINES, DENSE
+from ..base.heads import DENSE
+from ..base.kernel_names import AUTO, BASELINES
 from ..launch.invocation import FREE_TEXT
 from .overview import USAGE, overview
 

@@ -12,8 +12,10 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from ..base.isas import Isa
+from ..base.kernel_names import BITSTATE, FINEST, INT8, STOCK
 from ..base.messages import log, track
-from ..base.names import BENCH, BITSTATE, FINEST, INT8, STOCK, Isa
+from ..base.programs import BENCH
 from ..base.setups import Setup
 from ..build.builder import Build
 from ..measure.bench import Test

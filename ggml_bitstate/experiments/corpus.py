@@ -12,8 +12,10 @@ import numpy as np
 from ..base import storage
 from ..base.catalogue import Role, kernels_in
 from ..base.errors import BitStateError
+from ..base.isas import Isa
+from ..base.kernel_names import Kernel
 from ..base.messages import track
-from ..base.names import PERPLEXITY, Isa, Kernel
+from ..base.programs import PERPLEXITY
 from ..base.setups import Setup, setups_of
 from ..measure.provenance import provenance, what_ran
 from ..measure.study import Step, Study

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import gguf
 import numpy as np
 
-from ..base.names import HEAD_TOP_K
+from ..base.heads import HEAD_TOP_K
 from ..build.builder import Build
 from ..measure.capture import watch_inputs
 from ..measure.provenance import provenance

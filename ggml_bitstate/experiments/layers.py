@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ..base import storage
+from ..base.isas import Isa
+from ..base.kernel_names import BITSTATE, F32
 from ..base.messages import track
-from ..base.names import BITSTATE, F32, Isa
 from ..base.setups import Setup
 from ..build.builder import Build
 from ..measure.provenance import provenance, what_ran

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ..base.kernel_names import BITSTATE, INT8, INT8_MAPPED, MAINLINE
 from ..base.messages import track
-from ..base.names import BENCH, BITSTATE, INT8, INT8_MAPPED, MAINLINE
+from ..base.programs import BENCH
 from ..measure.bench import Test, bench_arguments, bench_result
 from ..measure.contenders import is_in
 from ..measure.provenance import provenance, what_ran

@@ -12,8 +12,9 @@ from ..base.catalogue import KERNELS, Role, kernels_in
 from ..base.encoding import FLOOR
 from ..base.errors import BitStateError
 from ..base.facts import ModelFacts
+from ..base.isas import Isa
+from ..base.kernel_names import BITSTATE, INT8, INT8_MAPPED, MAINLINE, READ, STOCK, STOCK_TQ2_0, TREE_DOTS, FileKernel
 from ..base.messages import log, track
-from ..base.names import BITSTATE, INT8, INT8_MAPPED, MAINLINE, STOCK, FileKernel, Isa
 from ..base.setups import Setup
 from ..build.builder import Build
 from ..kernels import native
@@ -27,7 +28,7 @@ from ..measure.study import Step, Study
 from ..models.footprint import require_memory
 from ..models.model import Model
 from ..models.shapes import random_codes
-from ..records.contenders import READ, TQ2_0, TREE_DOTS, ContenderName
+from ..records.contenders import ContenderName
 from ..records.kinds.microbench import REGIMES, Case, Microbench, MicroRow, MicroSettings, disturbance_in
 from ..records.statistics import LEAST_FOR_SIGN_TEST, Ratio, median_of, paired_speedup
 from ..reference import lns8
@@ -139,7 +140,7 @@ def _timed_row(case: Case, problem: Problem, name: str, timings: dict[str, Timin
 
     row.speedup, row.speedup_low, row.speedup_high = against(STOCK)
     row.speedup_mainline, row.speedup_mainline_low, row.speedup_mainline_high = against(MAINLINE)
-    row.speedup_tq2_0, row.speedup_tq2_0_low, row.speedup_tq2_0_high = against(TQ2_0)
+    row.speedup_tq2_0, row.speedup_tq2_0_low, row.speedup_tq2_0_high = against(STOCK_TQ2_0)
     row.speedup_int8, row.speedup_int8_low, row.speedup_int8_high = against(INT8)
     row.roofline_share, row.roofline_share_low, row.roofline_share_high = against(READ)
     return row
@@ -186,7 +187,7 @@ def _measured(race: Race, case: Case, names: list[str], tiles: Array, rounds: in
     samples = rounds * (3 if case.sweep == "headline" else 1)
     with_read = streaming and case.sweep in ("headline", "custom")
     timings = race.run(
-        [name for name in names if name != TQ2_0 or case.suits_tq2_0], problem, samples, streaming, with_read
+        [name for name in names if name != STOCK_TQ2_0 or case.suits_tq2_0], problem, samples, streaming, with_read
     )
     for name, timing in timings.items():
         row = _timed_row(case, problem, name, timings)

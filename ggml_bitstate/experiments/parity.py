@@ -13,8 +13,10 @@ from ..base.cache_types import F16_CACHE, CacheTypes
 from ..base.catalogue import Role, kernels_in
 from ..base.encoding import BRIEF, BRIEF_GENERIC, DEFAULT, Encoding
 from ..base.errors import BitStateError
+from ..base.heads import DENSE, HEAD_TOP_K
+from ..base.isas import Isa
+from ..base.kernel_names import BITSTATE, F32, FINE, FINEST, INT8, INT8_GROUPS, STOCK, Kernel
 from ..base.messages import log, track
-from ..base.names import BITSTATE, DENSE, F32, FINE, FINEST, HEAD_TOP_K, INT8, INT8_GROUPS, STOCK, Isa, Kernel
 from ..base.setups import Setup, setups_of
 from ..build.builder import Build
 from ..kernels.rounding import Rounding

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..base.names import BITSTATE, FINE, INT8, Kernel
+from ..base.kernel_names import BITSTATE, FINE, INT8, Kernel
 from ..build.builder import Build
 from ..measure.capture import TAKEN, token_inputs
 from ..measure.provenance import provenance

@@ -10,8 +10,9 @@ import numpy as np
 
 from ..base import machine
 from ..base.catalogue import Role, kernels_in
+from ..base.isas import Isa
+from ..base.kernel_names import INT8_MAPPED, Kernel
 from ..base.messages import track
-from ..base.names import INT8_MAPPED, Isa, Kernel
 from ..base.setups import Setup
 from ..build.builder import Build
 from ..measure.bandwidth import Probe

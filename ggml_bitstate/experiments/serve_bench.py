@@ -7,12 +7,13 @@ import msgspec
 import numpy as np
 
 from ..base.errors import BitStateError
-from ..base.names import DENSE, STOCK, Ran
-from ..base.setups import Setup
+from ..base.heads import DENSE
+from ..base.kernel_names import STOCK
+from ..base.programs import PROGRAMS, SERVER
+from ..base.setups import Ran, Setup
 from ..build.builder import Build
 from ..launch import invocation as flag
 from ..launch.invocation import Invocation
-from ..launch.programs import PROGRAMS, SERVER
 from ..launch.tools import prepare_call
 from ..measure.conversations import NEW_TOKENS, Conversations, Load, Timed
 from ..measure.peers.loading import Entrant

@@ -16,8 +16,9 @@ import numpy as np
 from ..base import machine
 from ..base.catalogue import KERNELS
 from ..base.errors import BitStateError
+from ..base.isas import Isa
+from ..base.kernel_names import BITSTATE, FINEST, INT8, Kernel
 from ..base.messages import track
-from ..base.names import BITSTATE, FINEST, INT8, Isa, Kernel
 from ..build.builder import Build
 from ..kernels import native
 from ..measure.capture import token_inputs

@@ -8,8 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from ..base.catalogue import Role, kernels_in
+from ..base.heads import DENSE, SKETCH, Head
+from ..base.isas import Isa
+from ..base.kernel_names import BITSTATE, FINEST, INT8, INT8_MAPPED, MAINLINE, STOCK, Kernel
 from ..base.messages import log, track
-from ..base.names import BITSTATE, DENSE, FINEST, INT8, INT8_MAPPED, MAINLINE, SKETCH, STOCK, Head, Isa, Kernel
 from ..base.setups import Setup, setups_of
 from ..build.builder import Build
 from ..measure.bandwidth import Probe

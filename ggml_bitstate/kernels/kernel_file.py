@@ -13,11 +13,10 @@ from pathlib import Path
 from ..base import machine, storage
 from ..base.catalogue import C_SOURCES, ISA_FLAGS, KERNELS, fields_in
 from ..base.errors import BitStateError
-from ..base.names import BASELINES, FileKernel
+from ..base.kernel_names import BASELINES, READ, TREE_DOTS, FileKernel
 from ..base.text import decoded
 from ..build.builder import build_kernels
 from ..build.steps import compiler_command
-from ..records.contenders import READ, TREE_DOTS
 from . import native
 
 _FLAGS = "-O3 -DNDEBUG -std=gnu11 -fPIC -shared -ffp-contract=off -fno-trapping-math -fno-strict-aliasing"

@@ -10,7 +10,7 @@ from ..base.arguments import real_array, whole_number
 from ..base.catalogue import KERNELS, PHASES, PQ2_0, Format
 from ..base.encoding import DEFAULT, Encoding
 from ..base.errors import BitStateError, CheckFailed
-from ..base.names import BITSTATE, F32, INT8, Kernel
+from ..base.kernel_names import BITSTATE, F32, INT8, Kernel
 from ..base.setups import RoundingFunction
 from ..reference import i2_s
 from ..reference.blocks import GROUP, Array, Buffer, as_blocks, pack, type_named

@@ -17,7 +17,8 @@ from ..base.background import full_pool
 from ..base.catalogue import C_SOURCES, ISAS
 from ..base.encoding import DEFAULT
 from ..base.errors import BitStateError
-from ..base.names import F32, Isa, Kernel
+from ..base.isas import Isa
+from ..base.kernel_names import F32, Kernel
 from ..build.builder import build_kernels
 from ..reference.blocks import Array
 

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from ..base import storage
 from ..base.errors import BitStateError
-from ..base.names import BITSTATE, F32
+from ..base.kernel_names import BITSTATE, F32
 from ..base.setups import RoundingFunction
 from ..base.text import decoded
 from ..reference.blocks import Array

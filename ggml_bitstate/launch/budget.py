@@ -4,14 +4,15 @@ import os
 from dataclasses import replace
 
 from ..base import storage
+from ..base.isas import Isa
+from ..base.kernel_names import Kernel
 from ..base.messages import log
-from ..base.names import BENCH, Isa, Kernel
+from ..base.programs import BENCH, Program
 from ..models.footprint import NO_CHECK, Context, kernel_that_fits, memory_left, require_room, require_sane_context
 from ..models.model import Model
 from ..runtime.choice import LEAST_CONTEXT
 from . import invocation as flag
 from .invocation import Invocation, Option
-from .programs import Program
 
 MIB = 1 << 20
 MTP, USUAL_DRAFTS = "draft-mtp", 3  # llama.cpp's name for it, and its tokens a step

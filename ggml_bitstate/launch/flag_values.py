@@ -4,11 +4,10 @@ import math
 
 from ..base.errors import BitStateError
 from ..base.messages import log
-from ..base.names import BENCH
+from ..base.programs import BENCH, Program
 from . import invocation as flag
 from .budget import slots_of
 from .invocation import Invocation, Option
-from .programs import Program
 
 LEAST_SERVER_BATCH = 32  # tokens; it must hold a token and the drafts of every slot
 MOST_LAYERS, MOST_SLOTS = 512, 256  # llama.cpp's own

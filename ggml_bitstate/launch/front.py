@@ -8,13 +8,13 @@ from typing import NoReturn
 from ..base import storage
 from ..base.errors import BitStateError
 from ..base.messages import log
+from ..base.programs import CHAT, SERVER
 from ..models.model import SHARD, Model
 from ..models.repairs import TEMPLATE, repairs_for
 from ..runtime.choice import Wish
 from . import invocation as flag
 from . import text_files
 from .invocation import Invocation
-from .programs import CHAT, SERVER
 from .tools import become, preparing
 
 LOOPBACK, DEFAULT_PORT, MOST_PORT = "127.0.0.1", 8080, 65_535

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..base import ranges
 from ..base.errors import BitStateError
-from ..base.names import BENCH
+from ..base.programs import BENCH
 from ..base.setups import Setup
 
 FALSE = ("0", "false", "off", "disabled")

@@ -13,8 +13,11 @@ from ..base import machine, storage
 from ..base.background import meanwhile
 from ..base.environment import variables
 from ..base.errors import BitStateError
+from ..base.heads import DENSE, Head
+from ..base.isas import Isa
+from ..base.kernel_names import INT8_GROUPS, Kernel
 from ..base.messages import log
-from ..base.names import BENCH, DENSE, INT8_GROUPS, Head, Isa, Kernel
+from ..base.programs import BENCH, SERVER, Program, program_named
 from ..base.setups import Setup
 from ..build.builder import Build
 from ..build.patches import read_source
@@ -32,7 +35,6 @@ from ..runtime.trial import trusted_build
 from . import budget, companions, flag_values, router, sampling, text_files
 from . import invocation as flag
 from .invocation import Invocation, Option
-from .programs import SERVER, Program, program_named
 
 Models = dict[Option, dict[str, Model]]  # the main and the draft models, by what the user wrote for them
 _ORIGINS_PATCH = "0019"

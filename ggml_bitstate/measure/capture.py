@@ -5,8 +5,8 @@ from collections import defaultdict
 import numpy as np
 
 from ..base.errors import CheckFailed
+from ..base.kernel_names import STOCK
 from ..base.messages import log
-from ..base.names import STOCK
 from ..base.setups import Setup
 from ..build.builder import Build
 from ..models.model import Model

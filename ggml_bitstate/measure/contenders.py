@@ -10,12 +10,12 @@ import numpy as np
 
 from ..base.catalogue import PQ2_0
 from ..base.errors import CheckFailed
-from ..base.names import F32, FileKernel, Isa, Kernel
+from ..base.isas import Isa
+from ..base.kernel_names import F32, STOCK_TQ2_0, TREE_DOTS, FileKernel, Kernel
 from ..build.builder import Build
 from ..kernels import native
 from ..kernels.matrix import CHECKED_ROWS, Matrix
 from ..kernels.native import ffi, pointer
-from ..records.contenders import TQ2_0, TREE_DOTS
 from ..reference import lns8, phases
 from ..reference.blocks import GROUP, Array, pack
 from ..reference.matvec import STOCK_TOLERANCE, TOLERANCE, matvec, relative_error
@@ -50,7 +50,7 @@ class Problem:
 
 def is_in(build: Build | None, name: str) -> bool:
     """Whether there is a tree with the type, if this contender needs one."""
-    return name not in TREE_DOTS or bool(build and (name == TQ2_0 or TREE_DOTS[name] in build.formats))
+    return name not in TREE_DOTS or bool(build and (name == STOCK_TQ2_0 or TREE_DOTS[name] in build.formats))
 
 
 def _by_columns(matrix: Matrix, raw: Array) -> tuple[Any, Array]:
@@ -72,7 +72,7 @@ class Contender:
         self.name, self.parts, self.matrix = name, problem.parts, None
         self._drive: Any = ffi.dlopen(str(build.drive)) if build and name in TREE_DOTS else None
         rows, cols = problem.codes.shape
-        if name == TQ2_0:
+        if name == STOCK_TQ2_0:
             weights = (problem.codes.astype(np.float32) - 1) * np.repeat(problem.scales, 256, axis=1)
             one = gguf.quantize(weights, gguf.GGMLQuantizationType.TQ2_0).ravel()
         elif build and name in TREE_DOTS:

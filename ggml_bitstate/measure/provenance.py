@@ -9,9 +9,11 @@ from msgspec import UNSET, UnsetType
 from ..base import machine
 from ..base.encoding import Encoding
 from ..base.facts import BuildFacts, ModelFacts, TreeFacts
+from ..base.heads import Head
+from ..base.isas import Isa
+from ..base.kernel_names import FileKernel, Kernel
 from ..base.machine import MachineFacts
-from ..base.names import FileKernel, Head, Isa, Kernel, Ran
-from ..base.setups import Setup
+from ..base.setups import Ran, Setup
 from ..build.builder import Build, build_facts
 from ..kernels.rounding import Rounding
 from ..models.model import Model

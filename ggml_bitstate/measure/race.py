@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..base import machine
-from ..base.names import Isa
+from ..base.isas import Isa
+from ..base.kernel_names import READ
 from ..build.builder import Build
 from ..kernels import native
 from ..models.footprint import require_memory
-from ..records.contenders import READ
 from ..records.statistics import rotated
 from ..reference.blocks import Array
 from .bandwidth import PATTERNS

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from ..base import machine
-from ..base.names import PLANES, Q8_0_HEAD, SKETCH, Head, Isa
+from ..base.heads import PLANES, Q8_0_HEAD, SKETCH, Head
+from ..base.isas import Isa
 from ..base.setups import Setup
 from ..build.builder import Build
 from ..models.footprint import Context

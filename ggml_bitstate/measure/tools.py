@@ -4,10 +4,11 @@ import re
 from dataclasses import asdict, dataclass
 
 from ..base.errors import BitStateError
-from ..base.names import STOCK, Isa, Kernel, Ran
-from ..base.setups import Setup
+from ..base.isas import Isa
+from ..base.kernel_names import STOCK, Kernel
+from ..base.programs import PROGRAMS
+from ..base.setups import Ran, Setup
 from ..build.builder import Build
-from ..launch.programs import PROGRAMS
 from ..models.model import Model
 from ..runtime.rounding import variables_for
 from ..runtime.side import file_for

@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 from ..base import machine
 from ..base.catalogue import LAYOUTS, PHASES
 from ..base.errors import BitStateError, size_text
+from ..base.heads import DENSE, SKETCH, Head
+from ..base.isas import Isa
+from ..base.kernel_names import BASE_3, INT8, INT8_GROUPS, INT8_MAPPED, Kernel
 from ..base.messages import log
-from ..base.names import BASE_3, DENSE, INT8, INT8_GROUPS, INT8_MAPPED, SKETCH, Head, Isa, Kernel
 from ..kernels import native
 from ..reference.blocks import GROUP, SCALE_BYTES, has_split_scales, suits_wide_form
 from .header import TYPES, Tensor

@@ -6,7 +6,8 @@ import numpy as np
 
 from ..base import machine
 from ..base.catalogue import Role, kernels_in
-from ..base.names import BITSTATE, SKETCH, STOCK, Kernel
+from ..base.heads import SKETCH
+from ..base.kernel_names import BITSTATE, STOCK, Kernel
 from ..reference.blocks import unpack
 from .footprint import Context, bytes_per_token, weight_memory
 from .header import Tensor

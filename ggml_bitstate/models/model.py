@@ -15,7 +15,8 @@ from ..base import storage
 from ..base.catalogue import format_names
 from ..base.errors import BitStateError
 from ..base.facts import STAND_INS, ModelFacts
-from ..base.names import SKETCH, Head, Kernel
+from ..base.heads import SKETCH, Head
+from ..base.kernel_names import Kernel
 from ..reference import i2_s
 from ..reference.blocks import GROUP, Array, has_split_scales, suits_wide_form, unpack
 from ..reference.i2_s import Order

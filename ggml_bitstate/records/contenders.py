@@ -1,16 +1,6 @@
 """The names of what the microbenchmark times."""
 
-from ..base.catalogue import FORMATS, PQ2_0, PTQ1_0, Q2_0
-from ..base.names import MAINLINE, STOCK, Kernel
-
-TQ2_0 = "mainline-tq2_0"
-READ = "read"
-TREE_DOTS: dict[str, int] = {  # each one's ggml type id
-    STOCK: PQ2_0.type_id,
-    "stock-ptq1_0": PTQ1_0.type_id,
-    MAINLINE: Q2_0.type_id,
-    TQ2_0: FORMATS["TQ2_0"].type_id,
-}
+from ..base.kernel_names import READ, TREE_DOTS, Kernel
 
 
 class ContenderName(str):

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..base.catalogue import Role, kernels_in
-from ..base.names import BASELINES, FINEST, INT8_MAPPED
+from ..base.kernel_names import BASELINES, FINEST, INT8_MAPPED
 from .record import AnyRecord
 
 if TYPE_CHECKING:

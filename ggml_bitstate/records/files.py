@@ -14,8 +14,8 @@ from msgspec import Struct
 
 from ..base import storage
 from ..base.errors import BitStateError
+from ..base.kernel_names import FileKernel, Kernel
 from ..base.messages import log
-from ..base.names import FileKernel, Kernel
 from .contenders import ContenderName
 from .record import FORMAT, AnyRecord, Row
 

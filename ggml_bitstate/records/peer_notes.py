@@ -5,8 +5,8 @@ from typing import Any
 
 from ..base.catalogue import ISAS
 from ..base.errors import size_text
+from ..base.isas import Isa
 from ..base.markup import plain
-from ..base.names import Isa
 from .columns import Column
 from .record import AnyRecord, PeerRow
 

@@ -13,8 +13,10 @@ from msgspec import UNSET, Struct, UnsetType
 from ..base.cache_types import F16_CACHE, CacheTypes
 from ..base.encoding import DEFAULT, Encoding
 from ..base.facts import BuildFacts, ModelFacts
+from ..base.heads import Head
+from ..base.isas import Isa
+from ..base.kernel_names import F32, Kernel
 from ..base.machine import MachineFacts
-from ..base.names import F32, Head, Isa, Kernel
 from ..base.setups import Setup
 
 FORMAT = 1

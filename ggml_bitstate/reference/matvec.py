@@ -4,7 +4,7 @@ import numpy as np
 
 from ..base.catalogue import PHASES, Format, Input, Sum
 from ..base.encoding import DEFAULT, Encoding
-from ..base.names import Kernel
+from ..base.kernel_names import Kernel
 from . import fractional, lns8
 from .blocks import GROUP, Array, Buffer, suits_wide_form, unpack
 from .scales import product_values

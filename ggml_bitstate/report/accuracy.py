@@ -3,7 +3,7 @@
 from enum import Enum
 from typing import NamedTuple
 
-from ..base.names import INT8, Kernel
+from ..base.kernel_names import INT8, Kernel
 from ..records.evidence import Evidence
 from ..records.kinds.parity import UNEVEN_ROWS, Parity, best_quality, distances_from_f32
 

@@ -1,7 +1,7 @@
 """The answer in one line, then in five, and the explanations that go with it. A claim of speed says its quality."""
 
+from ..base.kernel_names import BITSTATE, INT8, INT8_MAPPED, MAINLINE, STOCK, Kernel
 from ..base.markup import listed, plain
-from ..base.names import BITSTATE, INT8, INT8_MAPPED, MAINLINE, STOCK, Kernel
 from ..records.evidence import Evidence, standing
 from ..records.kinds.corpus import best_corpus
 from ..records.kinds.layers import Layers

@@ -8,7 +8,7 @@ import pandas as pd
 from ..base.catalogue import KERNELS
 from ..base.encoding import DEFAULT
 from ..base.errors import safe_to_show
-from ..base.names import Kernel
+from ..base.kernel_names import Kernel
 from ..records.evidence import Evidence
 from ..records.experiment import Cells, with_interval
 from ..records.kinds import EXPERIMENTS, experiment_of

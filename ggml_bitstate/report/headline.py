@@ -3,8 +3,9 @@
 import pandas as pd
 
 from ..base.cache_types import CacheTypes
+from ..base.heads import DENSE, SKETCH
+from ..base.kernel_names import INT8, STOCK
 from ..base.markup import printable, table
-from ..base.names import DENSE, INT8, SKETCH, STOCK
 from ..base.setups import Setup
 from ..records.evidence import Evidence, standing
 from ..records.kinds.tg128 import SpeedRow, Tg128

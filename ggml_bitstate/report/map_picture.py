@@ -3,7 +3,7 @@
 import math
 from typing import TYPE_CHECKING
 
-from ..base.names import BITSTATE, FINEST
+from ..base.kernel_names import BITSTATE, FINEST
 from ..records.evidence import Evidence
 from ..records.experiment import Plot
 from ..records.figures import colour, height_for, legend_below, new_figure, plain_ticks

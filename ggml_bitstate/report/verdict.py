@@ -9,8 +9,8 @@ from enum import Enum
 
 from ..base.catalogue import KERNELS
 from ..base.encoding import BRIEF, BRIEF_GENERIC, DEFAULT
+from ..base.kernel_names import BITSTATE, DIRECT8, FINE, INT8, INT8_MAPPED, STOCK
 from ..base.markup import listed, plain, table
-from ..base.names import BITSTATE, DIRECT8, FINE, INT8, INT8_MAPPED, STOCK
 from ..base.setups import Setup
 from ..records.evidence import Evidence
 from ..records.kinds.microbench import MicroRow, best_microbench

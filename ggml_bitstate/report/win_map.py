@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..base.catalogue import ISAS, Q1_0
+from ..base.heads import DENSE
+from ..base.isas import Isa
+from ..base.kernel_names import BITSTATE, FINEST, INT8, Kernel
 from ..base.markup import listed, plain, table
-from ..base.names import BITSTATE, DENSE, FINEST, INT8, Isa, Kernel
 from ..base.setups import Setup
 from ..records.evidence import Evidence
 from ..records.kinds.hardware import Hardware, verdict

@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 from ..base import machine
 from ..base.catalogue import Q1_0
 from ..base.encoding import DEFAULT, Encoding
+from ..base.heads import DENSE, PLANES, SKETCH, Head
+from ..base.isas import Isa
+from ..base.kernel_names import AUTO, BASE_3, BITSTATE, INT8, INT8_GROUPS, STOCK, Kernel
 from ..base.messages import log
-from ..base.names import AUTO, BASE_3, BITSTATE, DENSE, INT8, INT8_GROUPS, PLANES, SKETCH, STOCK, Head, Isa, Kernel
 from ..base.setups import Setup
 from ..models.footprint import Context, has_row_scales, memory_left
 from ..models.model import Model

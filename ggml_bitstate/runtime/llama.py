@@ -20,9 +20,10 @@ from ..base.arguments import whole_number
 from ..base.encoding import DEFAULT
 from ..base.environment import variables
 from ..base.errors import BitStateError
+from ..base.heads import DENSE, Head
+from ..base.kernel_names import AUTO, F32
 from ..base.machine import idle_cores, usable_cores
 from ..base.messages import log, say_once
-from ..base.names import AUTO, DENSE, F32, Head
 from ..base.setups import RoundingFunction, Setup
 from ..build.builder import Build, build
 from ..kernels import native

@@ -7,7 +7,7 @@ import numpy as np
 from ..base.background import in_parallel
 from ..base.catalogue import Sum
 from ..base.encoding import DEFAULT, Encoding
-from ..base.names import INT8, Kernel
+from ..base.kernel_names import INT8, Kernel
 from ..models.header import Tensor
 from ..models.model import Model
 from ..reference.matvec import matvec, relative_error

@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 
 from ..base.errors import BitStateError
-from ..base.names import F32, Kernel
+from ..base.kernel_names import F32, Kernel
 from ..base.setups import ONLY, REST, Setup
 from ..models.model import Model
 

@@ -9,8 +9,8 @@ import numpy as np
 from ..base.cache_types import F16_CACHE, CacheTypes
 from ..base.catalogue import OPS, Op
 from ..base.errors import BitStateError
+from ..base.kernel_names import INT8
 from ..base.messages import log
-from ..base.names import INT8
 from ..base.setups import Setup
 from ..build.builder import Build
 from ..models.resolve import resolve

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from ..base import machine, storage
+from ..base.kernel_names import INT8_MAPPED
 from ..base.messages import log, say_once
-from ..base.names import INT8_MAPPED
 from ..base.setups import Setup
 from ..models.model import ORDER_VARIABLE, Model
 from ..models.twins import Origin, SourceFile

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..base.names import Isa
+from ..base.isas import Isa
 from ..base.setups import Setup
 from ..kernels import native
 from ..kernels.rounding import Rounding

@@ -19,8 +19,10 @@ from ..base import machine, storage
 from ..base.cache_types import F16_CACHE, CacheTypes
 from ..base.environment import without_settings
 from ..base.errors import BitStateError
+from ..base.heads import DENSE, Q8_0_HEAD, Head
+from ..base.isas import Isa
+from ..base.kernel_names import MAINLINE, STOCK
 from ..base.messages import log, say_once
-from ..base.names import DENSE, MAINLINE, Q8_0_HEAD, STOCK, Head, Isa
 from ..base.setups import Setup
 from ..build.builder import Build
 from ..models import twins

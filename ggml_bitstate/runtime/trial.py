@@ -6,8 +6,8 @@ import numpy as np
 
 from ..base.catalogue import PTQ1_0, Q1_0, Q2_0
 from ..base.errors import CheckFailed
+from ..base.kernel_names import BITSTATE, F32, INT8, STOCK, Kernel
 from ..base.messages import log
-from ..base.names import BITSTATE, F32, INT8, STOCK, Kernel
 from ..base.setups import Setup
 from ..build.builder import Build, build
 from ..models import twins

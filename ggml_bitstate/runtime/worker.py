@@ -16,7 +16,9 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
-from ..base.names import STOCK, Isa, Kernel, Ran
+from ..base.isas import Isa
+from ..base.kernel_names import STOCK, Kernel
+from ..base.setups import Ran
 from ..kernels.native import ffi, pointer
 from ..reference.blocks import Array
 

@@ -3,7 +3,7 @@
 import msgspec
 import pytest
 
-from ggml_bitstate.base.names import BITSTATE
+from ggml_bitstate.base.kernel_names import BITSTATE
 from ggml_bitstate.experiments import llama_bench, tg128
 from ggml_bitstate.experiments.tg128 import measure, setups_for
 from ggml_bitstate.measure.study import Study

@@ -11,7 +11,7 @@ from samples import code_groups, gaussian, random_raw
 from ggml_bitstate import BitStateError, Matrix
 from ggml_bitstate.base.catalogue import KERNELS, PQ2_0
 from ggml_bitstate.base.encoding import Encoding
-from ggml_bitstate.base.names import Kernel
+from ggml_bitstate.base.kernel_names import Kernel
 from ggml_bitstate.kernels import native
 from ggml_bitstate.kernels.native import ffi, pointer
 from ggml_bitstate.reference import lns8, phases, scales

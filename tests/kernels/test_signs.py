@@ -9,7 +9,7 @@ from samples import code_groups, gaussian, logits, random_raw
 
 from ggml_bitstate import BitStateError, Matrix, dequantize
 from ggml_bitstate.base.catalogue import PQ2_0, Q1_0
-from ggml_bitstate.base.names import Kernel
+from ggml_bitstate.base.kernel_names import Kernel
 from ggml_bitstate.kernels import native
 from ggml_bitstate.models import shapes, twins
 from ggml_bitstate.models.footprint import weight_memory

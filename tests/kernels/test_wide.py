@@ -11,7 +11,7 @@ from samples import code_groups, gaussian, random_raw
 
 from ggml_bitstate import Matrix
 from ggml_bitstate.base.catalogue import FORMATS, KERNELS, PQ2_0
-from ggml_bitstate.base.names import Kernel
+from ggml_bitstate.base.kernel_names import Kernel
 from ggml_bitstate.experiments.rounding import rounding_row
 from ggml_bitstate.kernels import native
 from ggml_bitstate.kernels.native import ffi, pointer

@@ -19,12 +19,12 @@ from samples import gaussian, recoded, write_small, write_sparse
 
 from ggml_bitstate.base import background, machine
 from ggml_bitstate.base.catalogue import PQ2_0, PTQ1_0
+from ggml_bitstate.base.programs import PROGRAMS
 from ggml_bitstate.build.builder import NINJA
 from ggml_bitstate.build.steps import run_logged
 from ggml_bitstate.cli.main import main
 from ggml_bitstate.cli.options import parse
 from ggml_bitstate.kernels import native
-from ggml_bitstate.launch.programs import PROGRAMS
 from ggml_bitstate.models import shapes
 from ggml_bitstate.models.model import open_model
 from ggml_bitstate.models.resolve import resolve

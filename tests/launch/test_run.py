@@ -14,7 +14,7 @@ from samples import make_legacy, write_small, write_split
 import ggml_bitstate
 from ggml_bitstate import BitStateError
 from ggml_bitstate.base import machine
-from ggml_bitstate.base.names import DENSE
+from ggml_bitstate.base.heads import DENSE
 from ggml_bitstate.build.builder import SUFFIX, build
 from ggml_bitstate.launch import invocation, tools
 from ggml_bitstate.models.header import read_header

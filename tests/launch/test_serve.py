@@ -15,10 +15,10 @@ from programs import CHATML, FRANCE, HI, post, serving, template
 from ggml_bitstate import BitStateError
 from ggml_bitstate.base import machine
 from ggml_bitstate.base.catalogue import PQ2_0
-from ggml_bitstate.base.names import INT8
+from ggml_bitstate.base.kernel_names import INT8
+from ggml_bitstate.base.programs import PROGRAMS
 from ggml_bitstate.launch import budget, front
 from ggml_bitstate.launch.invocation import Invocation
-from ggml_bitstate.launch.programs import PROGRAMS
 from ggml_bitstate.models import shapes
 from ggml_bitstate.models.footprint import RUNTIME_BYTES, weight_memory
 from ggml_bitstate.models.model import open_model

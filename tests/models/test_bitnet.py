@@ -16,7 +16,7 @@ from samples import TOKENS, logits, side, write_small
 import ggml_bitstate
 from ggml_bitstate import BitStateError
 from ggml_bitstate.base.catalogue import I2_S
-from ggml_bitstate.base.names import INT8
+from ggml_bitstate.base.kernel_names import INT8
 from ggml_bitstate.base.setups import Setup
 from ggml_bitstate.measure.capture import token_inputs
 from ggml_bitstate.models import bitnet_shapes

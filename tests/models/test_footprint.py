@@ -11,7 +11,7 @@ from samples import random_raw, recoded, write_small, write_sparse
 from ggml_bitstate import BitStateError, Matrix
 from ggml_bitstate.base import machine
 from ggml_bitstate.base.catalogue import PQ2_0, PTQ1_0, Q2_0
-from ggml_bitstate.base.names import BASE_3, Kernel
+from ggml_bitstate.base.kernel_names import BASE_3, Kernel
 from ggml_bitstate.cli.main import main
 from ggml_bitstate.kernels import native
 from ggml_bitstate.launch.invocation import Invocation

@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ggml_bitstate.base.names import Head, Kernel
+from ggml_bitstate.base.heads import Head
+from ggml_bitstate.base.kernel_names import Kernel
 from ggml_bitstate.base.setups import Setup
 from ggml_bitstate.build.builder import NINJA
 from ggml_bitstate.models.resolve import resolve

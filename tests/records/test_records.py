@@ -10,7 +10,9 @@ import pytest
 from conftest import ROOT
 
 from ggml_bitstate import BitStateError
-from ggml_bitstate.base.names import Head, Isa, Kernel
+from ggml_bitstate.base.heads import Head
+from ggml_bitstate.base.isas import Isa
+from ggml_bitstate.base.kernel_names import Kernel
 from ggml_bitstate.records.files import encode, load
 from ggml_bitstate.records.kinds import EXPERIMENTS, experiment_of, load_records
 

@@ -7,7 +7,7 @@ from samples import side
 from ggml_bitstate import load_results
 from ggml_bitstate.base.cache_types import CacheTypes
 from ggml_bitstate.base.catalogue import OPS
-from ggml_bitstate.base.names import F32, INT8
+from ggml_bitstate.base.kernel_names import F32, INT8
 from ggml_bitstate.base.setups import Setup
 from ggml_bitstate.experiments.parity import divergence, log_softmax
 from ggml_bitstate.measure.text import DEFAULT_TEXT, read_text

@@ -11,7 +11,7 @@ from samples import TOKENS, logits, recoded, side, write_small
 
 from ggml_bitstate import BitStateError
 from ggml_bitstate.base.catalogue import FORMATS, KERNELS, Q2_0
-from ggml_bitstate.base.names import BITSTATE, INT8, Kernel
+from ggml_bitstate.base.kernel_names import BITSTATE, INT8, Kernel
 from ggml_bitstate.base.setups import Setup
 from ggml_bitstate.kernels import native
 from ggml_bitstate.models.model import open_model

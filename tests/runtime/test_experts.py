@@ -10,7 +10,7 @@ from samples import TOKENS, logits, recoded, side, write_sparse
 
 from ggml_bitstate.base import machine
 from ggml_bitstate.base.catalogue import FORMATS, PQ2_0, TQ2_0
-from ggml_bitstate.base.names import Kernel
+from ggml_bitstate.base.kernel_names import Kernel
 from ggml_bitstate.models import maple_shapes
 from ggml_bitstate.models.model import open_model
 from ggml_bitstate.models.resolve import resolve

@@ -10,8 +10,9 @@ import numpy as np
 
 from ...base.catalogue import PQ2_0, Q2_0, TQ2_0
 from ...base.errors import BitStateError
+from ...base.isas import Isa
 from ...base.messages import log
-from ...base.names import BENCH, PERPLEXITY, Isa
+from ...base.programs import BENCH, PERPLEXITY
 from ...models import bitnet_shapes, shapes, twins
 from ...models.header import Metadata, read_metadata
 from ...models.model import ROTATION_KEY, SHARD, Model

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ...base import storage
-from ...base.names import PERPLEXITY
+from ...base.programs import PERPLEXITY
 from ...reference.blocks import Array
 from .loading import Entrant
 

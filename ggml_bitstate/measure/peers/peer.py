@@ -11,8 +11,7 @@ from pathlib import Path
 
 from ...base import storage
 from ...base.errors import BitStateError
-from ...base.names import BENCH
-from ...launch.programs import PROGRAMS
+from ...base.programs import BENCH, PROGRAMS
 from ...models.header import read_metadata
 from ..running import Client, Ended, run_program
 

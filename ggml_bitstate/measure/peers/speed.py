@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ...base.names import BENCH, Ran
-from ...base.setups import Setup
+from ...base.programs import BENCH
+from ...base.setups import Ran, Setup
 from ..bench import Test, bench_arguments, bench_result
 from ..tools import Tool
 from .loading import Entrant

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from ...base.kernel_names import STOCK
 from ...base.markup import plain
-from ...base.names import PERPLEXITY, STOCK
+from ...base.programs import PERPLEXITY
 from ..columns import Column, number, side_notes, stock_note, table_of
 from ..evidence import Evidence
 from ..experiment import Cells, Experiment, Reading, with_interval

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from ...base.heads import HEAD_TOP_K
 from ...base.markup import plain
-from ...base.names import HEAD_TOP_K
 from ..columns import Column, number, table_of
 from ..experiment import Experiment, Reading
 from ..record import Number, Record, Row

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from ...base.isas import Isa
+from ...base.kernel_names import INT8, INT8_MAPPED, MAINLINE, STOCK, Kernel
 from ...base.markup import plain
-from ...base.names import BENCH, INT8, INT8_MAPPED, MAINLINE, STOCK, Isa, Kernel
+from ...base.programs import BENCH
 from ..columns import Column, number, side_notes, stock_note, table_of
 from ..experiment import Cells, Experiment, Reading, timed_samples, with_interval
 from ..record import KernelRow, Record, dense_row

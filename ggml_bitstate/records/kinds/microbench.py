@@ -7,7 +7,8 @@ import numpy as np
 from msgspec import UNSET, Struct, UnsetType
 
 from ...base.catalogue import Role, kernels_in
-from ...base.names import BITSTATE, Isa
+from ...base.isas import Isa
+from ...base.kernel_names import BITSTATE
 from ...reference.blocks import GROUP
 from ..contenders import ContenderName
 from ..crossover import clear_crossover

@@ -3,11 +3,10 @@
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from ...base.kernel_names import BASELINES, INT8, INT8_MAPPED, MAINLINE, READ, STOCK
 from ...base.markup import plain, table
-from ...base.names import BASELINES, INT8, INT8_MAPPED, MAINLINE, STOCK
 from ...reference.blocks import GROUP
 from ..columns import Column, number, stock_note, table_of
-from ..contenders import READ
 from ..evidence import Evidence
 from ..experiment import Cells, Experiment, Plot, Reading, with_interval
 from ..figures import colour, legend_below, new_figure, stacked_bars

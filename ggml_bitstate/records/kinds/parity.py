@@ -7,8 +7,8 @@ from msgspec import UNSET, UnsetType
 
 from ...base.cache_types import F16_CACHE
 from ...base.catalogue import PHASES
+from ...base.kernel_names import BITSTATE, FINE, INT8, STOCK, Kernel
 from ...base.markup import plain
-from ...base.names import BITSTATE, FINE, INT8, STOCK, Kernel
 from ...base.setups import Setup
 from ...reference.matvec import TOLERANCE
 from ..columns import Column, number, side_notes, slashed, stock_note, table_of

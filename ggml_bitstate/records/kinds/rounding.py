@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from ...base.kernel_names import BITSTATE, FINE, INT8
 from ...base.markup import plain
-from ...base.names import BITSTATE, FINE, INT8
 from ..columns import Column, number, table_of
 from ..experiment import Experiment, Reading
 from ..record import Number, Record, Row

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from msgspec import Struct
 
+from ...base.isas import Isa
 from ...base.markup import plain, table
-from ...base.names import Isa
 from ..columns import Column, number, side_notes, table_of
 from ..evidence import Evidence
 from ..experiment import Cells, Experiment, Plot, Reading, timed_samples, with_interval

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from ...base.isas import Isa
 from ...base.markup import plain, printable
-from ...base.names import Isa
 from ..columns import Column, number, side_notes, slashed, stock_note, table_of
 from ..experiment import Cells, Experiment, Reading, with_interval
 from ..peer_notes import peer_notes

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from msgspec import Struct
 
+from ...base.isas import Isa
+from ...base.kernel_names import BITSTATE, Kernel
 from ...base.markup import plain, table
-from ...base.names import BITSTATE, Isa, Kernel
 from ..crossover import clear_crossover
 from ..evidence import Evidence, standing
 from ..experiment import Experiment, Plot, Reading

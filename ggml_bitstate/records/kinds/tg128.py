@@ -8,8 +8,10 @@ import numpy as np
 from msgspec import UNSET, UnsetType
 
 from ...base.cache_types import F16_CACHE
+from ...base.heads import DENSE
+from ...base.isas import Isa
+from ...base.kernel_names import BITSTATE, INT8, INT8_MAPPED, STOCK, Kernel
 from ...base.markup import plain, printable, table
-from ...base.names import BITSTATE, DENSE, INT8, INT8_MAPPED, STOCK, Isa, Kernel
 from ...base.setups import Setup
 from ..columns import Column, number, side_notes, slashed, stock_note, table_of
 from ..evidence import Evidence, standing

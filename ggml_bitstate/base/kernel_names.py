@@ -1,16 +1,15 @@
-"""The names of kernels, heads and instruction sets. Each is a string that has been checked, with nothing built."""
+"""The names of kernels. Each is a string that has been checked, with nothing built."""
 
 import re
-from typing import Any, NamedTuple
+from typing import Any
 
-from .catalogue import ISAS, KERNELS, PHASES, Input, KernelDescriptor, Role, Sum
+from .catalogue import FORMATS, KERNELS, PHASES, PQ2_0, PTQ1_0, Q2_0, Input, KernelDescriptor, Role, Sum
 from .encoding import DEFAULT, Encoding
 from .errors import BitStateError
 from .messages import say_once
 
 BASELINES = {"stock": "the tree's own path", "mainline": "stock, on the same weights stored as Q2_0"}
 AUTO = "auto"  # where a kernel is named, to run a model and not to measure one
-HEAD_TOP_K = 40
 _SETTINGS = re.compile(r"(?::([0-9]{1,9}))?(?::p([248]))?")
 
 
@@ -128,80 +127,18 @@ class FileKernel(Kernel):
         return self._descriptor
 
 
-class Head(str):
-    """dense, sketch, planes, planes:CAP, or q8_0 for a copy of the model with its head in that type."""
-
-    def __new__(cls, text: str) -> "Head":
-        if not re.fullmatch(r"dense|sketch|q8_0|planes(:[1-9][0-9]{0,8})?", str(text)):
-            raise BitStateError(
-                f"unknown head {text!r}: use dense, sketch, planes, or planes:CAP with a cap of 1 or more."
-            )
-        return super().__new__(cls, text)
-
-    @classmethod
-    def of_library(cls, text: str) -> "Head":
-        """One that llama.cpp can be asked for."""
-        if text == "q8_0":
-            raise BitStateError("the head q8_0 is for tg128 and parity: use dense, sketch, planes, or planes:CAP.")
-        return cls(text)
-
-    @property
-    def is_planes(self) -> bool:
-        return self.startswith("planes")
-
-    @property
-    def has_two_stages(self) -> bool:
-        return self.is_planes or self == SKETCH
-
-    @property
-    def cap(self) -> int:
-        """The most rows that get all eight planes in two stages, or 0 for no limit."""
-        return int(self.partition(":")[2] or 0)
-
-    @property
-    def top_when_timed(self) -> int:
-        """How many of the best logits are asked for where nothing samples: llama.cpp's default k."""
-        return min(HEAD_TOP_K, self.cap or HEAD_TOP_K)
-
-    @property
-    def notice(self) -> str:
-        """What a head with two stages promises."""
-        if self == SKETCH:
-            return f"with --head {self}, each logit that a sampler sees is the dense head's, but for a chance of 1e-9."
-        if self.cap:
-            return f"with --head {self}, top-k sampling chooses among the {self.cap} best estimates, and may miss one."
-        return f"with --head {self}, every logit that a sampler sees is the eight-plane answer."
-
-
-class Isa(str):
-    """Whether this CPU has it is for the library to say."""
-
-    def __new__(cls, text: str) -> "Isa":
-        if text not in ISAS:
-            raise BitStateError(f"instruction set '{text}' is not available: the names are {', '.join(ISAS)}.")
-        return super().__new__(cls, text)
-
-    @classmethod
-    def optional(cls, text: str | None) -> "Isa | None":
-        return cls(text) if text else None
-
-
 STOCK, MAINLINE = Kernel("stock"), Kernel("mainline")
 BITSTATE, INT8, F32 = Kernel("bitstate"), Kernel("int8"), Kernel("f32")
 BASE_3, INT8_GROUPS, INT8_MAPPED = Kernel("int8-base3"), Kernel("int8-groups"), Kernel("int8-mapped")
 DIRECT8, FINE = Kernel("direct8"), Kernel("bitstate-fine")
 FINEST = Kernel(f"{FINE}:{FINE.descriptor.max_dial}")
-DENSE, PLANES, SKETCH, Q8_0_HEAD = Head("dense"), Head("planes"), Head("sketch"), Head("q8_0")
 
 
-class Ran(NamedTuple):
-    """What really ran, when a kernel was asked for."""
-
-    isa: Isa | None
-    kernel_share: float
-    ops: list[str]
-    attention_share: float | None  # that our ops ran, if there was any
-
-
-BENCH = "llama-bench"  # it has its own parser, which takes lists and reads neither variables nor config.ini
-PERPLEXITY = "llama-perplexity"
+# What else a microbenchmark times: a plain read, and the tree's own dot products.
+READ, STOCK_TQ2_0 = "read", "mainline-tq2_0"
+TREE_DOTS: dict[str, int] = {  # each one's ggml type id
+    STOCK: PQ2_0.type_id,
+    "stock-ptq1_0": PTQ1_0.type_id,
+    MAINLINE: Q2_0.type_id,
+    STOCK_TQ2_0: FORMATS["TQ2_0"].type_id,
+}

@@ -4,8 +4,11 @@ import os
 import re
 from dataclasses import dataclass
 
-from ..base.errors import BitStateError
-from ..base.names import BENCH, PERPLEXITY
+from .errors import BitStateError
+
+BENCH = "llama-bench"  # it has its own parser, which takes lists and reads neither variables nor config.ini
+PERPLEXITY = "llama-perplexity"
+
 
 CHAT, SERVER = "llama-cli", "llama-server"
 
