@@ -6,7 +6,7 @@ import gguf
 import numpy as np
 
 from ggml_bitstate.base.catalogue import I2_S
-from ggml_bitstate.models.bitnet_shapes import SHAPES, plan
+from ggml_bitstate.models.bitnet_shapes import SHAPES, contents
 
 WIDTH, FFN, HEADS, KV_HEADS, LAYERS, VOCABULARY = 256, 768, 4, 2, 2, 1024
 HEAD_SIZE, EPSILON, ROPE_BASE = WIDTH // HEADS, 1e-5, 5e5
@@ -127,7 +127,7 @@ def write(path, w, order="GROUP_128", architecture="bitnet-b1.58", metadata=None
     geometry = {"width": WIDTH, "ffn": FFN, "heads": HEADS, "kv_heads": KV_HEADS, "head_size": HEAD_SIZE}
     shape = replace(SHAPES["bitnet-tiny"], architecture=architecture, **geometry)
     writer = gguf.GGUFWriter(path, architecture)
-    for key, value in (plan(shape, I2_S, None)[1] | {"general.file_type": 40} | (metadata or {})).items():
+    for key, value in (contents(shape, I2_S, None)[1] | {"general.file_type": 40} | (metadata or {})).items():
         writer.add_key_value(
             key, value, gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
         )

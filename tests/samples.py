@@ -63,7 +63,7 @@ def code_groups(size=128):
 
 def write_small(path, fmt=PQ2_0, edit=lambda tensor: tensor, metadata=None, head=None, **geometry):
     """shape:qwen3-tiny, with each planned tensor passed through `edit`. A key set to None is left out."""
-    architecture, keys, tensors = shapes.plan(replace(shapes.SHAPES["qwen3-tiny"], **geometry), fmt, head)
+    architecture, keys, tensors = shapes.contents(replace(shapes.SHAPES["qwen3-tiny"], **geometry), fmt, head)
     keys = {key: value for key, value in (keys | (metadata or {})).items() if value is not None}
     write_gguf(path, keys.pop("general.architecture", architecture), keys, [edit(t) for t in tensors])
     return path
@@ -99,7 +99,7 @@ def make_legacy(path):
 
 
 def write_split(folder, count=3):
-    architecture, keys, tensors = shapes.plan(shapes.SHAPES["qwen3-tiny"], PQ2_0, None)
+    architecture, keys, tensors = shapes.contents(shapes.SHAPES["qwen3-tiny"], PQ2_0, None)
     paths = [folder / f"model-{i + 1:05}-of-{count:05}.gguf" for i in range(count)]
     for i, path in enumerate(paths):
         split = {

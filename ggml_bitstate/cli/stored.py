@@ -11,7 +11,7 @@ from ..base.errors import BitStateError, safe_to_show, size_text
 from ..base.markup import table
 from ..base.messages import log
 from ..build.builder import build
-from ..models import twins
+from ..models import cached_copies
 from ..models.header import TERNARY
 from ..models.resolve import resolve
 from ..runtime import cache
@@ -24,7 +24,7 @@ def pull(options: Namespace) -> None:
     model = in_found_order(resolve(model_text(options)), options.source)
     model.require_known_graph()
     source = options.source or os.environ.get("BITSTATE_SOURCE")
-    print(safe_to_show(str(twins.loadable(model, build(source).formats if source else TERNARY).path)))
+    print(safe_to_show(str(cached_copies.loadable(model, build(source).formats if source else TERNARY).path)))
 
 
 def list_models(options: Namespace) -> None:

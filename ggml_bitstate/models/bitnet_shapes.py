@@ -14,7 +14,7 @@ from ..reference.blocks import GROUP, Array, pack
 from .header import Metadata
 from .repairs import PRE_TYPE, TEMPLATE, WRONG_SPEAKER
 from .shapes import Shape, byte_tokenizer, gaussian_table, random_codes, rng_for
-from .writer import Plan, Planned, f32
+from .writer import Contents, NewTensor, f32
 
 SHAPES = {
     "bitnet-2b4t": Shape("bitnet-b1.58", 30, 2560, 6912, 20, 5, 128, 128_256, True, head="f16"),
@@ -28,7 +28,7 @@ _POOL = 4096
 _SPECIAL = {0: "<|begin_of_text|>", 1: "<|end_of_text|>", 9: "<|eot_id|>"}  # among the last 256 tokens, as in Llama 3
 
 
-def _matrix(name: str, width: int, rows: int, kind: TernaryType, output_rms: float, closing: float = 0) -> Planned:
+def _matrix(name: str, width: int, rows: int, kind: TernaryType, output_rms: float, closing: float = 0) -> NewTensor:
     """For inputs with an RMS of 1. The outputs' mean is `closing` of their standard deviations under zero."""
     non_zero = width * (1 - ZERO_WEIGHTS / GROUP)
     scale = output_rms / np.sqrt(non_zero)
@@ -43,10 +43,10 @@ def _matrix(name: str, width: int, rows: int, kind: TernaryType, output_rms: flo
         drawn = stored[rng.integers(0, _POOL, width * rows // GROUP)]
         yield from [pack(drawn, np.array([scale]), kind)] if isinstance(kind, Format) else [drawn, i2_s.trailer(scale)]
 
-    return Planned(name, (width, rows), kind.type_id, chunks)
+    return NewTensor(name, (width, rows), kind.type_id, chunks)
 
 
-def _layer(s: Shape, index: int, kind: TernaryType) -> list[Planned]:
+def _layer(s: Shape, index: int, kind: TernaryType) -> list[NewTensor]:
     kv = s.head_size * s.kv_heads
     matrices = {
         "attn_q": (s.width, s.width, 1.0, 0.0),
@@ -80,7 +80,7 @@ def _tokenizer(size: int) -> Metadata:
     }
 
 
-def plan(s: Shape, kind: TernaryType, head: str | None) -> Plan:
+def contents(s: Shape, kind: TernaryType, head: str | None) -> Contents:
     tensors = [gaussian_table("token_embd.weight", s.width, s.vocabulary, head or "f16", EMBEDDING_MEAN)]
     tensors += [t for index in range(s.layers) for t in _layer(s, index, kind)]
     tensors += [f32("output_norm.weight", np.ones(s.width))]

@@ -17,11 +17,11 @@ from ..base.messages import log
 from ..reference import i2_s
 from ..reference.blocks import Array, pack, shared_scales, unpack
 from .checkpoints.weights import Checkpoint
-from .copies import KeyChanges, write_copy
+from .copy_writer import KeyChanges, write_copy
 from .header import Tensor, read_header
 from .model import DENSE_TYPES, Model
 from .repairs import ACTIVATION, ARCHITECTURE, BITNET, Repair, has_squared_relu, repairs_for
-from .writer import Planned, track_tensors, write_into
+from .writer import NewTensor, track_tensors, write_into
 
 RUN = Q2_0.weights  # the fewest weights that any type gives a scale
 CHUNK_WEIGHTS = 1 << 22
@@ -160,7 +160,7 @@ def _as_i2_s(model: Model, tensor: Tensor, target: TernaryType) -> Iterator[Arra
     yield i2_s.trailer(max(found, default=1.0))
 
 
-def _converted(model: Model, tensor: Tensor, target: TernaryType) -> Planned:
+def _converted(model: Model, tensor: Tensor, target: TernaryType) -> NewTensor:
     if isinstance(target, Format):
         if tensor.shape[0] % target.weights:
             reason = f"is {tensor.shape[0]} wide, and so not whole blocks of {target.weights}"
@@ -172,7 +172,7 @@ def _converted(model: Model, tensor: Tensor, target: TernaryType) -> Planned:
             reason = "has a scale tensor beside it" if has_own_scale else f"has the shape {tensor.shape}"
             raise _cannot_hold(target, tensor, reason, "use a type with blocks, such as PQ2_0")
         chunks = functools.partial(_as_i2_s, model, tensor, target)
-    return Planned(tensor.name, tensor.shape, target.type_id, chunks)
+    return NewTensor(tensor.name, tensor.shape, target.type_id, chunks)
 
 
 def _moves(model: Model, tensor: Tensor, target: TernaryType) -> bool:
@@ -199,20 +199,20 @@ def _moves(model: Model, tensor: Tensor, target: TernaryType) -> bool:
     )
 
 
-def _plan(model: Model, target: TernaryType) -> list[Planned]:
-    companions = model.companions
-    tensors = [t for t in model.tensors.values() if t.name not in companions]
-    plan = [
+def _new_tensors(model: Model, target: TernaryType) -> list[NewTensor]:
+    scale_tensors = model.scale_tensors
+    tensors = [t for t in model.tensors.values() if t.name not in scale_tensors]
+    new_tensors = [
         _converted(model, t, target)
         if _moves(model, t, target)
-        else Planned(t.name, t.shape, t.type_id, functools.partial(model.chunks, t))
+        else NewTensor(t.name, t.shape, t.type_id, functools.partial(model.chunks, t))
         for t in track_tensors(tensors, f"reading {model.name}")
     ]
-    if not any(t.type_id == target.type_id for t in plan):
+    if not any(t.type_id == target.type_id for t in new_tensors):
         raise BitStateError(
             f"{model.name} is not ternary, so nothing would change: use a model that was trained as ternary."
         )
-    return plan
+    return new_tensors
 
 
 def smallest_type(model: Model) -> TernaryType:
@@ -280,13 +280,13 @@ def _repairs(model: Model, target: TernaryType) -> list[Repair]:
 def convert(model: Model, target: TernaryType, path: Path) -> int:
     """Shards become one file. Returns the number of weights that are now in `target`."""
     with storage.new_file(path) as scratch:
-        plan = _plan(model, target)
+        new_tensors = _new_tensors(model, target)
         repairs = _repairs(model, target)
         changes = KeyChanges.of(repairs, {"general.file_type": np.uint32(target.file_type)}, _SPLIT_KEYS)
         if isinstance(model, Checkpoint):
-            write_into(scratch, path.name, model.config.family, model.metadata | changes.values, plan)
+            write_into(scratch, path.name, model.config.family, model.metadata | changes.values, new_tensors)
         else:
-            write_copy(model.headers[0], changes, plan, scratch, path.name)
+            write_copy(model.headers[0], changes, new_tensors, scratch, path.name)
         written = Model(path.name, [read_header(scratch)]).in_order(None)
         _verify(model, written)
     for repair in repairs:

@@ -23,7 +23,7 @@ from ..base.errors import BitStateError
 from ..reference.blocks import GROUP, Array, pack
 from .header import Metadata
 from .hub import download
-from .writer import Plan, Planned, dense, f32, rotation_keys
+from .writer import Contents, NewTensor, dense, f32, rotation_keys
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ORIGINAL_WIDTH, ORIGINAL_KV_WIDTH, LAYERS, VOCABULARY, HEAD_SIZE = 576, 192, 30, 49_152, 64
@@ -114,18 +114,18 @@ def _tokenizer() -> Metadata:
     }
 
 
-def plan(stand_in: str, fmt: Format, head: str | None) -> Plan:
+def contents(stand_in: str, fmt: Format, head: str | None) -> Contents:
     shares, packed, hidden, kv_width = widening = _WIDENINGS[stand_in]
     copies = len(shares)
     if copies * hidden % fmt.weights:
         raise BitStateError(f"{fmt.name}'s blocks do not divide the width of {stand_in}: choose PQ2_0 or Q2_0.")
     checkpoint = safe_open(download(REPOSITORY, "model.safetensors"), "numpy")
 
-    def norm(name: str, source: str) -> Planned:
+    def norm(name: str, source: str) -> NewTensor:
         weights = _padded(checkpoint.get_tensor(f"model.{source}.weight")[None], hidden)[0]
         return f32(f"{name}.weight", np.outer(shares, weights * np.sqrt(ORIGINAL_WIDTH / hidden)).ravel())
 
-    def matrix(layer: int, name: str) -> Planned:
+    def matrix(layer: int, name: str) -> NewTensor:
         source, width, rows = widening.matrices[name]
 
         def chunks() -> list[Array]:
@@ -136,7 +136,7 @@ def plan(stand_in: str, fmt: Format, head: str | None) -> Plan:
                 return [_by_row(w, fmt, share) for share in shares]
             return [packed(w, fmt)] * copies
 
-        return Planned(f"blk.{layer}.{name}.weight", (copies * width, copies * rows), fmt.type_id, chunks)
+        return NewTensor(f"blk.{layer}.{name}.weight", (copies * width, copies * rows), fmt.type_id, chunks)
 
     def table() -> Iterator[Array]:
         return (_padded(rows, hidden) for rows in np.split(checkpoint.get_tensor("model.embed_tokens.weight"), 24))
@@ -146,7 +146,7 @@ def plan(stand_in: str, fmt: Format, head: str | None) -> Plan:
         dense("token_embd.weight", shape, "f16", lambda: (np.tile(rows, copies) for rows in table())),
         dense("output.weight", shape, head, lambda: (np.tile(rows / sum(shares), copies) for rows in table()))
         if head
-        else Planned("output.weight", shape, fmt.type_id, lambda: (packed(rows, fmt) for rows in table())),
+        else NewTensor("output.weight", shape, fmt.type_id, lambda: (packed(rows, fmt) for rows in table())),
         norm("output_norm", "norm"),
     ]
     for layer in range(LAYERS):

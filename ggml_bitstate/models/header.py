@@ -27,7 +27,7 @@ TERNARY = {f.type_id: f for f in FORMATS.values()}
 TYPES = {int(t): (t.name, *sizes) for t, sizes in GGML_QUANT_SIZES.items()}
 TYPES |= {43: ("F8_E4M3", 1, 1)} | {f.type_id: (f.name, f.weights, f.bytes) for f in FORMATS.values()}
 TYPES[I2_S.type_id] = (I2_S.name, Q2_0.weights, Q2_0.weights // i2_s.CODES_PER_BYTE)  # before its trailer
-COMPANION = "_scale"  # ends the name of the tensor that holds a SEQUENTIAL tensor's scale
+SCALE_SUFFIX = "_scale"  # ends the name of the tensor that holds a SEQUENTIAL tensor's scale
 _LOOKUP_TABLE_IDS = (38, 39, 42)  # of Microsoft's TL1 and TL2, which clash with mainline's types
 _SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
 _STRING, _ARRAY = 8, 9
@@ -233,11 +233,11 @@ def _end_of(tensors: list[Tensor], alignment: int) -> int | None:
 
 
 def _with_i2_s_order(tensors: list[Tensor], alignment: int) -> list[Tensor]:
-    """SEQUENTIAL shows in its companions, or in offsets that leave no room for trailers."""
+    """SEQUENTIAL shows in its scale tensors, or in offsets that leave no room for trailers."""
     sequential = [replace(t, sequential=t.is_i2_s) for t in tensors]
     names = {t.name for t in tensors}
-    has_companions = any(t.is_i2_s and t.name + COMPANION in names for t in tensors)
-    return sequential if has_companions or _end_of(tensors, alignment) is None else tensors
+    has_scale_tensors = any(t.is_i2_s and t.name + SCALE_SUFFIX in names for t in tensors)
+    return sequential if has_scale_tensors or _end_of(tensors, alignment) is None else tensors
 
 
 def _misfit(reader: _Reader, architecture: object, tensors: list[Tensor]) -> BitStateError:

@@ -13,7 +13,7 @@ from ..reference.blocks import Array, set_scales
 from .bitnet_shapes import RESIDUAL_STEP
 from .header import Metadata
 from .shapes import Shape, byte_tokenizer, dense_table, drawn_blocks, rng_for
-from .writer import Plan, Planned, f32
+from .writer import Contents, NewTensor, f32
 
 WINDOW, CLAMP = 512, 7.0
 
@@ -32,7 +32,7 @@ SHAPES = {
 }
 
 
-def _by_row(name: str, shape: tuple[int, ...], fmt: Format, output_rms: float) -> Planned:
+def _by_row(name: str, shape: tuple[int, ...], fmt: Format, output_rms: float) -> NewTensor:
     """For inputs with an RMS of 1."""
     width, rows = shape[:2]
 
@@ -42,10 +42,10 @@ def _by_row(name: str, shape: tuple[int, ...], fmt: Format, output_rms: float) -
             blocks = drawn_blocks(rng, width * rows, fmt).reshape(-1, fmt.bytes)
             yield set_scales(blocks, rng.uniform(0.8, 1.6, rows) * output_rms / np.sqrt(width), fmt)
 
-    return Planned(name, shape, fmt.type_id, chunks)
+    return NewTensor(name, shape, fmt.type_id, chunks)
 
 
-def _layer(s: Mixture, index: int, fmt: Format) -> list[Planned]:
+def _layer(s: Mixture, index: int, fmt: Format) -> list[NewTensor]:
     q, kv = s.head_size * s.heads, s.head_size * s.kv_heads
     matrices = {
         "attn_q": ((s.width, q), 1.0),
@@ -63,7 +63,7 @@ def _layer(s: Mixture, index: int, fmt: Format) -> list[Planned]:
     return ternary + [f32(f"blk.{index}.{name}.weight", values) for name, values in small.items()]
 
 
-def plan(s: Mixture, fmt: Format, head: str | None) -> Plan:
+def contents(s: Mixture, fmt: Format, head: str | None) -> Contents:
     tensors = [
         dense_table("token_embd.weight", s.width, s.vocabulary, "f16"),
         dense_table("output.weight", s.width, s.vocabulary, head or s.head or "f16"),

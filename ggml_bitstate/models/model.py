@@ -20,7 +20,7 @@ from ..base.kernel_names import Kernel
 from ..reference import i2_s
 from ..reference.blocks import GROUP, Array, has_split_scales, suits_wide_form, unpack
 from ..reference.i2_s import Order
-from .header import COMPANION, MAX_ENTRIES, Header, Metadata, Tensor, read_header
+from .header import MAX_ENTRIES, SCALE_SUFFIX, Header, Metadata, Tensor, read_header
 
 ORDER_VARIABLE = "BITSTATE_I2S_ORDER"
 ROTATION_KEY = "prism.hadamard.version"
@@ -139,9 +139,9 @@ class Model:
             yield i2_s.carried(i2_s.decode(stored, self.order, f"{tensor.name} of {self.name}"), width)
 
     @property
-    def companions(self) -> set[str]:
+    def scale_tensors(self) -> set[str]:
         """The tensors that only hold a SEQUENTIAL tensor's scale, which no copy keeps."""
-        return {t.name + COMPANION for t in self.tensors.values() if t.sequential}
+        return {t.name + SCALE_SUFFIX for t in self.tensors.values() if t.sequential}
 
     def tensor_scale(self, tensor: Tensor) -> float:
         """What multiplies all the weights that `chunks` gives: I2_S's own scale, or 1."""
@@ -151,7 +151,7 @@ class Model:
             return float(np.float16(self.stored_scale(tensor))) if self.rounds_scales else self.stored_scale(tensor)
 
     def stored_scale(self, tensor: Tensor) -> float:
-        holder = self.tensors[tensor.name + COMPANION] if tensor.sequential else tensor
+        holder = self.tensors[tensor.name + SCALE_SUFFIX] if tensor.sequential else tensor
         header, within = self._header_of[holder.name], 0 if tensor.sequential else tensor.size - i2_s.TRAILER_BYTES
         return float(np.fromfile(header.path, "<f4", 1, offset=header.data_start + holder.offset + within)[0])
 
@@ -179,11 +179,11 @@ class Model:
         return replace(self, order=order)
 
     def _i2_s_problem(self, tensor: Tensor, order: Order) -> str | None:
-        companion = self.tensors.get(tensor.name + COMPANION)
+        scale_tensor = self.tensors.get(tensor.name + SCALE_SUFFIX)
         if tensor.sequential != (order is Order.SEQUENTIAL) or tensor.weights % order.value:
             return f"cannot be I2_S in the order {order.name}"
-        if tensor.sequential and not (companion and (companion.type_name, companion.weights) == ("F32", 1)):
-            return f"has no scale, either after its codes or as one F32 in a tensor whose name adds {COMPANION}"
+        if tensor.sequential and not (scale_tensor and (scale_tensor.type_name, scale_tensor.weights) == ("F32", 1)):
+            return f"has no scale, either after its codes or as one F32 in a tensor whose name adds {SCALE_SUFFIX}"
         scale = self.tensor_scale(tensor)
         return None if np.isfinite(scale) else f"has the scale {scale}"
 

@@ -12,7 +12,7 @@ from ..base.catalogue import Format
 from ..base.errors import BitStateError
 from ..reference.blocks import GROUP, Array, pack
 from .header import Metadata
-from .writer import Plan, Planned, dense, f32, rotation_keys
+from .writer import Contents, NewTensor, dense, f32, rotation_keys
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ def drawn_blocks(rng: np.random.Generator, weights: int, fmt: Format) -> Array:
     return _pool(fmt).take(rng.integers(0, _POOL, weights // _drawn(fmt)), axis=0)
 
 
-def _ternary(name: str, width: int, rows: int, fmt: Format) -> Planned:
+def _ternary(name: str, width: int, rows: int, fmt: Format) -> NewTensor:
     """Groups are drawn from a pool by the tensor's name, so types with a scale for every 128 hold the same weights."""
     if width % fmt.weights:
         raise BitStateError(f"{fmt.name} cannot hold this stand-in's rows of {width}: choose another type or shape.")
@@ -108,10 +108,10 @@ def _ternary(name: str, width: int, rows: int, fmt: Format) -> Planned:
         for done in range(0, width * rows, step):
             yield drawn_blocks(rng, min(step, width * rows - done), fmt)
 
-    return Planned(name, (width, rows), fmt.type_id, chunks)
+    return NewTensor(name, (width, rows), fmt.type_id, chunks)
 
 
-def gaussian_table(name: str, width: int, rows: int, head: str, mean: float = 0) -> Planned:
+def gaussian_table(name: str, width: int, rows: int, head: str, mean: float = 0) -> NewTensor:
     """`mean` is in standard deviations."""
 
     def chunks() -> Iterator[Array]:
@@ -122,7 +122,7 @@ def gaussian_table(name: str, width: int, rows: int, head: str, mean: float = 0)
     return dense(name, (width, rows), head, chunks)
 
 
-def _k_quant_table(name: str, width: int, rows: int, head: str) -> Planned:
+def _k_quant_table(name: str, width: int, rows: int, head: str) -> NewTensor:
     """The gguf package cannot quantise to these types, so the codes are drawn, under scales that are all alike."""
     kind = gguf.GGMLQuantizationType[head.upper()]
     weights, block_bytes = gguf.GGML_QUANT_SIZES[kind]
@@ -135,14 +135,14 @@ def _k_quant_table(name: str, width: int, rows: int, head: str) -> Planned:
             blocks[:, at : at + len(scales)] = list(scales)
             yield blocks
 
-    return Planned(name, (width, rows), kind, chunks)
+    return NewTensor(name, (width, rows), kind, chunks)
 
 
-def dense_table(name: str, width: int, rows: int, head: str) -> Planned:
+def dense_table(name: str, width: int, rows: int, head: str) -> NewTensor:
     return (_k_quant_table if head in _K_QUANT_SCALES else gaussian_table)(name, width, rows, head)
 
 
-def _layer(s: Shape, index: int, fmt: Format) -> list[Planned]:
+def _layer(s: Shape, index: int, fmt: Format) -> list[NewTensor]:
     rng, hybrid = rng_for(f"blk.{index}"), s.architecture == "qwen35"
     matrices = {"ffn_gate": (s.width, s.ffn), "ffn_up": (s.width, s.ffn), "ffn_down": (s.ffn, s.width)}
     small = {
@@ -186,7 +186,7 @@ def byte_tokenizer(size: int) -> Metadata:
     }
 
 
-def plan(s: Shape, fmt: Format, head: str | None) -> Plan:
+def contents(s: Shape, fmt: Format, head: str | None) -> Contents:
     head = head or s.head
     tables = ["token_embd.weight"] if s.tied else ["token_embd.weight", "output.weight"]
     tensors = [_ternary(name, s.width, s.vocabulary, fmt) for name in tables]

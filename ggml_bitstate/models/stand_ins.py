@@ -11,7 +11,7 @@ from ..base.messages import log
 from ..reference.blocks import type_named
 from . import bitnet_shapes, maple_shapes, shapes
 from .model import STAND_IN_KEY
-from .writer import HEAD_TYPES, Plan, write_gguf
+from .writer import HEAD_TYPES, Contents, write_gguf
 
 RECIPE = 1  # raise it when a stand-in's weights change, so that cached files are made again
 TRAINED = ("demo", "demo-rows", "demo-even")
@@ -47,27 +47,27 @@ class StandIn:
         kind = "" if self.format is _usual_type(self.base) else f":{self.format.name}"
         return self.base + kind + (f"+{self.head}" if self.head else "")
 
-    def _plan(self) -> Plan:
+    def _contents(self) -> Contents:
         name = self.base.removeprefix("shape:")
         if self.format is Q1_0 and name not in (*shapes.SHAPES, *maple_shapes.SHAPES):
             raise BitStateError(f"Q1_0 has no zero, and {self.base} needs one: use shape:bonsai-1.7b, or another type.")
         if name in bitnet_shapes.SHAPES:
-            return bitnet_shapes.plan(bitnet_shapes.SHAPES[name], self.format, self.head)
+            return bitnet_shapes.contents(bitnet_shapes.SHAPES[name], self.format, self.head)
         if not isinstance(self.format, Format):
             raise BitStateError(
                 f"{self.format.name} has one scale for a tensor, and {self.base} needs more: choose another type, or "
                 "shape:bitnet-2b4t."
             )
         if name in shapes.SHAPES:
-            return shapes.plan(shapes.SHAPES[name], self.format, self.head)
+            return shapes.contents(shapes.SHAPES[name], self.format, self.head)
         if name in maple_shapes.SHAPES:
-            return maple_shapes.plan(maple_shapes.SHAPES[name], self.format, self.head)
+            return maple_shapes.contents(maple_shapes.SHAPES[name], self.format, self.head)
         from . import demo  # its imports are slow
 
-        return demo.plan(name, self.format, self.head)
+        return demo.contents(name, self.format, self.head)
 
     def write(self, path: Path) -> None:
-        architecture, metadata, tensors = self._plan()
+        architecture, metadata, tensors = self._contents()
         log.info(f"making {self}")
         general = {
             "general.name": f"{self.base} (BitState stand-in)",

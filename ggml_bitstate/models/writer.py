@@ -20,7 +20,7 @@ HEAD_TYPES = {name: gguf.GGMLQuantizationType[name.upper()] for name in ("f16", 
 
 
 @dataclass(frozen=True)
-class Planned:
+class NewTensor:
     name: str
     shape: tuple[int, ...]  # width first
     type_id: int
@@ -36,8 +36,8 @@ class Planned:
         return Tensor(self.name, self.shape, self.type_id, 0, 0).size
 
 
-Plan = tuple[str, Metadata, list[Planned]]  # the architecture, the metadata and the tensors
-T = TypeVar("T", Planned, Tensor)
+Contents = tuple[str, Metadata, list[NewTensor]]  # the architecture, the metadata and the tensors
+T = TypeVar("T", NewTensor, Tensor)
 
 
 def track_tensors(tensors: Collection[T], what: str) -> Iterator[T]:
@@ -50,13 +50,13 @@ def track_tensors(tensors: Collection[T], what: str) -> Iterator[T]:
             advance(100 * done / total, 100)
 
 
-def f32(name: str, values: Array) -> Planned:
-    return Planned(name, values.shape[::-1], gguf.GGMLQuantizationType.F32, lambda: [values.astype("<f4")])
+def f32(name: str, values: Array) -> NewTensor:
+    return NewTensor(name, values.shape[::-1], gguf.GGMLQuantizationType.F32, lambda: [values.astype("<f4")])
 
 
-def dense(name: str, shape: tuple[int, int], head: str, rows: Callable[[], Iterable[Array]]) -> Planned:
+def dense(name: str, shape: tuple[int, int], head: str, rows: Callable[[], Iterable[Array]]) -> NewTensor:
     kind = HEAD_TYPES[head]
-    return Planned(name, shape, kind, lambda: (gguf.quantize(chunk.astype(np.float32), kind) for chunk in rows()))
+    return NewTensor(name, shape, kind, lambda: (gguf.quantize(chunk.astype(np.float32), kind) for chunk in rows()))
 
 
 def rotation_keys(block: int, signs: dict[int, Array], folded: list[str], latent: bool, tied: bool) -> Metadata:
@@ -82,7 +82,7 @@ def append_tensor(file: BinaryIO, chunks: Iterable[Array], alignment: int) -> No
     file.write(bytes(-file.tell() % alignment))
 
 
-def write_into(scratch: Path, name: str, architecture: str, metadata: Metadata, tensors: list[Planned]) -> None:
+def write_into(scratch: Path, name: str, architecture: str, metadata: Metadata, tensors: list[NewTensor]) -> None:
     """`scratch` is the file that will be called `name`."""
     storage.require_space(scratch.parent, sum(t.size for t in tensors) + (16 << 20), name)
     writer = gguf.GGUFWriter(scratch, architecture)
@@ -105,6 +105,6 @@ def write_into(scratch: Path, name: str, architecture: str, metadata: Metadata, 
             append_tensor(file, t.chunks(), writer.data_alignment)
 
 
-def write_gguf(path: Path, architecture: str, metadata: Metadata, tensors: list[Planned]) -> None:
+def write_gguf(path: Path, architecture: str, metadata: Metadata, tensors: list[NewTensor]) -> None:
     with storage.new_file(path) as scratch:
         write_into(scratch, path.name, architecture, metadata, tensors)

@@ -16,7 +16,7 @@ from ..base import storage
 from ..base.errors import BitStateError
 from ..build.builder import build_folder, kernels_folder
 from ..build.sources import PINNED_VERSION, Source
-from ..models import stand_ins, twins
+from ..models import cached_copies, stand_ins
 from ..models.model import Model
 
 IDLE_DAYS = 30  # after which a build that this machine would not choose by default is stale
@@ -64,12 +64,12 @@ def stand_in_items() -> Iterator[Item]:
         yield Item(name, "stand-in", path, [path, storage.stamp_of(path)], [path], stale)
 
 
-def _twins() -> Iterator[Item]:
+def _cached_copies() -> Iterator[Item]:
     for folder in _named(storage.cache() / "models", f"twin-{_DIGEST}"):
         files = [path for path in storage.entries(folder) if not path.name.startswith(".")]
         copies = [path for path in files if storage.stamp_of(path).exists()]
         try:
-            origin = twins.Origin.noted_in(folder)
+            origin = cached_copies.Origin.noted_in(folder)
             kind = f"copy of {Path(origin.files[0].path).name} {origin.purpose}"
             stale = None if origin.is_unchanged else "its original has changed or gone"
         except (OSError, ValueError):
@@ -78,7 +78,7 @@ def _twins() -> Iterator[Item]:
         notes = list(_named(folder, r"\..+\.(written|lock)"))
         making = [folder / path.stem[1:] for path in notes if path.suffix == ".lock"]
         if copies == files:  # otherwise the origin stays, so that what is left is never taken for a copy
-            notes.append(folder / twins.ORIGIN)
+            notes.append(folder / cached_copies.ORIGIN)
         if copies or not files:
             yield Item(folder.name, kind, folder, [*copies, *notes], [folder, *making], stale)
 
@@ -124,7 +124,7 @@ def _builds() -> Iterator[Item]:
 
 
 def items() -> list[Item]:
-    return [*stand_in_items(), *_twins(), *_leftovers(), *_builds()]
+    return [*stand_in_items(), *_cached_copies(), *_leftovers(), *_builds()]
 
 
 @contextlib.contextmanager
@@ -174,6 +174,6 @@ def discard(copy: Model) -> None:
     """Removes a copy that this process has finished with, unless another uses it."""
     for path in (folder := copy.path.parent, *copy.paths):
         storage.release(path)
-    for item in _twins():
+    for item in _cached_copies():
         if item.path == folder:
             remove(item)

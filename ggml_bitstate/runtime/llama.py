@@ -28,12 +28,12 @@ from ..base.setups import RoundingFunction, Setup
 from ..build.builder import Build, build
 from ..kernels import native
 from ..kernels.rounding import Rounding
+from ..models.cached_copies import fitted_adapter
 from ..models.footprint import Context, kernel_that_fits, require_room
 from ..models.header import TYPES
 from ..models.model import Model
 from ..models.repairs import renamed_key
 from ..models.resolve import resolve
-from ..models.twins import fitted_adapter
 from . import choice
 from .links import path_without
 from .mixing import mixed_as_asked

@@ -9,8 +9,8 @@ from ..base import machine, storage
 from ..base.kernel_names import INT8_MAPPED
 from ..base.messages import log, say_once
 from ..base.setups import Setup
+from ..models.cached_copies import Origin, SourceFile
 from ..models.model import ORDER_VARIABLE, Model
-from ..models.twins import Origin, SourceFile
 from ..reference.i2_s import Order
 from . import cache
 from .side import open_side

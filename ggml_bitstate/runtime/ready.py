@@ -10,7 +10,7 @@ from huggingface_hub import constants, scan_cache_dir
 
 from ..base import storage
 from ..base.errors import BitStateError
-from ..models import twins
+from ..models import cached_copies
 from ..models.checkpoints.cached import is_current
 from ..models.header import read_header
 from ..models.hub import HubName
@@ -70,7 +70,7 @@ def _name(on_hub: HubName | None, path: Path) -> str:
 def _checkpoints(snapshots: dict[Path, HubName]) -> Iterator[Ready]:
     for path in sorted(storage.cache().glob("models/twin-*/model.gguf")):
         with suppress(BitStateError, OSError, ValueError):
-            origin = twins.Origin.noted_in(path.parent)
+            origin = cached_copies.Origin.noted_in(path.parent)
             if origin.checkpoint and is_current(origin, path.parent):
                 name = _name(snapshots.get(folder := Path(origin.checkpoint)), folder)
                 yield Ready.of(Model(name, [read_header(path)]), "converted checkpoint")

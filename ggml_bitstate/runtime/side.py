@@ -25,7 +25,7 @@ from ..base.kernel_names import MAINLINE, STOCK
 from ..base.messages import log, say_once
 from ..base.setups import Setup
 from ..build.builder import Build
-from ..models import twins
+from ..models import cached_copies
 from ..models.footprint import Context, require_memory, weight_memory
 from ..models.model import Model
 from ..models.repairs import NFC, PREPEND_SCHEME, has_squared_relu
@@ -65,9 +65,9 @@ def file_for(setup: Setup, model: Model, build: Build) -> Model:
             f"the generic product needs each scale in its block, and the I2_S of {model.name} has one for each "
             "tensor: leave out generic, or use a model in another type."
         )
-    convert = twins.as_q2_0 if setup.kernel == MAINLINE and model.types else twins.loadable
+    convert = cached_copies.as_q2_0 if setup.kernel == MAINLINE and model.types else cached_copies.loadable
     model = convert(model, build.formats)
-    return twins.with_q8_0_head(model) if setup.head == Q8_0_HEAD else model
+    return cached_copies.with_q8_0_head(model) if setup.head == Q8_0_HEAD else model
 
 
 def usable_heads(model: Model, heads: list[Head]) -> list[Head]:

@@ -10,7 +10,7 @@ from ..base.kernel_names import BITSTATE, F32, INT8, STOCK, Kernel
 from ..base.messages import log
 from ..base.setups import Setup
 from ..build.builder import Build, build
-from ..models import twins
+from ..models import cached_copies
 from ..models.model import Model
 from ..models.resolve import resolve
 from ..reference.blocks import Array
@@ -31,7 +31,7 @@ def _models(made: Build) -> Iterator[Model]:
     yield small
     yield from (resolve(f"shape:qwen3-tiny:{fmt.name}") for fmt in (PTQ1_0, Q1_0) if fmt.type_id in made.formats)
     if Q2_0.type_id in made.formats:
-        yield twins.as_q2_0(small, made.formats)
+        yield cached_copies.as_q2_0(small, made.formats)
     if made.tree.hadamard:
         yield resolve("shape:bonsai2-tiny")
 

@@ -69,7 +69,7 @@ def test_progress_is_plain_lines_in_a_pipe(monkeypatch, capsys):
 def test_a_models_progress_goes_by_its_weights(monkeypatch, capsys):
     monkeypatch.setattr(writer, "QUIET_START", 0)
     monkeypatch.setattr(messages, "PLAIN_INTERVAL", 0)
-    for _ in writer.track_tensors([writer.Planned("t", (rows, 8), 0, list) for rows in (90, 5, 5)], "writing"):
+    for _ in writer.track_tensors([writer.NewTensor("t", (rows, 8), 0, list) for rows in (90, 5, 5)], "writing"):
         time.sleep(0.01)
     assert re.findall(r"(\d+)%", capsys.readouterr().err) == ["90", "95", "100"]
 

@@ -9,7 +9,7 @@ import pytest
 
 from ggml_bitstate.base import storage
 from ggml_bitstate.base.catalogue import Q2_0
-from ggml_bitstate.models import twins
+from ggml_bitstate.models import cached_copies
 from ggml_bitstate.models.resolve import resolve
 
 
@@ -35,7 +35,7 @@ def test_a_damaged_stand_in_or_copy_is_made_again(cache, damage, capsys):
     def stand_in():
         return resolve("shape:qwen3-tiny")
 
-    for make in (stand_in, lambda: twins.as_q2_0(stand_in(), {Q2_0.type_id: Q2_0})):
+    for make in (stand_in, lambda: cached_copies.as_q2_0(stand_in(), {Q2_0.type_id: Q2_0})):
         good = make().path.read_bytes()
         capsys.readouterr()
         path = make().path

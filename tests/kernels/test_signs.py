@@ -11,7 +11,7 @@ from ggml_bitstate import BitStateError, Matrix, dequantize
 from ggml_bitstate.base.catalogue import PQ2_0, Q1_0
 from ggml_bitstate.base.kernel_names import Kernel
 from ggml_bitstate.kernels import native
-from ggml_bitstate.models import shapes, twins
+from ggml_bitstate.models import cached_copies, shapes
 from ggml_bitstate.models.footprint import weight_memory
 from ggml_bitstate.models.resolve import resolve
 from ggml_bitstate.reference import phases
@@ -63,13 +63,13 @@ def test_one_scale_a_row_does_not_widen_it():
 
 @pytest.mark.parametrize(("size", "mebibytes"), [("1.7b", 231), ("4b", 540), ("8b", 1.07 * 1024), ("27b", 3.53 * 1024)])
 def test_the_shapes_have_the_published_sizes(size, mebibytes):
-    tensors = shapes.plan(shapes.SHAPES[f"bonsai-{size}"], Q1_0, None)[2]
+    tensors = shapes.contents(shapes.SHAPES[f"bonsai-{size}"], Q1_0, None)[2]
     assert sum(t.size for t in tensors) / 2**20 == pytest.approx(mebibytes, rel=0.03)
 
 
 def test_a_model_runs_at_one_bit_and_on_a_tree_without_the_type(built, chosen):
     model = resolve("shape:bonsai2-tiny:Q1_0")
-    widened = twins.loadable(model, {PQ2_0.type_id: PQ2_0})
+    widened = cached_copies.loadable(model, {PQ2_0.type_id: PQ2_0})
     assert widened.types == ["PQ2_0"] and np.array_equal(logits(built, widened), logits(built, model))
     assert (
         weight_memory(model, Kernel("bitstate"))

@@ -8,7 +8,7 @@ from ggml_bitstate import Matrix
 from ggml_bitstate.base.catalogue import KERNELS, PQ2_0
 from ggml_bitstate.kernels import native
 from ggml_bitstate.kernels.native import ffi, pointer
-from ggml_bitstate.models.shapes import SHAPES, plan
+from ggml_bitstate.models.shapes import SHAPES, contents
 
 REAL = ["bonsai2-2b", "bonsai2-4b", "bonsai2-9b", "bonsai2-27b", "bitnet-2b"]
 
@@ -26,7 +26,7 @@ def laid_out(kernel, cols, rows, wide):
 @pytest.mark.parametrize("kernel", ["bitstate", "int8"])
 @pytest.mark.parametrize("model", REAL)
 def test_every_thread_has_an_even_share_of_every_real_layer(kernel, model):
-    layers = [t for t in plan(SHAPES[model], PQ2_0, None)[2] if t.type_id == PQ2_0.type_id and "blk." in t.name]
+    layers = [t for t in contents(SHAPES[model], PQ2_0, None)[2] if t.type_id == PQ2_0.type_id and "blk." in t.name]
     for cols, rows in {t.shape for t in layers}:
         matrix = laid_out(kernel, cols, rows, wide="bitnet" in model)
         for tokens, threads in ((tokens, n) for tokens in (1, 2, 3, 4, 7, 16, 64) for n in (8, 12, 16, 24, 32, 48, 64)):

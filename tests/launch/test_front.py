@@ -212,7 +212,7 @@ def test_a_model_that_streams_from_memory_gets_base_3_where_the_cpu_keeps_up(
     tmp_path, kind, isa, kernel, small, monkeypatch
 ):
     monkeypatch.setattr("ggml_bitstate.runtime.choice.has_row_scales", lambda _: False)  # a hole's scales are all 0
-    path = write_sparse(tmp_path / "9b.gguf", *shapes.plan(shapes.SHAPES["bonsai2-9b"], kind, None))
+    path = write_sparse(tmp_path / "9b.gguf", *shapes.contents(shapes.SHAPES["bonsai2-9b"], kind, None))
     assert (best_kernel([open_model(path)], isa), best_kernel([small], isa)) == (kernel, "int8")
 
 
@@ -227,12 +227,12 @@ def test_a_model_that_streams_from_memory_gets_base_3_where_the_cpu_keeps_up(
     ],
 )
 def test_a_head_is_sketched_where_that_reads_less(tmp_path, head, rows, chosen):
-    plan = shapes.plan(replace(shapes.SHAPES["qwen3-tiny"], vocabulary=rows), PQ2_0, head)
+    plan = shapes.contents(replace(shapes.SHAPES["qwen3-tiny"], vocabulary=rows), PQ2_0, head)
     assert best_head([open_model(write_sparse(tmp_path / "m.gguf", *plan))]) == chosen
 
 
 def test_the_context_fits_in_memory(chosen, tmp_path, monkeypatch):
-    path = write_sparse(tmp_path / "27b.gguf", *shapes.plan(shapes.SHAPES["bonsai2-27b"], PQ2_0, None))
+    path = write_sparse(tmp_path / "27b.gguf", *shapes.contents(shapes.SHAPES["bonsai2-27b"], PQ2_0, None))
     contexts = []
     for free in (8.5e9, 64e9):
         monkeypatch.setattr(machine, "free_memory", lambda free=free: int(free))

@@ -114,7 +114,7 @@ def test_only_bonsai_2_gets_those_settings(chosen, tiny, small, monkeypatch):
 )
 def test_a_27b_has_settings_of_its_own_for_thinking(chosen, tmp_path, monkeypatch, file, title, min_p):
     monkeypatch.setenv("BITSTATE_NO_MEMORY_CHECK", "1")
-    architecture, keys, tensors = shapes.plan(shapes.SHAPES["bonsai2-27b"], PQ2_0, None)
+    architecture, keys, tensors = shapes.contents(shapes.SHAPES["bonsai2-27b"], PQ2_0, None)
     path = write_sparse(tmp_path / f"{file}.gguf", architecture, keys | {"general.name": title or "m"}, tensors)
     for flags, expected in (((), [min_p, 0]), (("--reasoning", "off"), [0, 1.5])):
         told = chosen(path, *flags)

@@ -60,7 +60,7 @@ def test_a_models_id_is_its_name(tmp_path):
 def write_with_mtp(path, **geometry):
     """A fifth layer that predicts one more token, in Q8_0 as PrismML publishes it."""
     shape = replace(shapes.SHAPES["bonsai2-tiny"], **geometry)
-    architecture, keys, tensors = shapes.plan(shape, PQ2_0, None)
+    architecture, keys, tensors = shapes.contents(shape, PQ2_0, None)
     for own in [t for t in tensors if t.name.startswith("blk.3.")]:
         name = own.name.replace("blk.3.", "blk.4.")
         tensors.append(shapes.gaussian_table(name, *own.shape, "q8_0") if own.shape[1:] else replace(own, name=name))

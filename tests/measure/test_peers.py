@@ -23,7 +23,7 @@ from ggml_bitstate.measure import bench, running
 from ggml_bitstate.measure.peers import peer
 from ggml_bitstate.measure.peers.logits import Chunking
 from ggml_bitstate.measure.study import Study
-from ggml_bitstate.models import twins
+from ggml_bitstate.models import cached_copies
 from ggml_bitstate.models.model import open_model
 from ggml_bitstate.models.resolve import resolve
 from ggml_bitstate.records.files import save
@@ -251,11 +251,13 @@ def test_a_mistake_is_named_at_once(release, tmp_path, monkeypatch, words, messa
 
 def test_the_copy_in_q4_0_is_exact_by_ggufs_own_reader():
     raw = random_raw(3, 256, top_code=3)
-    copy = gguf.dequantize(twins._as_q4_0(raw, PQ2_0), gguf.GGMLQuantizationType.Q4_0)
+    copy = gguf.dequantize(cached_copies._as_q4_0(raw, PQ2_0), gguf.GGMLQuantizationType.Q4_0)
     assert np.array_equal(copy.ravel(), dequantize(raw, "PQ2_0"))
 
 
 def test_longer_blocks_are_used_only_where_they_are_exact(tmp_path):
     by_group = open_model(write_small(tmp_path / "m.gguf", width=256, ffn=512, head_size=128))
-    assert not twins.Form(TQ2_0.type_id).holds(by_group) and twins.Form(twins.Q4_0).holds(by_group)
-    assert twins.Form(TQ2_0.type_id).holds(resolve("shape:bitnet-tiny:PQ2_0"))
+    assert not cached_copies.Form(TQ2_0.type_id).holds(by_group) and cached_copies.Form(cached_copies.Q4_0).holds(
+        by_group
+    )
+    assert cached_copies.Form(TQ2_0.type_id).holds(resolve("shape:bitnet-tiny:PQ2_0"))

@@ -263,7 +263,7 @@ def test_the_roofline_counts_what_is_read(built, bitstate):
 
 def test_the_planes_head_takes_the_tied_table_without_holding_it_twice(built, tmp_path):
     shape = replace(bitnet_shapes.SHAPES["bitnet-tiny"], vocabulary=128_256)
-    write_gguf(tmp_path / "m.gguf", *bitnet_shapes.plan(shape, I2_S, None))
+    write_gguf(tmp_path / "m.gguf", *bitnet_shapes.contents(shape, I2_S, None))
     model, found = open_model(tmp_path / "m.gguf"), {}
     for head in ("dense", "planes"):
         with side(built, model, "int8", head) as running:
@@ -274,7 +274,7 @@ def test_the_planes_head_takes_the_tied_table_without_holding_it_twice(built, tm
 
 
 def test_the_shape_has_the_real_files_tensors_and_size():
-    architecture, _, tensors = bitnet_shapes.plan(bitnet_shapes.SHAPES["bitnet-2b4t"], I2_S, None)
+    architecture, _, tensors = bitnet_shapes.contents(bitnet_shapes.SHAPES["bitnet-2b4t"], I2_S, None)
     assert (architecture, len(tensors)) == ("bitnet-b1.58", 332)
     assert sum(np.prod(t.shape) for t in tensors if t.type_id == I2_S.type_id) == 2_084_044_800
     assert 8e6 < 1_187_801_280 - sum(t.size for t in tensors) < 9e6  # the rest is its tokenizer

@@ -15,7 +15,7 @@ from ggml_bitstate import BitStateError, dequantize
 from ggml_bitstate.base.catalogue import PQ2_0, Q2_0, TERNARY_TYPES
 from ggml_bitstate.base.errors import CheckFailed
 from ggml_bitstate.cli.main import main
-from ggml_bitstate.models import conversion, twins
+from ggml_bitstate.models import cached_copies, conversion
 from ggml_bitstate.models.model import open_model
 from ggml_bitstate.models.writer import dense
 
@@ -195,7 +195,9 @@ def test_a_bitnet_is_written_as_the_targets_readers_need_it(bitstate, tmp_path, 
 
 def test_ternary_weights_in_another_quantised_type(built, tmp_path):
     source = write_small(tmp_path / "m.gguf")
-    exact = shutil.copy(twins.stored_as(open_model(source), twins.Form(twins.Q4_0)).path, tmp_path / "q4_0.gguf")
+    exact = shutil.copy(
+        cached_copies.stored_as(open_model(source), cached_copies.Form(cached_copies.Q4_0)).path, tmp_path / "q4_0.gguf"
+    )
     before, after = (weights(path) for path in (source, converted(exact, "PQ2_0")))
     assert all(np.array_equal(*(np.frombuffer(own[name], "<f4") for own in (before, after))) for name in before)
 

@@ -14,12 +14,12 @@ from ggml_bitstate import BitStateError, dequantize
 from ggml_bitstate.base import machine
 from ggml_bitstate.base.catalogue import PQ2_0, PTQ1_0, Q2_0
 from ggml_bitstate.cli.main import main
-from ggml_bitstate.models import demo, inspection, shapes, twins
+from ggml_bitstate.models import cached_copies, demo, inspection, shapes
 from ggml_bitstate.models.header import read_header
 from ggml_bitstate.models.hub import download
 from ggml_bitstate.models.model import open_model
 from ggml_bitstate.models.resolve import resolve
-from ggml_bitstate.models.writer import Planned, f32, write_gguf
+from ggml_bitstate.models.writer import NewTensor, f32, write_gguf
 
 
 @pytest.fixture(autouse=True)
@@ -126,7 +126,7 @@ def test_a_missing_shard_a_folder_and_a_missing_file(bitstate, tmp_path):
 
 def huge(path):
     """A sparse file with 2.7 GB of ternary weights."""
-    return write_sparse(path, "llama", {}, [Planned("output.weight", (10_240, 1_000_000), PQ2_0.type_id, list)])
+    return write_sparse(path, "llama", {}, [NewTensor("output.weight", (10_240, 1_000_000), PQ2_0.type_id, list)])
 
 
 def test_limits_hold_under_a_memory_cap(small, bitstate, tmp_path):
@@ -185,13 +185,13 @@ def test_inspect_says_which_tensors_a_kernel_leaves(bitstate, tmp_path):
     ("size", "weights"), [("2b", 1_880_096_768), ("4b", 4_200_857_600), ("9b", 8_946_450_432), ("27b", 26_869_760_000)]
 )
 def test_shapes_have_bonsais_weight_counts(size, weights):
-    tensors = shapes.plan(shapes.SHAPES[f"bonsai2-{size}"], PQ2_0, None)[2]
+    tensors = shapes.contents(shapes.SHAPES[f"bonsai2-{size}"], PQ2_0, None)[2]
     assert sum(np.prod(t.shape) for t in tensors if t.type_id == PQ2_0.type_id) == weights
 
 
 def test_the_9b_shape_matches_the_real_header():
     real = known_answers("bonsai2_9b_header.json")
-    _, metadata, tensors = shapes.plan(shapes.SHAPES["bonsai2-9b"], PTQ1_0, None)
+    _, metadata, tensors = shapes.contents(shapes.SHAPES["bonsai2-9b"], PTQ1_0, None)
     kinds = [
         (t.name.split(".", 2)[-1] if t.name.startswith("blk") else t.name, list(t.shape), t.type_id) for t in tensors
     ]
@@ -225,10 +225,10 @@ def test_a_tree_whose_q2_0_has_groups_of_128(small, tmp_path):
         return next(model.chunks(model.head)).tobytes()
 
     legacy = open_model(make_legacy(write_small(tmp_path / "old.gguf")))
-    assert twins.loadable(legacy, formats) is legacy and twins.as_q2_0(legacy, formats) is legacy
-    assert stored(twins.as_q2_0(small, formats)) == {(42, "PQ2_0")}
+    assert cached_copies.loadable(legacy, formats) is legacy and cached_copies.as_q2_0(legacy, formats) is legacy
+    assert stored(cached_copies.as_q2_0(small, formats)) == {(42, "PQ2_0")}
     for fmt in (Q2_0, PTQ1_0):
-        twin = twins.loadable(open_model(write_small(tmp_path / fmt.name, fmt)), formats)
+        twin = cached_copies.loadable(open_model(write_small(tmp_path / fmt.name, fmt)), formats)
         assert stored(twin) == {(142, "PQ2_0")} and head_bytes(twin) == head_bytes(small)
 
     def halves(tensor):
@@ -236,20 +236,20 @@ def test_a_tree_whose_q2_0_has_groups_of_128(small, tmp_path):
 
     for name, options in (("a scale for each 64", {"edit": halves}), ("704 wide", {"ffn": 704})):
         with pytest.raises(BitStateError, match=f"{name}.*groups of 128"):
-            twins.loadable(open_model(write_small(tmp_path / name, Q2_0, **options)), formats)
+            cached_copies.loadable(open_model(write_small(tmp_path / name, Q2_0, **options)), formats)
     with pytest.raises(BitStateError, match="no Q2_0"):
-        twins.as_q2_0(small, {PQ2_0.type_id: PQ2_0})
+        cached_copies.as_q2_0(small, {PQ2_0.type_id: PQ2_0})
 
 
 def test_demo_reads_its_bfloat16_checkpoint():
-    tensors = {t.name: t for t in demo.plan("demo", PQ2_0, None)[2]}
+    tensors = {t.name: t for t in demo.contents("demo", PQ2_0, None)[2]}
     matrix = tensors["blk.0.attn_k.weight"]
     weights = dequantize(np.concatenate(matrix.chunks()), "PQ2_0")
     assert weights.size == np.prod(matrix.shape) and 0.01 < weights.std() < 1
 
 
 def test_demo_even_is_the_plain_sum_of_six_trits_with_one_scale_a_row():
-    matrix = {t.name: t for t in demo.plan("demo-even", PQ2_0, None)[2]}["blk.0.ffn_gate.weight"]
+    matrix = {t.name: t for t in demo.contents("demo-even", PQ2_0, None)[2]}["blk.0.ffn_gate.weight"]
     original = safe_open(download(demo.REPOSITORY, "model.safetensors"), "numpy")
     original = original.get_tensor("model.layers.0.mlp.gate_proj.weight").astype(np.float32)
     rows, width = original.shape

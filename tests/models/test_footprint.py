@@ -19,7 +19,7 @@ from ggml_bitstate.launch.tools import prepare_call
 from ggml_bitstate.models import header, inspection, shapes
 from ggml_bitstate.models.footprint import Context, bytes_per_token, weight_memory
 from ggml_bitstate.models.model import open_model
-from ggml_bitstate.models.writer import Planned, f32
+from ggml_bitstate.models.writer import NewTensor, f32
 from ggml_bitstate.runtime.choice import Wish
 from ggml_bitstate.runtime.side import Side
 from ggml_bitstate.runtime.worker import Worker
@@ -29,11 +29,11 @@ STOCK, INT8 = Kernel("stock"), Kernel("int8")
 
 @pytest.fixture
 def bonsai_27b(tmp_path):
-    return write_sparse(tmp_path / "27b.gguf", *shapes.plan(shapes.SHAPES["bonsai2-27b"], PQ2_0, None))
+    return write_sparse(tmp_path / "27b.gguf", *shapes.contents(shapes.SHAPES["bonsai2-27b"], PQ2_0, None))
 
 
 def ternary(name, *shape, fmt=PQ2_0):
-    return Planned(name, shape, fmt.type_id, list)
+    return NewTensor(name, shape, fmt.type_id, list)
 
 
 def test_the_27bs_own_context_takes_16_gib(bonsai_27b):
@@ -93,7 +93,7 @@ def test_a_file_in_base_3_keeps_its_size_with_a_dot_instruction_or_on_request(tm
 
 
 def test_int8_stays_in_base_3_when_the_wider_form_would_not_fit(tmp_path, monkeypatch, caplog):
-    path = write_sparse(tmp_path / "27b.gguf", *shapes.plan(shapes.SHAPES["bonsai2-27b"], PTQ1_0, None))
+    path = write_sparse(tmp_path / "27b.gguf", *shapes.contents(shapes.SHAPES["bonsai2-27b"], PTQ1_0, None))
     monkeypatch.setattr("ggml_bitstate.launch.tools.trusted_build", lambda *_: mock.MagicMock())
     monkeypatch.setattr("ggml_bitstate.launch.tools.file_for", lambda setup, model, build: model)
 

@@ -20,7 +20,7 @@ from samples import make_legacy, write_small, write_split
 from ggml_bitstate import BitStateError
 from ggml_bitstate.base.catalogue import PTQ1_0
 from ggml_bitstate.kernels import native
-from ggml_bitstate.models import twins
+from ggml_bitstate.models import cached_copies
 from ggml_bitstate.models.header import TERNARY
 from ggml_bitstate.models.hub import choose
 from ggml_bitstate.models.resolve import resolve
@@ -252,4 +252,4 @@ def test_pull_makes_the_copy_that_a_run_would_make(bitstate, built, tmp_path):
     assert built.formats == TERNARY
     model = make_legacy(write_small(tmp_path / "old.gguf"))
     pulled = bitstate.ok("pull", model).stdout.strip()
-    assert pulled != str(model) and pulled == str(twins.loadable(resolve(str(model)), built.formats).path)
+    assert pulled != str(model) and pulled == str(cached_copies.loadable(resolve(str(model)), built.formats).path)

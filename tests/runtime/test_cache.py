@@ -18,7 +18,7 @@ import sys
 from pathlib import Path
 from ggml_bitstate.base.catalogue import PQ2_0
 from ggml_bitstate.models import model, twins
-twins.loadable(model.open_model(Path(sys.argv[1])), {PQ2_0.type_id: PQ2_0})
+cached_copies.loadable(model.open_model(Path(sys.argv[1])), {PQ2_0.type_id: PQ2_0})
 """
 BECOME_A_TOOL = """
 import os

@@ -28,7 +28,9 @@ def maple():
 
 
 def written(path, fmt=TQ2_0, edit=lambda tensor: tensor, **geometry):
-    architecture, keys, tensors = maple_shapes.plan(replace(maple_shapes.SHAPES["maple-tiny"], **geometry), fmt, None)
+    architecture, keys, tensors = maple_shapes.contents(
+        replace(maple_shapes.SHAPES["maple-tiny"], **geometry), fmt, None
+    )
     write_gguf(path, architecture, keys, [edit(tensor) for tensor in tensors])
     return open_model(path)
 
@@ -86,7 +88,7 @@ def test_one_odd_expert_sends_its_whole_stack_to_int8(built, tmp_path):
 
 
 def test_a_mixture_that_is_larger_than_memory_stays_in_its_file(tmp_path, chosen, monkeypatch, caplog):
-    path = write_sparse(tmp_path / "m.gguf", *maple_shapes.plan(maple_shapes.SHAPES["maple"], TQ2_0, None))
+    path = write_sparse(tmp_path / "m.gguf", *maple_shapes.contents(maple_shapes.SHAPES["maple"], TQ2_0, None))
     assert 5.45 < path.stat().st_size / 2**30 < 5.55  # as the published file
     monkeypatch.setattr(machine, "free_memory", lambda: 3 * 10**9)
     assert chosen(path)["kernel"] == "int8-mapped" and "int8-mapped runs instead" in caplog.text

@@ -13,12 +13,12 @@ from ...base.errors import BitStateError
 from ...base.isas import Isa
 from ...base.messages import log
 from ...base.programs import BENCH, PERPLEXITY
-from ...models import bitnet_shapes, shapes, twins
+from ...models import bitnet_shapes, cached_copies, shapes
+from ...models.cached_copies import Form
 from ...models.header import Metadata, read_metadata
 from ...models.model import ROTATION_KEY, SHARD, Model
 from ...models.repairs import ACTIVATION, ARCHITECTURE, MICROSOFTS, SQUARED_RELU, has_squared_relu
-from ...models.twins import Form
-from ...models.writer import Planned, write_gguf
+from ...models.writer import NewTensor, write_gguf
 from ...records.record import PeerRow
 from ..bench import BenchResult, Test, bench_arguments, bench_result
 from ..running import Ended
@@ -27,7 +27,7 @@ from .peer import Peer, PeerFailed
 
 # The fewest bytes first, so that the peer gets its best chance.
 FORMS = (Form(TQ2_0.type_id), Form(PQ2_0.type_id), Form(PQ2_0.type_id, legacy=True), Form(Q2_0.type_id))
-LAST_RESORT = Form(twins.Q4_0)
+LAST_RESORT = Form(cached_copies.Q4_0)
 SLOWEST_LOADING = 5e6  # bytes a second, under which a peer is taken to hang
 _ONE_TOKEN = Test(n_threads=1, n_gen=1)
 _TINY = shapes.Shape("llama", 1, 256, 256, 2, 2, 128, 512, tied=True)
@@ -79,12 +79,12 @@ class _Trials:
     def _tiny(self, form: Form = LAST_RESORT, architecture: str = "llama", keys: Metadata | None = None) -> Path:
         """Its matrices are zeros, which every type stores as zero bytes."""
 
-        def in_form(tensor: Planned) -> Planned:
+        def in_form(tensor: NewTensor) -> NewTensor:
             stored = replace(tensor, type_id=form.type_id, legacy=form.legacy)
             return replace(stored, chunks=lambda: [np.zeros(stored.size, np.uint8)])
 
-        plan = bitnet_shapes.plan if architecture == "bitnet" else shapes.plan
-        _, metadata, tensors = plan(replace(_TINY, architecture=architecture), TQ2_0, None)
+        contents = bitnet_shapes.contents if architecture == "bitnet" else shapes.contents
+        _, metadata, tensors = contents(replace(_TINY, architecture=architecture), TQ2_0, None)
         self._path.unlink(missing_ok=True)
         tensors = [in_form(tensor) if tensor.type_id == TQ2_0.type_id else tensor for tensor in tensors]
         write_gguf(self._path, architecture, metadata | (keys or {}), tensors)
@@ -137,7 +137,7 @@ def _exact_copy(trials: _Trials, model: Model) -> tuple[Model, Form] | None:
     own = {Form(tensor.format.type_id, tensor.legacy) for tensor in model.tensors.values() if tensor.format}
     for form in dict.fromkeys([*(own if len(own) == 1 else ()), *FORMS, LAST_RESORT]):
         if trials.reads(form) and form.holds(model):
-            copy = twins.stored_as(model, form)
+            copy = cached_copies.stored_as(model, form)
             return None if copy is model else (copy, form)
     return None
 

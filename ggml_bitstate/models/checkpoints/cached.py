@@ -5,8 +5,8 @@ from pathlib import Path
 from ...base import storage
 from ...base.messages import log
 from .. import conversion
+from ..cached_copies import Origin, SourceFile
 from ..model import Model, open_model
-from ..twins import Origin, SourceFile
 from .config import CONFIG, read_config
 from .weights import files_of, open_checkpoint
 

@@ -11,7 +11,7 @@ import numpy as np
 from ..base import storage
 from .header import Header, Metadata, padded
 from .repairs import Repair
-from .writer import Planned, append_tensor, track_tensors
+from .writer import NewTensor, append_tensor, track_tensors
 
 _VERSION = 3
 
@@ -39,7 +39,7 @@ def _value(value: str | np.integer[Any]) -> bytes:
     return struct.pack("<I", gguf.GGUFValueType[value.dtype.name.upper()]) + value.tobytes()
 
 
-def _header_bytes(header: Header, changes: KeyChanges, tensors: list[Planned]) -> bytes:
+def _header_bytes(header: Header, changes: KeyChanges, tensors: list[NewTensor]) -> bytes:
     with header.path.open("rb") as file:
         old = file.read(header.data_start)
     keys = {
@@ -57,7 +57,7 @@ def _header_bytes(header: Header, changes: KeyChanges, tensors: list[Planned]) -
     return b"".join(parts)
 
 
-def write_copy(header: Header, changes: KeyChanges, tensors: list[Planned], scratch: Path, name: str) -> None:
+def write_copy(header: Header, changes: KeyChanges, tensors: list[NewTensor], scratch: Path, name: str) -> None:
     """`scratch` is the file that will be called `name`."""
     start = _header_bytes(header, changes, tensors)
     size = sum(padded(size, header.alignment) for size in (len(start), *(t.size for t in tensors)))

@@ -15,14 +15,14 @@ from ..base.catalogue import PQ2_0, Q2_0, Format
 from ..base.errors import BitStateError
 from ..base.messages import log, say_once
 from ..reference.blocks import Array, pack, shared_scales, unpack
-from .copies import KeyChanges, write_copy
+from .copy_writer import KeyChanges, write_copy
 from .header import TERNARY, TYPES, Header, Metadata, Tensor, read_header
 from .model import DENSE_TYPES, Model, open_model
 from .repairs import Repair, repairs_for
-from .writer import Planned, f32
+from .writer import NewTensor, f32
 
 Retype = Callable[[Tensor], Tensor]  # gives a tensor as the copy is to hold it
-ORIGIN = ".origin.json"  # in a twin's folder
+ORIGIN = ".origin.json"  # in a copy's folder
 F32 = int(gguf.GGMLQuantizationType.F32)
 Q4_0 = int(gguf.GGMLQuantizationType.Q4_0)  # not ternary, but it holds such weights exactly, and every tree reads it
 
@@ -47,7 +47,7 @@ class SourceFile(msgspec.Struct, frozen=True):
 
 
 class Origin(msgspec.Struct, frozen=True):
-    """What a twin is a copy of, so that `bitstate cache` can tell when it is stale."""
+    """What a cached copy was made from, so that `bitstate cache` can tell when it is stale."""
 
     purpose: str
     files: list[SourceFile]
@@ -142,13 +142,13 @@ def _must_be_f32(tensor: Tensor) -> bool:
     return is_elementwise and tensor.type_name in ("F16", "BF16")
 
 
-def _planned(model: Model, header: Header, retype: Retype) -> Iterator[Planned]:
+def _new_tensors(model: Model, header: Header, retype: Retype) -> Iterator[NewTensor]:
     """An I2_S tensor's scale goes into a float32 tensor beside it, which llama.cpp multiplies the product by."""
-    companions = model.companions
-    for tensor in (t for t in header.tensors if t.name not in companions):
+    scale_tensors = model.scale_tensors
+    for tensor in (t for t in header.tensors if t.name not in scale_tensors):
         target = replace(tensor, type_id=F32) if _must_be_f32(tensor) else retype(tensor)
         chunks = functools.partial(_converted, model, tensor, target)
-        yield Planned(tensor.name, tensor.shape, target.type_id, chunks, target.legacy)
+        yield NewTensor(tensor.name, tensor.shape, target.type_id, chunks, target.legacy)
         if not tensor.is_i2_s:
             continue
         if tensor.layer is None or not tensor.is_matrix:
@@ -159,17 +159,17 @@ def _planned(model: Model, header: Header, retype: Retype) -> Iterator[Planned]:
         yield f32(tensor.scale_name, np.array([model.tensor_scale(tensor)]))
 
 
-def _key_changes(model: Model, header: Header, plans: list[list[Planned]]) -> KeyChanges:
+def _key_changes(model: Model, header: Header, shards: list[list[NewTensor]]) -> KeyChanges:
     values: Metadata = {}
     if model.order and "general.file_type" in header.metadata:  # I2_S's number is Q1_0's in mainline
-        ternary = (TERNARY[t.type_id].file_type for own in plans for t in own if t.type_id in TERNARY)
+        ternary = (TERNARY[t.type_id].file_type for own in shards for t in own if t.type_id in TERNARY)
         values["general.file_type"] = np.uint32(next(ternary, gguf.LlamaFileType.MOSTLY_Q4_0))
     if "split.tensors.count" in header.metadata:
-        values["split.tensors.count"] = np.int32(sum(map(len, plans)))
+        values["split.tensors.count"] = np.int32(sum(map(len, shards)))
     return KeyChanges.of(repairs_for(model) if header is model.headers[0] else [], values)
 
 
-def _write_twin(header: Header, changes: KeyChanges, tensors: list[Planned], purpose: str, path: Path) -> None:
+def _write_cached_copy(header: Header, changes: KeyChanges, tensors: list[NewTensor], purpose: str, path: Path) -> None:
     log.info(f"copying {header.path.name} to {path.parent} {purpose}")
     with storage.new_file(path) as scratch:
         write_copy(header, changes, tensors, scratch, path.name)
@@ -182,7 +182,7 @@ def _announced_repairs(model: Model) -> list[Repair]:
     return [repair for repair in repairs if repair.values]
 
 
-def _twin(model: Model, purpose: str, retype: Retype) -> Model:
+def _cached_copy(model: Model, purpose: str, retype: Retype) -> Model:
     """It has the repairs too."""
     origin = Origin(purpose, [SourceFile.of(header.path) for header in model.headers])
     settings = [*map(repr, _announced_repairs(model)), *([model.order.name] if model.order else [])]
@@ -190,10 +190,10 @@ def _twin(model: Model, purpose: str, retype: Retype) -> Model:
         say_once(f"{model.name}: {widened} small tensors, such as norms, are widened exactly to F32", model.name)
         settings.append("F32")
     folder = origin.folder(*settings)
-    plans = [list(_planned(model, header, retype)) for header in model.headers]
+    shards = [list(_new_tensors(model, header, retype)) for header in model.headers]
     copies = []
-    for header, tensors in zip(model.headers, plans, strict=True):
-        write = functools.partial(_write_twin, header, _key_changes(model, header, plans), tensors, purpose)
+    for header, tensors in zip(model.headers, shards, strict=True):
+        write = functools.partial(_write_cached_copy, header, _key_changes(model, header, shards), tensors, purpose)
         copies.append(read_header(storage.cached_file(folder / header.path.name, write)))
     origin.note_in(folder)
     return Model(model.name, copies)
@@ -202,7 +202,7 @@ def _twin(model: Model, purpose: str, retype: Retype) -> Model:
 def repaired(model: Model) -> Model:
     """The model itself, or a copy with the repairs that it needs and every matrix as it is."""
     if _announced_repairs(model) or any(map(_must_be_f32, model.tensors.values())):
-        return _twin(model, "with repairs", lambda tensor: tensor)
+        return _cached_copy(model, "with repairs", lambda tensor: tensor)
     return model
 
 
@@ -229,7 +229,7 @@ def loadable(model: Model, formats: dict[int, Format]) -> Model:
     say_once(
         f"this tree cannot read the {kinds} in {model.name}: using a {targets} copy; your file is untouched", model.path
     )
-    return _twin(model, f"with {kinds} as {targets}", readable)
+    return _cached_copy(model, f"with {kinds} as {targets}", readable)
 
 
 def stored_as(model: Model, form: Form) -> Model:
@@ -239,7 +239,7 @@ def stored_as(model: Model, form: Form) -> Model:
         return repaired(model)
     if not form.legacy and all(t.format and t.format.type_id == form.type_id for t in ternary):
         return loadable(model, {form.type_id: TERNARY[form.type_id]})  # the copy that our own sides load
-    return _twin(model, f"as {form.name}", form.applied_to)
+    return _cached_copy(model, f"as {form.name}", form.applied_to)
 
 
 def as_q2_0(model: Model, formats: dict[int, Format]) -> Model:
@@ -254,7 +254,7 @@ def with_q8_0_head(model: Model) -> Model:
     if head is None or head.type_name not in DENSE_TYPES:
         raise BitStateError(f"{model.name} has no F16, BF16 or F32 head to store as Q8_0: leave q8_0 out of --head.")
     q8_0 = gguf.GGMLQuantizationType.Q8_0
-    return _twin(model, "with a Q8_0 head", lambda t: replace(t, type_id=q8_0) if t == head else t)
+    return _cached_copy(model, "with a Q8_0 head", lambda t: replace(t, type_id=q8_0) if t == head else t)
 
 
 def fitted_adapter(text: str) -> str:
