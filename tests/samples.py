@@ -20,7 +20,7 @@ from ggml_bitstate.models import shapes
 from ggml_bitstate.models.header import read_header
 from ggml_bitstate.models.writer import write_gguf
 from ggml_bitstate.reference.blocks import pack, unpack
-from ggml_bitstate.runtime.side import open_side
+from ggml_bitstate.runtime.side import start_worker
 from ggml_bitstate.runtime.worker import Worker
 
 TOKENS = [5, 17, 200, 31, 64, 9]
@@ -112,7 +112,7 @@ def write_split(folder, count=3):
 
 
 def side(build, model, kernel="bitstate", head="dense", threads=2, **options):
-    return open_side(build, model, Setup(Kernel(kernel), Head(head)), 256, threads, **options)
+    return start_worker(build, model, Setup(Kernel(kernel), Head(head)), 256, threads, **options)
 
 
 def logits(build, model, kernel="bitstate", **options):

@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -101,3 +102,8 @@ def run_logged(
             advance(*gauge(step.pid, log.read_text(errors="replace")))
     if step.returncode:
         raise failure(what, log)
+
+
+def signal_name(returncode: int) -> str:
+    known = {number.value: number.name for number in signal.Signals}
+    return known.get(-returncode, f"signal {-returncode}") if returncode < 0 else f"exit status {returncode}"

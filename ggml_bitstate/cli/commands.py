@@ -66,7 +66,7 @@ from ..rtl.synthesis import first_buffer
 from ..runtime.choice import Wish
 from ..runtime.mixing import mixed_as_asked
 from ..runtime.order_trial import in_found_order
-from ..runtime.side import check_fit, usable_heads, warn_of_busy_cores
+from ..runtime.room import check_fit, usable_heads, warn_of_busy_cores
 from ..runtime.trial import trusted_build
 from . import stored, using
 from .explain import explain

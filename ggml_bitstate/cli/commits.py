@@ -25,7 +25,7 @@ from ..measure.bench import Test
 from ..models.model import Model
 from ..models.resolve import resolve
 from ..records.statistics import paired_speedup, rotated
-from ..runtime.side import Side, open_side
+from ..runtime.side import WorkerProcess, start_worker
 from ..runtime.worker import Worker
 from .main import reporting_errors
 from .options import number, numbers, words
@@ -67,7 +67,7 @@ def _build_of(commit: str) -> Build:
     return _BuildOfCommit(here.tree, here.home, here.bin, Path(done.stdout.strip()))
 
 
-def _pair(sides: list[Side], test: Test, first: int) -> list[float]:
+def _pair(sides: list[WorkerProcess], test: Test, first: int) -> list[float]:
     """Each side's median seconds, over turns that come to about TOKENS_A_PAIR."""
     turns = max(1, TOKENS_A_PAIR // (test.n_prompt + test.n_gen))
     seconds: list[list[float]] = [[] for _ in sides]
@@ -96,7 +96,7 @@ def _compare(
                 stack.close()
                 order = rotated(len(builds), repetition)
                 opened = {
-                    i: stack.enter_context(open_side(builds[i], model, Setup(kernel), context, threads, isa))
+                    i: stack.enter_context(start_worker(builds[i], model, Setup(kernel), context, threads, isa))
                     for i in order
                 }
                 sides = [opened[i] for i in sorted(opened)]

@@ -36,7 +36,7 @@ from ..records.record import PeerRow, given
 from ..records.statistics import mean_over_tokens, paired_speedup
 from ..reference.blocks import Array
 from ..runtime.choice import best_head, best_kernel
-from ..runtime.side import Side, open_side
+from ..runtime.side import WorkerProcess, start_worker
 from ..runtime.trial import trusted_build
 from ..runtime.worker import Worker
 from . import parity, tg128
@@ -115,7 +115,7 @@ class _Distance:
         self.peer_nll.extend(-peer[np.arange(len(own)), following])
 
 
-def _distances(sides: Sequence[Side], saved: SavedLogits, name: str) -> dict[Setup, _Distance]:
+def _distances(sides: Sequence[WorkerProcess], saved: SavedLogits, name: str) -> dict[Setup, _Distance]:
     """Our sides get the peer's own tokens. The scored ones are decoded one at a time."""
     found: dict[Setup, _Distance] = defaultdict(_Distance)
     chunking, start = saved.chunking, sides[0].call(Worker.tokenize, "")  # which is BOS, if the model has one
@@ -147,7 +147,7 @@ def _fill(row: PeerParityRow, stock: _Distance, record: Parity) -> None:
     row.check = "failed" if row.fault else "skipped" if row.other_graph else "passed"
 
 
-def _against(entrant: Entrant, sides: list[Side], text: str, record: Parity) -> dict[Setup, _Distance]:
+def _against(entrant: Entrant, sides: list[WorkerProcess], text: str, record: Parity) -> dict[Setup, _Distance]:
     start = time.monotonic()
     tokens = sides[0].call(Worker.tokenize, text)
     sides[0].call(Worker.clear)
@@ -168,7 +168,7 @@ def add_answers(
     record.peers = [PeerParityRow(**msgspec.structs.asdict(entrant.row)) for entrant in entrants]
     with ExitStack() as stack:
         sides = [
-            stack.enter_context(open_side(build, model, setup, MOST_CONTEXT, record.settings.n_threads, isa))
+            stack.enter_context(start_worker(build, model, setup, MOST_CONTEXT, record.settings.n_threads, isa))
             for setup in dict.fromkeys([BASELINE, *(row.setup for row in record.rows)])
         ]
         for entrant, row in zip(entrants, record.peers, strict=True):

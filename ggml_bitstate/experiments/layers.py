@@ -18,7 +18,7 @@ from ..records.kinds.layers import ALL, LayerLossRow, Layers
 from ..records.kinds.parity import ParitySettings
 from ..records.statistics import mean_over_tokens
 from ..reference.blocks import Array
-from ..runtime.side import open_side
+from ..runtime.side import start_worker
 from ..runtime.worker import Worker
 from .parity import characters_for, divergence, log_softmax
 
@@ -34,14 +34,16 @@ def _prefixes(model: Model) -> dict[str, str]:
 
 
 def measure(build: Build, model: Model, setups: list[Setup], text: str, threads: int, isa: Isa | None) -> Layers:
-    with open_side(build, model, Setup(F32), TOKENS, threads, isa) as side:
-        tokens = side.call(Worker.tokenize, text[: characters_for(TOKENS)])[:TOKENS]
-        unrounded: Array = log_softmax(side.call(Worker.batch_logits, tokens))
+    with start_worker(build, model, Setup(F32), TOKENS, threads, isa) as worker:
+        tokens = worker.call(Worker.tokenize, text[: characters_for(TOKENS)])[:TOKENS]
+        unrounded: Array = log_softmax(worker.call(Worker.batch_logits, tokens))
 
     def row(setup: Setup, layer: str, prefix: str) -> LayerLossRow:
-        with open_side(build, model, replace(setup, only=prefix), TOKENS, threads, isa) as side:
-            kld = mean_over_tokens(divergence(unrounded, log_softmax(side.call(Worker.batch_logits, tokens))).tolist())
-            tally = side.call(Worker.tally)
+        with start_worker(build, model, replace(setup, only=prefix), TOKENS, threads, isa) as worker:
+            kld = mean_over_tokens(
+                divergence(unrounded, log_softmax(worker.call(Worker.batch_logits, tokens))).tolist()
+            )
+            tally = worker.call(Worker.tally)
         return LayerLossRow(
             **what_ran(setup, tally.ran(setup.kernel)),
             layer=layer,

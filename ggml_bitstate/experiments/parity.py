@@ -30,7 +30,7 @@ from ..records.kinds.parity import BITS_OF_ROUNDINGS, BY_BITS, EVEN_ROWS, Parity
 from ..reference.blocks import Array
 from ..runtime.matmuls import checked_tokens, max_matmul_error
 from ..runtime.order_trial import ABSURD_PERPLEXITY
-from ..runtime.side import Side, open_side
+from ..runtime.side import WorkerProcess, start_worker
 from ..runtime.worker import Worker
 
 CONTEXT = 512  # tokens between clearings of the cache, which bounds memory
@@ -107,13 +107,13 @@ class _Scores(Struct):
         return float(np.exp(np.mean(self.nll)))
 
 
-def logits_of(side: Side, tokens: list[int]) -> Array:
+def logits_of(side: WorkerProcess, tokens: list[int]) -> Array:
     """A token at a time, as decoding is judged. But f32 is slow that way, and has no path for one token to test."""
     is_batched = side.setup.kernel == F32 and side.setup.head == DENSE
     return side.call(Worker.batch_logits if is_batched else Worker.logits, tokens)
 
 
-def _score(sides: list[Side], tokens: list[int]) -> dict[Setup, _Scores]:
+def _score(sides: list[WorkerProcess], tokens: list[int]) -> dict[Setup, _Scores]:
     scores = {side.setup: _Scores() for side in sides}
     count = len(tokens) - 1
     for first in track(range(0, count, STEP), f"scoring {count} tokens", f"runs of {STEP}"):
@@ -128,7 +128,7 @@ def _score(sides: list[Side], tokens: list[int]) -> dict[Setup, _Scores]:
     return scores
 
 
-def _matmul_error(side: Side, tokens: list[int]) -> float | None:
+def _matmul_error(side: WorkerProcess, tokens: list[int]) -> float | None:
     if (kernel := side.setup.kernel).is_stock:
         return None
     log.info(f"checking each matmul of {side.setup} against its reference")
@@ -142,7 +142,7 @@ def _matmul_error(side: Side, tokens: list[int]) -> float | None:
     return float(np.max(errors))
 
 
-def _row(side: Side, scores: dict[Setup, _Scores], tokens: list[int], check_matmuls: bool) -> ParityRow:
+def _row(side: WorkerProcess, scores: dict[Setup, _Scores], tokens: list[int], check_matmuls: bool) -> ParityRow:
     own, tally, kernel = scores[side.setup], side.call(Worker.tally), side.setup.kernel
     with_f32 = YARDSTICK in scores
     check_matmuls &= not side.setup.rounding  # which may be random, and so has no reference
@@ -190,8 +190,10 @@ def measure(
     """The f32 side is the slowest, so a long text may do without it."""
     with ExitStack() as stack:
 
-        def start(setup: Setup) -> Side:
-            return stack.enter_context(open_side(build, model, setup, CONTEXT, threads, isa, watch=True, cache=cache))
+        def start(setup: Setup) -> WorkerProcess:
+            return stack.enter_context(
+                start_worker(build, model, setup, CONTEXT, threads, isa, watch=True, cache=cache)
+            )
 
         sides = [start(BASELINE)]
         tokens = sides[0].call(Worker.tokenize, text)[: n_tokens + 1]

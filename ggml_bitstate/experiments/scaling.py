@@ -22,7 +22,7 @@ from ..models.footprint import bytes_per_token
 from ..models.model import Model
 from ..records.kinds.scaling import CHECKED_THREADS, Scaling, ScalingRow, ScalingSettings
 from ..records.statistics import rotated
-from ..runtime.side import open_side
+from ..runtime.side import start_worker
 from ..runtime.worker import Worker
 from .tg128 import setups_for
 
@@ -31,8 +31,8 @@ WARM_UP_TOKENS = 4
 
 def _row(build: Build, model: Model, setup: Setup, tokens: int, repetitions: int, isa: Isa | None) -> ScalingRow:
     with (
-        open_side(build, model, setup, tokens + 1, 1, isa) as one,
-        open_side(build, model, setup, tokens + 1, CHECKED_THREADS, isa) as two,
+        start_worker(build, model, setup, tokens + 1, 1, isa) as one,
+        start_worker(build, model, setup, tokens + 1, CHECKED_THREADS, isa) as two,
     ):
         sides, times = (one, two), (list[int](), list[int]())
         for side in sides:

@@ -31,7 +31,7 @@ from ..records.kinds.tg128 import (
 )
 from ..records.record import dense_row, row_of
 from ..records.statistics import rotated
-from ..runtime.side import Side, open_side
+from ..runtime.side import WorkerProcess, start_worker
 from ..runtime.worker import Worker
 
 HIGH_SPREAD = 0.10
@@ -48,7 +48,7 @@ def setups_for(kernels: Iterable[Kernel], heads: Sequence[Head] = (DENSE,)) -> l
     return after_stock(setups_of(kernels, heads))
 
 
-def _add_cost_split(row: SpeedRow, side: Side, test: Test) -> None:
+def _add_cost_split(row: SpeedRow, side: WorkerProcess, test: Test) -> None:
     """Milliseconds a token on thread 0, by op and by kernel stage, and the bytes really read, from one more run."""
     tokens = min(test.n_gen, PROFILED_TOKENS)
     token_ms = sum(side.call(Worker.bench, 0, tokens, test.n_depth, 0, True)) / tokens / 1e6
@@ -76,7 +76,7 @@ def set_times(row: SpeedRow, test: Test, samples_ns: list[int]) -> None:
         row.roofline_share = row.bytes_per_token * row.median_ts / row.read_bytes_per_s
 
 
-def _row(side: Side, test: Test, steps: list[list[int]], bandwidth: float) -> SpeedRow:
+def _row(side: WorkerProcess, test: Test, steps: list[list[int]], bandwidth: float) -> SpeedRow:
     tally, kernel, head = side.call(Worker.tally), side.setup.kernel, side.setup.head
     row = SpeedRow(
         **what_ran(side.setup, tally.ran(kernel)),
@@ -120,12 +120,12 @@ def measure(
     context = test.context + 1  # for the token that shows whether the logits are finite
     with ExitStack() as stack:
 
-        def load(order: list[int]) -> list[Side]:
+        def load(order: list[int]) -> list[WorkerProcess]:
             """In place of any that are open. They come back warmed up, and in the order of `setups`."""
             stack.close()
             opened = {
                 i: stack.enter_context(
-                    open_side(build, model, setups[i], context, test.n_threads, isa, cache=test.cache)
+                    start_worker(build, model, setups[i], context, test.n_threads, isa, cache=test.cache)
                 )
                 for i in order
             }

@@ -23,6 +23,7 @@ from ..build.builder import Build
 from ..build.patches import read_source
 from ..kernels import native
 from ..models.footprint import Context, require_room
+from ..models.loadable import file_for
 from ..models.model import Model, open_model
 from ..models.resolve import from_hub, hub_name, resolve
 from ..runtime import choice
@@ -30,7 +31,7 @@ from ..runtime.choice import Wish
 from ..runtime.links import path_without
 from ..runtime.mixing import mixed_as_asked
 from ..runtime.order_trial import in_found_order
-from ..runtime.side import file_for, usable_heads, warn_of_threads
+from ..runtime.room import usable_heads, warn_of_threads
 from ..runtime.trial import trusted_build
 from . import budget, companions, flag_values, router, sampling, text_files
 from . import invocation as flag

@@ -12,7 +12,7 @@ from ..build.builder import Build
 from ..models.model import Model
 from ..reference import lns8
 from ..reference.blocks import GROUP, Array
-from ..runtime.side import open_side
+from ..runtime.side import start_worker
 from ..runtime.worker import Worker
 from .checks import likely_cause
 from .text import DEFAULT_TEXT, read_text
@@ -22,10 +22,10 @@ SKIPPED, TAKEN = 32, 8  # tokens; the first of a text are not typical
 
 def watch_inputs(build: Build, model: Model, threads: int, taken: int = TAKEN) -> list[tuple[str, Array]]:
     """Each watched matrix's name and input, token after token."""
-    with open_side(build, model, Setup(STOCK), SKIPPED + taken, threads, watch=True) as side:
-        tokens = side.call(Worker.tokenize, read_text(DEFAULT_TEXT, 4000))
-        side.call(Worker.prompt, tokens[:SKIPPED])
-        return [(name, x) for name, x, *_ in side.call(Worker.watch, tokens[SKIPPED : SKIPPED + taken])]
+    with start_worker(build, model, Setup(STOCK), SKIPPED + taken, threads, watch=True) as worker:
+        tokens = worker.call(Worker.tokenize, read_text(DEFAULT_TEXT, 4000))
+        worker.call(Worker.prompt, tokens[:SKIPPED])
+        return [(name, x) for name, x, *_ in worker.call(Worker.watch, tokens[SKIPPED : SKIPPED + taken])]
 
 
 def capture(build: Build, model: Model, threads: int) -> dict[str, Array]:

@@ -14,8 +14,7 @@ from pathlib import Path
 import psutil
 
 from ..base.environment import without_settings
-from ..build.steps import guarded
-from ..runtime.side import signal_name
+from ..build.steps import guarded, signal_name
 
 LOOK_SECONDS = 2  # between looks at a running program, which must not disturb its timing
 MOST_IDLE_SECONDS = 20

@@ -31,6 +31,7 @@ from ..kernels.rounding import Rounding
 from ..models.cached_copies import fitted_adapter
 from ..models.footprint import Context, kernel_that_fits, require_room
 from ..models.header import TYPES
+from ..models.loadable import file_for
 from ..models.model import Model
 from ..models.repairs import renamed_key
 from ..models.resolve import resolve
@@ -38,8 +39,8 @@ from . import choice
 from .links import path_without
 from .mixing import mixed_as_asked
 from .order_trial import in_found_order
+from .room import usable_heads
 from .rounding import Server, serving
-from .side import file_for, usable_heads
 
 _DEFAULT_CONTEXT = 512  # llama_cpp.Llama's
 _GGML_ERROR = 4  # a level of its log

@@ -15,7 +15,7 @@ from ..base.setups import Setup
 from ..build.builder import Build
 from ..models.resolve import resolve
 from ..reference.blocks import Array
-from .side import open_side
+from .side import start_worker
 from .worker import Tally, Worker
 
 NO_OP = "none"  # on trial, so that none of ours runs
@@ -33,12 +33,12 @@ class Session(NamedTuple):
         """Prompts, short batches and single tokens; then the slots together, out of order and alone."""
         setup, every = Setup(INT8, op_on_trial=op_on_trial), list(range(self.slots))
         model, (slots, drafts, shared, cache) = resolve(self.model), self[1:]
-        with open_side(
+        with start_worker(
             made, model, setup, _CONTEXT, _THREADS, slots=slots, drafts=drafts, shared=shared, cache=cache
-        ) as side:
-            logits = [side.call(Worker.prompt, list(range(length))) for length in (1, _DEEP, 3, 1, 1)]
-            logits += [side.call(Worker.in_slots, own, 7) for own in (every, every, every[::-2], every[-1:], every)]
-            return np.stack(logits), side.call(Worker.tally)
+        ) as worker:
+            logits = [worker.call(Worker.prompt, list(range(length))) for length in (1, _DEEP, 3, 1, 1)]
+            logits += [worker.call(Worker.in_slots, own, 7) for own in (every, every, every[::-2], every[-1:], every)]
+            return np.stack(logits), worker.call(Worker.tally)
 
 
 def sessions_for(made: Build) -> Iterator[Session]:

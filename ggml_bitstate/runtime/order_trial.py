@@ -13,7 +13,7 @@ from ..models.cached_copies import Origin, SourceFile
 from ..models.model import ORDER_VARIABLE, Model
 from ..reference.i2_s import Order
 from . import cache
-from .side import open_side
+from .side import start_worker
 from .trial import trusted_build
 from .worker import Worker
 
@@ -29,12 +29,12 @@ _CONTEXT = 512  # tokens, which hold that text even as single bytes
 
 def _score(model: Model, source: str | None) -> tuple[float, Model]:
     """The perplexity, and the copy that was run."""
-    with open_side(trusted_build(source), model, Setup(INT8_MAPPED), _CONTEXT, machine.usable_cores()) as side:
-        tokens = side.call(Worker.tokenize, _TEXT)
-        logits = side.call(Worker.batch_logits, tokens[:-1])
+    with start_worker(trusted_build(source), model, Setup(INT8_MAPPED), _CONTEXT, machine.usable_cores()) as worker:
+        tokens = worker.call(Worker.tokenize, _TEXT)
+        logits = worker.call(Worker.batch_logits, tokens[:-1])
     with np.errstate(all="ignore"):
         losses = np.logaddexp.reduce(logits, axis=1) - logits[np.arange(len(logits)), tokens[1:]]
-        return float(np.exp(losses.mean(dtype=float))), side.model
+        return float(np.exp(losses.mean(dtype=float))), worker.model
 
 
 def _best_order(model: Model, source: str | None) -> Order:

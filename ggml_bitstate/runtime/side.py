@@ -1,11 +1,10 @@
-"""One side of a comparison: a model and a kernel, in a child process."""
+"""Starts a Worker in a child process, and calls it."""
 
 import contextlib
 import functools
 import multiprocessing
 import os
 import re
-import signal
 import subprocess
 import sys
 import tempfile
@@ -15,20 +14,18 @@ from typing import IO, Concatenate, ParamSpec, TypeVar
 
 from gguf import GGMLQuantizationType
 
-from ..base import machine, storage
+from ..base import storage
 from ..base.cache_types import F16_CACHE, CacheTypes
 from ..base.environment import without_settings
 from ..base.errors import BitStateError
-from ..base.heads import DENSE, Q8_0_HEAD, Head
 from ..base.isas import Isa
-from ..base.kernel_names import MAINLINE, STOCK
-from ..base.messages import log, say_once
+from ..base.kernel_names import STOCK
+from ..base.messages import log
 from ..base.setups import Setup
 from ..build.builder import Build
-from ..models import cached_copies
-from ..models.footprint import Context, require_memory, weight_memory
+from ..build.steps import signal_name
+from ..models.loadable import file_for
 from ..models.model import Model
-from ..models.repairs import NFC, PREPEND_SCHEME, has_squared_relu
 from .rounding import variables_for
 from .worker import ContextOptions, Failed, Worker
 
@@ -40,86 +37,9 @@ _NO_NEWS = re.compile(
     r"^(\w+:)?[\s*]*$|n_ctx\w* \(\d+\) < n_ctx_train|unknown type (pq2_0|ptq1_0)$|full-size SWA cache"
 )
 _MOST_WARNINGS = 12
-GRAPH_PATCH, SQUARED_RELU_PATCH, TOKENIZER_PATCH = "0003", "0008", "0016"
 
 
-def file_for(setup: Setup, model: Model, build: Build) -> Model:
-    """The file that a side loads on that build."""
-    model.require_known_graph()
-    if model.rotated and not build.tree.hadamard:
-        raise BitStateError(
-            f"{model.name} is Hadamard-rotated, and {build.tree.name} ignores prism.hadamard, so it would write "
-            "nonsense: use the default tree or --source prism."
-        )
-    if has_squared_relu(model) and not build.has_patch(SQUARED_RELU_PATCH):
-        raise BitStateError(
-            f"{model.name} needs squared ReLU, and patch {SQUARED_RELU_PATCH} did not fit {build.tree.name}, so "
-            "it would run with SiLU: use the default tree."
-        )
-    if setup.head.has_two_stages and not build.has_patch(GRAPH_PATCH):
-        say_once(f"patch {GRAPH_PATCH} did not fit {build.tree.name}, so the head scores every row in full", None)
-    if {NFC, PREPEND_SCHEME} & model.metadata.keys() and not build.has_patch(TOKENIZER_PATCH):
-        say_once(f"patch {TOKENIZER_PATCH} did not fit {build.tree.name}, so some texts may get other tokens", None)
-    if setup.encoding.generic and model.order:
-        raise BitStateError(
-            f"the generic product needs each scale in its block, and the I2_S of {model.name} has one for each "
-            "tensor: leave out generic, or use a model in another type."
-        )
-    convert = cached_copies.as_q2_0 if setup.kernel == MAINLINE and model.types else cached_copies.loadable
-    model = convert(model, build.formats)
-    return cached_copies.with_q8_0_head(model) if setup.head == Q8_0_HEAD else model
-
-
-def usable_heads(model: Model, heads: list[Head]) -> list[Head]:
-    """`heads` after "dense", without those that would leave this model's head alone."""
-    usable = []
-    for head in heads:
-        if head.has_two_stages and not model.takes_head(head):
-            kind = "ternary already" if model.head and model.head.format else "not F16, BF16 or F32"
-            log.info(f"the head of {model.name} is {kind}, so {head} would gain nothing: it is left alone")
-            continue
-        if head.has_two_stages:
-            log.info(head.notice)
-        usable.append(head)
-    return list(dict.fromkeys([DENSE, *usable]))
-
-
-def memory_for(model: Model, setups: list[Setup], context: Context, isa: Isa | None = None) -> int:
-    """Sides that map the same file share it; the others hold a copy each."""
-    mapped = {s for s in setups if s.kernel.reads_in_place}
-    copies = [s for s in setups if s not in mapped] + list({s.kernel == MAINLINE: s for s in mapped}.values())
-    return sum(weight_memory(model, s.kernel, isa) for s in copies) + context.memory(model) * len(setups)
-
-
-def warn_of_threads(threads: int) -> None:
-    if threads > (cores := machine.all_cores()):
-        best = machine.usable_cores()
-        log.warning(f"{threads} threads on {cores} usable cores can be many times slower; use -t {best}")
-
-
-def warn_of_busy_cores(threads: int) -> None:
-    """Just before timing, when no work of our own is running."""
-    usable = machine.usable_cores()
-    if (idle := machine.idle_cores(least=0)) < min(threads, usable):
-        log.warning(
-            f"other programs keep {usable - idle} of the {usable} cores busy, so speeds will be low and ratios "
-            "unreliable: stop those programs, or use fewer threads with -t"
-        )
-
-
-def check_fit(model: Model, setups: list[Setup], threads: list[int], context: Context, isa: Isa | None = None) -> None:
-    what = f"running {model.name} on {len(setups)} sides at once, each with a context of {context.tokens} tokens,"
-    remedy = "close other programs, name fewer kernels with -k, ask for fewer tokens, or use a smaller model"
-    require_memory(memory_for(model, setups, context, isa), what, remedy)
-    warn_of_threads(max(threads))
-
-
-def signal_name(returncode: int) -> str:
-    known = {number.value: number.name for number in signal.Signals}
-    return known.get(-returncode, f"signal {-returncode}") if returncode < 0 else f"exit status {returncode}"
-
-
-class Side:
+class WorkerProcess:
     """A Worker in a child process."""
 
     def __init__(
@@ -147,12 +67,12 @@ class Side:
         raise BitStateError(f"{problem}. The end of its log:\n" + ("\n".join(self.log()[-15:]) or "(empty)"))
 
 
-def _pass_on_warnings(side: Side) -> None:
+def _pass_on_warnings(worker: WorkerProcess) -> None:
     """What llama.cpp warned of while loading. Every comparison has a plain stock side, which speaks for all."""
-    lines = side.log()
+    lines = worker.log()
     if fallbacks := [line.removeprefix("bitstate: ") for line in lines if " runs on int8" in line]:
         log.info(fallbacks[0] + (f" (and {len(fallbacks) - 1} more tensors)" if fallbacks[1:] else ""))
-    if side.setup != Setup(STOCK):
+    if worker.setup != Setup(STOCK):
         return
     warnings = [" ".join(line.split()) for line in lines if not _NO_NEWS.search(line)]
     for line in warnings[:_MOST_WARNINGS]:
@@ -162,7 +82,7 @@ def _pass_on_warnings(side: Side) -> None:
 
 
 @contextlib.contextmanager
-def open_side(
+def start_worker(
     build: Build,
     model: Model,
     setup: Setup,
@@ -174,7 +94,7 @@ def open_side(
     drafts: int = 0,
     shared: bool = False,
     cache: CacheTypes = F16_CACHE,
-) -> Iterator[Side]:
+) -> Iterator[WorkerProcess]:
     model = file_for(setup, model, build)
     # multiprocessing's own Process would run the user's main script again, and cannot be given an environment or a log.
     ours, theirs = multiprocessing.Pipe()
@@ -188,11 +108,13 @@ def open_side(
                 command, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output, pass_fds=[theirs.fileno()]
             )
         try:
-            side = Side(setup, model, process, ours, output)
+            worker = WorkerProcess(setup, model, process, ours, output)
             more = ContextOptions(slots, drafts, shared, *(GGMLQuantizationType[name.upper()].value for name in cache))
-            side.load_seconds = side.call(Worker.open, str(build.drive), str(model.path), context, threads, watch, more)
-            _pass_on_warnings(side)
-            yield side
+            worker.load_seconds = worker.call(
+                Worker.open, str(build.drive), str(model.path), context, threads, watch, more
+            )
+            _pass_on_warnings(worker)
+            yield worker
         finally:
             process.kill()
             process.wait()

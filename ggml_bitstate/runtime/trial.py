@@ -17,7 +17,7 @@ from ..reference.blocks import Array
 from ..reference.matvec import STOCK_TOLERANCE, TOLERANCE, relative_error
 from .matmuls import max_matmul_error
 from .op_trial import NO_OP, try_ops
-from .side import open_side
+from .side import start_worker
 from .worker import Worker
 
 TRIED = (BITSTATE, INT8)
@@ -47,10 +47,10 @@ def _require(holds: bool, problem: str, made: Build, model: Model) -> None:
 def _checked_logits(made: Build, model: Model, kernel: Kernel) -> Array:
     """After a prompt, and after each of two more tokens, whose matmuls are compared with their references."""
     setup = Setup(kernel, op_on_trial=NO_OP if kernel.is_stock else "")
-    with open_side(made, model, setup, 64, 2, watch=True) as side:
-        logits = np.vstack([side.call(Worker.prompt, _PROMPT), side.call(Worker.logits, _DECODED)])
-        share = side.call(Worker.tally).share_of(kernel)
-        error = max_matmul_error(side.model, side.call(Worker.watch, _DECODED), F32 if kernel.is_stock else kernel)
+    with start_worker(made, model, setup, 64, 2, watch=True) as worker:
+        logits = np.vstack([worker.call(Worker.prompt, _PROMPT), worker.call(Worker.logits, _DECODED)])
+        share = worker.call(Worker.tally).share_of(kernel)
+        error = max_matmul_error(worker.model, worker.call(Worker.watch, _DECODED), F32 if kernel.is_stock else kernel)
     _require(share == 1, f"{kernel} ran only {share:.0%} of the weights", made, model)
     tolerance = STOCK_TOLERANCE if kernel.is_stock else TOLERANCE
     _require(error <= tolerance, f"a matmul of {kernel} is {error:.2g} from its reference", made, model)

@@ -18,7 +18,7 @@ from ggml_bitstate.build.sources import Source
 from ggml_bitstate.cli.main import main
 from ggml_bitstate.reference.matvec import TOLERANCE, relative_error
 from ggml_bitstate.runtime import trial
-from ggml_bitstate.runtime.side import Side
+from ggml_bitstate.runtime.side import WorkerProcess
 from ggml_bitstate.runtime.worker import Worker
 
 NEIGHBOUR = ("0.3.36", "832db0699007f1be95a7e41ef12e88926b02ba836461e36a36372db2760c1a2e")
@@ -192,7 +192,7 @@ def test_another_tree_is_tried_out_once_and_refused_if_wrong(built, tmp_path, mo
     other = replace(built, home=tmp_path, bin=shutil.copytree(built.bin, tmp_path / "bin", symlinks=True))
     monkeypatch.setattr(trial, "build", lambda *_: other)
     monkeypatch.setattr(trial, "try_ops", lambda _: None)
-    real = Side.call
+    real = WorkerProcess.call
 
     def wrong_in_batches(side, method, *arguments):
         value = real(side, method, *arguments)
@@ -201,7 +201,7 @@ def test_another_tree_is_tried_out_once_and_refused_if_wrong(built, tmp_path, mo
         )
 
     with monkeypatch.context() as patch:
-        patch.setattr(Side, "call", wrong_in_batches)
+        patch.setattr(WorkerProcess, "call", wrong_in_batches)
         assert main(["build"]) == 1
     assert "failed on a tiny Q2_0 model: the logits of int8" in capsys.readouterr().err
     for checks in (1, 0):

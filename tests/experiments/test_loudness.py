@@ -11,7 +11,7 @@ import pytest
 from samples import recoded, write_small
 
 from ggml_bitstate.cli.main import main
-from ggml_bitstate.runtime.side import Side
+from ggml_bitstate.runtime.side import WorkerProcess
 from ggml_bitstate.runtime.worker import Worker
 
 pytestmark = pytest.mark.usefixtures("built")
@@ -30,7 +30,7 @@ def with_nan_scale(path, name, head=None):
     ids=["first token, too high", "second token, too low", "third token, last row", "NaN", "within 1e-4"],
 )
 def test_one_wrong_output_fails_parity(small, tmp_path, monkeypatch, capsys, product, row, error, status):
-    real = Side.call
+    real = WorkerProcess.call
 
     def call(side, method, *arguments):
         value = real(side, method, *arguments)
@@ -40,7 +40,7 @@ def test_one_wrong_output_fails_parity(small, tmp_path, monkeypatch, capsys, pro
             output[row] += error * np.abs(output).max()
         return value
 
-    monkeypatch.setattr(Side, "call", call)
+    monkeypatch.setattr(WorkerProcess, "call", call)
     assert main(["parity", str(small.path), "-n", "16", "--results", str(tmp_path)]) == status
     out, said = capsys.readouterr()
     assert ("| failed" in out, "| passed" in out, "bitstate failed" in said) == (status, not status, status)

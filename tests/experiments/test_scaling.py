@@ -30,8 +30,8 @@ def test_the_projection_is_linear_up_to_the_memorys_limit_and_is_checked(built, 
 
 @pytest.mark.parametrize(("reload", "loads"), [(False, 2), (True, 6)])
 def test_reloading_gives_each_repetition_new_processes(built, small, monkeypatch, reload, loads):
-    opened, real = [], tg128.open_side
-    monkeypatch.setattr(tg128, "open_side", lambda *given, **named: opened.append(given) or real(*given, **named))
+    opened, real = [], tg128.start_worker
+    monkeypatch.setattr(tg128, "start_worker", lambda *given, **named: opened.append(given) or real(*given, **named))
     record = measure(built, small, setups_for([BITSTATE]), tg128.Test(1, n_gen=1), 3, None, reload)
     assert (len(opened), record.settings.reloaded, record.row_scales) == (loads, reload, False)
     assert [(row.kernel, row.kernel_share, len(row.samples_ns)) for row in record.rows] == [

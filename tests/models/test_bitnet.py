@@ -20,11 +20,11 @@ from ggml_bitstate.base.kernel_names import INT8
 from ggml_bitstate.base.setups import Setup
 from ggml_bitstate.measure.capture import token_inputs
 from ggml_bitstate.models import bitnet_shapes
+from ggml_bitstate.models.loadable import file_for
 from ggml_bitstate.models.model import open_model
 from ggml_bitstate.models.resolve import resolve
 from ggml_bitstate.models.writer import write_gguf
 from ggml_bitstate.reference.matvec import relative_error
-from ggml_bitstate.runtime.side import file_for
 from ggml_bitstate.runtime.worker import Worker
 
 WEIGHTS = bitnet.Weights.random()

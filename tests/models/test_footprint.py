@@ -21,7 +21,7 @@ from ggml_bitstate.models.footprint import Context, bytes_per_token, weight_memo
 from ggml_bitstate.models.model import open_model
 from ggml_bitstate.models.writer import NewTensor, f32
 from ggml_bitstate.runtime.choice import Wish
-from ggml_bitstate.runtime.side import Side
+from ggml_bitstate.runtime.side import WorkerProcess
 from ggml_bitstate.runtime.worker import Worker
 
 STOCK, INT8 = Kernel("stock"), Kernel("int8")
@@ -125,14 +125,14 @@ def test_split_scales_are_read_twice(tmp_path):
 
 
 def test_depth_counts_in_the_bytes_and_in_the_cost_split(built, small, tmp_path, monkeypatch, capsys):
-    profiled, real = [], Side.call
+    profiled, real = [], WorkerProcess.call
 
     def call(side, method, *arguments):
         if method is Worker.bench and arguments[4:] == (True,):
             profiled.append(arguments[2])
         return real(side, method, *arguments)
 
-    monkeypatch.setattr(Side, "call", call)
+    monkeypatch.setattr(WorkerProcess, "call", call)
     options = ["-n", "2", "-d", "0,300", "-r", "1", "-o", "json", "--results", str(tmp_path)]
     assert main(["tg128", str(small.path), *options]) == 0
     shallow, _, deep, _ = json.loads(capsys.readouterr().out)

@@ -11,8 +11,8 @@ from ggml_bitstate.base.heads import Head
 from ggml_bitstate.base.kernel_names import Kernel
 from ggml_bitstate.base.setups import Setup
 from ggml_bitstate.build.builder import NINJA
+from ggml_bitstate.models.loadable import file_for
 from ggml_bitstate.models.resolve import resolve
-from ggml_bitstate.runtime.side import file_for
 
 pytestmark = pytest.mark.native
 

@@ -13,7 +13,7 @@ from ggml_bitstate.experiments.parity import divergence, log_softmax
 from ggml_bitstate.measure.text import DEFAULT_TEXT, read_text
 from ggml_bitstate.models.resolve import resolve
 from ggml_bitstate.runtime import op_trial
-from ggml_bitstate.runtime.side import open_side
+from ggml_bitstate.runtime.side import start_worker
 from ggml_bitstate.runtime.worker import Worker
 
 
@@ -29,7 +29,7 @@ def test_over_2048_tokens_the_answers_are_those_of_exact_attention(built, monkey
             yield log_softmax(np.vstack([running.call(Worker.batch_logits, part) for part in parts]))
 
     def opened():
-        return open_side(built, resolve("demo"), Setup(F32), 2048, 2)
+        return start_worker(built, resolve("demo"), Setup(F32), 2048, 2)
 
     with opened() as prompts, opened() as small_batches:
         monkeypatch.setenv("GGML_BITSTATE_PLAIN_ATTENTION", "1")
@@ -45,7 +45,7 @@ def test_over_2048_tokens_the_answers_are_those_of_exact_attention(built, monkey
 @pytest.mark.parametrize("shared", [False, True])
 def test_a_token_has_the_same_logits_alone_and_among_drafts_on_any_threads(built, small, shared, cache):
     def after_a_prompt(method, threads):
-        with open_side(built, small, Setup(INT8), 512, threads, slots=2, shared=shared, cache=cache) as running:
+        with start_worker(built, small, Setup(INT8), 512, threads, slots=2, shared=shared, cache=cache) as running:
             running.call(Worker.prompt, list(range(250)))  # so that the drafts cross a multiple of 256
             return running.call(method, list(range(9)))
 

@@ -18,7 +18,7 @@ from ggml_bitstate.models.model import open_model
 from ggml_bitstate.models.resolve import resolve
 from ggml_bitstate.reference.matvec import matvec, relative_error
 from ggml_bitstate.runtime.matmuls import max_matmul_error
-from ggml_bitstate.runtime.side import open_side
+from ggml_bitstate.runtime.side import start_worker
 from ggml_bitstate.runtime.worker import Worker
 
 BONSAI_TYPES = [name for name, fmt in FORMATS.items() if fmt.weights <= 128]
@@ -93,7 +93,7 @@ def test_a_fallback_shows_in_the_share_and_the_log(built, tmp_path, reason, chan
 
 
 def test_a_model_can_mix_two_kernels(built, small):
-    with open_side(built, small, Setup(BITSTATE, only="ffn_down", rest=INT8), 64, 1) as running:
+    with start_worker(built, small, Setup(BITSTATE, only="ffn_down", rest=INT8), 64, 1) as running:
         running.call(Worker.logits, TOKENS[:1])
         tally = running.call(Worker.tally)
     assert tally.weights.keys() == {"bitstate", "int8"}
