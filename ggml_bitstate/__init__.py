@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from .kernels.matrix import Matrix
     from .reference.weights import dequantize
     from .report.loading import load_results
-    from .runtime.llama import Llama as Llama
+    from .run.llama import Llama as Llama
 
 # Llama is left out, because merely naming it builds llama.cpp.
 __all__ = ["BitStateError", "Matrix", "PlanesHead", "dequantize", "load_results"]

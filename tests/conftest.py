@@ -10,10 +10,10 @@ from hypothesis import HealthCheck, settings
 
 from ggml_bitstate.base.heads import DENSE
 from ggml_bitstate.build.builder import build
-from ggml_bitstate.launch import tools
-from ggml_bitstate.launch.invocation import Invocation
 from ggml_bitstate.models.resolve import resolve
-from ggml_bitstate.runtime.choice import Wish
+from ggml_bitstate.run.choice import Request
+from ggml_bitstate.run.tools import command
+from ggml_bitstate.run.tools.invocation import Invocation
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None,
                           suppress_health_check=list(HealthCheck))  # fmt: skip
@@ -118,10 +118,10 @@ def programs():
 @pytest.fixture
 def chosen(built, monkeypatch):
     """The flags that a tool would be given, with the kernel and the head."""
-    monkeypatch.setattr(tools, "trusted_build", lambda *_: built)
+    monkeypatch.setattr(command, "trusted_build", lambda *_: built)
 
     def choose(model, *flags, tool="llama-server", head=DENSE):
-        tools.prepare_call(call := Invocation(tool, ["-m", str(model), *flags]), Wish.of("auto", head, None))
+        command.prepare_call(call := Invocation(tool, ["-m", str(model), *flags]), Request.of("auto", head, None))
         told = dict(zip(call.arguments[::2], call.arguments[1::2], strict=True))
         return told | {"kernel": call.env["GGML_BITSTATE_KERNEL"], "head": call.env["GGML_BITSTATE_HEAD"]}
 

@@ -20,8 +20,8 @@ from ggml_bitstate.models import shapes
 from ggml_bitstate.models.header import read_header
 from ggml_bitstate.models.writer import write_gguf
 from ggml_bitstate.reference.blocks import pack, unpack
-from ggml_bitstate.runtime.side import start_worker
-from ggml_bitstate.runtime.worker import Worker
+from ggml_bitstate.verify.process import start_worker
+from ggml_bitstate.verify.worker import Worker
 
 TOKENS = [5, 17, 200, 31, 64, 9]
 

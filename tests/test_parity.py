@@ -9,8 +9,8 @@ from ggml_bitstate.base.setups import Setup
 from ggml_bitstate.experiments import parity
 from ggml_bitstate.measure.text import DEFAULT_TEXT, read_text
 from ggml_bitstate.models.resolve import resolve
-from ggml_bitstate.runtime.matmuls import max_matmul_error
-from ggml_bitstate.runtime.worker import Worker
+from ggml_bitstate.verify.matmuls import max_matmul_error
+from ggml_bitstate.verify.worker import Worker
 
 MAX_KLD = {"bitstate": 0.025, "bitstate-fine": 0.004, "int8": 0.003}
 MIN_SAME_TOP, PERPLEXITY_WITHIN = 0.9, 0.05

@@ -63,11 +63,11 @@ from ..reference.i2_s import Order
 from ..rtl import tools as rtl_tools
 from ..rtl.choices import chosen_designs
 from ..rtl.synthesis import first_buffer
-from ..runtime.choice import Wish
-from ..runtime.mixing import mixed_as_asked
-from ..runtime.order_trial import in_found_order
-from ..runtime.room import check_fit, usable_heads, warn_of_busy_cores
-from ..runtime.trial import trusted_build
+from ..run.choice import Request
+from ..run.mixing import mixed_as_asked
+from ..run.order_trial import in_found_order
+from ..run.room import check_fit, usable_heads, warn_of_busy_cores
+from ..verify.tree_trial import trusted_build
 from . import stored, using
 from .explain import explain
 from .shared import keep_stdout_for_results, model_text, print_data
@@ -247,12 +247,12 @@ def _tg128(options: Namespace) -> int:
 
 def _serve_bench(options: Namespace) -> int:
     require_program(peers := peers_from(options.peers), SERVER)
-    wishes = [Wish.of(kernel, options.head, options.isa, options.source) for kernel in options.kernel]
+    requests = [Request.of(kernel, options.head, options.isa, options.source) for kernel in options.kernel]
     threads = options.threads or machine.usable_cores()
     loads = [Load(threads, options.n_prompt, options.n_gen, options.turns, n, _cache(options)) for n in options.clients]
     with _building(options):
         model = _model(options)
-    servers = [serve_bench.servers_for(model_text(options, "demo"), model, wishes, load) for load in loads]
+    servers = [serve_bench.servers_for(model_text(options, "demo"), model, requests, load) for load in loads]
     entrants = enter_all(peers, model, flags_are_for_bench=False)
     made = trusted_build(options.source, (SERVER,))
     warn_of_busy_cores(threads)

@@ -25,8 +25,8 @@ from ..measure.bench import Test
 from ..models.model import Model
 from ..models.resolve import resolve
 from ..records.statistics import paired_speedup, rotated
-from ..runtime.side import WorkerProcess, start_worker
-from ..runtime.worker import Worker
+from ..verify.process import WorkerProcess, start_worker
+from ..verify.worker import Worker
 from .main import reporting_errors
 from .options import number, numbers, words
 

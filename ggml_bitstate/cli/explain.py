@@ -22,9 +22,9 @@ from ..reference import lns8
 from ..reference.blocks import GROUP, Array, unpack
 from ..reference.checks import as_trits
 from ..reference.worked import LNS_BITS, Worked, work_through
-from ..runtime.order_trial import in_found_order
-from ..runtime.room import check_fit
-from ..runtime.trial import trusted_build
+from ..run.order_trial import in_found_order
+from ..run.room import check_fit
+from ..verify.tree_trial import trusted_build
 from .shared import model_text, print_data
 
 PATHS = {

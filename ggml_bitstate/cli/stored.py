@@ -14,8 +14,8 @@ from ..build.builder import build
 from ..models import cached_copies
 from ..models.header import TERNARY
 from ..models.resolve import resolve
-from ..runtime import cache
-from ..runtime.order_trial import in_found_order
+from ..run import cache
+from ..run.order_trial import in_found_order
 from .shared import model_text, print_data
 
 
@@ -28,7 +28,7 @@ def pull(options: Namespace) -> None:
 
 
 def list_models(options: Namespace) -> None:
-    from ..runtime.ready import ready_models  # its imports are slow
+    from ..run.ready import ready_models  # its imports are slow
 
     models = ready_models()
     shown = [[model.name, model.type, size_text(model.bytes), model.kind] for model in models]

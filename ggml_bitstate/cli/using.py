@@ -7,23 +7,23 @@ from ..base import storage
 from ..base.catalogue import I2_S
 from ..base.errors import BitStateError
 from ..base.messages import log
-from ..launch import front
-from ..launch.tools import run_tool
 from ..models import conversion
 from ..models.checkpoints.weights import open_checkpoint
 from ..models.resolve import resolve
 from ..reference.blocks import type_named
-from ..runtime.choice import Wish
-from ..runtime.order_trial import in_found_order
+from ..run.choice import Request
+from ..run.order_trial import in_found_order
+from ..run.tools import chat_serve
+from ..run.tools.command import run_tool
 from .shared import model_text
 
 
-def _wish(options: Namespace) -> Wish:
-    return Wish.of(options.kernel, options.head, options.isa, options.source, options.encoding)
+def _request(options: Namespace) -> Request:
+    return Request.of(options.kernel, options.head, options.isa, options.source, options.encoding)
 
 
 def run(options: Namespace) -> None:
-    run_tool(options.tool[1:] if options.tool[:1] == ["--"] else options.tool, _wish(options))
+    run_tool(options.tool[1:] if options.tool[:1] == ["--"] else options.tool, _request(options))
 
 
 def _passed(options: Namespace, *names: str) -> list[str]:
@@ -36,12 +36,12 @@ def _passed(options: Namespace, *names: str) -> list[str]:
 
 
 def chat(options: Namespace) -> None:
-    model, wish = model_text(options), replace(_wish(options), chooses=True)
-    front.chat(model, options.prompt, _passed(options, "n_predict"), wish)
+    model, request = model_text(options), replace(_request(options), chooses=True)
+    chat_serve.chat(model, options.prompt, _passed(options, "n_predict"), request)
 
 
 def serve(options: Namespace) -> None:
-    front.serve(model_text(options), _passed(options, "host", "port"), replace(_wish(options), chooses=True))
+    chat_serve.serve(model_text(options), _passed(options, "host", "port"), replace(_request(options), chooses=True))
 
 
 def convert(options: Namespace) -> None:

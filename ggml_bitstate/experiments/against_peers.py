@@ -35,10 +35,10 @@ from ..records.peer_rows import PeerParityRow, PeerSpeedRow
 from ..records.record import PeerRow, given
 from ..records.statistics import mean_over_tokens, paired_speedup
 from ..reference.blocks import Array
-from ..runtime.choice import best_head, best_kernel
-from ..runtime.side import WorkerProcess, start_worker
-from ..runtime.trial import trusted_build
-from ..runtime.worker import Worker
+from ..run.choice import best_head, best_kernel
+from ..verify.process import WorkerProcess, start_worker
+from ..verify.tree_trial import trusted_build
+from ..verify.worker import Worker
 from . import parity, tg128
 from .parity import BASELINE, STEP, divergence, log_softmax, same_top
 from .tg128 import add_speedups, after_stock, rates, set_times

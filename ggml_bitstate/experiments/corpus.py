@@ -25,7 +25,7 @@ from ..measure.tools import Output, Tool
 from ..models.model import Model
 from ..records.kinds.corpus import Corpus, CorpusRow, CorpusSettings
 from ..records.statistics import exponential, mean_of
-from ..runtime.trial import trusted_build
+from ..verify.tree_trial import trusted_build
 from .tg128 import after_stock
 
 DEFAULT_CONTEXT = 512

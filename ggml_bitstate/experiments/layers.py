@@ -18,8 +18,8 @@ from ..records.kinds.layers import ALL, LayerLossRow, Layers
 from ..records.kinds.parity import ParitySettings
 from ..records.statistics import mean_over_tokens
 from ..reference.blocks import Array
-from ..runtime.side import start_worker
-from ..runtime.worker import Worker
+from ..verify.process import start_worker
+from ..verify.worker import Worker
 from .parity import characters_for, divergence, log_softmax
 
 TOKENS = 48

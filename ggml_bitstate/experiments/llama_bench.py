@@ -14,7 +14,7 @@ from ..measure.study import Step, Study
 from ..measure.tools import Output, Tool
 from ..records.kinds.llama_bench import BenchRow, BenchSettings, LlamaBench
 from ..records.statistics import rotated
-from ..runtime.trial import trusted_build
+from ..verify.tree_trial import trusted_build
 from .tg128 import setups_for
 
 KERNELS = (BITSTATE, INT8, INT8_MAPPED, MAINLINE)

@@ -28,10 +28,10 @@ from ..models.model import Model
 from ..models.resolve import resolve
 from ..records.kinds.parity import BITS_OF_ROUNDINGS, BY_BITS, EVEN_ROWS, Parity, ParityRow, ParitySettings
 from ..reference.blocks import Array
-from ..runtime.matmuls import checked_tokens, max_matmul_error
-from ..runtime.order_trial import ABSURD_PERPLEXITY
-from ..runtime.side import WorkerProcess, start_worker
-from ..runtime.worker import Worker
+from ..run.order_trial import ABSURD_PERPLEXITY
+from ..verify.matmuls import checked_tokens, max_matmul_error
+from ..verify.process import WorkerProcess, start_worker
+from ..verify.worker import Worker
 
 CONTEXT = 512  # tokens between clearings of the cache, which bounds memory
 STEP = 32  # tokens whose logits are held at once

@@ -22,8 +22,8 @@ from ..models.footprint import bytes_per_token
 from ..models.model import Model
 from ..records.kinds.scaling import CHECKED_THREADS, Scaling, ScalingRow, ScalingSettings
 from ..records.statistics import rotated
-from ..runtime.side import start_worker
-from ..runtime.worker import Worker
+from ..verify.process import start_worker
+from ..verify.worker import Worker
 from .tg128 import setups_for
 
 WARM_UP_TOKENS = 4

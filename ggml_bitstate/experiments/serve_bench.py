@@ -12,9 +12,6 @@ from ..base.kernel_names import STOCK
 from ..base.programs import PROGRAMS, SERVER
 from ..base.setups import Ran, Setup
 from ..build.builder import Build
-from ..launch import invocation as flag
-from ..launch.invocation import Invocation
-from ..launch.tools import prepare_call
 from ..measure.conversations import NEW_TOKENS, Conversations, Load, Timed
 from ..measure.peers.loading import Entrant
 from ..measure.peers.rounds import in_rounds
@@ -24,7 +21,10 @@ from ..measure.tools import reported_in
 from ..models.model import Model
 from ..models.shapes import LONE_BYTES
 from ..records.kinds.serve_bench import PeerServeRow, ServeBench, ServeRow, ServeSettings, Waits
-from ..runtime.choice import CONTEXT_STEP, Wish
+from ..run.choice import CONTEXT_STEP, Request
+from ..run.tools import invocation as flag
+from ..run.tools.command import prepare_call
+from ..run.tools.invocation import Invocation
 from .against_peers import warn_of_peers
 
 
@@ -33,20 +33,22 @@ def _context(load: Load) -> int:
     return load.clients * -(-load.tokens // CONTEXT_STEP) * CONTEXT_STEP
 
 
-def _as_serve_would(model_text: str, wish: Wish, load: Load) -> Invocation:
+def _as_serve_would(model_text: str, request: Request, load: Load) -> Invocation:
     """With more slots or a longer context only where `serve`'s own would keep a client waiting."""
 
     def prepared(*more: object) -> Invocation:
         slots = ["-np", load.clients] if load.clients > PROGRAMS[SERVER].slots else []
         arguments = ["-m", model_text, "-t", load.n_threads, *load.cache.arguments(), *slots, *more]
-        prepare_call(call := Invocation(SERVER, list(map(str, arguments)), inherits=False), replace(wish, chooses=True))
+        prepare_call(
+            call := Invocation(SERVER, list(map(str, arguments)), inherits=False), replace(request, chooses=True)
+        )
         return call
 
     call = prepared()
     return call if call.numbers(flag.CONTEXT)[-1] >= load.clients * load.tokens else prepared("-c", _context(load))
 
 
-def servers_for(model_text: str, model: Model, wishes: Sequence[Wish], load: Load) -> dict[Setup, Invocation]:
+def servers_for(model_text: str, model: Model, requests: Sequence[Request], load: Load) -> dict[Setup, Invocation]:
     """Stock's comes first."""
     model.require_tokenizer()
     if load.tokens > (trained := model.setting("context_length") or load.tokens):
@@ -54,8 +56,8 @@ def servers_for(model_text: str, model: Model, wishes: Sequence[Wish], load: Loa
             f"a conversation needs {load.tokens} tokens, and a server gives {model.name} the {trained} that it was "
             "trained for: lower -p, -n or --turns."
         )
-    stock = replace(wishes[0], kernel=STOCK, head=DENSE)
-    calls = [_as_serve_would(model_text, wish, load) for wish in dict.fromkeys([stock, *wishes])]
+    stock = replace(requests[0], kernel=STOCK, head=DENSE)
+    calls = [_as_serve_would(model_text, request, load) for request in dict.fromkeys([stock, *requests])]
     return {call.setup: call for call in calls}
 
 

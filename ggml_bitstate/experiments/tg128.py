@@ -31,8 +31,8 @@ from ..records.kinds.tg128 import (
 )
 from ..records.record import dense_row, row_of
 from ..records.statistics import rotated
-from ..runtime.side import WorkerProcess, start_worker
-from ..runtime.worker import Worker
+from ..verify.process import WorkerProcess, start_worker
+from ..verify.worker import Worker
 
 HIGH_SPREAD = 0.10
 PROFILED_TOKENS = 16

@@ -12,8 +12,8 @@ from ..build.builder import Build
 from ..models.model import Model
 from ..reference import lns8
 from ..reference.blocks import GROUP, Array
-from ..runtime.side import start_worker
-from ..runtime.worker import Worker
+from ..verify.process import start_worker
+from ..verify.worker import Worker
 from .checks import likely_cause
 from .text import DEFAULT_TEXT, read_text
 

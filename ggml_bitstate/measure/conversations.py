@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 
 from ..base.cache_types import CacheTypes
-from ..launch.front import LOOPBACK
+from ..run.tools.chat_serve import LOOPBACK
 
 NEW_TOKENS = 64  # that each later turn adds to the prompt
 _WARM_UP_TOKENS = 8

@@ -14,7 +14,7 @@ from ..models.model import Model
 from ..models.resolve import resolve
 from ..records.record import AnyRecord
 from ..reference.blocks import Array
-from ..runtime.room import check_fit, memory_for
+from ..run.room import check_fit, memory_for
 from .capture import capture
 from .peers.peer import Peer
 

@@ -9,9 +9,9 @@ from ..base.kernel_names import STOCK, Kernel
 from ..base.programs import PROGRAMS
 from ..base.setups import Ran, Setup
 from ..build.builder import Build
+from ..kernels.rounding_server import variables_for
 from ..models.loadable import file_for
 from ..models.model import Model
-from ..runtime.rounding import variables_for
 from .running import Ended, run_program
 
 _RAN = re.compile(r"(?m)^bitstate: (\S+) \((\S+)\) ran ([\d.]+)% of the ternary weights$")

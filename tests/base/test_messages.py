@@ -18,7 +18,7 @@ from ggml_bitstate.base import messages
 from ggml_bitstate.base.messages import progress
 from ggml_bitstate.models import writer
 from ggml_bitstate.models.model import open_model
-from ggml_bitstate.runtime.worker import Worker
+from ggml_bitstate.verify.worker import Worker
 
 pytestmark = pytest.mark.usefixtures("built")
 

@@ -17,9 +17,9 @@ from ggml_bitstate.build.patches import Patch
 from ggml_bitstate.build.sources import Source
 from ggml_bitstate.cli.main import main
 from ggml_bitstate.reference.matvec import TOLERANCE, relative_error
-from ggml_bitstate.runtime import trial
-from ggml_bitstate.runtime.side import WorkerProcess
-from ggml_bitstate.runtime.worker import Worker
+from ggml_bitstate.verify import tree_trial
+from ggml_bitstate.verify.process import WorkerProcess
+from ggml_bitstate.verify.worker import Worker
 
 NEIGHBOUR = ("0.3.36", "832db0699007f1be95a7e41ef12e88926b02ba836461e36a36372db2760c1a2e")
 
@@ -190,8 +190,8 @@ def test_a_rotated_model_is_refused_without_the_hadamard_contract(built, tiny, t
 
 def test_another_tree_is_tried_out_once_and_refused_if_wrong(built, tmp_path, monkeypatch, capsys):
     other = replace(built, home=tmp_path, bin=shutil.copytree(built.bin, tmp_path / "bin", symlinks=True))
-    monkeypatch.setattr(trial, "build", lambda *_: other)
-    monkeypatch.setattr(trial, "try_ops", lambda _: None)
+    monkeypatch.setattr(tree_trial, "build", lambda *_: other)
+    monkeypatch.setattr(tree_trial, "try_ops", lambda _: None)
     real = WorkerProcess.call
 
     def wrong_in_batches(side, method, *arguments):
@@ -205,7 +205,7 @@ def test_another_tree_is_tried_out_once_and_refused_if_wrong(built, tmp_path, mo
         assert main(["build"]) == 1
     assert "failed on a tiny Q2_0 model: the logits of int8" in capsys.readouterr().err
     for checks in (1, 0):
-        assert trial.trusted_build() == other and capsys.readouterr().err.count("checking our kernels") == checks
+        assert tree_trial.trusted_build() == other and capsys.readouterr().err.count("checking our kernels") == checks
 
 
 def test_plug_in_builds_are_refused_and_gpu_builds_warned_of(bitstate):
@@ -265,7 +265,7 @@ def test_a_fork_whose_delta_net_means_something_else_keeps_its_own(built, tiny, 
     folder = unpacked(tmp_path)
     edit(folder / "ggml/src/ggml-cpu/ops.cpp", "- sum) * beta_val;", "- sum) / (1 + expf(-beta_val));")
     edit(folder / "src/models/qwen35.cpp", "    beta = ggml_sigmoid(ctx0, beta);", "    beta = ggml_cont(ctx0, beta);")
-    other = trial.trusted_build(as_fork(folder))
+    other = tree_trial.trusted_build(as_fork(folder))
     assert other.describe().ops_off == ["delta-net-in-place", "delta-net"]
     assert relative_error(logits(other, tiny, "f32"), logits(built, tiny, "f32")) < 1e-3
 

@@ -11,8 +11,8 @@ import pytest
 from samples import recoded, write_small
 
 from ggml_bitstate.cli.main import main
-from ggml_bitstate.runtime.side import WorkerProcess
-from ggml_bitstate.runtime.worker import Worker
+from ggml_bitstate.verify.process import WorkerProcess
+from ggml_bitstate.verify.worker import Worker
 
 pytestmark = pytest.mark.usefixtures("built")
 

@@ -12,10 +12,10 @@ from ggml_bitstate.base.cache_types import CacheTypes
 from ggml_bitstate.build.builder import build
 from ggml_bitstate.cli.main import main
 from ggml_bitstate.experiments.serve_bench import servers_for
-from ggml_bitstate.launch import invocation as flag
 from ggml_bitstate.measure import running
 from ggml_bitstate.measure.conversations import Answer, Load, Timed
-from ggml_bitstate.runtime.choice import Wish
+from ggml_bitstate.run.choice import Request
+from ggml_bitstate.run.tools import invocation as flag
 
 SHORT = ("-p", 100, "-n", 12, "-t", 1)
 
@@ -74,7 +74,7 @@ def test_each_side_is_timed_with_one_client_and_with_several(bitstate, peer, sma
 def test_our_servers_are_those_of_serve_unless_a_client_would_wait(programs, small, chosen):
     def flags(n_prompt, clients):
         load = Load(1, n_prompt, 8, 1, clients, CacheTypes())
-        _, call = servers_for(str(small.path), small, [Wish.of("auto", "dense", None)], load).values()
+        _, call = servers_for(str(small.path), small, [Request.of("auto", "dense", None)], load).values()
         return call
 
     told = chosen(small.path, "-t", "1")

@@ -12,7 +12,7 @@ from ggml_bitstate.kernels import native
 from ggml_bitstate.models.model import open_model
 from ggml_bitstate.reference import planes
 from ggml_bitstate.reference.matvec import relative_error
-from ggml_bitstate.runtime.worker import Worker
+from ggml_bitstate.verify.worker import Worker
 
 
 def brute_force(head, h, k):

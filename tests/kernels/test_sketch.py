@@ -13,7 +13,7 @@ from ggml_bitstate.kernels.native import ffi, pointer
 from ggml_bitstate.measure.text import DEFAULT_TEXT
 from ggml_bitstate.models.model import open_model
 from ggml_bitstate.models.resolve import resolve
-from ggml_bitstate.runtime.worker import Worker
+from ggml_bitstate.verify.worker import Worker
 
 
 class Sketch:

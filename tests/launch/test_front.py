@@ -29,7 +29,7 @@ from ggml_bitstate.models import shapes
 from ggml_bitstate.models.model import open_model
 from ggml_bitstate.models.resolve import resolve
 from ggml_bitstate.models.writer import f32, write_gguf
-from ggml_bitstate.runtime.choice import best_head, best_kernel
+from ggml_bitstate.run.choice import best_head, best_kernel
 
 ECHO = (
     "{% for m in messages %}{% if m.content.startswith('Echo') %}"
@@ -211,7 +211,7 @@ def test_the_storage_type_does_not_change_the_kernel(chosen, tmp_path):
 def test_a_model_that_streams_from_memory_gets_base_3_where_the_cpu_keeps_up(
     tmp_path, kind, isa, kernel, small, monkeypatch
 ):
-    monkeypatch.setattr("ggml_bitstate.runtime.choice.has_row_scales", lambda _: False)  # a hole's scales are all 0
+    monkeypatch.setattr("ggml_bitstate.run.choice.has_row_scales", lambda _: False)  # a hole's scales are all 0
     path = write_sparse(tmp_path / "9b.gguf", *shapes.contents(shapes.SHAPES["bonsai2-9b"], kind, None))
     assert (best_kernel([open_model(path)], isa), best_kernel([small], isa)) == (kernel, "int8")
 

@@ -16,16 +16,16 @@ from ggml_bitstate import BitStateError
 from ggml_bitstate.base import machine
 from ggml_bitstate.base.heads import DENSE
 from ggml_bitstate.build.builder import SUFFIX, build
-from ggml_bitstate.launch import invocation, tools
 from ggml_bitstate.models.header import read_header
 from ggml_bitstate.models.writer import f32, write_gguf
-from ggml_bitstate.runtime.choice import Wish
+from ggml_bitstate.run.choice import Request
+from ggml_bitstate.run.tools import command, invocation
 
 
 @pytest.fixture
 def told(built, small, tmp_path, monkeypatch):
     """Gives the invocation for a command, without compiling its tool."""
-    monkeypatch.setattr(tools, "trusted_build", lambda *_: built)
+    monkeypatch.setattr(command, "trusted_build", lambda *_: built)
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
     monkeypatch.setenv("BITSTATE_CACHE", str(tmp_path / "cache"))
     (tmp_path / "llama.cpp").mkdir()
@@ -33,7 +33,7 @@ def told(built, small, tmp_path, monkeypatch):
     def prepare(*command, kernel="int8", config=""):
         (tmp_path / "llama.cpp/config.ini").write_text(config)
         call = invocation.Invocation(command[0], [str(word) for word in command[1:]])
-        tools.prepare_call(call, Wish.of(kernel, DENSE, None))
+        command.prepare_call(call, Request.of(kernel, DENSE, None))
         return call
 
     return prepare
@@ -109,10 +109,10 @@ def test_the_users_own_threads_are_kept(told, monkeypatch, capsys):
 
 
 def test_turning_repacking_off_is_refused_unless_stock_is_wanted(told, monkeypatch):
-    for command in (["llama-cli", "--no-repack"], ["llama-cli", "--repack", "-nr"], ["llama-bench", "--repack", "0"]):
+    for words in (["llama-cli", "--no-repack"], ["llama-cli", "--repack", "-nr"], ["llama-bench", "--repack", "0"]):
         with pytest.raises(BitStateError, match="stock would run in place of int8"):
-            told(*command)
-        assert told(*command, kernel="stock").arguments[0] == command[1]
+            told(*words)
+        assert told(*words, kernel="stock").arguments[0] == words[1]
     monkeypatch.setenv("LLAMA_ARG_REPACK", "false")
     with pytest.raises(BitStateError, match="repacking is turned off"):
         told("llama-cli")

@@ -17,12 +17,13 @@ from ggml_bitstate.base import machine
 from ggml_bitstate.base.catalogue import PQ2_0
 from ggml_bitstate.base.kernel_names import INT8
 from ggml_bitstate.base.programs import PROGRAMS
-from ggml_bitstate.launch import budget, front
-from ggml_bitstate.launch.invocation import Invocation
 from ggml_bitstate.models import shapes
 from ggml_bitstate.models.footprint import RUNTIME_BYTES, weight_memory
 from ggml_bitstate.models.model import open_model
 from ggml_bitstate.models.writer import f32, write_gguf
+from ggml_bitstate.run import budget
+from ggml_bitstate.run.tools import chat_serve
+from ggml_bitstate.run.tools.invocation import Invocation
 
 
 def test_the_openai_client_plain_and_streaming(bitstate, programs):
@@ -53,8 +54,8 @@ def test_only_an_origin_that_is_named_may_use_it(bitstate, programs, small, name
 def test_a_models_id_is_its_name(tmp_path):
     for name, expected in {"a,b.gguf": "a-b", "m-00002-of-00003.gguf": "m"}.items():
         (tmp_path / name).touch()
-        assert front.model_id(str(tmp_path / name)) == expected
-    assert front.model_id("owner/repo:PTQ1_0") == "owner/repo:PTQ1_0"
+        assert chat_serve.model_id(str(tmp_path / name)) == expected
+    assert chat_serve.model_id("owner/repo:PTQ1_0") == "owner/repo:PTQ1_0"
 
 
 def write_with_mtp(path, **geometry):

@@ -25,7 +25,7 @@ from ggml_bitstate.models.model import open_model
 from ggml_bitstate.models.resolve import resolve
 from ggml_bitstate.models.writer import write_gguf
 from ggml_bitstate.reference.matvec import relative_error
-from ggml_bitstate.runtime.worker import Worker
+from ggml_bitstate.verify.worker import Worker
 
 WEIGHTS = bitnet.Weights.random()
 EXPECTED = bitnet.forward(WEIGHTS, TOKENS)

@@ -17,7 +17,7 @@ from ggml_bitstate.models.conversion import _weights
 from ggml_bitstate.models.model import open_model
 from ggml_bitstate.models.resolve import resolve
 from ggml_bitstate.reference.matvec import relative_error
-from ggml_bitstate.runtime import cache
+from ggml_bitstate.run import cache
 
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 128}
 LLAMA_3_ROPE = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}

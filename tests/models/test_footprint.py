@@ -14,15 +14,15 @@ from ggml_bitstate.base.catalogue import PQ2_0, PTQ1_0, Q2_0
 from ggml_bitstate.base.kernel_names import BASE_3, Kernel
 from ggml_bitstate.cli.main import main
 from ggml_bitstate.kernels import native
-from ggml_bitstate.launch.invocation import Invocation
-from ggml_bitstate.launch.tools import prepare_call
 from ggml_bitstate.models import header, inspection, shapes
 from ggml_bitstate.models.footprint import Context, bytes_per_token, weight_memory
 from ggml_bitstate.models.model import open_model
 from ggml_bitstate.models.writer import NewTensor, f32
-from ggml_bitstate.runtime.choice import Wish
-from ggml_bitstate.runtime.side import WorkerProcess
-from ggml_bitstate.runtime.worker import Worker
+from ggml_bitstate.run.choice import Request
+from ggml_bitstate.run.tools.command import prepare_call
+from ggml_bitstate.run.tools.invocation import Invocation
+from ggml_bitstate.verify.process import WorkerProcess
+from ggml_bitstate.verify.worker import Worker
 
 STOCK, INT8 = Kernel("stock"), Kernel("int8")
 
@@ -94,12 +94,12 @@ def test_a_file_in_base_3_keeps_its_size_with_a_dot_instruction_or_on_request(tm
 
 def test_int8_stays_in_base_3_when_the_wider_form_would_not_fit(tmp_path, monkeypatch, caplog):
     path = write_sparse(tmp_path / "27b.gguf", *shapes.contents(shapes.SHAPES["bonsai2-27b"], PTQ1_0, None))
-    monkeypatch.setattr("ggml_bitstate.launch.tools.trusted_build", lambda *_: mock.MagicMock())
-    monkeypatch.setattr("ggml_bitstate.launch.tools.file_for", lambda setup, model, build: model)
+    monkeypatch.setattr("ggml_bitstate.run.tools.command.trusted_build", lambda *_: mock.MagicMock())
+    monkeypatch.setattr("ggml_bitstate.run.tools.command.file_for", lambda setup, model, build: model)
 
     def kernel_with(free):
         monkeypatch.setattr(machine, "free_memory", lambda: free)
-        prepare_call(call := Invocation("llama-bench", ["-m", str(path)]), Wish.of(INT8, "dense", "portable"))
+        prepare_call(call := Invocation("llama-bench", ["-m", str(path)]), Request.of(INT8, "dense", "portable"))
         return call.env["GGML_BITSTATE_KERNEL"]
 
     assert kernel_with(9 * 10**9) == INT8 and BASE_3 not in caplog.text

@@ -9,8 +9,8 @@ from samples import side
 
 import ggml_bitstate
 from ggml_bitstate.models.model import open_model
-from ggml_bitstate.runtime import order_trial
-from ggml_bitstate.runtime.worker import Worker
+from ggml_bitstate.run import order_trial
+from ggml_bitstate.verify.worker import Worker
 
 
 @pytest.fixture(autouse=True)

@@ -12,9 +12,9 @@ from ggml_bitstate.base.setups import Setup
 from ggml_bitstate.experiments.parity import divergence, log_softmax
 from ggml_bitstate.measure.text import DEFAULT_TEXT, read_text
 from ggml_bitstate.models.resolve import resolve
-from ggml_bitstate.runtime import op_trial
-from ggml_bitstate.runtime.side import start_worker
-from ggml_bitstate.runtime.worker import Worker
+from ggml_bitstate.verify import op_trial
+from ggml_bitstate.verify.process import start_worker
+from ggml_bitstate.verify.worker import Worker
 
 
 @pytest.mark.long

@@ -11,7 +11,7 @@ from samples import make_legacy, write_small
 from ggml_bitstate.base import storage
 from ggml_bitstate.build.builder import kernels_folder
 from ggml_bitstate.cli.main import main
-from ggml_bitstate.runtime import cache
+from ggml_bitstate.run import cache
 
 MAKE_A_TWIN = """
 import sys

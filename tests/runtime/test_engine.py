@@ -17,9 +17,9 @@ from ggml_bitstate.kernels import native
 from ggml_bitstate.models.model import open_model
 from ggml_bitstate.models.resolve import resolve
 from ggml_bitstate.reference.matvec import matvec, relative_error
-from ggml_bitstate.runtime.matmuls import max_matmul_error
-from ggml_bitstate.runtime.side import start_worker
-from ggml_bitstate.runtime.worker import Worker
+from ggml_bitstate.verify.matmuls import max_matmul_error
+from ggml_bitstate.verify.process import start_worker
+from ggml_bitstate.verify.worker import Worker
 
 BONSAI_TYPES = [name for name, fmt in FORMATS.items() if fmt.weights <= 128]
 

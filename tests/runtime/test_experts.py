@@ -16,8 +16,8 @@ from ggml_bitstate.models.model import open_model
 from ggml_bitstate.models.resolve import resolve
 from ggml_bitstate.models.writer import write_gguf
 from ggml_bitstate.reference.matvec import relative_error
-from ggml_bitstate.runtime.matmuls import max_matmul_error
-from ggml_bitstate.runtime.worker import Worker
+from ggml_bitstate.verify.matmuls import max_matmul_error
+from ggml_bitstate.verify.worker import Worker
 
 KERNELS = ["int8", "int8-groups", "int8-base3", "int8-mapped", "bitstate", "bitstate-fine", "f32", "tile64"]
 

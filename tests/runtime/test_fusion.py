@@ -10,7 +10,7 @@ from samples import TOKENS, gaussian, random_raw, side
 from ggml_bitstate import Matrix
 from ggml_bitstate.kernels import native
 from ggml_bitstate.kernels.native import ffi, pointer
-from ggml_bitstate.runtime.worker import Worker
+from ggml_bitstate.verify.worker import Worker
 
 
 @pytest.mark.parametrize("kernel", ["bitstate", "bitstate-fine:p4", "int8", "int8-mapped", "f32"])

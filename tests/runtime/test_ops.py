@@ -14,8 +14,8 @@ from ggml_bitstate.base.catalogue import OPS
 from ggml_bitstate.kernels import native
 from ggml_bitstate.kernels.native import ffi, pointer
 from ggml_bitstate.reference.matvec import relative_error
-from ggml_bitstate.runtime import op_trial
-from ggml_bitstate.runtime.worker import Worker
+from ggml_bitstate.verify import op_trial
+from ggml_bitstate.verify.worker import Worker
 
 
 @pytest.mark.parametrize("isa", native.available_isas())

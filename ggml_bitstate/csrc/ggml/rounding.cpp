@@ -1,5 +1,5 @@
-// A rounding of the user's own. It is a Python function, so each input goes to runtime/rounding.py and back, over the
-// Unix socket that GGML_BITSTATE_ROUNDING names.
+// A rounding of the user's own. It is a Python function, so each input goes to kernels/rounding_server.py and back,
+// over the Unix socket that GGML_BITSTATE_ROUNDING names.
 #include "repacked.h"
 
 #include <cerrno>

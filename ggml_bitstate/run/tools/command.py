@@ -9,31 +9,31 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import NoReturn
 
-from ..base import machine, storage
-from ..base.background import meanwhile
-from ..base.environment import variables
-from ..base.errors import BitStateError
-from ..base.heads import DENSE, Head
-from ..base.isas import Isa
-from ..base.kernel_names import INT8_GROUPS, Kernel
-from ..base.messages import log
-from ..base.programs import BENCH, SERVER, Program, program_named
-from ..base.setups import Setup
-from ..build.builder import Build
-from ..build.patches import read_source
-from ..kernels import native
-from ..models.footprint import Context, require_room
-from ..models.loadable import file_for
-from ..models.model import Model, open_model
-from ..models.resolve import from_hub, hub_name, resolve
-from ..runtime import choice
-from ..runtime.choice import Wish
-from ..runtime.links import path_without
-from ..runtime.mixing import mixed_as_asked
-from ..runtime.order_trial import in_found_order
-from ..runtime.room import usable_heads, warn_of_threads
-from ..runtime.trial import trusted_build
-from . import budget, companions, flag_values, router, sampling, text_files
+from ...base import machine, storage
+from ...base.background import meanwhile
+from ...base.environment import variables
+from ...base.errors import BitStateError
+from ...base.heads import DENSE, Head
+from ...base.isas import Isa
+from ...base.kernel_names import INT8_GROUPS, Kernel
+from ...base.messages import log
+from ...base.programs import BENCH, SERVER, Program, program_named
+from ...base.setups import Setup
+from ...build.builder import Build
+from ...build.patches import read_source
+from ...kernels import native
+from ...models.footprint import Context, require_room
+from ...models.loadable import file_for
+from ...models.model import Model, open_model
+from ...models.resolve import from_hub, hub_name, resolve
+from ...verify.tree_trial import trusted_build
+from .. import budget, choice, sampling
+from ..choice import Request
+from ..links import path_without
+from ..mixing import mixed_as_asked
+from ..order_trial import in_found_order
+from ..room import usable_heads, warn_of_threads
+from . import adapters, flag_values, router, text_files
 from . import invocation as flag
 from .invocation import Invocation, Option
 
@@ -91,7 +91,7 @@ def _open(text: str, head: Head, ternary: bool, source: str | None, shards: list
 
 def _open_models(call: Invocation, program: Program, setup: Setup, source: str | None) -> Models:
     """Only a model that is given with -m and computed with must be ternary."""
-    shards = [storage.user_path(text) for value in call.values(flag.SHARDS) for text in companions.items_of(value)]
+    shards = [storage.user_path(text) for value in call.values(flag.SHARDS) for text in adapters.items_of(value)]
     mains = {text: _open(text, setup.head, program.computes, source, shards) for text in call.values(flag.MODEL)}
     drafts = {text: _open(text, setup.head, False, source) for text in call.values(flag.DRAFT)}
     for model in mains.values() if program.reads_text else ():
@@ -101,11 +101,11 @@ def _open_models(call: Invocation, program: Program, setup: Setup, source: str |
     return {flag.MODEL: mains, flag.DRAFT: drafts}
 
 
-def _name_loadable_files(call: Invocation, models: Models, setup: Setup, made: Build, wish: Wish) -> None:
+def _name_loadable_files(call: Invocation, models: Models, setup: Setup, made: Build, request: Request) -> None:
     def on_demand(text: str) -> Model:
-        model = _open(text, setup.head, False, wish.source)
+        model = _open(text, setup.head, False, request.source)
         model.require_tokenizer()
-        require_room([model], setup.kernel, Context(0), "-c", wish.isa)
+        require_room([model], setup.kernel, Context(0), "-c", request.isa)
         return file_for(setup, model, made)
 
     for option, found in models.items():
@@ -115,8 +115,8 @@ def _name_loadable_files(call: Invocation, models: Models, setup: Setup, made: B
             paths = {text: path_without(own, ",") for text, own in loadable.items()}
         call.rewrite(option, {text: str(path) for text, path in paths.items()}.__getitem__)
         if option is flag.MODEL and loadable and call.values(flag.SHARDS):
-            call.replace(flag.SHARDS, [companions.as_list([path]) for path in [*loadable.values()][-1].paths[1:]])
-    for option, change in companions.CHANGES.items():
+            call.replace(flag.SHARDS, [adapters.as_list([path]) for path in [*loadable.values()][-1].paths[1:]])
+    for option, change in adapters.CHANGES.items():
         call.rewrite(option, change)
     call.rewrite(flag.MODELS_FOLDER, lambda text: str(router.checked_folder(storage.user_path(text), on_demand)))
 
@@ -127,24 +127,24 @@ def _name_loadable_files(call: Invocation, models: Models, setup: Setup, made: B
     def checked_presets(text: str) -> str:
         ini = flag.read_ini(path := storage.user_path(text))
         call.set_by_presets |= {key for section in ini.values() for key in section}
-        changes = {flag.MODEL: in_presets, flag.DRAFT: in_presets, **companions.CHANGES}
+        changes = {flag.MODEL: in_presets, flag.DRAFT: in_presets, **adapters.CHANGES}
         return str(router.checked_presets(path, ini, changes))
 
     call.rewrite(flag.PRESETS, checked_presets)
 
 
-def _chosen_setup(call: Invocation, program: Program, models: Models, wish: Wish) -> Setup:
+def _chosen_setup(call: Invocation, program: Program, models: Models, request: Request) -> Setup:
     """Fills in the kernel, the head, speculation and the context, where the user has not."""
     mains, drafts = ([*models[option].values()] for option in (flag.MODEL, flag.DRAFT))
-    kernel = wish.kernel or (
-        choice.best_kernel(mains, wish.isa) if mains else INT8_GROUPS
+    kernel = request.kernel or (
+        choice.best_kernel(mains, request.isa) if mains else INT8_GROUPS
     )  # a router may load anything
     if program.slots and mains and not drafts:
-        _choose_speculation(call, program, mains[-1], kernel, wish.isa)
+        _choose_speculation(call, program, mains[-1], kernel, request.isa)
     if program.generates and mains:
         context = budget.context_of(call, program, mains[-1])
-        call.supply(flag.CONTEXT, choice.best_context([mains[-1], *drafts], kernel, context, wish.isa))
-    return Setup(kernel, wish.head or choice.best_head(mains), wish.encoding)
+        call.supply(flag.CONTEXT, choice.best_context([mains[-1], *drafts], kernel, context, request.isa))
+    return Setup(kernel, request.head or choice.best_head(mains), request.encoding)
 
 
 def _choose_speculation(call: Invocation, program: Program, model: Model, kernel: Kernel, isa: Isa | None) -> None:
@@ -169,70 +169,70 @@ def _announce(call: Invocation, program: Program, setup: Setup, isa: Isa | None,
     choice.Choice(setup, isa, context, threads, speculates, budget.slots_of(call, program), chose_threads).announce()
 
 
-def _fitted(call: Invocation, program: Program, models: Models, setup: Setup, wish: Wish) -> Setup:
+def _fitted(call: Invocation, program: Program, models: Models, setup: Setup, request: Request) -> Setup:
     """With what the user left to us filled in, and a kernel whose weights fit in memory."""
-    setup = _chosen_setup(call, program, models, wish) if wish.chooses else setup
+    setup = _chosen_setup(call, program, models, request) if request.chooses else setup
     for model in models[flag.MODEL].values() if program.computes else ():
         together = [model, *models[flag.DRAFT].values()]
-        setup = replace(setup, kernel=budget.fit(call, program, together, setup.kernel, wish.isa))
+        setup = replace(setup, kernel=budget.fit(call, program, together, setup.kernel, request.isa))
     return mixed_as_asked(setup, [*models[flag.MODEL].values()]) if program.computes else setup
 
 
-def _complete(call: Invocation, program: Program, models: Models, setup: Setup, wish: Wish, made: Build) -> None:
-    _name_loadable_files(call, models, setup, made, wish)
+def _complete(call: Invocation, program: Program, models: Models, setup: Setup, request: Request, made: Build) -> None:
+    _name_loadable_files(call, models, setup, made, request)
     chose_threads = not call.values(flag.THREADS)
-    call.supply(flag.THREADS, machine.idle_cores() if wish.chooses else machine.usable_cores())
+    call.supply(flag.THREADS, machine.idle_cores() if request.chooses else machine.usable_cores())
     warn_of_threads(max(call.numbers(flag.THREADS), default=0))
     if call.tool == SERVER and not made.has_patch(_ORIGINS_PATCH):
         log.warning(f"patch {_ORIGINS_PATCH} did not fit {made.tree.name}, so web pages may reach it: set --api-key")
-    if call.tool == SERVER and wish.chooses and not call.inherited(flag.SHARED_CONTEXT):
+    if call.tool == SERVER and request.chooses and not call.inherited(flag.SHARED_CONTEXT):
         call.env[flag.SHARED_CONTEXT.variables[0]] = "1"  # an argument overrides it, and an older tree ignores it
-    if program.computes and wish.chooses:
+    if program.computes and request.chooses:
         _drop_speculation_if_unknown(call, made)
-        _announce(call, program, setup, wish.isa, chose_threads)
+        _announce(call, program, setup, request.isa, chose_threads)
     if program.generates and models[flag.MODEL]:
         sampling.supply(call, [*models[flag.MODEL].values()][-1])
 
 
 @contextmanager
-def preparing(call: Invocation, wish: Wish) -> Iterator[list[Model]]:
+def preparing(call: Invocation, request: Request) -> Iterator[list[Model]]:
     """Gives the main models to a block that may refuse them, while the program builds. Then `call` is ready to run."""
-    program = program_named(call.tool, wish.source)
-    setup = Setup(wish.kernel or INT8_GROUPS, wish.head or DENSE, wish.encoding)
-    native.asked_isa(wish.isa)
+    program = program_named(call.tool, request.source)
+    setup = Setup(request.kernel or INT8_GROUPS, request.head or DENSE, request.encoding)
+    native.asked_isa(request.isa)
     for option in flag.TEXT_FILES if program.computes else ():
         call.rewrite(option, text_files.as_utf_8)
     if program.takes_model:
         _require_repacking(call, setup)
         flag_values.check(call, program)
-        with meanwhile(lambda: trusted_build(wish.source, (call.tool,))):
+        with meanwhile(lambda: trusted_build(request.source, (call.tool,))):
             _download_hub_models(call, program)
-            models = _open_models(call, program, setup, wish.source)
+            models = _open_models(call, program, setup, request.source)
             yield [*models[flag.MODEL].values()]
-            setup = _fitted(call, program, models, setup, wish)
+            setup = _fitted(call, program, models, setup, request)
     else:
         yield []
-    made = trusted_build(wish.source, (call.tool,))
+    made = trusted_build(request.source, (call.tool,))
     if program.takes_model:
-        _complete(call, program, models, setup, wish, made)
-    call.env |= setup.variables(wish.isa, program.only_times) | {"GGML_BITSTATE_ABORT_HANDLER": "1"}
+        _complete(call, program, models, setup, request, made)
+    call.env |= setup.variables(request.isa, program.only_times) | {"GGML_BITSTATE_ABORT_HANDLER": "1"}
     call.program, call.setup = made.bin / call.tool, setup
 
 
-def prepare_call(call: Invocation, wish: Wish) -> None:
-    with preparing(call, wish):
+def prepare_call(call: Invocation, request: Request) -> None:
+    with preparing(call, request):
         pass
 
 
-def become(call: Invocation) -> NoReturn:
+def exec_tool(call: Invocation) -> NoReturn:
     """Signals and the exit status are then the program's own."""
     sys.stdout.flush()
     os.execve(call.program, [call.tool, *call.arguments], call.env)
 
 
-def run_tool(command: list[str], wish: Wish) -> NoReturn:
+def run_tool(command: list[str], request: Request) -> NoReturn:
     tool, *arguments = command or [""]
     call = Invocation(tool, arguments)
     call.env["GGML_BITSTATE_REPORT"] = "1"
-    prepare_call(call, wish)
-    become(call)
+    prepare_call(call, request)
+    exec_tool(call)

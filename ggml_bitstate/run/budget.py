@@ -10,9 +10,9 @@ from ..base.messages import log
 from ..base.programs import BENCH, Program
 from ..models.footprint import NO_CHECK, Context, kernel_that_fits, memory_left, require_room, require_sane_context
 from ..models.model import Model
-from ..runtime.choice import LEAST_CONTEXT
-from . import invocation as flag
-from .invocation import Invocation, Option
+from .choice import LEAST_CONTEXT
+from .tools import invocation as flag
+from .tools.invocation import Invocation, Option
 
 MIB = 1 << 20
 MTP, USUAL_DRAFTS = "draft-mtp", 3  # llama.cpp's name for it, and its tokens a step

@@ -6,11 +6,11 @@ from configparser import ConfigParser
 from itertools import product
 from pathlib import Path
 
-from ..base import storage
-from ..base.errors import BitStateError
-from ..base.messages import log
-from ..models.model import Model
-from ..runtime.links import folder_of_links
+from ...base import storage
+from ...base.errors import BitStateError
+from ...base.messages import log
+from ...models.model import Model
+from ..links import folder_of_links
 from .invocation import Option
 
 Prepare = Callable[[str], Model]  # checks a MODEL, and gives the file that the tool is to load

@@ -5,9 +5,9 @@ import sys
 import tempfile
 from typing import BinaryIO
 
-from ..base import storage
-from ..base.errors import BitStateError, size_text
-from ..base.text import decoded
+from ...base import storage
+from ...base.errors import BitStateError, size_text
+from ...base.text import decoded
 
 MOST_BYTES = 1 << 30  # so that an endless source is an error
 

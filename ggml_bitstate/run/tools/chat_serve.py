@@ -5,17 +5,17 @@ import os
 import socket
 from typing import NoReturn
 
-from ..base import storage
-from ..base.errors import BitStateError
-from ..base.messages import log
-from ..base.programs import CHAT, SERVER
-from ..models.model import SHARD, Model
-from ..models.repairs import TEMPLATE, repairs_for
-from ..runtime.choice import Wish
+from ...base import storage
+from ...base.errors import BitStateError
+from ...base.messages import log
+from ...base.programs import CHAT, SERVER
+from ...models.model import SHARD, Model
+from ...models.repairs import TEMPLATE, repairs_for
+from ..choice import Request
 from . import invocation as flag
 from . import text_files
+from .command import exec_tool, preparing
 from .invocation import Invocation
-from .tools import become, preparing
 
 LOOPBACK, DEFAULT_PORT, MOST_PORT = "127.0.0.1", 8080, 65_535
 _GIVE_A_TEMPLATE = "use the model's instruction-tuned file, or pass --chat-template NAME, such as chatml"
@@ -42,18 +42,18 @@ def _whole_prompt(given: str | None, call: Invocation) -> str | None:
     return prompt
 
 
-def chat(model_text: str, prompt: str | None, passed: list[str], wish: Wish) -> NoReturn:
+def chat(model_text: str, prompt: str | None, passed: list[str], request: Request) -> NoReturn:
     """With a prompt, here, piped in or in a file that `passed` names, it prints one answer and ends."""
     call = Invocation(CHAT, ["-m", model_text, *passed])
     prompt = _whole_prompt(prompt, call)
-    with preparing(call, wish) as models:
+    with preparing(call, request) as models:
         if _lacks_template(model := models[-1], call):
             raise BitStateError(f"{model.name} has no chat template, so it cannot take turns: {_GIVE_A_TEMPLATE}.")
     if prompt is not None:
         call.arguments += ["--single-turn", "--simple-io", "--no-escape", "--color", "off"]
         call.arguments += ["-f", text_files.unnamed_file(os.fsencode(prompt))]  # an argument could not be as long
         call.env["GGML_BITSTATE_ANSWER_ONLY"] = "1"
-    become(call)
+    exec_tool(call)
 
 
 def model_id(model_text: str) -> str:
@@ -76,7 +76,7 @@ def _require_free_address(host: str, port: int) -> None:
         raise BitStateError(f"cannot listen on port {port} of {host} ({cause}): check --host and --port.") from None
 
 
-def serve(model_text: str, passed: list[str], wish: Wish) -> NoReturn:
+def serve(model_text: str, passed: list[str], request: Request) -> NoReturn:
     call = Invocation(SERVER, ["-m", model_text, *passed])
     call.supply(flag.HOST, LOOPBACK)
     call.supply(flag.PORT, DEFAULT_PORT)
@@ -87,11 +87,11 @@ def serve(model_text: str, passed: list[str], wish: Wish) -> NoReturn:
     for host in map(str.strip, call.values(flag.HOST)[-1].split(",")):
         if not (host.endswith(".sock") or call.positions(flag.REUSE_PORT)):
             _require_free_address(host, int(port))
-    with preparing(call, wish) as models:
+    with preparing(call, request) as models:
         model = models[-1]
         embeds = call.positions(flag.EMBEDDINGS) or call.inherited(flag.EMBEDDINGS)
         if embeds and not (model.setting("pooling_type") or call.values(flag.POOLING)):
             log.warning(f"{model.name} names no pooling, so /v1/embeddings will refuse: add --pooling mean")
         if _lacks_template(model, call):
             log.warning(f"{model.name} has no chat template, so chats will be put to it as ChatML: {_GIVE_A_TEMPLATE}")
-    become(call)
+    exec_tool(call)

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..base import ranges
-from ..base.errors import BitStateError
-from ..base.programs import BENCH
-from ..base.setups import Setup
+from ...base import ranges
+from ...base.errors import BitStateError
+from ...base.programs import BENCH
+from ...base.setups import Setup
 
 FALSE = ("0", "false", "off", "disabled")
 FREE_TEXT = ("-p", "--prompt", "-sys", "--system-prompt", "-r", "--reverse-prompt", "--in-prefix", "--in-suffix")

@@ -15,7 +15,7 @@ from ..base.setups import Setup
 from ..build.builder import Build
 from ..models.resolve import resolve
 from ..reference.blocks import Array
-from .side import start_worker
+from .process import start_worker
 from .worker import Tally, Worker
 
 NO_OP = "none"  # on trial, so that none of ours runs

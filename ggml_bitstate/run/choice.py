@@ -23,7 +23,7 @@ LEAST_SKETCHED_ROWS, LEAST_SKETCHED_BITS = 16_384, 6
 
 
 @dataclass(frozen=True)
-class Wish:
+class Request:
     """What the user asked for. A kernel or a head of None is ours to choose."""
 
     kernel: Kernel | None
@@ -34,7 +34,9 @@ class Wish:
     encoding: Encoding = DEFAULT
 
     @classmethod
-    def of(cls, kernel: str, head: str, isa: str | None, source: str | None = None, encoding: str = DEFAULT) -> "Wish":
+    def of(
+        cls, kernel: str, head: str, isa: str | None, source: str | None = None, encoding: str = DEFAULT
+    ) -> "Request":
         """The object DENSE is the default head, which `auto` may change. Any other "dense" was asked for."""
         is_auto = kernel == AUTO
         own_head = None if is_auto and head is DENSE else Head.of_library(head)

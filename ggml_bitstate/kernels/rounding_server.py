@@ -13,8 +13,8 @@ import numpy as np
 
 from ..base.isas import Isa
 from ..base.setups import Setup
-from ..kernels import native
-from ..kernels.rounding import Rounding
+from . import native
+from .rounding import Rounding
 
 _REQUEST = struct.Struct("qq64s")  # tokens, width, and the tensor's name
 VARIABLE = "GGML_BITSTATE_ROUNDING"

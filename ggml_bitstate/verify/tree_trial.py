@@ -17,7 +17,7 @@ from ..reference.blocks import Array
 from ..reference.matvec import STOCK_TOLERANCE, TOLERANCE, relative_error
 from .matmuls import max_matmul_error
 from .op_trial import NO_OP, try_ops
-from .side import start_worker
+from .process import start_worker
 from .worker import Worker
 
 TRIED = (BITSTATE, INT8)

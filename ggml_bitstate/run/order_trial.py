@@ -12,10 +12,10 @@ from ..base.setups import Setup
 from ..models.cached_copies import Origin, SourceFile
 from ..models.model import ORDER_VARIABLE, Model
 from ..reference.i2_s import Order
+from ..verify.process import start_worker
+from ..verify.tree_trial import trusted_build
+from ..verify.worker import Worker
 from . import cache
-from .side import start_worker
-from .trial import trusted_build
-from .worker import Worker
 
 ABSURD_PERPLEXITY = 300
 CLEARLY = 4  # times lower a perplexity

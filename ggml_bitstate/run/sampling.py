@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..base.messages import log
 from ..models.model import Model
-from .invocation import FALSE, Invocation, Option
+from .tools.invocation import FALSE, Invocation, Option
 
 REASONING = Option(("-rea", "--reasoning"), ("LLAMA_ARG_REASONING",))
 REASONING_BUDGET = Option(("--reasoning-budget",), ("LLAMA_ARG_THINK_BUDGET",))

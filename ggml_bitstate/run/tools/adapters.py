@@ -4,8 +4,8 @@ import csv
 import io
 from collections.abc import Callable, Iterable
 
-from ..models.cached_copies import fitted_adapter
-from ..models.repairs import renamed_key
+from ...models.cached_copies import fitted_adapter
+from ...models.repairs import renamed_key
 from .invocation import ADAPTERS, KEY_OVERRIDES, SCALED_ADAPTERS, Option
 
 

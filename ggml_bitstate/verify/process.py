@@ -24,9 +24,9 @@ from ..base.messages import log
 from ..base.setups import Setup
 from ..build.builder import Build
 from ..build.steps import signal_name
+from ..kernels.rounding_server import variables_for
 from ..models.loadable import file_for
 from ..models.model import Model
-from .rounding import variables_for
 from .worker import ContextOptions, Failed, Worker
 
 P = ParamSpec("P")

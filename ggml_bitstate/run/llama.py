@@ -28,6 +28,7 @@ from ..base.setups import RoundingFunction, Setup
 from ..build.builder import Build, build
 from ..kernels import native
 from ..kernels.rounding import Rounding
+from ..kernels.rounding_server import Server, serving
 from ..models.cached_copies import fitted_adapter
 from ..models.footprint import Context, kernel_that_fits, require_room
 from ..models.header import TYPES
@@ -40,7 +41,6 @@ from .links import path_without
 from .mixing import mixed_as_asked
 from .order_trial import in_found_order
 from .room import usable_heads
-from .rounding import Server, serving
 
 _DEFAULT_CONTEXT = 512  # llama_cpp.Llama's
 _GGML_ERROR = 4  # a level of its log
@@ -128,19 +128,19 @@ def _context(model: Model, options: Keywords) -> Context:
     )
 
 
-def _setup_for(model: Model, wish: choice.Wish, options: Keywords) -> Setup:
+def _setup_for(model: Model, request: choice.Request, options: Keywords) -> Setup:
     """One that fits in memory. If the context is ours to choose, it is added to `options`."""
-    kernel = wish.kernel or choice.best_kernel([model], wish.isa)
-    head = usable_heads(model, [wish.head])[-1] if wish.head else choice.best_head([model])
-    native.asked_isa(wish.isa)
+    kernel = request.kernel or choice.best_kernel([model], request.isa)
+    head = usable_heads(model, [request.head])[-1] if request.head else choice.best_head([model])
+    native.asked_isa(request.isa)
     if options.get("vocab_only"):
-        return Setup(kernel, head, wish.encoding)
-    if wish.chooses and not options.get("logits_all"):  # that keeps a row of logits for every token of the context
-        options.setdefault("n_ctx", choice.best_context([model], kernel, _context(model, options), wish.isa))
+        return Setup(kernel, head, request.encoding)
+    if request.chooses and not options.get("logits_all"):  # that keeps a row of logits for every token of the context
+        options.setdefault("n_ctx", choice.best_context([model], kernel, _context(model, options), request.isa))
     context = _context(model, options)
-    kernel = kernel_that_fits([model], kernel, context, wish.isa)
-    require_room([model], kernel, context, "n_ctx", wish.isa)
-    return mixed_as_asked(Setup(kernel, head, wish.encoding), [model])
+    kernel = kernel_that_fits([model], kernel, context, request.isa)
+    require_room([model], kernel, context, "n_ctx", request.isa)
+    return mixed_as_asked(Setup(kernel, head, request.encoding), [model])
 
 
 def _fitted_companions(options: Keywords) -> Keywords:
@@ -199,23 +199,23 @@ class Llama(_Base):  # type: ignore[misc]
             raise BitStateError(f"model_path is {model_path!r}: pass a path or a model's name.")
         own_rounding = None if rounding is None else Rounding.of(rounding, F32 if kernel == AUTO else kernel)
         kernel = str(F32 if own_rounding else kernel)
-        wish, model = choice.Wish.of(kernel, head, isa, encoding=encoding), resolve(os.fsdecode(model_path))
+        request, model = choice.Request.of(kernel, head, isa, encoding=encoding), resolve(os.fsdecode(model_path))
         model = model.in_order(i2s_order) if i2s_order else in_found_order(model, "default")
-        setup = _setup_for(model, wish, options)
+        setup = _setup_for(model, request, options)
         loadable = file_for(setup, model, _build)
-        threads = idle_cores() if wish.chooses else usable_cores()
+        threads = idle_cores() if request.chooses else usable_cores()
         chose_threads = "n_threads" not in options
         options = {"n_threads": threads, "n_threads_batch": threads, "verbose": False, "flash_attn": True, **options}
-        if wish.chooses:
+        if request.chooses:
             kernel, head = str(setup.kernel), setup.head
             choice.Choice(
-                setup, wish.isa, options.get("n_ctx"), options["n_threads"], chose_threads=chose_threads
+                setup, request.isa, options.get("n_ctx"), options["n_threads"], chose_threads=chose_threads
             ).announce()
-        self.kernel = str(setup.kernel) if wish.encoding.generic else kernel
-        self.head, self.isa, self.encoding, self._file = str(head), isa, str(wish.encoding), model
+        self.kernel = str(setup.kernel) if request.encoding.generic else kernel
+        self.head, self.isa, self.encoding, self._file = str(head), isa, str(request.encoding), model
         with contextlib.ExitStack() as stack:
             self.rounding, self._server = rounding, own_rounding and stack.enter_context(serving(own_rounding, True))
-            with _loading_with(setup.variables(wish.isa) | (self._server.variables if self._server else {})):
+            with _loading_with(setup.variables(request.isa) | (self._server.variables if self._server else {})):
                 super().__init__(str(path_without(loadable, _NOT_UTF_8)), **options | _fitted_companions(options))
             if self._server:
                 self._ctx.decode = _checked(self._ctx.decode, self._server)

@@ -2,11 +2,11 @@
 
 import math
 
-from ..base.errors import BitStateError
-from ..base.messages import log
-from ..base.programs import BENCH, Program
+from ...base.errors import BitStateError
+from ...base.messages import log
+from ...base.programs import BENCH, Program
+from ..budget import slots_of
 from . import invocation as flag
-from .budget import slots_of
 from .invocation import Invocation, Option
 
 LEAST_SERVER_BATCH = 32  # tokens; it must hold a token and the drafts of every slot

@@ -1,1 +1,0 @@
-"""llama.cpp at work: in a worker, as its own tools, and as `Llama`."""
