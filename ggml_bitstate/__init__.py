@@ -10,18 +10,18 @@ if TYPE_CHECKING:
     from .kernels.head import PlanesHead
     from .kernels.matrix import Matrix
     from .reference.weights import dequantize
-    from .report.loading import load_results
     from .run.llama import Llama as Llama
+    from .study.report.loading import load_results
 
 # Llama is left out, because merely naming it builds llama.cpp.
 __all__ = ["BitStateError", "Matrix", "PlanesHead", "dequantize", "load_results"]
 
 _HOMES = {
-    "Llama": ".runtime.llama",
+    "Llama": ".run.llama",
     "Matrix": ".kernels.matrix",
     "PlanesHead": ".kernels.head",
     "dequantize": ".reference.weights",
-    "load_results": ".report.loading",
+    "load_results": ".study.report.loading",
 }
 
 

@@ -6,14 +6,14 @@ from conftest import ROOT
 
 from ggml_bitstate.base.isas import Isa
 from ggml_bitstate.base.kernel_names import Kernel
-from ggml_bitstate.records.evidence import Evidence
-from ggml_bitstate.records.kinds import load_records
-from ggml_bitstate.records.kinds.microbench import Microbench, MicroRow, MicroSettings
-from ggml_bitstate.records.kinds.precision import PrecisionRow
-from ggml_bitstate.records.kinds.spans import SpanRow, Spans, SpanSettings
-from ggml_bitstate.report import verdict
+from ggml_bitstate.study.records.evidence import Evidence
+from ggml_bitstate.study.records.kinds import load_records
+from ggml_bitstate.study.records.kinds.microbench import Microbench, MicroRow, MicroSettings
+from ggml_bitstate.study.records.kinds.precision import PrecisionRow
+from ggml_bitstate.study.records.kinds.spans import SpanRow, Spans, SpanSettings
+from ggml_bitstate.study.report import verdict
 
-RELEASED = load_records(ROOT / "tests/records/format-1")[0]
+RELEASED = load_records(ROOT / "tests/study/records/format-1")[0]
 DECODE, PRECISION, PARITY = (RELEASED[f"{name}.json"] for name in ("tg128-decode", "precision", "parity-lns"))
 ORIGIN = {name: getattr(DECODE, name) for name in ("created", "machine", "build", "model")}
 NOISE = np.linspace(0.96, 1.04, 9)  # its median's interval is 0.97 to 1.03

@@ -6,9 +6,9 @@ from samples import TOKENS, side
 
 from ggml_bitstate.base.kernel_names import Kernel
 from ggml_bitstate.base.setups import Setup
-from ggml_bitstate.experiments import parity
-from ggml_bitstate.measure.text import DEFAULT_TEXT, read_text
 from ggml_bitstate.models.resolve import resolve
+from ggml_bitstate.study.experiments import parity
+from ggml_bitstate.study.measure.text import DEFAULT_TEXT, read_text
 from ggml_bitstate.verify.matmuls import max_matmul_error
 from ggml_bitstate.verify.worker import Worker
 

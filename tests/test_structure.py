@@ -31,7 +31,9 @@ def test_imports_point_one_way():
 
 
 def test_reading_records_imports_nothing_that_builds_or_runs():
-    script = "import ggml_bitstate, sys; ggml_bitstate.load_results('tests/records/format-1'); print(*sys.modules)"
+    script = (
+        "import ggml_bitstate, sys; ggml_bitstate.load_results('tests/study/records/format-1'); print(*sys.modules)"
+    )
     loaded = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True).stdout.split()
     packages = {name.split(".")[1] for name in loaded if name.startswith("ggml_bitstate.")}
     assert packages == {"base", "reference", "records", "report"}

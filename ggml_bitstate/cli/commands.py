@@ -21,7 +21,19 @@ from ..base.messages import log
 from ..base.programs import BENCH, PERPLEXITY, SERVER
 from ..base.setups import ONLY, REST, Setup, setups_of
 from ..build.builder import is_built
-from ..experiments import (
+from ..kernels import native
+from ..kernels.kernel_file import compile_kernel
+from ..models import footprint, inspection
+from ..models.footprint import Context
+from ..models.model import ORDER_VARIABLE, Model
+from ..models.resolve import resolve
+from ..models.stand_ins import StandIn
+from ..reference.i2_s import Order
+from ..run.choice import Request
+from ..run.mixing import mixed_as_asked
+from ..run.order_trial import in_found_order
+from ..run.room import check_fit, usable_heads, warn_of_busy_cores
+from ..study.experiments import (
     against_peers,
     corpus,
     gpu,
@@ -34,39 +46,27 @@ from ..experiments import (
     spans,
     tg128,
 )
-from ..experiments.study import run_study
-from ..experiments.tg128 import after_stock, setups_for
-from ..gpu.device import Gpu
-from ..kernels import native
-from ..kernels.kernel_file import compile_kernel
-from ..measure import text
-from ..measure.bench import Test
-from ..measure.capture import capture, pooled
-from ..measure.checks import likely_cause
-from ..measure.conversations import Load
-from ..measure.peers.loading import enter_all
-from ..measure.peers.peer import peers_from, require_program
-from ..measure.study import Study
-from ..measure.tasks import DEFAULT_TASKS, read_tasks
-from ..models import footprint, inspection
-from ..models.footprint import Context
-from ..models.model import ORDER_VARIABLE, Model
-from ..models.resolve import resolve
-from ..models.stand_ins import StandIn
-from ..records.files import check_folder, save
-from ..records.kinds import experiment_of
-from ..records.kinds.hardware import Hardware
-from ..records.kinds.scaling import CHECKED_THREADS
-from ..records.kinds.tg128 import Tg128
-from ..records.record import AnyRecord
-from ..reference.i2_s import Order
-from ..rtl import tools as rtl_tools
-from ..rtl.choices import chosen_designs
-from ..rtl.synthesis import first_buffer
-from ..run.choice import Request
-from ..run.mixing import mixed_as_asked
-from ..run.order_trial import in_found_order
-from ..run.room import check_fit, usable_heads, warn_of_busy_cores
+from ..study.experiments.study import run_study
+from ..study.experiments.tg128 import after_stock, setups_for
+from ..study.gpu.device import Gpu
+from ..study.measure import text
+from ..study.measure.bench import Test
+from ..study.measure.capture import capture, pooled
+from ..study.measure.checks import likely_cause
+from ..study.measure.conversations import Load
+from ..study.measure.peers.loading import enter_all
+from ..study.measure.peers.peer import peers_from, require_program
+from ..study.measure.study import Study
+from ..study.measure.tasks import DEFAULT_TASKS, read_tasks
+from ..study.records.files import check_folder, save
+from ..study.records.kinds import experiment_of
+from ..study.records.kinds.hardware import Hardware
+from ..study.records.kinds.scaling import CHECKED_THREADS
+from ..study.records.kinds.tg128 import Tg128
+from ..study.records.record import AnyRecord
+from ..study.rtl import tools as rtl_tools
+from ..study.rtl.choices import chosen_designs
+from ..study.rtl.synthesis import first_buffer
 from ..verify.tree_trial import trusted_build
 from . import stored, using
 from .explain import explain
@@ -389,7 +389,7 @@ def _compare(options: Namespace) -> None:
 
 
 def _write_report(folder: Path, figures: str = "png") -> None:
-    from ..report.document import write_report  # matplotlib is slow to import
+    from ..study.report.document import write_report  # matplotlib is slow to import
 
     print(write_report(folder, figures))
     log.info(f"the report is {folder / 'README.md'}, and in one file {folder / 'report.html'}")
@@ -401,8 +401,8 @@ def _study(options: Namespace) -> int:
         model, threads = _model(options), options.threads or machine.usable_cores()
         model.require_tokenizer()
         check_fit(model, setups_for([BITSTATE]), [threads], Context(parity.CONTEXT))
-        from ..report.document import require_place_for_report
-        from ..report.loading import usable_records
+        from ..study.report.document import require_place_for_report
+        from ..study.report.loading import usable_records
 
         require_place_for_report(options.results)
     build = trusted_build(options.source)

@@ -21,10 +21,10 @@ from ..base.messages import track
 from ..base.setups import Setup
 from ..build.builder import Build, build
 from ..build.steps import git
-from ..measure.bench import Test
 from ..models.model import Model
 from ..models.resolve import resolve
-from ..records.statistics import paired_speedup, rotated
+from ..study.measure.bench import Test
+from ..study.records.statistics import paired_speedup, rotated
 from ..verify.process import WorkerProcess, start_worker
 from ..verify.worker import Worker
 from .main import reporting_errors

@@ -5,10 +5,10 @@ from argparse import Namespace
 from collections import Counter
 
 from ..base.markup import plain
-from ..records.columns import Column, number, table_of
-from ..records.experiment import with_interval
-from ..records.record import AnyRecord
-from ..report.comparison import Difference, differences, read_side
+from ..study.records.columns import Column, number, table_of
+from ..study.records.experiment import with_interval
+from ..study.records.record import AnyRecord
+from ..study.report.comparison import Difference, differences, read_side
 from .shared import print_data
 
 MOST_SHOWN = 60  # figures, beyond which only the significant ones are listed

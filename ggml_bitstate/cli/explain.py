@@ -13,7 +13,6 @@ from ..base.errors import BitStateError
 from ..base.kernel_names import STOCK
 from ..base.markup import plain, table
 from ..base.setups import Setup
-from ..measure.capture import SKIPPED, watch_inputs
 from ..models.footprint import Context
 from ..models.header import Tensor
 from ..models.model import Model
@@ -24,6 +23,7 @@ from ..reference.checks import as_trits
 from ..reference.worked import LNS_BITS, Worked, work_through
 from ..run.order_trial import in_found_order
 from ..run.room import check_fit
+from ..study.measure.capture import SKIPPED, watch_inputs
 from ..verify.tree_trial import trusted_build
 from .shared import model_text, print_data
 

@@ -2,7 +2,7 @@ import pytest
 
 from ggml_bitstate import BitStateError
 from ggml_bitstate.base.text import decoded
-from ggml_bitstate.measure.text import read_text
+from ggml_bitstate.study.measure.text import read_text
 
 TEXT = "The café opens at nine.\nЖизнь идёт дальше. 渡し船は朝早く出る。 مرحبا 🙂\n"
 

@@ -16,9 +16,9 @@ from ggml_bitstate.cli import commands, commits
 from ggml_bitstate.cli.commands import COMMANDS
 from ggml_bitstate.cli.main import main
 from ggml_bitstate.cli.options import parser
-from ggml_bitstate.measure import counters
-from ggml_bitstate.records.kinds import load_records
-from ggml_bitstate.records.statistics import paired_speedup
+from ggml_bitstate.study.measure import counters
+from ggml_bitstate.study.records.kinds import load_records
+from ggml_bitstate.study.records.statistics import paired_speedup
 
 pytestmark = pytest.mark.usefixtures("built")
 

@@ -10,9 +10,9 @@ from samples import TOKENS, gaussian, side, write_small
 import ggml_bitstate
 from ggml_bitstate.kernels import native
 from ggml_bitstate.kernels.native import ffi, pointer
-from ggml_bitstate.measure.text import DEFAULT_TEXT
 from ggml_bitstate.models.model import open_model
 from ggml_bitstate.models.resolve import resolve
+from ggml_bitstate.study.measure.text import DEFAULT_TEXT
 from ggml_bitstate.verify.worker import Worker
 
 

@@ -12,12 +12,12 @@ from samples import code_groups, gaussian, random_raw
 from ggml_bitstate import Matrix
 from ggml_bitstate.base.catalogue import FORMATS, KERNELS, PQ2_0
 from ggml_bitstate.base.kernel_names import Kernel
-from ggml_bitstate.experiments.rounding import rounding_row
 from ggml_bitstate.kernels import native
 from ggml_bitstate.kernels.native import ffi, pointer
 from ggml_bitstate.reference import lns8, phases
 from ggml_bitstate.reference.blocks import MOST_WIDE_COLS, pack, suits_wide_form
 from ggml_bitstate.reference.matvec import int8_groups, matvec, relative_error
+from ggml_bitstate.study.experiments.rounding import rounding_row
 
 RUNNABLE = native.available_isas()
 WIDE = [name for name, kernel in KERNELS.items() if kernel.has_wide_form]

@@ -18,13 +18,13 @@ from ggml_bitstate import BitStateError
 from ggml_bitstate.base.catalogue import I2_S
 from ggml_bitstate.base.kernel_names import INT8
 from ggml_bitstate.base.setups import Setup
-from ggml_bitstate.measure.capture import token_inputs
 from ggml_bitstate.models import bitnet_shapes
 from ggml_bitstate.models.loadable import file_for
 from ggml_bitstate.models.model import open_model
 from ggml_bitstate.models.resolve import resolve
 from ggml_bitstate.models.writer import write_gguf
 from ggml_bitstate.reference.matvec import relative_error
+from ggml_bitstate.study.measure.capture import token_inputs
 from ggml_bitstate.verify.worker import Worker
 
 WEIGHTS = bitnet.Weights.random()

@@ -12,10 +12,10 @@ from tokenizers import Tokenizer
 
 import ggml_bitstate
 from ggml_bitstate import BitStateError
-from ggml_bitstate.measure.text import DEFAULT_TEXT
 from ggml_bitstate.models.checkpoints.vocabularies import LLAMA_3_RULE, QWEN_2_RULE
 from ggml_bitstate.models.checkpoints.weights import open_checkpoint
 from ggml_bitstate.models.resolve import resolve
+from ggml_bitstate.study.measure.text import DEFAULT_TEXT
 
 TEXT = (
     "Don't pay $1234567.89, naïve cafe\u0301 世界 🙂!\n\n  x\tDON'T  ...(ok) ,  5\n" + DEFAULT_TEXT.read_text()[:2000]

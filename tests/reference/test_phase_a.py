@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from samples import code_groups, gaussian
 
-from ggml_bitstate.experiments import precision
 from ggml_bitstate.kernels.native import ffi, library, pointer
 from ggml_bitstate.reference import fractional, lns8, phases, scales
 from ggml_bitstate.reference.fractional import Lns
+from ggml_bitstate.study.experiments import precision
 
 EVERY_CODE = np.arange(256, dtype=np.uint8)
 

@@ -1,0 +1,221 @@
+"""tg128 and parity with peers: the user's own builds of llama.cpp, beside our kernels."""
+
+import functools
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from ...base.isas import Isa
+from ...base.kernel_names import BITSTATE, FINEST, INT8, STOCK
+from ...base.messages import log, track
+from ...base.programs import BENCH
+from ...base.setups import Setup
+from ...build.builder import Build
+from ...models.model import Model
+from ...reference.blocks import Array
+from ...run.choice import best_head, best_kernel
+from ...verify.process import WorkerProcess, start_worker
+from ...verify.tree_trial import trusted_build
+from ...verify.worker import Worker
+from ..measure.bench import Test
+from ..measure.peers import speed
+from ..measure.peers.loading import Entrant, enter_all
+from ..measure.peers.logits import MOST_CONTEXT, Chunking, SavedLogits, saved_logits
+from ..measure.peers.peer import PeerFailed
+from ..measure.peers.rounds import SLOWEST_PEER, Results
+from ..measure.study import Step, Study
+from ..measure.text import DEFAULT_TEXT, read_text
+from ..measure.tools import Tool
+from ..records.kinds.parity import Parity
+from ..records.kinds.tg128 import SpeedRow, Tg128
+from ..records.peer_notes import caveats
+from ..records.peer_rows import PeerParityRow, PeerSpeedRow
+from ..records.record import PeerRow, given
+from ..records.statistics import mean_over_tokens, paired_speedup
+from . import parity, tg128
+from .parity import BASELINE, STEP, divergence, log_softmax, same_top
+from .tg128 import add_speedups, after_stock, rates, set_times
+
+# Rounding explains a peer's mean KLD up to a multiple of stock's own from f32, and always up to a floor. A trained
+# model's floor allows for a quantised head. Random weights have logits that hardly move, and get almost none.
+TIMES_STOCKS_ROUNDING = 50
+TRAINED_FLOOR, RANDOM_FLOOR = 0.05, 1e-6
+
+
+def warn_of_peers(peers: Sequence[PeerRow], isa: Isa | None) -> None:
+    for peer in peers:
+        for warning in [peer.error] if peer.error else (f"{peer.kernel}: {own}" for own in caveats(peer, isa)):
+            log.warning(warning)
+
+
+# Speed
+
+
+def _speed_row(entrant: Entrant, test: Test, times: Results[int]) -> PeerSpeedRow:
+    row = PeerSpeedRow(**msgspec.structs.asdict(entrant.row), test=str(test), **test.sizes)
+    row.error = times.errors.get(row.kernel)
+    if not row.error:
+        row.samples_ns = times.peers[row.kernel]
+        row.avg_ts, row.stddev_ts, row.median_ts = rates(row.kernel, test, row.samples_ns)
+        row.speedup, row.speedup_low, row.speedup_high = paired_speedup(times.ours[Setup(STOCK)], row.samples_ns)
+    return row
+
+
+def measure_speed(
+    source: str | None,
+    model: Model,
+    setups: list[Setup],
+    entrants: Sequence[Entrant],
+    test: Test,
+    repetitions: int,
+    isa: Isa | None,
+) -> Tg128:
+    """Every speed is llama-bench's. One repetition in our own harness adds what that cannot give, such as latency."""
+    tool = Tool(BENCH, trusted_build(source, (BENCH,)), model, test.n_threads, isa)
+    record = tg128.measure(tool.build, model, setups, test, 1, isa)
+    times, ran_as = speed.by_llama_bench(tool, setups, entrants, test, repetitions)
+    record.settings = msgspec.structs.replace(record.settings, repetitions=repetitions, reloaded=True, timed_by=BENCH)
+    for row in record.rows:
+        row.isa, row.kernel_share, row.ops, row.attention_share = ran_as[row.setup]
+        set_times(row, test, times.ours[row.setup])
+    add_speedups(record.rows)
+    record.peers = [_speed_row(entrant, test, times) for entrant in entrants]
+    if ran := record.timed_peers:
+        rows: list[SpeedRow | PeerSpeedRow] = [*record.rows, *ran]
+        for own in rows:
+            ratio = paired_speedup(ran[0].samples_ns, own.samples_ns)
+            own.speedup_peer, own.speedup_peer_low, own.speedup_peer_high = ratio
+    warn_of_peers(record.peers, record.isa)
+    return record
+
+
+# Answers
+
+
+class _Distance:
+    """Of one side from one peer, for each token."""
+
+    def __init__(self) -> None:
+        self.kld: list[float] = []
+        self.same_top: list[bool] = []
+        self.nll: list[float] = []
+        self.peer_nll: list[float] = []
+
+    def extend(self, peer: Array, own: Array, following: Array) -> None:
+        self.kld.extend(divergence(peer, own))
+        self.same_top.extend(same_top(peer, own))
+        self.nll.extend(-own[np.arange(len(own)), following])
+        self.peer_nll.extend(-peer[np.arange(len(own)), following])
+
+
+def _distances(sides: Sequence[WorkerProcess], saved: SavedLogits, name: str) -> dict[Setup, _Distance]:
+    """Our sides get the peer's own tokens. The scored ones are decoded one at a time."""
+    found: dict[Setup, _Distance] = defaultdict(_Distance)
+    chunking, start = saved.chunking, sides[0].call(Worker.tokenize, "")  # which is BOS, if the model has one
+    runs = [(chunk, first) for chunk in range(chunking.chunks) for first in range(0, chunking.scored, STEP)]
+    for chunk, first in track(runs, f"scoring the tokens of {name}", f"runs of {STEP}"):
+        tokens = saved.tokens[chunk].tolist()
+        tokens[: len(start)] = start  # as llama-perplexity does, after it has saved them
+        scored = slice(first, min(first + STEP, chunking.scored))
+        fed, following = (tokens[chunking.first + shift :][scored] for shift in (0, 1))
+        for side in sides:
+            if first == 0:
+                side.call(Worker.clear)
+                side.call(Worker.prompt, tokens[: chunking.first])
+            own = log_softmax(side.call(Worker.logits, fed))
+            found[side.setup].extend(log_softmax(saved.logits(chunk, scored, own)), own, following)
+    return found
+
+
+def _fill(row: PeerParityRow, stock: _Distance, record: Parity) -> None:
+    row.n_tokens = len(stock.kld)
+    row.mean_kld, row.mean_kld_low, row.mean_kld_high = mean_over_tokens(stock.kld)
+    row.median_kld, row.p99_kld, row.max_kld = np.percentile(stock.kld, [50, 99, 100]).tolist()
+    row.token_kld = [float(f"{value:.3g}") for value in stock.kld]
+    row.same_top = float(np.mean(stock.same_top))
+    row.ppl, row.ppl_stock = (float(np.exp(np.mean(nll))) for nll in (stock.peer_nll, stock.nll))
+    row.quality_meaningful = record.rows[0].quality_meaningful
+    rounding = given(record.rows[0].stock_kld_f32) or 0
+    row.kld_limit = max(TIMES_STOCKS_ROUNDING * rounding, TRAINED_FLOOR if row.quality_meaningful else RANDOM_FLOOR)
+    row.check = "failed" if row.fault else "skipped" if row.other_graph else "passed"
+
+
+def _against(entrant: Entrant, sides: list[WorkerProcess], text: str, record: Parity) -> dict[Setup, _Distance]:
+    start = time.monotonic()
+    tokens = sides[0].call(Worker.tokenize, text)
+    sides[0].call(Worker.clear)
+    vocabulary = sides[0].call(Worker.logits, tokens[:STEP]).shape[1]
+    chunking = Chunking.for_scoring(record.settings.n_tokens, len(tokens))
+    limit = SLOWEST_PEER * (time.monotonic() - start) * chunking.context * chunking.chunks / STEP
+    enough = "\n".join([text] * (2 + 2 * chunking.context // len(tokens)))  # though it scores no more than `chunks`
+    log.info(f"running the llama-perplexity of {entrant.peer.name}")
+    with tempfile.TemporaryDirectory() as scratch:
+        saved = saved_logits(entrant, enough, chunking, vocabulary, record.settings.n_threads, limit, Path(scratch))
+        return _distances(sides, saved, entrant.peer.name)
+
+
+def add_answers(
+    record: Parity, build: Build, model: Model, entrants: Sequence[Entrant], text: str, isa: Isa | None
+) -> Parity:
+    """Gives each peer a row, and each of our rows its distance from the first peer that ran."""
+    record.peers = [PeerParityRow(**msgspec.structs.asdict(entrant.row)) for entrant in entrants]
+    with ExitStack() as stack:
+        sides = [
+            stack.enter_context(start_worker(build, model, setup, MOST_CONTEXT, record.settings.n_threads, isa))
+            for setup in dict.fromkeys([BASELINE, *(row.setup for row in record.rows)])
+        ]
+        for entrant, row in zip(entrants, record.peers, strict=True):
+            if row.error:
+                continue
+            is_first = not any(other.n_tokens for other in record.peers)
+            try:
+                distances = _against(entrant, sides if is_first else sides[:1], text, record)
+            except PeerFailed as error:
+                row.error = str(error)
+                continue
+            _fill(row, distances[BASELINE], record)
+            for own in record.rows if is_first else ():
+                own.mean_kld_peer = float(np.mean(distances[own.setup].kld))
+                own.same_top_peer = float(np.mean(distances[own.setup].same_top))
+    warn_of_peers(record.peers, None)
+    return record
+
+
+# The study
+
+
+def _quality_step(study: Study, setups: list[Setup], tokens: int) -> Parity:
+    """The peers' flags are left out, since they are for llama-bench."""
+    text = read_text(DEFAULT_TEXT, parity.characters_for(tokens))
+    entrants = enter_all([replace(peer, arguments=()) for peer in study.peers], study.model)
+    record = parity.measure(study.build, study.model, setups, text, tokens, study.threads, study.isa)
+    return add_answers(record, study.build, study.model, entrants, text, study.isa)
+
+
+def steps(study: Study) -> Iterator[Step]:
+    """Our sides are what `chat` would run, and the idea at its fastest and at equal quality."""
+    if not study.peers:
+        return
+    model, threads = study.model, study.threads
+    kernels = dict.fromkeys([best_kernel([model], study.isa), INT8, BITSTATE, *([] if study.quick else [FINEST])])
+    ours = [Setup(kernel, best_head([model])) for kernel in kernels]
+    who = ", ".join(f"{peer.name} {peer.identity}" for peer in study.peers)
+
+    def timed(setups: list[Setup], test: Test, repetitions: int) -> Tg128:
+        entrants = enter_all(study.peers, model)
+        return measure_speed(study.source, model, after_stock(setups), entrants, test, repetitions, study.isa)
+
+    full = {Test(threads, n_gen=128): 7, Test(threads, n_prompt=512): 3}
+    for test, repetitions in ({Test(threads, n_gen=16): 3} if study.quick else full).items():
+        for batch in study.batches(model, ours, test.context, after_stock):
+            name = f"{test} with peers: {', '.join(map(str, batch))}, {who}"
+            yield Step(name, model, functools.partial(timed, batch, test, repetitions))
+    run = functools.partial(_quality_step, study, [Setup(best_kernel([model], study.isa))], 32 if study.quick else 128)
+    yield Step(f"answers of peers: {who}", model, run)

@@ -1,0 +1,268 @@
+"""Logits against stock's and against the f32 kernel's, with every side fed the same tokens."""
+
+import functools
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+
+import numpy as np
+from msgspec import Struct
+
+from ...base import storage
+from ...base.cache_types import F16_CACHE, CacheTypes
+from ...base.catalogue import Role, kernels_in
+from ...base.encoding import BRIEF, BRIEF_GENERIC, DEFAULT, Encoding
+from ...base.errors import BitStateError
+from ...base.heads import DENSE, HEAD_TOP_K
+from ...base.isas import Isa
+from ...base.kernel_names import BITSTATE, F32, FINE, FINEST, INT8, INT8_GROUPS, STOCK, Kernel
+from ...base.messages import log, track
+from ...base.setups import Setup, setups_of
+from ...build.builder import Build
+from ...kernels.rounding import Rounding
+from ...models.footprint import has_row_scales
+from ...models.model import Model
+from ...models.resolve import resolve
+from ...reference.blocks import Array
+from ...run.order_trial import ABSURD_PERPLEXITY
+from ...verify.matmuls import checked_tokens, max_matmul_error
+from ...verify.process import WorkerProcess, start_worker
+from ...verify.worker import Worker
+from ..measure.provenance import provenance, what_ran
+from ..measure.study import STUDIED_HEADS, Step, Study
+from ..measure.text import DEFAULT_TEXT, read_text
+from ..records.kinds.parity import BITS_OF_ROUNDINGS, BY_BITS, EVEN_ROWS, Parity, ParityRow, ParitySettings
+
+CONTEXT = 512  # tokens between clearings of the cache, which bounds memory
+STEP = 32  # tokens whose logits are held at once
+MIN_TOKENS = 16
+CHARACTERS_PER_TOKEN = 32  # at most, for deciding how much of a text to read
+MOST_CHARACTERS = 1 << 26
+BASELINE, YARDSTICK = Setup(STOCK), Setup(F32)
+LONG_TEXT = 2048  # tokens, which tell a same-top share to about one part in a hundred
+GENERIC_TEXT = 1024  # fewer, since its kernel is slow
+VARIED_ENCODINGS = ("floor=1", "phases=4")
+STUDIED_ROUNDINGS = [f"{storage.EXAMPLES / file}:{name}" for name, (file, _, _) in BITS_OF_ROUNDINGS.items()]
+
+
+def rounding_setups(texts: Iterable[str]) -> list[Setup]:
+    """For each FILE.py:FUNCTION."""
+    setups = [Setup(F32, rounding=own.name, function=own) for own in map(Rounding.load, dict.fromkeys(texts))]
+    if len(set(setups)) < len(setups):
+        raise BitStateError("two roundings have the same name, which is all that a row shows: rename one function.")
+    return setups
+
+
+def characters_for(n_tokens: int) -> int:
+    return min(CHARACTERS_PER_TOKEN * (n_tokens + 64), MOST_CHARACTERS)
+
+
+def sides_for(setups: list[Setup], with_f32: bool = True) -> list[Setup]:
+    """With the references, and the dense head of each kernel."""
+    return list(dict.fromkeys([BASELINE, *[YARDSTICK] * with_f32, *(replace(s, head=DENSE) for s in setups), *setups]))
+
+
+def log_softmax(logits: Array) -> Array:
+    shifted = logits.astype(np.float64) - logits.max(axis=1, keepdims=True)
+    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True)))
+
+
+def divergence(base: Array, other: Array) -> Array:
+    """KL(base || other) for each row of log-probabilities."""
+    return np.asarray(np.einsum("ij,ij->i", np.exp(base), base - other))
+
+
+def _recall(base: Array, other: Array) -> Array:
+    k = min(HEAD_TOP_K, base.shape[1])
+    tops = [np.argpartition(-side, k - 1, axis=1)[:, :k] for side in (base, other)]
+    shares = [np.isin(wanted, got).mean() for wanted, got in zip(*tops, strict=True)]
+    return np.where(_can_be_ranked(base, other), shares, 0)
+
+
+class _Scores(Struct):
+    """Of one side, for each token."""
+
+    nll: list[float] = []
+    kld: list[float] = []
+    kld_f32: list[float] = []
+    same_top: list[bool] = []
+    same_top_f32: list[bool] = []
+    head_top1: list[bool] = []
+    head_recall: list[float] = []
+
+    def extend(self, setup: Setup, logs: dict[Setup, Array], following: list[int]) -> None:
+        own = logs[setup]
+        self.nll.extend(-own[np.arange(len(own)), following])
+        self.kld.extend(divergence(logs[BASELINE], own))
+        self.same_top.extend(same_top(logs[BASELINE], own))
+        if YARDSTICK in logs:
+            self.kld_f32.extend(divergence(logs[YARDSTICK], own))
+            self.same_top_f32.extend(same_top(logs[YARDSTICK], own))
+        if setup.head != DENSE:  # the same kernel gives the same hidden states
+            self.head_top1.extend(same_top(logs[replace(setup, head=DENSE)], own))
+            self.head_recall.extend(_recall(logs[replace(setup, head=DENSE)], own))
+
+    @property
+    def perplexity(self) -> float:
+        return float(np.exp(np.mean(self.nll)))
+
+
+def logits_of(side: WorkerProcess, tokens: list[int]) -> Array:
+    """A token at a time, as decoding is judged. But f32 is slow that way, and has no path for one token to test."""
+    is_batched = side.setup.kernel == F32 and side.setup.head == DENSE
+    return side.call(Worker.batch_logits if is_batched else Worker.logits, tokens)
+
+
+def _score(sides: list[WorkerProcess], tokens: list[int]) -> dict[Setup, _Scores]:
+    scores = {side.setup: _Scores() for side in sides}
+    count = len(tokens) - 1
+    for first in track(range(0, count, STEP), f"scoring {count} tokens", f"runs of {STEP}"):
+        last = min(first + STEP, count)
+        logs = {}
+        for side in sides:
+            if first % CONTEXT == 0:
+                side.call(Worker.clear)
+            logs[side.setup] = log_softmax(logits_of(side, tokens[first:last]))
+        for setup, own in scores.items():
+            own.extend(setup, logs, tokens[first + 1 : last + 1])
+    return scores
+
+
+def _matmul_error(side: WorkerProcess, tokens: list[int]) -> float | None:
+    if (kernel := side.setup.kernel).is_stock:
+        return None
+    log.info(f"checking each matmul of {side.setup} against its reference")
+    side.call(Worker.clear)
+    products = side.call(Worker.watch, tokens[: checked_tokens(kernel, side.setup.encoding)])
+    picked = [product for product in products if side.setup.picks(product.name)]
+    errors = [max_matmul_error(side.model, picked, kernel, side.setup.encoding)]
+    rest = [product for product in products if not side.setup.picks(product.name)]
+    if any(side.model.tensors[product.name].format for product in rest):
+        errors.append(max_matmul_error(side.model, rest, side.setup.rest))
+    return float(np.max(errors))
+
+
+def _row(side: WorkerProcess, scores: dict[Setup, _Scores], tokens: list[int], check_matmuls: bool) -> ParityRow:
+    own, tally, kernel = scores[side.setup], side.call(Worker.tally), side.setup.kernel
+    with_f32 = YARDSTICK in scores
+    check_matmuls &= not side.setup.rounding  # which may be random, and so has no reference
+    row = ParityRow(
+        **what_ran(side.setup, tally.ran(kernel)),
+        n_tokens=len(own.nll),
+        mean_kld=float(np.mean(own.kld)),
+        max_kld=float(np.max(own.kld)),
+        median_kld=float(np.percentile(own.kld, 50)),
+        p99_kld=float(np.percentile(own.kld, 99)),
+        mean_kld_f32=float(np.mean(own.kld_f32)) if with_f32 else None,
+        max_kld_f32=float(np.max(own.kld_f32)) if with_f32 else None,
+        median_kld_f32=float(np.percentile(own.kld_f32, 50)) if with_f32 else None,
+        p99_kld_f32=float(np.percentile(own.kld_f32, 99)) if with_f32 else None,
+        same_top=float(np.mean(own.same_top)),
+        same_top_f32=float(np.mean(own.same_top_f32)) if with_f32 else None,
+        ppl=own.perplexity,
+        ppl_stock=scores[BASELINE].perplexity,
+        ppl_f32=scores[YARDSTICK].perplexity if with_f32 else None,
+        stock_kld_f32=float(np.mean(scores[BASELINE].kld_f32)) if with_f32 else None,
+        quality_meaningful=side.model.stand_in != "random" and scores[BASELINE].perplexity < ABSURD_PERPLEXITY,
+        max_matmul_error=_matmul_error(side, tokens) if check_matmuls else None,
+        matmuls_checked=check_matmuls,
+    )
+    if own.head_top1:
+        row.head_top1, row.head_recall = float(np.mean(own.head_top1)), float(np.mean(own.head_recall))
+    if decoded := tally.head_tokens:
+        row.head_rescored, row.head_cut = tally.head_rescored / decoded, tally.head_cut / decoded
+    row.check = row.outcome
+    return row
+
+
+def measure(
+    build: Build,
+    model: Model,
+    setups: list[Setup],
+    text: str,
+    n_tokens: int,
+    threads: int,
+    isa: Isa | None = None,
+    with_f32: bool = True,
+    check_matmuls: bool = True,
+    cache: CacheTypes = F16_CACHE,
+) -> Parity:
+    """The f32 side is the slowest, so a long text may do without it."""
+    with ExitStack() as stack:
+
+        def start(setup: Setup) -> WorkerProcess:
+            return stack.enter_context(
+                start_worker(build, model, setup, CONTEXT, threads, isa, watch=True, cache=cache)
+            )
+
+        sides = [start(BASELINE)]
+        tokens = sides[0].call(Worker.tokenize, text)[: n_tokens + 1]
+        if len(tokens) <= min(n_tokens, MIN_TOKENS):
+            raise BitStateError(f"the text is too short to score ({len(tokens)} tokens): give more than {MIN_TOKENS}.")
+        if len(tokens) <= n_tokens:
+            log.info(f"the text has {len(tokens) - 1} tokens to score, not {n_tokens}")
+        sides += [start(setup) for setup in sides_for(setups, with_f32)[1:]]
+        scores = _score(sides, tokens)
+        side_of = {side.setup: side for side in sides}
+        rows = [_row(side_of[setup], scores, tokens, check_matmuls) for setup in setups]
+    if model.stand_in == "random":
+        log.warning("on random weights KLD, same top and perplexity are not meaningful; only max_matmul_error is")
+    elif (perplexity := scores[BASELINE].perplexity) >= ABSURD_PERPLEXITY:
+        log.warning(
+            f"stock's perplexity of {perplexity:.4g} is absurd, so the sides may agree on nonsense: check that the "
+            "model is trained as ternary, that its rotation keys are intact, and that the text is prose"
+        )
+    return Parity(
+        **provenance(build, model, setups),
+        settings=ParitySettings(
+            len(tokens) - 1, threads, storage.digest(repr(tokens)), type_k=cache.keys, type_v=cache.values
+        ),
+        rows=rows,
+        kld=[[float(f"{value:.3g}") for value in scores[setup].kld] for setup in setups],
+        row_scales=has_row_scales(model),
+    )
+
+
+def steps(study: Study) -> Iterator[Step]:
+    def comparison(name: str, model: Model, setups: list[Setup], tokens: int, with_f32: bool = True) -> Iterator[Step]:
+        text = read_text(DEFAULT_TEXT, characters_for(tokens))
+        for batch in study.batches(model, setups, CONTEXT, sides_for):
+            run = functools.partial(
+                measure, study.build, model, batch, text, tokens, study.threads, study.isa, with_f32
+            )
+            yield Step(f"{name}: {', '.join(map(str, batch))}", model, run)
+
+    def dense(names: Iterable[str]) -> list[Setup]:
+        return [Setup(Kernel(name)) for name in names]
+
+    def under(*encodings: Encoding) -> list[Setup]:
+        return setups_of([BITSTATE], encodings=encodings)
+
+    tuned = list(kernels_in(Role.TUNED))
+    if study.quick:
+        yield from comparison("quality", study.trained, dense(tuned), 32)
+        return
+    around_the_default = [f"{FINE}:{FINE.dial + step}" for step in (-1, 0, 1)]
+    with_dials = [own for name in tuned for own in (around_the_default if name == FINE else [name])]
+    yield from comparison("quality", study.trained, dense(with_dials), 256)
+    yield from comparison("long text", study.trained, under(DEFAULT, BRIEF), LONG_TEXT, with_f32=False)
+    if not study.trained.order:  # I2_S has its scales apart
+        yield from comparison("generic product", study.trained, under(BRIEF_GENERIC), GENERIC_TEXT, with_f32=False)
+    yield from comparison("encodings", study.trained, under(*map(Encoding, VARIED_ENCODINGS)), 128)
+    yield from comparison(BY_BITS, study.trained, rounding_setups(STUDIED_ROUNDINGS), 128)
+    yield from comparison(
+        "quality by row", resolve(f"{EVEN_ROWS}+f16"), dense([BITSTATE, FINEST, INT8, INT8_GROUPS]), 256
+    )
+    yield from comparison(
+        "pure LNS", study.trained, dense([BITSTATE, *(f"lns:{b}" for b in (0, 4, 6)), "lns-whole"]), 48
+    )
+    yield from comparison("head quality", resolve("demo+f16"), [Setup(INT8, head) for head in STUDIED_HEADS], 128)
+
+
+def _can_be_ranked(base: Array, other: Array) -> Array:
+    """numpy would put NaNs in one order on both sides, and so find them alike."""
+    return np.asarray(~(np.isnan(base) | np.isnan(other)).any(axis=1))
+
+
+def same_top(base: Array, other: Array) -> Array:
+    return np.asarray((base.argmax(axis=1) == other.argmax(axis=1)) & _can_be_ranked(base, other))

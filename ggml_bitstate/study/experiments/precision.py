@@ -1,0 +1,78 @@
+"""The error of the pure fractional-LNS sum by precision, against the exact sum of the same codes."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ...build.builder import Build
+from ...models.model import Model
+from ...models.shapes import random_codes
+from ...reference import fractional, lns8, phases
+from ...reference.blocks import Array
+from ..measure.capture import pooled
+from ..measure.provenance import provenance
+from ..measure.study import Step, Study
+from ..records.kinds.precision import Precision, PrecisionRow, PrecisionSettings, Sums
+from ..records.statistics import TAIL
+
+BITS = (0, 2, 4, 6, 8, 10, 12)
+TILES, ROWS = 48, 256
+INPUTS, WHOLE_ROWS, ROW_GROUPS = 8, 128, 16
+RESAMPLES = 1000
+
+
+def _cases(trits: Array, exact: Array) -> dict[Sums, Array]:
+    """Which sums count as ordinary, and which as cancellation: the 2% nearest zero."""
+    return {"ordinary": np.ones(len(trits), bool), "cancelling": np.abs(exact) <= np.quantile(np.abs(exact), 0.02)}
+
+
+def _interval(pairs: list[tuple[Array, Array]], rng: np.random.Generator) -> tuple[float, float]:
+    """Of the relative error, by drawing the tiles again with replacement."""
+    squares = np.array([[np.sum((got - want) ** 2), np.sum(want**2)] for got, want in pairs])
+    wrong, whole = squares[rng.integers(0, len(pairs), (RESAMPLES, len(pairs)))].sum(axis=1).T
+    low, high = np.quantile(np.sqrt(wrong / whole), [TAIL, 1 - TAIL])
+    return float(low), float(high)
+
+
+def _whole_rows(tiles: Array, rng: np.random.Generator) -> Iterator[tuple[Sums, int, Array, Array]]:
+    """The whole path, through Bonsai's scales and across the groups of a row: before its last rounding, and after."""
+    encoded = lns8.encode_groups(tiles)
+    trits = random_codes(rng, WHOLE_ROWS * len(tiles)).reshape(WHOLE_ROWS, len(tiles), -1).view(np.int8) - 1
+    scales = rng.uniform(0.01, 0.02, trits.shape[:2]).astype(np.float16).astype(np.float64)
+    exact = np.einsum("rgc,gc,rg->r", trits, encoded.values(), scales)
+    for bits in BITS:
+        total = fractional.row_sums(trits, encoded.first, scales, encoded.gain[:, 0], bits)
+        yield "whole rows", bits, fractional.to_float(total, bits), exact
+        yield "whole rows, as LNS8", bits, fractional.to_float(fractional.to_state(total, bits), 0), exact
+
+
+def measure(build: Build, model: Model, tiles: Array) -> Precision:
+    rng = np.random.default_rng(0)
+    sums: dict[tuple[Sums, int | None], list[tuple[Array, Array]]] = {}
+    for x in (tile for tile in tiles[:TILES] if tile.any()):
+        encoded, trits = lns8.encode_groups(x), random_codes(rng, ROWS).view(np.int8) - 1
+        codes = encoded.first[0]
+        population = phases.histogram(trits, codes)
+        exact = phases.materialise(phases.from_histogram(population))
+        sums.setdefault(("encoding", None), []).append((exact, phases.dot(trits, x) / encoded.gain[0]))
+        for bits in BITS:
+            got = fractional.to_float(fractional.reduce(population, phases.present(codes), bits), bits)
+            for case, chosen in _cases(trits, exact).items():
+                sums.setdefault((case, bits), []).append((got[chosen], exact[chosen]))
+    for own in np.resize(tiles, (INPUTS, ROW_GROUPS, tiles.shape[1])):
+        for case, bits, got, want in _whole_rows(own, rng) if own.any() else ():
+            size = np.linalg.norm(want)  # so that no input outweighs the rest
+            sums.setdefault((case, bits), []).append((got / size, want / size))
+    rows = []
+    for (case, precision_bits), pairs in sums.items():
+        got, want = (np.concatenate(part) for part in zip(*pairs, strict=True))
+        error = float(np.linalg.norm(got - want) / np.linalg.norm(want))
+        wrong_sign = float(np.mean(np.sign(got) != np.sign(want)))
+        row = PrecisionRow(case=case, bits=precision_bits, error=error, wrong_sign=wrong_sign, sums=len(want))
+        row.error_low, row.error_high = _interval(pairs, rng)
+        rows.append(row)
+    return Precision(**provenance(build, model), settings=PrecisionSettings(TILES, ROWS), rows=rows)
+
+
+def steps(study: Study) -> Iterator[Step]:
+    yield Step("precision", study.trained, lambda: measure(study.build, study.trained, pooled(study.layers)))

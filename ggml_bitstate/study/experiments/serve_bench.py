@@ -1,0 +1,125 @@
+"""What the clients of a server wait for, through each side's own llama-server."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+
+from ...base.errors import BitStateError
+from ...base.heads import DENSE
+from ...base.kernel_names import STOCK
+from ...base.programs import PROGRAMS, SERVER
+from ...base.setups import Ran, Setup
+from ...build.builder import Build
+from ...models.model import Model
+from ...models.shapes import LONE_BYTES
+from ...run.choice import CONTEXT_STEP, Request
+from ...run.tools import invocation as flag
+from ...run.tools.command import prepare_call
+from ...run.tools.invocation import Invocation
+from ..measure.conversations import NEW_TOKENS, Conversations, Load, Timed
+from ..measure.peers.loading import Entrant
+from ..measure.peers.rounds import in_rounds
+from ..measure.provenance import provenance, what_ran
+from ..measure.running import run_program
+from ..measure.tools import reported_in
+from ..records.kinds.serve_bench import PeerServeRow, ServeBench, ServeRow, ServeSettings, Waits
+from .against_peers import warn_of_peers
+
+
+def _context(load: Load) -> int:
+    """That holds every conversation, also where a server splits it among its slots."""
+    return load.clients * -(-load.tokens // CONTEXT_STEP) * CONTEXT_STEP
+
+
+def _as_serve_would(model_text: str, request: Request, load: Load) -> Invocation:
+    """With more slots or a longer context only where `serve`'s own would keep a client waiting."""
+
+    def prepared(*more: object) -> Invocation:
+        slots = ["-np", load.clients] if load.clients > PROGRAMS[SERVER].slots else []
+        arguments = ["-m", model_text, "-t", load.n_threads, *load.cache.arguments(), *slots, *more]
+        prepare_call(
+            call := Invocation(SERVER, list(map(str, arguments)), inherits=False), replace(request, chooses=True)
+        )
+        return call
+
+    call = prepared()
+    return call if call.numbers(flag.CONTEXT)[-1] >= load.clients * load.tokens else prepared("-c", _context(load))
+
+
+def servers_for(model_text: str, model: Model, requests: Sequence[Request], load: Load) -> dict[Setup, Invocation]:
+    """Stock's comes first."""
+    model.require_tokenizer()
+    if load.tokens > (trained := model.setting("context_length") or load.tokens):
+        raise BitStateError(
+            f"a conversation needs {load.tokens} tokens, and a server gives {model.name} the {trained} that it was "
+            "trained for: lower -p, -n or --turns."
+        )
+    stock = replace(requests[0], kernel=STOCK, head=DENSE)
+    calls = [_as_serve_would(model_text, request, load) for request in dict.fromkeys([stock, *requests])]
+    return {call.setup: call for call in calls}
+
+
+def _waits(runs: Sequence[Timed]) -> Waits:
+    later = [answer.prompt_tokens_read for run in runs for turn in run.turns[1:] for answer in turn]
+    p50, p95, p99 = np.percentile([gap for run in runs for gap in run.gaps_ns], [50, 95, 99]) / 1e6
+    return Waits(
+        first_token_ns=[ns for run in runs if (ns := run.first_token_ns(slice(1)))],
+        later_first_token_ns=[ns for run in runs if (ns := run.first_token_ns(slice(1, None)))],
+        token_ns=[run.token_ns for run in runs],
+        whole_ns=[run.whole_ns for run in runs],
+        latency_p50_ms=float(p50),
+        latency_p95_ms=float(p95),
+        latency_p99_ms=float(p99),
+        later_prompt_tokens=float(np.mean(later)) if later else None,
+    )
+
+
+def measure(
+    build: Build, model: Model, servers: dict[Setup, Invocation], entrants: Sequence[Entrant], load: Load, rounds: int
+) -> ServeBench:
+    vocabulary, ran = model.tensors["token_embd.weight"].rows, dict[Setup, Ran]()
+    # Random weights write bytes that are not UTF-8, which one server holds back and another fails on.
+    banned = LONE_BYTES if model.stand_in == "random" else ()
+
+    def run_ours(setup: Setup) -> Timed:
+        call, clients = servers[setup], Conversations(load, vocabulary, banned)
+        variables = call.env | {"GGML_BITSTATE_REPORT": "1"}
+        ended = run_program(call.program, [], [*call.arguments, *clients.address], variables, client=clients)
+        if problem := ended.problem or (None if clients.timed else clients.problem):
+            raise BitStateError(f"{SERVER} {problem} ({model.name}, {setup}). The end of its log:\n{ended.end_of_log}")
+        assert clients.timed
+        ran[setup] = reported_in(ended.log, setup.kernel)
+        return clients.timed
+
+    def run_peer(entrant: Entrant, most_seconds: float) -> Timed:
+        peer, clients = entrant.peer, Conversations(load, vocabulary, banned)
+        arguments = ["-t", load.n_threads, "-np", load.clients, "-c", _context(load), *load.cache.arguments()]
+        ended = peer.run(SERVER, entrant.shards, [*arguments, *peer.arguments, *clients.address], most_seconds, clients)
+        if not clients.timed:  # how it ends after its last answer is its own affair
+            raise peer.failure(SERVER, ended, ended.problem if ended.hung else clients.problem)
+        return clients.timed
+
+    settings = ServeSettings(
+        load.n_threads, load.n_prompt, load.n_gen, load.turns, NEW_TOKENS, load.clients, rounds,
+        type_k=load.cache.keys, type_v=load.cache.values,
+    )  # fmt: skip
+    results = in_rounds(f"{settings.test} by {SERVER}", rounds, list(servers), run_ours, entrants, run_peer)
+    peers = [PeerServeRow(**msgspec.structs.asdict(entrant.row)) for entrant in entrants]
+    for peer in peers:
+        peer.error = results.errors.get(peer.kernel)
+        peer.waits = None if peer.error else _waits(results.peers[peer.kernel])
+    record = ServeBench(
+        **provenance(build, model),
+        settings=settings,
+        rows=[
+            ServeRow(
+                **what_ran(setup, ran[setup]), n_ctx=call.numbers(flag.CONTEXT)[-1], waits=_waits(results.ours[setup])
+            )
+            for setup, call in servers.items()
+        ],
+        peers=peers,
+    )
+    warn_of_peers(peers, record.isa)
+    return record

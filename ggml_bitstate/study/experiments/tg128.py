@@ -1,0 +1,188 @@
+"""Decode and prompt speed, as llama-bench defines them, with the sides interleaved."""
+
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+
+import numpy as np
+
+from ...base.catalogue import Role, kernels_in
+from ...base.heads import DENSE, SKETCH, Head
+from ...base.isas import Isa
+from ...base.kernel_names import BITSTATE, FINEST, INT8, INT8_MAPPED, MAINLINE, STOCK, Kernel
+from ...base.messages import log, track
+from ...base.setups import Setup, setups_of
+from ...build.builder import Build
+from ...models.footprint import Context, bytes_per_token, has_row_scales, second_stage_bytes
+from ...models.model import Model
+from ...models.resolve import resolve
+from ...verify.process import WorkerProcess, start_worker
+from ...verify.worker import Worker
+from ..measure.bandwidth import Probe
+from ..measure.bench import Test
+from ..measure.contenders import is_in
+from ..measure.provenance import provenance, what_ran
+from ..measure.study import STUDIED_HEADS, Step, Study
+from ..records.kinds.tg128 import DECODE, PROMPT, SpeedRow, SpeedSettings, Tg128
+from ..records.record import dense_row, row_of
+from ..records.statistics import rotated
+
+HIGH_SPREAD = 0.10
+PROFILED_TOKENS = 16
+BITNET = "shape:bitnet-2b4t:TQ2_0"  # in that type, so that stock is mainline's own kernel
+
+
+def after_stock(setups: Iterable[Setup]) -> list[Setup]:
+    """Stock first, since every speed-up is against it."""
+    return list(dict.fromkeys([Setup(STOCK), *setups]))
+
+
+def setups_for(kernels: Iterable[Kernel], heads: Sequence[Head] = (DENSE,)) -> list[Setup]:
+    return after_stock(setups_of(kernels, heads))
+
+
+def _add_cost_split(row: SpeedRow, side: WorkerProcess, test: Test) -> None:
+    """Milliseconds a token on thread 0, by op and by kernel stage, and the bytes really read, from one more run."""
+    tokens = min(test.n_gen, PROFILED_TOKENS)
+    token_ms = sum(side.call(Worker.bench, 0, tokens, test.n_depth, 0, True)) / tokens / 1e6
+    tally = side.call(Worker.tally)
+    scale = token_ms / sum(tally.op_ticks.values())
+    row.op_ms = {op: round(ticks * scale, 4) for op, ticks in tally.op_ticks.items()}
+    row.stage_ms = {stage: round(ticks * scale, 4) for stage, ticks in tally.stage_ticks.items() if ticks}
+    rescored = tally.head_rescored * second_stage_bytes(side.model, side.setup.head)
+    row.bytes_per_token += rescored // max(tally.head_tokens, 1) - tally.unread_bytes // tokens
+
+
+def rates(side: str, test: Test, samples_ns: list[int]) -> tuple[float, float, float]:
+    """The mean, the standard deviation and the median of tokens a second."""
+    each = (test.n_prompt + test.n_gen) * 1e9 / np.array(samples_ns)
+    mean, deviation = float(each.mean()), float(each.std(ddof=1)) if len(each) > 1 else 0.0
+    if deviation > HIGH_SPREAD * mean:
+        log.warning(f"{side} varied by {deviation / mean:.0%}; quiet the machine or raise -r")
+    return mean, deviation, float(np.median(each))
+
+
+def set_times(row: SpeedRow, test: Test, samples_ns: list[int]) -> None:
+    row.samples_ns = samples_ns
+    row.avg_ts, row.stddev_ts, row.median_ts = rates(row.label, test, samples_ns)
+    if test.n_gen:
+        row.roofline_share = row.bytes_per_token * row.median_ts / row.read_bytes_per_s
+
+
+def _row(side: WorkerProcess, test: Test, steps: list[list[int]], bandwidth: float) -> SpeedRow:
+    tally, kernel, head = side.call(Worker.tally), side.setup.kernel, side.setup.head
+    row = SpeedRow(
+        **what_ran(side.setup, tally.ran(kernel)),
+        test=str(test),
+        **test.sizes,
+        avg_ts=0,
+        stddev_ts=0,
+        median_ts=0,
+        samples_ns=[],
+        load_seconds=side.load_seconds,
+        peak_rss_bytes=side.call(Worker.peak_rss),
+        bytes_per_token=bytes_per_token(side.model, kernel, head, tally.isa_of(kernel))
+        + Context(test.n_depth, *test.cache).cache_bytes(side.model),
+        read_bytes_per_s=bandwidth,
+        logits_finite=bool(np.isfinite(side.call(Worker.prompt, [0])).all()),
+    )
+    if test.n_gen:
+        row.latency_p50_ms, row.latency_p95_ms, row.latency_p99_ms = (np.percentile(steps, [50, 95, 99]) / 1e6).tolist()
+        _add_cost_split(row, side, test)
+    set_times(row, test, [sum(repetition) for repetition in steps])
+    return row
+
+
+def add_speedups(rows: list[SpeedRow]) -> None:
+    for row in rows:
+        if base := dense_row(rows, STOCK):
+            row.speedup, row.speedup_low, row.speedup_high = row.over(base)
+        if base := dense_row(rows, MAINLINE):
+            ratio = row.over(base)
+            row.speedup_mainline, row.speedup_mainline_low, row.speedup_mainline_high = ratio
+        if row.head != DENSE and (base := row_of(rows, replace(row.setup, head=DENSE))):
+            ratio = row.over(base)
+            row.speedup_head, row.speedup_head_low, row.speedup_head_high = ratio
+
+
+def measure(
+    build: Build, model: Model, setups: list[Setup], test: Test, repetitions: int, isa: Isa | None, reload: bool = False
+) -> Tg128:
+    """Where a process's weights happen to lie can move its speed by a fifth. With `reload`, intervals show that."""
+    probe = Probe(test.n_threads)
+    context = test.context + 1  # for the token that shows whether the logits are finite
+    with ExitStack() as stack:
+
+        def load(order: list[int]) -> list[WorkerProcess]:
+            """In place of any that are open. They come back warmed up, and in the order of `setups`."""
+            stack.close()
+            opened = {
+                i: stack.enter_context(
+                    start_worker(build, model, setups[i], context, test.n_threads, isa, cache=test.cache)
+                )
+                for i in order
+            }
+            loaded = [opened[i] for i in sorted(opened)]
+            for side in loaded:
+                side.call(Worker.bench, min(test.n_prompt, 64), min(test.n_gen, 4), 0, 0)
+            return loaded
+
+        sides = load(rotated(len(setups), 0))
+        steps: list[list[list[int]]] = [[] for _ in setups]
+        for repetition in track(range(repetitions), f"{test} on {model.name}, {test.n_threads} threads", "repetitions"):
+            order = rotated(len(setups), repetition)
+            if reload and repetition:
+                sides = load(order)
+            for i in order:
+                steps[i].append(sides[i].call(Worker.bench, test.n_prompt, test.n_gen, test.n_depth, repetition))
+            probe.sample()
+        bandwidth = float(np.median(probe.best()))
+        rows = [_row(side, test, own, bandwidth) for side, own in zip(sides, steps, strict=True)]
+    add_speedups(rows)
+    return Tg128(
+        **provenance(build, model, setups),
+        settings=SpeedSettings(
+            **test.sizes, type_k=test.cache.keys, type_v=test.cache.values, repetitions=repetitions, reloaded=reload
+        ),
+        rows=rows,
+        steps_us=[(np.array(own) // 1000).tolist() for own in steps],
+        read_bytes_per_s=probe.best(),
+        row_scales=has_row_scales(model),
+    )
+
+
+def _comparison(
+    study: Study, name: str, model: Model, setups: list[Setup], test: Test, repetitions: int, isa: Isa | None
+) -> Iterator[Step]:
+    stock, *others = setups
+    reload = name == DECODE and not study.quick
+    for batch in study.batches(model, others, test.context, lambda some: [stock, *some]):
+        run = functools.partial(measure, study.build, model, [stock, *batch], test, repetitions, isa, reload)
+        yield Step(f"{study.named(name, isa)}: {', '.join(map(str, batch))}", model, run)
+
+
+def steps(study: Study) -> Iterator[Step]:
+    threads, model, isa = study.threads, study.model, study.isa
+    compared = functools.partial(_comparison, study)
+    # In this order the headline's kernels stay together when memory splits the step.
+    leading = (BITSTATE, INT8, INT8_MAPPED, FINEST, MAINLINE)
+    fast = setups_for(Kernel(name) for name in leading if is_in(study.build, name))
+    slow = setups_for(Kernel(name) for name in kernels_in(*Role) if name not in leading)
+    if study.quick:
+        yield from compared(DECODE, model, fast, Test(threads, n_gen=16), 3, isa)
+        yield from compared("slow kernels", model, slow, Test(threads, n_gen=1), 1, isa)
+        return
+    yield from compared(DECODE, model, fast, Test(threads, n_gen=128), 9, isa)
+    yield from compared("slow kernels", model, slow, Test(threads, n_gen=8), 3, isa)
+    yield from compared(PROMPT, model, fast, Test(threads, n_prompt=512), 3, isa)
+    bitnet, three = resolve(BITNET), setups_for([BITSTATE, FINEST, INT8])
+    with_sketch = setups_for([BITSTATE, FINEST, INT8], [SKETCH])
+    every_head = after_stock(with_sketch + setups_for([INT8], [DENSE, *STUDIED_HEADS]))
+    for own in study.isas:
+        if own != isa:
+            yield from compared(DECODE, model, three, Test(threads, n_gen=32), 9, own)
+            yield from compared(PROMPT, model, three, Test(threads, n_prompt=128), 6, own)
+        setups = every_head if own == isa else with_sketch
+        yield from compared("BitNet decode", bitnet, setups, Test(threads, n_gen=16), 9, own)
+        yield from compared("BitNet prompt", bitnet, three, Test(threads, n_prompt=128), 9, own)

@@ -1,0 +1,73 @@
+"""Times the contenders for one problem against each other, in interleaved rounds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...base import machine
+from ...base.isas import Isa
+from ...base.kernel_names import READ
+from ...build.builder import Build
+from ...kernels import native
+from ...models.footprint import require_memory
+from ...reference.blocks import Array
+from ..records.statistics import rotated
+from .bandwidth import PATTERNS
+from .contenders import Contender, Problem, Reader
+
+SAMPLE_SECONDS = 0.004
+
+
+@dataclass(frozen=True)
+class Timing:
+    side: Contender | Reader
+    repetitions: int  # in each sample
+    samples: list[float]  # seconds for one product
+
+    @property
+    def seconds(self) -> float:
+        return float(np.median(self.samples))
+
+
+class Race:
+    """Keeps the memory that streaming sides walk through, from one problem to the next."""
+
+    def __init__(self, build: Build | None, isa: Isa | None, least_arena: int = 0) -> None:
+        self._build, self._isa = build, isa
+        self._arena_bytes = max(min(max(3 * machine.last_level_cache(), 96 << 20), 512 << 20), least_arena)
+        self._arenas: list[Array] = []
+
+    def _arena(self, index: int) -> Array:
+        while len(self._arenas) <= index:
+            require_memory(2 * self._arena_bytes, "each streaming kernel", "name fewer kernels with -k")
+            self._arenas.append(native.aligned_bytes(self._arena_bytes))
+            self._arenas[-1].fill(0)
+        return self._arenas[index]
+
+    def contenders(self, entries: list[tuple[str, Problem]], streaming: bool) -> list[Contender]:
+        return [
+            Contender(name, problem, self._arena(i) if streaming else None, self._build, self._isa)
+            for i, (name, problem) in enumerate(entries)
+        ]
+
+    def run(
+        self, names: list[str], problem: Problem, rounds: int, streaming: bool, with_read: bool
+    ) -> dict[str, Timing]:
+        """`with_read` adds the fastest of the plain reads."""
+        sides: list[Contender | Reader] = [*self.contenders([(name, problem) for name in names], streaming)]
+        if with_read:
+            sides += [Reader(problem, self._arena(len(names) + i), pattern) for i, pattern in enumerate(PATTERNS)]
+        timings = interleaved(sides, rounds, streaming)
+        reads = {READ: min(timings[len(names) :], key=lambda timing: timing.seconds)} if with_read else {}
+        return dict(zip(names, timings, strict=False)) | reads
+
+
+def interleaved(sides: Sequence[Contender | Reader], rounds: int, streaming: bool) -> list[Timing]:
+    timings = [Timing(side, max(1, round(SAMPLE_SECONDS / side.run(3))), []) for side in sides]
+    for turn in range(rounds):
+        for timing in (timings[i] for i in rotated(len(sides), turn)):
+            if not streaming and isinstance(timing.side, Contender):
+                timing.side.run(timing.side.parts)  # brings its matrix back into the cache
+            timing.samples.append(timing.side.run(timing.repetitions))
+    return timings

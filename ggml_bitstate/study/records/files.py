@@ -1,0 +1,98 @@
+"""Records on disk: one JSON file for each measurement, written whole and never replaced."""
+
+import functools
+import json
+import os
+import uuid
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+
+from ...base import storage
+from ...base.errors import BitStateError
+from ...base.kernel_names import FileKernel, Kernel
+from ...base.messages import log
+from .contenders import ContenderName
+from .record import FORMAT, AnyRecord, Row
+
+
+def _to_builtin(value: object) -> object:
+    return value.item() if isinstance(value, np.generic) else str(value)
+
+
+def _to_name(file_kernels: object, kind: type, value: object) -> object:
+    """Kernel, Head and the like check their own text."""
+    if not isinstance(value, str):
+        raise TypeError(f"Expected `str`, got `{type(value).__name__}`")
+    is_from_a_file = kind in (Kernel, ContenderName) and isinstance(file_kernels, dict) and value in file_kernels
+    return kind(FileKernel(value) if is_from_a_file else value)
+
+
+def _in_unicode(value: object) -> object:
+    """A file's name, or a flag, may hold bytes that are not UTF-8. They exec_tool escapes."""
+    if isinstance(value, dict):
+        return {key: _in_unicode(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_in_unicode, value))
+    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
+
+
+def encode(value: Struct) -> bytes:
+    """As JSON, with null for NaN and infinity."""
+    return msgspec.json.encode(_in_unicode(msgspec.to_builtins(value, enc_hook=_to_builtin)))
+
+
+def cells(row: Row) -> dict[str, object]:
+    """A row as it is stored, for JSON and CSV output."""
+    return msgspec.json.decode(encode(row), type=dict[str, object])
+
+
+def check_folder(folder: Path) -> None:
+    """Before measuring, so that no result is lost for want of a place."""
+    nearest = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        raise BitStateError(f"records cannot be written to {folder}: give a writable folder with --results.")
+
+
+def save(record: AnyRecord, folder: Path) -> Path:
+    when = datetime.fromisoformat(record.created).strftime("%Y%m%d-%H%M%S")
+    path = folder / f"{record.kind()}-{when}-{uuid.uuid4().hex[:6]}.json"
+    with storage.new_file(path) as scratch:
+        scratch.write_bytes(encode(record) + b"\n")
+    log.info(f"saved {path}")
+    return path
+
+
+def load(path: Path, kinds: Iterable[type[AnyRecord]]) -> AnyRecord:
+    try:
+        stored = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise BitStateError(f"it is not readable JSON ({type(error).__name__})") from None
+    if not isinstance(stored, dict) or "format" not in stored:
+        raise BitStateError("it is not a BitState record")
+    if stored["format"] != FORMAT:
+        raise BitStateError(
+            f"it has format {stored['format']!r} and this version reads {FORMAT}; upgrade ggml-bitstate"
+        )
+    if not (kind := next((kind for kind in kinds if kind.kind() == stored.get("kind")), None)):
+        raise BitStateError(f"its kind, {stored.get('kind')!r}, is unknown to this version")
+    try:
+        return msgspec.convert(stored, kind, dec_hook=functools.partial(_to_name, stored.get("kernel_files")))
+    except msgspec.ValidationError as error:
+        raise BitStateError(f"a field is missing or malformed: {error}") from None
+
+
+def load_all(folder: Path, kinds: Sequence[type[AnyRecord]]) -> tuple[dict[str, AnyRecord], dict[str, str]]:
+    """The records under `folder`, oldest first, and what is wrong with each other JSON file; both by relative path."""
+    records, damaged = {}, {}
+    for path in sorted(folder.rglob("*.json")):
+        name = path.relative_to(folder).as_posix()
+        try:
+            records[name] = load(path, kinds)
+        except BitStateError as error:
+            damaged[name] = str(error)
+    return dict(sorted(records.items(), key=lambda item: item[1].created)), damaged

@@ -1,0 +1,97 @@
+"""The record of the loss in each layer, and how it is shown."""
+
+from typing import TYPE_CHECKING
+
+from ....base.markup import plain
+from ....base.setups import Setup
+from ..columns import Column, number, side_notes, table_of
+from ..evidence import Evidence
+from ..experiment import Experiment, Plot, Reading
+from ..figures import ERROR_COLOUR, colour, model_name, new_figure
+from ..record import NOT_FINITE, KernelRow, Number, Record, given
+from ..statistics import Estimate
+from .parity import ParitySettings
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+ALL = "all"
+
+
+class LayerLossRow(KernelRow, kw_only=True):
+    layer: str  # its number, or head, or all
+    mean_kld_f32: Number
+    mean_kld_f32_low: Number
+    mean_kld_f32_high: Number
+
+    @property
+    def kld(self) -> Estimate | None:
+        return Estimate.of(self.mean_kld_f32, self.mean_kld_f32_low, self.mean_kld_f32_high)
+
+    @property
+    def fault(self) -> str | None:
+        return NOT_FINITE if given(self.mean_kld_f32) is None else None
+
+
+class Layers(Record[ParitySettings, LayerLossRow], tag="layers"):
+    def __post_init__(self) -> None:
+        if not all(self.worst_first(row.setup) for row in self.rows):
+            raise ValueError("the single layers are missing")
+
+    @property
+    def occasion(self) -> str:
+        return f"{self.model.name}, {self.settings.n_tokens} tokens of text {self.settings.text_id}"
+
+    def worst_first(self, setup: Setup) -> list[LayerLossRow]:
+        """The single layers."""
+        rows = (row for row in self.rows if row.setup == setup and row.layer != ALL)
+        return sorted(rows, key=lambda row: -(given(row.mean_kld_f32) or 0))
+
+    def outliers(self, setup: Setup) -> list[LayerLossRow]:
+        """Those that lose clearly more than the median layer, worst first."""
+        rows = self.worst_first(setup)
+        median = rows[len(rows) // 2].kld
+        return [row for row in rows if median and row.kld and row.kld.is_above(median)]
+
+
+def _table(record: Layers) -> list[str]:
+    columns: list[Column[LayerLossRow]] = [
+        ("kernel", lambda r: r.label),
+        ("layer", lambda r: r.layer),
+        ("mean KLD from f32 (95%)", lambda r: r.kld.text(".5f") if r.kld else "failed"),
+        ("share of the weights", lambda r: number(r.kernel_share, ".1%")),
+    ]
+    title = (
+        f"The loss on {record.model.label} when one layer alone has its activations rounded, worst first, over "
+        f"{record.settings.n_tokens} tokens."
+    )
+    rows = [row for row in record.rows if row.layer == ALL]
+    rows += [row for setup in dict.fromkeys(row.setup for row in record.rows) for row in record.worst_first(setup)]
+    return [plain(title), table_of(rows, columns), *side_notes(record, record.rows)]
+
+
+def _plot(evidence: Evidence) -> "Figure | None":
+    if not (record := evidence.best(Layers)):
+        return None
+    first = record.rows[0]
+    losses = {row.layer: row.kld for row in record.rows if row.setup == first.setup and row.layer != ALL and row.kld}
+    figure, (axis,) = new_figure(f"What {first.label} loses in each layer of {model_name(record)}")
+    errors = [(kld.high or kld.value) - kld.value for kld in losses.values()]
+    values = [kld.value for kld in losses.values()]
+    axis.bar(range(len(losses)), values, yerr=errors, color=colour(first.kernel), ecolor=ERROR_COLOUR)
+    axis.set_xticks(range(len(losses)), [layer.replace("$", "") for layer in losses], rotation=90, fontsize=6)
+    axis.set(xlabel="the one layer that is rounded", ylabel="mean KLD from f32", ylim=(0, None))
+    return figure
+
+
+EXPERIMENT = Experiment(
+    record=Layers,
+    title="Loss by layer",
+    table=_table,
+    plots={
+        "layers": Plot(
+            _plot, "One layer is rounded at a time. A bar that stands out is a layer that finer rounding would repay."
+        )
+    },
+    readings=lambda record: (Reading(f"{r.label}, layer {r.layer}", "mean KLD from f32", r.kld) for r in record.rows),
+)

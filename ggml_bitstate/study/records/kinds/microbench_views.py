@@ -1,0 +1,178 @@
+"""The microbenchmark's tables and plots."""
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from ....base.kernel_names import BASELINES, INT8, INT8_MAPPED, MAINLINE, READ, STOCK
+from ....base.markup import plain, table
+from ....reference.blocks import GROUP
+from ..columns import Column, number, stock_note, table_of
+from ..evidence import Evidence
+from ..experiment import Cells, Experiment, Plot, Reading, with_interval
+from ..figures import colour, legend_below, new_figure, stacked_bars
+from ..record import given
+from ..stages import STAGES
+from ..statistics import median_of
+from .microbench import REGIMES, Microbench, MicroRow, Regime, best_microbench
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# Tables
+
+_NO_COUNTERS = "not available"
+_SPEED: list[Column[MicroRow]] = [
+    ("kernel", lambda r: r.kernel),
+    ("G weights/s", lambda r: number(r.gweights_per_s, ".1f")),
+    ("ns/group", lambda r: number(r.ns_per_group, ".2f")),
+    ("vs stock (95%)", lambda r: r.vs_stock),
+    ("vs Q2_0", lambda r: number(r.speedup_mainline, ".2f")),
+    ("vs TQ2_0", lambda r: number(r.speedup_tq2_0, ".2f")),
+    ("vs int8", lambda r: number(r.speedup_int8, ".2f")),
+    ("of read", lambda r: number(r.roofline_share, ".0%")),
+    ("GB/s", lambda r: number(r.bytes_per_s, ".1f", 1e-9)),
+    ("cycles/row", lambda r: number(r.cycles_per_row, ".0f")),
+    ("cycles/weight", lambda r: number(r.cycles_per_weight, ".3f")),
+]
+_WORK: list[Column[MicroRow]] = [
+    ("kernel", lambda r: r.kernel),
+    ("encode", lambda r: number(r.encode_ns, ".3f")),
+    ("build", lambda r: number(r.build_ns, ".3f")),
+    ("route", lambda r: number(r.route_ns, ".3f")),
+    ("reduce", lambda r: number(r.reduce_ns, ".3f")),
+    ("materialise", lambda r: number(r.materialise_ns, ".3f")),
+    ("G popcounts/s", lambda r: number(r.popcounts_per_s, ".1f", 1e-9)),
+    ("table accesses", lambda r: number(r.table_accesses, ".0f")),
+    ("adders", lambda r: number(given(r.adders) or None, ".0f")),
+    ("depth", lambda r: number(r.depth, ".1f")),
+    ("IPC", lambda r: number(r.ipc, ".2f", missing=_NO_COUNTERS)),
+    ("uops", lambda r: number(r.uops, ".1f", missing=_NO_COUNTERS)),
+    ("L1 misses", lambda r: number(r.l1_misses, ".2f", missing=_NO_COUNTERS)),
+    ("LLC misses", lambda r: number(r.llc_misses, ".2f", missing=_NO_COUNTERS)),
+]
+_RIVALS: tuple[str, ...] = (MAINLINE, STOCK, INT8_MAPPED, INT8)
+
+
+def _sweep_table(rows: list[MicroRow], by: Callable[[MicroRow], object], title: str) -> list[str]:
+    speed = {(row.kernel, by(row)): f"{row.gweights_per_s:.3g}" for row in rows}
+    kernels, values = dict.fromkeys(row.kernel for row in rows), dict.fromkeys(map(by, rows))
+    lines = [[kernel, *(speed.get((kernel, value), "") for value in values)] for kernel in kernels]
+    return [f"{title}, {rows[0].regime} (G weights/s):", table(["kernel", *map(str, values)], lines)] if rows else []
+
+
+def _crossover_table(record: Microbench, regime: Regime) -> list[str]:
+    reuse = [row for row in record.sweep("reuse", regime) if row.kernel not in BASELINES]
+    rivals = [name for name in _RIVALS if record.row(name, "reuse", regime)]
+    lines = [
+        [
+            kernel,
+            *("" if kernel == name else record.crossover(kernel, regime, name) or "absent" for name in rivals),
+        ]
+        for kernel in sorted(dict.fromkeys(row.kernel for row in reuse), key=lambda kernel: kernel in rivals)
+    ]
+    return [f"Crossover N, {regime}:", table(["kernel", *(f"over {name}" for name in rivals)], lines)] if lines else []
+
+
+def tables(record: Microbench) -> list[str]:
+    first = record.rows[0]
+    setting = (
+        f"One thread, {record.isa}, encoding included. Unless a case sets its states, the activations are from "
+        f"{record.model.label}. The first case has {first.nonzero_buckets:.1f} non-zero buckets in a row. "
+        f"Cycles are {first.cycles_source}."
+    )
+    parts = [f"{plain(setting)} {stock_note(record)}"]
+    if record.disturbance:
+        parts += [f"**This run was disturbed: {plain(record.disturbance)}.**"]
+    whole = dict.fromkeys(row.case for row in record.rows if row.sweep in ("headline", "custom"))
+    for case in whole:
+        rows = [row for row in record.rows if row.case == case]
+        states = f"{rows[0].unique_states:.1f} states in a tile"
+        parts += [
+            f"{case.rows} x {case.cols}, {case.zeros} zero weights in {GROUP}, {states}, {case.regime}:",
+            table_of(rows, _SPEED),
+        ]
+        if case.regime == "cache":
+            parts += [f"The nanoseconds and the work for each group of {GROUP} weights:", table_of(rows, _WORK)]
+    for regime in REGIMES:
+        parts += _sweep_table(record.sweep("reuse", regime), lambda r: r.rows, "Row reuse N")
+        parts += _crossover_table(record, regime)
+        parts += _sweep_table(record.sweep("width", regime), lambda r: r.cols, "Width")
+    parts += _sweep_table(record.sweep("states", "cache"), lambda r: r.states, "States in a tile")
+    parts += _sweep_table(record.sweep("zeros", "cache"), lambda r: r.zeros, "Zero weights of 128")
+    parts += _sweep_table(record.sweep("precision", "cache"), lambda r: r.rows, "Fractional bits of lns, at 2048 rows")
+    parts += _sweep_table(record.sweep("dial", "cache"), lambda r: r.rows, "The dial of bitstate-fine, at 2048 rows")
+    return parts
+
+
+def readings(record: Microbench) -> Iterator[Reading]:
+    for row in record.rows:
+        subject = f"{row.kernel} ({row.case})"
+        yield Reading(subject, "G weights/s", median_of([row.rows * row.cols / ns for ns in row.samples_ns]))
+        yield Reading(subject, "speed over stock", row.vs_stock if row.kernel != STOCK.name else None)
+
+
+# Plots. Two panels stand under those of tg128.
+
+
+def draw_roofline(axis: Any, record: Microbench) -> None:
+    everything = sorted(record.sweep("headline", "stream"), key=lambda row: row.gweights_per_s)
+    speeds = {str(row.kernel): row.gweights_per_s for row in everything}
+    if read := speeds.pop(READ, None):
+        axis.axvline(read, color="k", linestyle="--")
+    axis.bar_label(axis.barh(list(speeds), list(speeds.values()), color=[*map(colour, speeds)]), fmt="%.1f", padding=3)
+    axis.set(xlabel="G weights/s, one thread", title="6144 x 2048, streaming")
+    axis.margins(x=0.15)
+
+
+def draw_cost_split(axis: Any, record: Microbench) -> None:
+    bars = {
+        f"{row.kernel} ({row.ns_per_group:.1f} ns)": {
+            STAGES[stage]: 100 * ns / row.ns_per_group for stage, ns in row.stage_ns.items()
+        }
+        for row in record.sweep("headline", "cache")
+        if row.stage_ns
+    }
+    stacked_bars(axis, bars)
+    axis.set(xlabel="% of a group's time", title="6144 x 2048, in cache", xlim=(0, 100))
+
+
+def plot_reuse(evidence: Evidence) -> "Figure | None":
+    if not (record := best_microbench(evidence)):
+        return None
+    figure, axes = new_figure("Speed against the rows that share one activation", (2.1, 2.1))
+    for axis, regime in zip(axes, REGIMES, strict=True):
+        rows = record.sweep("reuse", regime)
+        for kernel in dict.fromkeys(row.kernel for row in rows):
+            points = [(row.rows, row.gweights_per_s) for row in rows if row.kernel == kernel]
+            axis.loglog(*zip(*points, strict=True), markersize=3, markevery=2, color=colour(kernel), label=kernel)
+        axis.set(xlabel="rows (N)", ylabel="G weights/s", title=f"{regime}, {record.isa}")
+    legend_below(figure, axes[1], 3)
+    return figure
+
+
+def derived(record: Microbench, row: MicroRow) -> Cells:
+    """Over the rivals whose ratios are not stored, and the rows from which a kernel overtakes each control."""
+    found: Cells = {}
+    for rival in (INT8_MAPPED, "histogram"):
+        other = next((own for own in record.rows if own.kernel == rival and own.case == row.case), None)
+        found |= with_interval(f"speedup_{rival.replace('-', '_')}", row.over(other) if other else None)
+    for rival in (STOCK, INT8_MAPPED, INT8) if row.sweep == "reuse" else ():
+        found[f"crossover_{rival.replace('-', '_')}_rows"] = record.crossover(row.kernel, row.regime, rival)
+    return found
+
+
+EXPERIMENT = Experiment(
+    record=Microbench,
+    title="Microbenchmark",
+    table=tables,
+    plots={
+        "reuse": Plot(
+            plot_reuse,
+            "The state domain prepares each activation once, so it gains as more rows share it. A kernel overtakes "
+            "another where its curve rises above the other's.",
+        )
+    },
+    readings=readings,
+    derived=derived,
+    samples=lambda _, row: ({"repetition": i, "sample_ns": ns} for i, ns in enumerate(row.samples_ns)),
+)

@@ -1,0 +1,175 @@
+"""The record of what the clients of a server waited for, and how it is shown."""
+
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from ....base.isas import Isa
+from ....base.markup import plain, printable
+from ..columns import Column, number, side_notes, slashed, stock_note, table_of
+from ..experiment import Cells, Experiment, Reading, with_interval
+from ..peer_notes import peer_notes
+from ..record import CacheSettings, KernelRow, Number, PeerRow, Record
+from ..statistics import Estimate, Ratio, median_of, paired_speedup
+
+
+class ServeSettings(CacheSettings):
+    n_threads: int
+    n_prompt: int
+    n_gen: int
+    turns: int
+    n_new: int  # tokens that each later turn adds to the prompt
+    clients: int
+    repetitions: int
+
+    @property
+    def test(self) -> str:
+        clients, turns = (f"{n} {noun}{'s' * (n > 1)}" for n, noun in ((self.clients, "client"), (self.turns, "turn")))
+        return self.cache.after(f"{clients}, {turns} of tg{self.n_gen} after pp{self.n_prompt}")
+
+
+class Waits(Struct):
+    """Each list has a time for each repetition."""
+
+    first_token_ns: list[int]  # in the first turn, as the clients' mean
+    later_first_token_ns: list[int]  # the same in later turns, if there are any
+    token_ns: list[int]  # of decoding, over the tokens of all clients
+    whole_ns: list[int]
+    latency_p50_ms: float  # between two pieces of one answer
+    latency_p95_ms: float
+    latency_p99_ms: float
+    later_prompt_tokens: Number  # that the server read for a later turn, on average
+
+
+class ServeRow(KernelRow, kw_only=True):
+    n_ctx: int
+    waits: Waits
+
+
+class PeerServeRow(PeerRow, kw_only=True):
+    waits: Waits | None = None
+
+
+AnyRow = ServeRow | PeerServeRow
+
+
+class Figure(NamedTuple):
+    name: str  # in a frame
+    title: str
+    field: str  # of Waits
+    is_rate: bool = False
+
+    def times(self, row: AnyRow) -> list[int]:
+        return getattr(row.waits, self.field) if row.waits else []
+
+    def samples(self, row: AnyRow) -> list[float]:
+        return [1e9 / ns if self.is_rate else ns / 1e9 for ns in self.times(row)]
+
+    def of(self, row: AnyRow) -> Estimate | None:
+        return median_of(samples) if (samples := self.samples(row)) else None
+
+    def speedup(self, row: AnyRow, rival: AnyRow) -> Ratio | None:
+        return paired_speedup(self.times(rival), times) if (times := self.times(row)) and row is not rival else None
+
+
+FIGURES = (
+    Figure("first_token_s", "first token, s", "first_token_ns"),
+    Figure("later_first_token_s", "first token of a later turn, s", "later_first_token_ns"),
+    Figure("ts", "t/s", "token_ns", is_rate=True),
+    Figure("whole_s", "all turns, s", "whole_ns"),
+)
+
+
+class ServeBench(Record[ServeSettings, ServeRow], tag="serve-bench", kw_only=True):
+    peers: list[PeerServeRow]
+
+    @property
+    def peer_rows(self) -> list[PeerServeRow]:
+        return self.peers
+
+    @property
+    def sides(self) -> list[AnyRow]:
+        return [*self.rows, *self.peers]
+
+    @property
+    def rivals(self) -> list[AnyRow]:
+        """Stock, and each peer that ran."""
+        return [self.rows[0], *(peer for peer in self.peers if peer.waits)]
+
+    @property
+    def isa(self) -> Isa | None:
+        return self.rows[-1].isa
+
+    @property
+    def occasion(self) -> str:
+        return f"{self.settings.test} on {self.model.name}, {self.settings.n_threads} threads, {self.isa}"
+
+
+def _median_text(figure: Figure, row: AnyRow) -> str | None:
+    estimate = figure.of(row)
+    return estimate and f"{estimate.value:.{1 if figure.is_rate else 2}f}"
+
+
+def _latencies(row: AnyRow) -> str:
+    own = row.waits
+    return slashed(".1f", own.latency_p50_ms, own.latency_p95_ms, own.latency_p99_ms) if own else "no result"
+
+
+def _table(record: ServeBench) -> list[str]:
+    own = record.settings
+    title = f"{own.test} on {record.model.label}, {own.n_threads} threads, {own.repetitions} repetitions."
+    title += f" Each later turn adds {own.n_new} tokens." if own.turns > 1 else ""
+    title += " Tokens a second are of all clients together." if own.clients > 1 else ""
+    medians: list[Column[AnyRow]] = [
+        ("kernel", lambda r: r.label),
+        ("isa", lambda r: r.isa),
+        *((figure.title, functools.partial(_median_text, figure)) for figure in FIGURES),
+        ("p50/p95/p99 ms", _latencies),
+        ("tokens read in a later turn", lambda r: r.waits and number(r.waits.later_prompt_tokens, ".0f")),
+    ]
+    parts = [f"{plain(title)} {stock_note(record)}", table_of(record.sides, medians)]
+    for rival in record.rivals:
+        ratios: list[Column[AnyRow]] = [
+            (f"speed over {rival.label} (95%)", lambda r: r.label),
+            *((figure.title.removesuffix(", s"), functools.partial(figure.speedup, rival=rival)) for figure in FIGURES),
+        ]
+        if others := [row for row in record.sides if row.waits and row is not rival]:
+            parts.append(table_of(others, ratios))
+    return [*parts, *peer_notes(record), *side_notes(record, record.rows)]
+
+
+def _readings(record: ServeBench) -> Iterator[Reading]:
+    for row in record.sides:
+        for figure in FIGURES:
+            yield Reading(row.label, figure.title, figure.of(row))
+
+
+def _derived(record: ServeBench, row: AnyRow) -> Cells:
+    own = record.settings
+    found: Cells = {"test": own.test, "clients": own.clients, **own.cache_cells}
+    for name in ("latency_p50_ms", "latency_p95_ms", "latency_p99_ms", "later_prompt_tokens"):
+        found[name] = getattr(row.waits, name, None)
+    for figure in FIGURES:
+        found |= with_interval(figure.name, figure.of(row))
+        for rival in record.rivals:
+            name = f"{figure.name.removesuffix('_s')}_speedup_over_{printable(rival.label)}"
+            found |= with_interval(name, figure.speedup(row, rival))
+    return found
+
+
+def _samples(_: ServeBench, row: AnyRow) -> Iterator[Cells]:
+    columns = {f"sample_{figure.name}": samples for figure in FIGURES if (samples := figure.samples(row))}
+    for repetition, values in enumerate(zip(*columns.values(), strict=True)):
+        yield {"repetition": repetition, **dict(zip(columns, values, strict=True))}
+
+
+EXPERIMENT = Experiment(
+    record=ServeBench,
+    title="Speed through the server",
+    table=_table,
+    readings=_readings,
+    derived=_derived,
+    samples=_samples,
+)

@@ -1,0 +1,159 @@
+"""The record of speed against the span of a scale, and how it is shown."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from msgspec import Struct
+
+from ....base.isas import Isa
+from ....base.kernel_names import BITSTATE, Kernel
+from ....base.markup import plain, table
+from ..crossover import clear_crossover
+from ..evidence import Evidence, standing
+from ..experiment import Experiment, Plot, Reading
+from ..figures import legend_below, new_figure, plain_ticks
+from ..record import Number, Record, Row
+from ..statistics import Ratio
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+BATCH, INPUTS = 32, 64
+Regime = Literal["cache", "stream", "batch"]
+TITLES: dict[Regime, str] = {"cache": "from cache", "stream": "from memory", "batch": f"{BATCH} tokens"}
+
+
+class SpanSettings(Struct):
+    rounds: int
+    quick: bool
+    isa: Isa
+
+
+class SpanRow(Row, kw_only=True):
+    kernel: Kernel
+    matrix: str
+    rows: int
+    cols: int
+    zero_inputs: float
+    regime: Regime
+    span: int
+    wide: bool  # the wide form was the kernel's faster one
+    gweights_per_s: float
+    int8_gweights_per_s: float
+    speedup_int8: Number
+    speedup_int8_low: Number
+    speedup_int8_high: Number
+
+    @property
+    def vs_int8(self) -> Ratio | None:
+        return Ratio.of(self.speedup_int8, self.speedup_int8_low, self.speedup_int8_high)
+
+
+class Spans(Record[SpanSettings, SpanRow], tag="spans"):
+    @property
+    def is_quick(self) -> bool:
+        return self.settings.quick
+
+    @property
+    def isa(self) -> Isa:
+        return self.settings.isa
+
+    @property
+    def threads(self) -> int:
+        return 1
+
+    @property
+    def occasion(self) -> str:
+        return f"{self.model.name}, {self.isa}"
+
+    @property
+    def curves(self) -> dict[tuple[Kernel, str], dict[Regime, list[SpanRow]]]:
+        """By kernel and matrix."""
+        found: dict[tuple[Kernel, str], dict[Regime, list[SpanRow]]] = {}
+        for row in self.rows:
+            found.setdefault((row.kernel, row.matrix), {}).setdefault(row.regime, []).append(row)
+        return found
+
+
+def best_by_isa(evidence: Evidence) -> dict[Isa, Spans]:
+    """For each instruction set, the record that speaks for bitstate."""
+    fitting = (record for record in evidence.sound(Spans) if any(row.kernel == BITSTATE for row in record.rows))
+    return {record.isa: record for record in sorted(fitting, key=standing)}
+
+
+def crossover_span(curve: list[SpanRow]) -> int | None:
+    return clear_crossover([(row.span, row.vs_int8) for row in curve if row.vs_int8])
+
+
+def _matrix_title(row: SpanRow) -> str:
+    return f"{row.rows} x {row.cols}, {row.zero_inputs:.0%} zero inputs"
+
+
+def _table(record: Spans) -> list[str]:
+    parts = [
+        plain(
+            f"Speed over int8 by the columns that one scale spans. One thread, {record.settings.isa}, encoding and "
+            f"wiring included, on activations from {record.model.label}."
+        )
+    ]
+    for (kernel, _), curves in record.curves.items():
+        first = next(iter(curves.values()))
+        lines = [
+            [
+                TITLES[regime],
+                *(row.vs_int8 for row in curve),
+                crossover_span(curve) or "absent",
+                f"{curve[-1].gweights_per_s:.0f}/{curve[-1].int8_gweights_per_s:.0f}",
+            ]
+            for regime, curve in curves.items()
+        ]
+        parts += [f"{kernel}, {_matrix_title(first[0])}:"]
+        parts += [
+            table(["", *(str(row.span) for row in first), "crossover", "G weights/s at a row, and int8's"], lines)
+        ]
+    return parts
+
+
+def _readings(record: Spans) -> Iterator[Reading]:
+    for row in record.rows:
+        yield Reading(f"{row.kernel} ({row.matrix}, span {row.span}, {row.regime})", "speed over int8", row.vs_int8)
+
+
+def _draw(axis: Any, isa: Isa, by_regime: dict[Regime, list[SpanRow]]) -> None:
+    for regime, curve in by_regime.items():
+        spans, ratios = [row.span for row in curve], [row.speedup_int8 for row in curve]
+        (line,) = axis.semilogx(spans, ratios, label=TITLES[regime])
+        lows, highs = np.array([(row.speedup_int8_low, row.speedup_int8_high) for row in curve], float).T
+        axis.fill_between(spans, lows, highs, color=line.get_color(), alpha=0.15, linewidth=0)
+        plain_ticks(axis.xaxis, spans)
+        axis.set_title(f"{isa}, {_matrix_title(curve[0])}")
+    axis.axhline(1, color="k", linestyle="--")
+    axis.set(xlabel="columns that one scale spans", ylabel="speed over int8")
+
+
+def _plot(evidence: Evidence) -> "Figure | None":
+    if not (records := best_by_isa(evidence)):
+        return None
+    curves = [(isa, own) for isa, r in records.items() for (kernel, _), own in r.curves.items() if kernel == BITSTATE]
+    figure, axes = new_figure("Plain bitstate against the span of a scale", [1.6] * len(curves))
+    for axis, (isa, by_regime) in zip(axes, curves, strict=True):
+        _draw(axis, isa, by_regime)
+    legend_below(figure, axes[0], 3)
+    return figure
+
+
+EXPERIMENT = Experiment(
+    record=Spans,
+    title="The span of a scale",
+    table=_table,
+    plots={
+        "spans": Plot(
+            _plot,
+            "The eight sums are finished once for each scale, so a wider span should lift the curves. Over the dashed "
+            "line plain bitstate is the faster, and the map says how accurate it is there.",
+        )
+    },
+    readings=_readings,
+    derived=lambda record, row: {"crossover_span": crossover_span(record.curves[row.kernel, row.matrix][row.regime])},
+)

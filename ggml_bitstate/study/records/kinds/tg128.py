@@ -1,0 +1,341 @@
+"""The record of decode and prompt speed, and how it is shown."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from msgspec import UNSET, UnsetType
+
+from ....base.cache_types import F16_CACHE
+from ....base.heads import DENSE
+from ....base.isas import Isa
+from ....base.kernel_names import BITSTATE, INT8, INT8_MAPPED, STOCK, Kernel
+from ....base.markup import plain, printable, table
+from ....base.setups import Setup
+from ..columns import Column, number, side_notes, slashed, stock_note, table_of
+from ..evidence import Evidence, standing
+from ..experiment import Cells, Experiment, Plot, Reading, timed_samples, with_interval
+from ..figures import ERROR_COLOUR, colour, height_for, legend_below, model_name, new_figure, short_name, stacked_bars
+from ..peer_notes import peer_notes, with_peers
+from ..peer_rows import PeerSpeedRow
+from ..record import NOT_FINITE, CacheSettings, KernelRow, Number, OptionalNumber, Record, dense_row, row_of
+from ..stages import STAGES
+from ..statistics import Ratio, paired_speedup, tokens_a_second
+from .microbench import Microbench, best_microbench
+from .microbench_views import draw_cost_split, draw_roofline
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+CONTROL_COLUMNS = {"speedup_int8": INT8, "speedup_int8_mapped": INT8_MAPPED}
+DECODE, PROMPT = "decode", "prompt"  # the main steps of a study
+
+
+class SpeedSettings(CacheSettings):
+    n_threads: int
+    n_prompt: int
+    n_gen: int
+    n_depth: int
+    repetitions: int
+    reloaded: bool | UnsetType = UNSET  # each side was loaded again for every repetition
+    timed_by: str | UnsetType = UNSET  # llama-bench, where peers took part
+
+
+class SpeedRow(KernelRow, kw_only=True):
+    test: str
+    n_threads: int
+    n_prompt: int
+    n_gen: int
+    n_depth: int
+    avg_ts: float
+    stddev_ts: float
+    median_ts: float
+    samples_ns: list[int]
+    load_seconds: float
+    peak_rss_bytes: int
+    bytes_per_token: int
+    read_bytes_per_s: float
+    latency_p50_ms: Number = None
+    latency_p95_ms: Number = None
+    latency_p99_ms: Number = None
+    roofline_share: Number = None
+    op_ms: dict[str, float] | UnsetType = UNSET
+    stage_ms: dict[str, float] | UnsetType = UNSET
+    speedup: OptionalNumber = UNSET
+    speedup_low: OptionalNumber = UNSET
+    speedup_high: OptionalNumber = UNSET
+    speedup_mainline: OptionalNumber = UNSET
+    speedup_mainline_low: OptionalNumber = UNSET
+    speedup_mainline_high: OptionalNumber = UNSET
+    speedup_head: OptionalNumber = UNSET
+    speedup_head_low: OptionalNumber = UNSET
+    speedup_head_high: OptionalNumber = UNSET
+    speedup_peer: OptionalNumber = UNSET
+    speedup_peer_low: OptionalNumber = UNSET
+    speedup_peer_high: OptionalNumber = UNSET
+    logits_finite: bool | UnsetType = UNSET
+
+    @property
+    def vs_stock(self) -> Ratio | None:
+        return Ratio.of(self.speedup, self.speedup_low, self.speedup_high)
+
+    @property
+    def vs_mainline(self) -> Ratio | None:
+        return Ratio.of(self.speedup_mainline, self.speedup_mainline_low, self.speedup_mainline_high)
+
+    @property
+    def vs_dense_head(self) -> Ratio | None:
+        return Ratio.of(self.speedup_head, self.speedup_head_low, self.speedup_head_high)
+
+    @property
+    def fault(self) -> str | None:
+        return NOT_FINITE if self.logits_finite is False else None
+
+    def over(self, rival: "SpeedRow | PeerSpeedRow") -> Ratio:
+        """Its speed, over that of another row of the same record."""
+        return paired_speedup(rival.samples_ns, self.samples_ns)
+
+    def token_split(self) -> dict[str, float]:
+        """The median token's milliseconds, by the instrumented run's shares.
+
+        `unsplit` is all of stock's matmuls; for our kernels, their waits.
+        """
+        if self.op_ms is UNSET or self.stage_ms is UNSET:
+            raise ValueError("the row has no cost split")
+        scale = 1000 / self.median_ts / sum(self.op_ms.values())
+        ops = {op: ms * scale for op, ms in self.op_ms.items()}
+        stages = {stage: self.stage_ms.get(stage, 0.0) * scale for stage in STAGES}
+        unsplit = max(0.0, ops.pop("ternary", 0) - sum(stages.values()))
+        return stages | {"unsplit": unsplit, "dense head": ops.pop("head", 0.0), "other ops": sum(ops.values())}
+
+
+class Tg128(Record[SpeedSettings, SpeedRow], tag="tg128", kw_only=True):
+    steps_us: list[list[list[int]]]  # [row][repetition][token]
+    read_bytes_per_s: list[float]
+    row_scales: bool | UnsetType = UNSET  # the model has one scale a row
+    peers: list[PeerSpeedRow] | UnsetType = UNSET
+
+    def __post_init__(self) -> None:
+        if len(self.steps_us) != len(self.rows):
+            raise ValueError("steps_us does not have one entry for each row")
+
+    def row(self, kernel: str) -> SpeedRow | None:
+        return dense_row(self.rows, kernel)
+
+    @property
+    def is_plain(self) -> bool:
+        return not self.settings.n_depth and self.settings.cache == F16_CACHE
+
+    @property
+    def peer_rows(self) -> list[PeerSpeedRow]:
+        return self.peers or []
+
+    @property
+    def timed_peers(self) -> list[PeerSpeedRow]:
+        return [peer for peer in self.peer_rows if not peer.error]
+
+    @property
+    def rivals(self) -> list[SpeedRow | PeerSpeedRow]:
+        """What a user would otherwise run."""
+        return [*self.timed_peers, *filter(None, [self.row(STOCK)])]
+
+    def gain(self, row: SpeedRow) -> Ratio | None:
+        """Over the fastest rival."""
+        return row.over(max(self.rivals, key=lambda rival: rival.median_ts or 0)) if self.rivals else None
+
+    @property
+    def isa(self) -> Isa | None:
+        """That of our kernels, since --isa leaves stock alone."""
+        return next((row.isa for row in self.rows if not row.kernel.is_stock), self.rows[0].isa)
+
+    @property
+    def occasion(self) -> str:
+        return f"{self.rows[0].test} on {self.model.name}, {self.settings.n_threads} threads, {self.isa}"
+
+    def against(self, row: SpeedRow, rival: Kernel) -> Ratio | None:
+        """Over that kernel with the same head, if it is there."""
+        other = row_of(self.rows, Setup(rival, row.head))
+        return row.over(other) if other and other is not row else None
+
+
+def best_speed(evidence: Evidence, fits: Callable[[Tg128], object]) -> Tg128 | None:
+    """A study's steps on other models and instruction sets stand behind its main ones, and behind any command's.
+
+    Before all that, an empty F16 context goes first, since attention at a depth dilutes what the kernels do.
+    """
+
+    def is_main(record: Tg128) -> bool:
+        return record.study is UNSET or record.study.topic in (DECODE, PROMPT)
+
+    return max(filter(fits, evidence.sound(Tg128)), key=lambda r: (r.is_plain, is_main(r), standing(r)), default=None)
+
+
+def best_decode(evidence: Evidence, kernels: Sequence[str] = (BITSTATE,)) -> Tg128 | None:
+    """Of those with all of `kernels`."""
+    return best_speed(evidence, lambda record: record.settings.n_gen and all(map(record.row, kernels)))
+
+
+_SPEED: list[Column[SpeedRow]] = [
+    ("kernel", lambda r: r.label),
+    ("isa", lambda r: r.isa),
+    ("t/s", lambda r: f"{r.avg_ts:.1f} ± {r.stddev_ts:.1f}"),
+]
+_OF_PEERS: dict[str, Callable[[PeerSpeedRow], object]] = {
+    "kernel": lambda r: r.label,
+    "isa": lambda r: r.isa,
+    "t/s": lambda r: "no result" if r.error else f"{r.avg_ts:.1f} ± {r.stddev_ts:.1f}",
+    "vs stock (95%)": lambda r: r.vs_stock,
+}
+_REST: list[Column[SpeedRow]] = [
+    ("vs stock (95%)", lambda r: r.vs_stock),
+    ("vs mainline", lambda r: r.vs_mainline),
+    ("vs dense head", lambda r: r.vs_dense_head),
+    ("p50/p95/p99 ms", lambda r: slashed(".1f", r.latency_p50_ms, r.latency_p95_ms, r.latency_p99_ms)),
+    ("roofline", lambda r: number(r.roofline_share, ".0%")),
+    ("load s", lambda r: number(r.load_seconds, ".1f")),
+    ("RSS MB", lambda r: number(r.peak_rss_bytes, ".0f", 1e-6)),
+    ("share", lambda r: number(r.kernel_share, ".3g")),
+    ("check", lambda r: "failed" if r.fault else ""),
+]
+
+
+def _table(record: Tg128) -> list[str]:
+    first, settings = record.rows[0], record.settings
+    title = (
+        f"{first.test} on {record.model.label}, {settings.n_threads} threads, "
+        f"{settings.repetitions} repetitions; read bandwidth {first.read_bytes_per_s / 1e9:.1f} GB/s."
+    )
+    if 0 < settings.n_gen < 128:
+        title += " Fewer tokens than TG128."
+    title += " Every side was loaded again for each repetition." if settings.reloaded else ""
+    if settings.timed_by is not UNSET:
+        title += f" Every speed is {settings.timed_by}'s, and the latency is from one more repetition."
+    peers: list[Column[SpeedRow]] = [
+        (f"vs {peer.label}", functools.partial(SpeedRow.over, rival=peer)) for peer in record.timed_peers
+    ]
+    controls: list[Column[SpeedRow]] = [
+        (f"vs {rival}", functools.partial(record.against, rival=rival)) for rival in (INT8_MAPPED, INT8)
+    ]
+    return [
+        f"{plain(title)} {stock_note(record)}",
+        table_of([*record.rows, *record.peer_rows], with_peers(_SPEED + peers + controls + _REST, _OF_PEERS)),
+        *peer_notes(record),
+        *side_notes(record, record.rows),
+    ]
+
+
+def _cost_split_table(record: Tg128) -> list[str]:
+    if not record.settings.n_gen:
+        return []
+    splits = {row.label: row.token_split() for row in record.rows}
+    parts = [part for part in record.rows[0].token_split() if any(split[part] for split in splits.values())]
+    lines = [[label, *(number(split[part] or None, ".2f") for part in parts)] for label, split in splits.items()]
+    title = "Milliseconds of the median token, by thread 0's shares. Unsplit is stock's matmuls, or a kernel's waits."
+    return [title, table(["kernel", *parts], lines)]
+
+
+def _readings(record: Tg128) -> Iterator[Reading]:
+    for row in record.rows:
+        yield Reading(row.label, "t/s", tokens_a_second(row.n_prompt + row.n_gen, row.samples_ns))
+        yield Reading(row.label, "speed over stock", row.vs_stock if row.setup != Setup(STOCK) else None)
+        yield Reading(row.label, "speed over int8", record.against(row, INT8))
+        for peer in record.timed_peers:
+            yield Reading(row.label, f"speed over {peer.label}", row.over(peer))
+    for peer in record.timed_peers:
+        yield Reading(peer.label, "t/s", tokens_a_second(peer.n_prompt + peer.n_gen, peer.samples_ns))
+
+
+def _derived(record: Tg128, row: SpeedRow | PeerSpeedRow) -> Cells:
+    found: Cells = {"row_scales": None if record.row_scales is UNSET else record.row_scales}
+    found |= record.settings.cache_cells
+    for name, control in CONTROL_COLUMNS.items():
+        other = row_of(record.rows, Setup(control, row.head if isinstance(row, SpeedRow) else DENSE))
+        ratio = paired_speedup(other.samples_ns, row.samples_ns) if other and row.samples_ns else None
+        found |= with_interval(name, ratio)
+    found |= with_interval("speedup_rival", record.gain(row) if isinstance(row, SpeedRow) else None)
+    for peer in record.timed_peers if row.samples_ns else ():
+        found |= with_interval(f"speedup_over_{printable(peer.label)}", paired_speedup(peer.samples_ns, row.samples_ns))
+    if isinstance(row, SpeedRow) and row.op_ms:
+        found |= {f"split_{part.replace(' ', '_')}_ms": ms for part, ms in row.token_split().items()}
+    return found
+
+
+def _two_panels(title: str, decode: Tg128 | None, micro: Microbench | None) -> tuple["Figure | None", Any, Any]:
+    """An axis with a bar for each side of a whole model, and one for a single matrix. Each is None without a record."""
+    bars = [len(decode.rows) if decode else 0, len(micro.sweep("headline", "cache")) if micro else 0]
+    if not any(bars):
+        return None, None, None
+    figure, axes = new_figure(title, [height_for(count) for count in bars if count])
+    return figure, axes[0] if decode else None, axes[-1] if micro else None
+
+
+def _plot_roofline(evidence: Evidence) -> "Figure | None":
+    decode, micro = best_decode(evidence), best_microbench(evidence)
+    figure, upper, lower = _two_panels("Speed against the memory's limit", decode, micro)
+    if decode:
+        rows = sorted(decode.rows, key=lambda row: row.median_ts)
+        style = {"xerr": [row.stddev_ts for row in rows], "color": [colour(row.kernel) for row in rows]}
+        bars = upper.barh([row.label for row in rows], [row.median_ts for row in rows], ecolor=ERROR_COLOUR, **style)
+        upper.bar_label(bars, [number(row.roofline_share, ".0%") for row in rows], padding=3)
+        upper.axvline(max(row.read_bytes_per_s / row.bytes_per_token for row in rows), color="k", linestyle="--")
+        upper.set(xlabel=f"tokens/s, {decode.settings.n_threads} threads, {decode.isa}", title=short_name(decode))
+        upper.margins(x=0.15)
+    if micro:
+        draw_roofline(lower, micro)
+    return figure
+
+
+def _plot_cost_split(evidence: Evidence) -> "Figure | None":
+    decode, micro = best_decode(evidence), best_microbench(evidence)
+    figure, upper, lower = _two_panels("Where the time goes", decode, micro)
+    if decode:
+        names = STAGES | {"route": "routing, popcount or dot", "unsplit": "stock matmul, or waits"}
+        stacked_bars(upper, {r.label: {names.get(k, k): ms for k, ms in r.token_split().items()} for r in decode.rows})
+        upper.set(xlabel="ms a token", title=short_name(decode))
+    if micro:
+        draw_cost_split(lower, micro)
+    if figure:
+        legend_below(figure, upper or lower)
+    return figure
+
+
+def _plot_latency(evidence: Evidence) -> "Figure | None":
+    if not (record := best_decode(evidence)):
+        return None
+    figure, (axis,) = new_figure(f"Latency of each token, {model_name(record)}")
+    for row, steps in zip(record.rows, record.steps_us, strict=True):
+        ms = np.sort(np.ravel(steps)) / 1000
+        shares = 100 * np.arange(1, len(ms) + 1) / len(ms)
+        axis.step(ms, shares, where="post", color=colour(row.kernel), label=row.label, markevery=0.2)
+    slowest = max(row.latency_p99_ms or 0 for row in record.rows)
+    axis.set(xlabel="ms", ylabel="% of tokens at or under", xlim=(0, 1.1 * slowest))
+    legend_below(figure, axis, 3)
+    return figure
+
+
+EXPERIMENT = Experiment(
+    record=Tg128,
+    title="Speed in llama.cpp",
+    table=_table,
+    appendix=_cost_split_table,
+    plots={
+        "roofline": Plot(
+            _plot_roofline,
+            "The dashed line is how fast memory can deliver the weights. A bar that nears it is bound by memory, and "
+            "no arithmetic can make it much longer.",
+        ),
+        "cost-split": Plot(
+            _plot_cost_split,
+            "Each bar splits one kernel's time by stage. Compare what the state domain spends around its routing with "
+            "int8, which is nearly all dot product.",
+        ),
+        "latency": Plot(
+            _plot_latency,
+            "A curve further left is faster, and a steeper one is steadier. A long tail at the top means slow tokens.",
+        ),
+    },
+    readings=_readings,
+    derived=_derived,
+    samples=lambda _, row: timed_samples(row.samples_ns, row.n_prompt + row.n_gen),
+)

@@ -1,0 +1,143 @@
+"""Writes a short README.md, its tables/ and plots/, and all of them as report.html, from a folder of records."""
+
+import io
+import os
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import matplotlib as mpl
+
+from ...base.errors import BitStateError
+from ...base.markup import csv_text, plain
+from ...base.messages import log
+from ..records.evidence import Evidence, by_origin
+from ..records.experiment import Experiment
+from ..records.figures import STYLE
+from ..records.kinds import EXPERIMENTS
+from . import headline
+from .answer import answer
+from .folder import HTML, README, publish, require_free
+from .frames import NAMES as FRAMES
+from .frames import frame_of
+from .loading import MALFORMED, usable_records
+from .map_picture import MAP
+from .page import one_file
+from .peers import against_peers
+from .summary import evidence_of, opening, summary_of
+
+TITLE = "# Does state-domain reduction compete?"
+VERDICTS, LATEX = "tables/verdicts.md", "tables/headline.tex"
+DOTS_AN_INCH = 200
+_UNDATED = {"png": {}, "svg": {"Date": None}, "pdf": {"CreationDate": None}}  # so that a repeat changes nothing
+_PLOTS = {"map": MAP} | {name: plot for experiment in EXPERIMENTS for name, plot in experiment.plots.items()}
+
+
+def _groups(folder: Path) -> tuple[list[Evidence], dict[str, str]]:
+    """The usable records by machine and build, and what is wrong with each of the others."""
+    usable, damaged = usable_records(folder)
+    return by_origin(usable), damaged
+
+
+def _page_name(experiment: Experiment[Any]) -> str:
+    return f"tables/{experiment.record.kind()}.md"
+
+
+def _sheet_name(frame: str) -> str:
+    return f"tables/{frame}.csv"
+
+
+def _group_name(number: int) -> str:
+    return f"machine-{number}.md"
+
+
+def _sheets(groups: list[Evidence]) -> dict[str, str]:
+    return {_sheet_name(name): csv_text(frame) for name in FRAMES if not (frame := frame_of(groups, name)).empty}
+
+
+def _pages(groups: list[Evidence]) -> dict[str, str]:
+    """One of Markdown for each kind of record."""
+    pages = {}
+    for experiment in EXPERIMENTS:
+        own = [(name, r) for group in groups for name, r in group.records.items() if isinstance(r, experiment.record)]
+        if not own:
+            continue
+        parts = [f"# {experiment.title}"]
+        for name, record in own:
+            source = (
+                f"From [{plain(name)}](../{quote(os.fsencode(name))}), on {plain(record.machine.cpu)}, build "
+                f"{plain(record.build.id)}."
+            )
+            parts += [f"## {plain(record.occasion)}", source, *experiment.table(record), *experiment.appendix(record)]
+        pages[_page_name(experiment)] = "\n\n".join(parts) + "\n"
+    return pages
+
+
+def _plots(group: Evidence, number: int, figures: str) -> tuple[dict[str, str], dict[str, bytes]]:
+    """Each one's Markdown by its name, and the files. There is always a PNG, which every reader of Markdown shows."""
+    pictures, files = {}, {}
+    with mpl.rc_context(STYLE):
+        for name, plot in _PLOTS.items():
+            try:
+                if figure := plot.draw(group):
+                    for kind in dict.fromkeys(["png", figures]):
+                        figure.savefig(image := io.BytesIO(), format=kind, dpi=DOTS_AN_INCH, metadata=_UNDATED[kind])
+                        files[f"plots/{number}-{name}.{kind}"] = image.getvalue()
+                    pictures[name] = f"![{name}](plots/{number}-{name}.png)\\\n*{plot.caption}*"
+            except MALFORMED as error:
+                log.info(f"the {name} plot is left out, since it could not be drawn ({error!r})")
+    return pictures, files
+
+
+def _contents(groups: list[Evidence], pages: dict[str, str], damaged: dict[str, str]) -> list[str]:
+    titles = {VERDICTS: "The verdicts"} | {name: e.title for e in EXPERIMENTS if (name := _page_name(e)) in pages}
+    parts = [
+        "## Tables",
+        f"The figures are in these tables: {', '.join(f'[{t}]({name})' for name, t in titles.items())}.",
+    ]
+    if others := [f"[{plain(group.cpu)}]({_group_name(number)})" for number, group in enumerate(groups[1:], 2)]:
+        parts += [f"Other machines and builds have pages of their own: {', '.join(others)}."]
+    if damaged:
+        parts += [f"Damaged records were left out. {' '.join(f'{plain(n)}: {plain(p)}.' for n, p in damaged.items())}"]
+    return parts
+
+
+def require_place_for_report(folder: Path) -> None:
+    """Before a study measures anything. Its records may start one more group."""
+    numbers = range(1, len(_groups(folder)[0]) + 2)
+    plots = [f"plots/{number}-{name}.png" for number in numbers for name in _PLOTS]
+    tables = [VERDICTS, LATEX, *map(_page_name, EXPERIMENTS), *map(_sheet_name, FRAMES)]
+    require_free(folder, [HTML, *plots, *tables, *map(_group_name, numbers[1:])])
+
+
+def write_report(folder: Path, figures: str = "png") -> str:
+    """Returns its opening, any lines on peers, and the answer in five lines."""
+    if not folder.is_dir():
+        raise BitStateError(
+            f"{folder} is not a folder: give one that holds records, or make some with `bitstate study`."
+        )
+    require_free(folder, [README])
+    groups, damaged = _groups(folder)
+    for name, problem in damaged.items():
+        log.info(f"skipping the damaged record {name}: {problem}")
+    if not groups:
+        raise BitStateError(f"{folder} holds no usable record: make some with `bitstate study`.")
+    pages = {VERDICTS: "\n\n".join(["# The verdicts", *evidence_of(groups[0])]) + "\n"} | _pages(groups)
+    sheets, peers = _sheets(groups), against_peers(groups)
+    pictures, images = _plots(groups[0], 1, figures)
+    summary = "\n\n".join([TITLE, *summary_of(groups[0], pictures, peers), *_contents(groups, pages, damaged)])
+    for number, group in enumerate(groups[1:], 2):
+        pictures, more = _plots(group, number, figures)
+        images |= more
+        parts = [f"# Machine and build {number}", *summary_of(group, pictures), *evidence_of(group)]
+        pages[_group_name(number)] = "\n\n".join(parts) + "\n"
+    texts = pages | sheets | {HTML: one_file(summary, pages, images)}
+    rows = ", ".join(f"[{Path(name).stem}]({name})" for name in sheets)
+    ending = f"[{HTML}]({HTML}) holds all of this in one file. Every figure is also in a CSV file: {rows}."
+    if not (speeds := headline.headline(groups[0])).empty:
+        texts[LATEX] = headline.as_latex(speeds)
+        ending += f" The first table is also [in LaTeX]({LATEX})."
+    publish(folder, f"{summary}\n\n{ending}", images | {name: text.encode() for name, text in texts.items()})
+    for failure in (failure for group in groups[1:] for failure in group.failures):
+        log.warning(f"on another machine or build, {failure}")
+    return "\n\n".join([*opening(groups[0]), *peers, answer(groups[0])])

@@ -1,0 +1,102 @@
+"""Records as tidy pandas frames. The report's CSV files are these."""
+
+from collections.abc import Iterator, Sequence
+
+import msgspec
+import pandas as pd
+
+from ...base.catalogue import KERNELS
+from ...base.encoding import DEFAULT
+from ...base.errors import safe_to_show
+from ...base.kernel_names import Kernel
+from ..records.evidence import Evidence
+from ..records.experiment import Cells, with_interval
+from ..records.kinds import EXPERIMENTS, experiment_of
+from ..records.record import AnyRecord, Row
+from . import verdict, win_map
+
+VERDICTS, MAP = "verdicts", "map"
+NAMES = (*(experiment.record.kind() for experiment in EXPERIMENTS), VERDICTS, MAP)
+NOT_APPLICABLE = "none"  # in a column to group by, where pandas would drop a row with a missing value
+_LEADING = ("record", "cpu", "isa", "n_threads", "model", "kernel", "encoding", "tree")
+_TEXT_THAT_MAY_BE_ABSENT = {"stand_in", "step", "check", "limit", "test", "commit", "copy_type", "other_graph", "error"}
+
+
+def _origin(name: str, record: AnyRecord) -> Cells:
+    return {
+        "record": safe_to_show(name),
+        "created": record.created,
+        "machine": record.machine.id,
+        "cpu": record.machine.cpu,
+        "cores": record.machine.cores,
+        "memory_gib": record.machine.memory_gib,
+        "build": record.build.id,
+        "tree": record.build.tree.name,
+        "model": record.model.name,
+        "model_title": record.model.title,
+        "stand_in": record.model.stand_in,
+        "step": record.study.topic if record.study else None,
+        "record_failed": bool(record.failures),
+        "isa": record.isa,
+        "n_threads": record.threads,
+    }
+
+
+def _completed(cells: Cells) -> Cells:
+    """With every column that says what ran, and with no list."""
+    kernel = str(cells.get("kernel") or NOT_APPLICABLE)
+    rounds_to_lns8 = kernel.partition(":")[0] in KERNELS and Kernel(kernel).takes_encodings
+    encoding = cells.get("encoding") or (DEFAULT if rounds_to_lns8 else NOT_APPLICABLE)
+    cells = cells | {"kernel": kernel, "isa": cells["isa"] or NOT_APPLICABLE, "encoding": encoding}
+    cells |= {
+        key: " ".join(words) for key in ("flags", "cpu_features", "ops") if isinstance(words := cells.get(key), list)
+    }
+    scalars = {key: value for key, value in cells.items() if not isinstance(value, list | dict)}
+    return {key: str(value) if isinstance(value, str) else value for key, value in scalars.items()}
+
+
+def _lines(name: str, record: AnyRecord, samples: bool) -> Iterator[Cells]:
+    experiment, shared = experiment_of(record), msgspec.to_builtins(record.settings, enc_hook=str)
+    shared |= _origin(name, record)
+    rows: list[Row] = [*record.rows, *record.peer_rows]
+    for row in rows:
+        own = shared | experiment.cells(record, row)
+        each = experiment.samples(record, row) if samples and experiment.samples else [{}]
+        yield from (_completed(own | sample) for sample in each)
+
+
+def _verdicts(group: Evidence) -> Iterator[Cells]:
+    for number, (criterion, findings) in enumerate(zip(verdict.CRITERIA, verdict.findings(group), strict=True), 1):
+        for finding in findings:
+            judged = finding.judged
+            yield _completed(
+                _origin(group.name_of(judged.record), judged.record)
+                | {"isa": judged.record.isa or next((getattr(row, "isa", None) for row in judged.record.rows), None)}
+                | {"criterion": number, "falsified_if": criterion, "kernel": finding.kernel, "figure": finding.figure}
+                | {"case": finding.case, "decides": finding.case == findings[0].case, "encoding": finding.encoding}
+                | with_interval("value", judged.value)
+                | {"unit": judged.unit, "threshold": judged.threshold, "verdict": finding.verdict.value}
+                | {"limit": finding.limit if finding.verdict is verdict.Verdict.FALSIFIED else None}
+            )
+
+
+def _map(group: Evidence) -> Iterator[Cells]:
+    for cell in win_map.cells(group):
+        yield _completed(
+            _origin(group.name_of(cell.record), cell.record)
+            | {"kernel": cell.kernel, "scale_span": cell.scale_span, "work": cell.work, "test": cell.test or None}
+            | with_interval("speedup_int8", cell.ratio)
+            | {"outcome": cell.outcome, "quality": cell.quality.value}
+        )
+
+
+def frame_of(groups: Sequence[Evidence], experiment: str, samples: bool = False) -> pd.DataFrame:
+    """It has no rows if no record is of that kind."""
+    if summary := {VERDICTS: _verdicts, MAP: _map}.get(experiment):
+        lines = [line for group in groups for line in summary(group)]
+    else:
+        named = (pair for group in groups for pair in group.records.items() if pair[1].kind() == experiment)
+        lines = [line for name, record in named for line in _lines(name, record, samples)]
+    frame = pd.DataFrame(lines, columns=list(dict.fromkeys([*_LEADING, *(key for line in lines for key in line)])))
+    empty = {name for name in frame.columns if frame[name].isna().all()}
+    return frame.astype(dict.fromkeys(empty - _TEXT_THAT_MAY_BE_ABSENT, float))

@@ -1,0 +1,125 @@
+"""Where the idea wins and loses against int8: by the width of a scale, the work, the instruction set and hardware."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ...base.catalogue import ISAS, Q1_0
+from ...base.heads import DENSE
+from ...base.isas import Isa
+from ...base.kernel_names import BITSTATE, FINEST, INT8, Kernel
+from ...base.markup import listed, plain, table
+from ...base.setups import Setup
+from ...reference.blocks import GROUP
+from ..records.evidence import Evidence
+from ..records.kinds.hardware import Hardware, verdict
+from ..records.kinds.parity import EVEN_ROWS
+from ..records.kinds.spans import TITLES, best_by_isa
+from ..records.kinds.tg128 import Tg128, best_speed
+from ..records.record import AnyRecord
+from ..records.statistics import Ratio
+from .accuracy import Quality, accuracy, quality_of
+
+BY_GROUP, BY_SIGNS, BY_ROW = f"{GROUP} weights", f"{GROUP} one-bit weights", "a row"
+MAPPED = (BITSTATE, FINEST)  # the idea at its fastest, and at its most accurate
+MANY_ZEROS = 0.25  # of the inputs
+
+
+class Cell(NamedTuple):
+    record: AnyRecord
+    scale_span: str
+    work: str
+    isa: Isa
+    kernel: Kernel
+    quality: Quality
+    ratio: Ratio
+    test: str = ""  # llama-bench's name for it, if a whole model ran
+
+    @property
+    def outcome(self) -> str:
+        return "tie" if self.ratio.is_tie else "wins" if self.ratio.is_above(1) else "loses"
+
+    def __str__(self) -> str:
+        word = self.outcome.replace("wins", "WINS")
+        test = f" in {self.test}" if self.test else ""
+        return f"{word}: {self.ratio.text('.2f', 'x')}{test}, {self.quality.value}"
+
+
+def over_int8(record: Tg128, kernel: Kernel) -> Ratio | None:
+    """With a head in two stages if both have one, since a dense head would dilute the difference."""
+    rows = sorted((row for row in record.rows if row.setup == Setup(kernel, row.head)), key=lambda r: r.head == DENSE)
+    return next(filter(None, (record.against(row, INT8) for row in rows)), None)
+
+
+def has_one_gain(record: Tg128) -> bool:
+    """Whether its kernels ran in their wide forms."""
+    return bool(record.row_scales) and record.model.types != [Q1_0.name]
+
+
+def _in_llama_cpp(e: Evidence, kernel: Kernel) -> Iterator[Cell]:
+    def place(record: Tg128) -> tuple[str, str, Isa | None]:
+        work = "decoding in llama.cpp" if record.settings.n_gen else "a prompt in llama.cpp"
+        span = BY_SIGNS if record.model.types == [Q1_0.name] else BY_ROW if record.row_scales else BY_GROUP
+        return span, work + (", with experts" if record.model.experts else ""), record.isa
+
+    def best_at(wanted: tuple[str, str, Isa | None]) -> Tg128 | None:
+        return best_speed(e, lambda own: place(own) == wanted and over_int8(own, kernel))
+
+    decoding_first = sorted(e.sound(Tg128), key=lambda own: (bool(own.model.experts), not own.settings.n_gen))
+    for wanted in dict.fromkeys(map(place, decoding_first)):
+        record = best_at(wanted)
+        if record and record.isa and (ratio := over_int8(record, kernel)):
+            quality = quality_of(e, kernel, has_one_gain(record))
+            yield Cell(record, *wanted[:2], record.isa, kernel, quality, ratio, record.rows[0].test)
+
+
+def _in_one_product(e: Evidence, kernel: Kernel) -> Iterator[Cell]:
+    for isa, record in best_by_isa(e).items():
+        for row in record.rows:
+            zeros = f", {row.zero_inputs:.0%} zero inputs" if row.zero_inputs > MANY_ZEROS else ""
+            span = BY_ROW if row.span == row.cols else BY_GROUP if row.span == GROUP and not zeros else None
+            if span and row.kernel == kernel and row.vs_int8:
+                work, quality = f"one matrix, {TITLES[row.regime]}{zeros}", quality_of(e, kernel, span == BY_ROW)
+                yield Cell(record, span, work, isa, kernel, quality, row.vs_int8)
+
+
+def cells(e: Evidence) -> list[Cell]:
+    """Whole models come first under each span of a scale."""
+    found = [cell for source in (_in_llama_cpp, _in_one_product) for kernel in MAPPED for cell in source(e, kernel)]
+    return sorted(found, key=lambda cell: [BY_GROUP, BY_SIGNS, BY_ROW].index(cell.scale_span))
+
+
+def qualities(e: Evidence) -> str:
+    """What the map's words for quality rest on."""
+    sentences = []
+    for row_scales, span in ((False, f"each {BY_GROUP}"), (True, BY_ROW)):
+        if known := {kernel: own for kernel in MAPPED if (own := accuracy(e, kernel, row_scales))}:
+            first = next(iter(known.values()))
+            klds = listed([f"{own.kld:.4f} for {kernel}" for kernel, own in known.items()])
+            sentences.append(
+                f"With one scale for {span}, on {first.record.model.label}, the mean KLD from f32 is {klds}, against "
+                f"{first.int8_kld:.4f} for int8."
+            )
+            if first.record.model.name.startswith(EVEN_ROWS):
+                sentences.append("That model was not trained for int8's one gain a token, as BitNet was.")
+    return plain(" ".join(sentences))
+
+
+def map_table(e: Evidence) -> str:
+    lines: dict[tuple[str, str], dict[tuple[Isa, Kernel], Cell]] = defaultdict(dict)
+    for cell in cells(e):
+        lines[cell.scale_span, cell.work][cell.isa, cell.kernel] = cell
+    if not lines:
+        return "No record has both bitstate and int8."
+    sides = sorted({side for line in lines.values() for side in line}, key=lambda side: (ISAS.index(side[0]), side[1]))
+    rows = [[*place, *(line.get(side, "") for side in sides)] for place, line in lines.items()]
+    return table(["one scale for", "work", *(f"{kernel} over int8, {isa}" for isa, kernel in sides)], rows)
+
+
+def in_hardware(e: Evidence) -> str:
+    if not (cores := e.best(Hardware)):
+        return "No record has the cores, which `bitstate rtl` measures."
+    return (
+        f"{verdict(cores)} The cores were simulated and synthesised, and never built, so this cannot show wires, SRAM "
+        "or a modern process."
+    )
