@@ -23,13 +23,14 @@ from ..base.setups import ONLY, REST, Setup, setups_of
 from ..build.builder import is_built
 from ..kernels import native
 from ..kernels.kernel_file import compile_kernel
-from ..models import footprint, inspection
-from ..models.footprint import Context
+from ..models import inspection
+from ..models.context_bytes import Context
 from ..models.model import ORDER_VARIABLE, Model
 from ..models.resolve import resolve
 from ..models.stand_ins import StandIn
 from ..reference.i2_s import Order
 from ..run.choice import Request
+from ..run.memory import NO_CHECK, require_sane_context
 from ..run.mixing import mixed_as_asked
 from ..run.order_trial import in_found_order
 from ..run.room import check_fit, usable_heads, warn_of_busy_cores
@@ -205,7 +206,7 @@ def _project(options: Namespace) -> int:
     with _building(options):
         model, setups = _sides(options)
         _check_files(setups, options.isa)
-        footprint.require_sane_context(model, tokens, "-n")
+        require_sane_context(model, tokens, "-n")
         for setup in setups:
             check_fit(model, [setup, setup], [CHECKED_THREADS], Context(tokens), options.isa)
     made = trusted_build(options.source)
@@ -228,7 +229,7 @@ def _tg128(options: Namespace) -> int:
         setups = after_stock(setups)
         tests = [Test(t, p, n, d, _cache(options)) for t in threads for d in options.n_depth for p, n in lengths]
         context = max(test.context for test in tests)
-        footprint.require_sane_context(model, context, "-d and -n or -p")
+        require_sane_context(model, context, "-d and -n or -p")
         copy = Context(max(options.n_depth), *_cache(options)).state_bytes(model) if any(options.n_depth) else 0
         check_fit(model, setups, threads, Context(context, *_cache(options), other_bytes=copy), options.isa)
     entrants = enter_all(peers, model)
@@ -294,7 +295,7 @@ def _quality(options: Namespace) -> int:
         model, setups = _sides(options)
         model.require_tokenizer()
         threads = options.threads or machine.usable_cores()
-        footprint.require_sane_context(model, options.ctx_size, "-c")
+        require_sane_context(model, options.ctx_size, "-c")
         for setup in setups:
             check_fit(model, [setup], [threads], Context(corpus.cached_tokens(options.ctx_size)), options.isa)
         by_layer = [setup for setup in setups if not setup.kernel.is_stock and setup.head == DENSE]
@@ -437,7 +438,7 @@ def dispatch(options: Namespace) -> int:
         _warn_of_unused_variables(options)
     if getattr(options, "rounding", None) or getattr(options, "kernel_file", None):
         keep_stdout_for_results()
-    settings = {footprint.NO_CHECK: "1"} if getattr(options, "no_memory_check", False) else {}
+    settings = {NO_CHECK: "1"} if getattr(options, "no_memory_check", False) else {}
     if order := getattr(options, "i2s_order", None):
         settings[ORDER_VARIABLE] = Order.named(order).name
     if "only" in options:

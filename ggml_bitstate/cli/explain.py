@@ -13,7 +13,7 @@ from ..base.errors import BitStateError
 from ..base.kernel_names import STOCK
 from ..base.markup import plain, table
 from ..base.setups import Setup
-from ..models.footprint import Context
+from ..models.context_bytes import Context
 from ..models.header import Tensor
 from ..models.model import Model
 from ..models.resolve import resolve

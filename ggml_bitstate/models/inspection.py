@@ -9,10 +9,11 @@ from ..base.catalogue import Role, kernels_in
 from ..base.heads import SKETCH
 from ..base.kernel_names import BITSTATE, STOCK, Kernel
 from ..reference.blocks import unpack
-from .footprint import Context, bytes_per_token, weight_memory
+from .context_bytes import Context
 from .header import Tensor
 from .model import DENSE_TYPES, Model
 from .repairs import repairs_for
+from .weight_bytes import bytes_per_token, weight_memory
 
 _SHOWN = (STOCK, *map(Kernel, kernels_in(Role.TUNED) + kernels_in(Role.YARDSTICK)))
 

@@ -8,9 +8,10 @@ from ..base.isas import Isa
 from ..base.kernel_names import Kernel
 from ..base.messages import log
 from ..base.programs import BENCH, Program
-from ..models.footprint import NO_CHECK, Context, kernel_that_fits, memory_left, require_room, require_sane_context
+from ..models.context_bytes import Context
 from ..models.model import Model
 from .choice import LEAST_CONTEXT
+from .memory import NO_CHECK, kernel_that_fits, memory_left, require_room, require_sane_context
 from .tools import invocation as flag
 from .tools.invocation import Invocation, Option
 

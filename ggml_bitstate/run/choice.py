@@ -10,10 +10,12 @@ from ..base.isas import Isa
 from ..base.kernel_names import AUTO, BASE_3, BITSTATE, INT8, INT8_GROUPS, STOCK, Kernel
 from ..base.messages import log
 from ..base.setups import Setup
-from ..models.footprint import Context, has_row_scales, memory_left
+from ..models.context_bytes import Context
 from ..models.model import Model
 from ..models.repairs import PRE_TYPE, is_bitnet
+from ..models.weight_bytes import has_row_scales
 from ..reference.blocks import has_split_scales
+from .memory import memory_left
 
 LEAST_CONTEXT, MOST_CONTEXT, CONTEXT_STEP = 512, 32_768, 256  # tokens
 CACHE_SHARE = 0.5  # of the memory that is left beside the weights

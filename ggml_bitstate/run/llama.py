@@ -30,7 +30,7 @@ from ..kernels import native
 from ..kernels.rounding import Rounding
 from ..kernels.rounding_server import Server, serving
 from ..models.cached_copies import fitted_adapter
-from ..models.footprint import Context, kernel_that_fits, require_room
+from ..models.context_bytes import Context
 from ..models.header import TYPES
 from ..models.loadable import file_for
 from ..models.model import Model
@@ -38,6 +38,7 @@ from ..models.repairs import renamed_key
 from ..models.resolve import resolve
 from . import choice
 from .links import path_without
+from .memory import kernel_that_fits, require_room
 from .mixing import mixed_as_asked
 from .order_trial import in_found_order
 from .room import usable_heads

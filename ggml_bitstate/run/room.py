@@ -6,8 +6,10 @@ from ..base.isas import Isa
 from ..base.kernel_names import MAINLINE
 from ..base.messages import log
 from ..base.setups import Setup
-from ..models.footprint import Context, require_memory, weight_memory
+from ..models.context_bytes import Context
 from ..models.model import Model
+from ..models.weight_bytes import weight_memory
+from .memory import require_memory
 
 
 def usable_heads(model: Model, heads: list[Head]) -> list[Head]:

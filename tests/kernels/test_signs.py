@@ -12,8 +12,8 @@ from ggml_bitstate.base.catalogue import PQ2_0, Q1_0
 from ggml_bitstate.base.kernel_names import Kernel
 from ggml_bitstate.kernels import native
 from ggml_bitstate.models import cached_copies, shapes
-from ggml_bitstate.models.footprint import weight_memory
 from ggml_bitstate.models.resolve import resolve
+from ggml_bitstate.models.weight_bytes import weight_memory
 from ggml_bitstate.reference import phases
 from ggml_bitstate.reference.blocks import pack, unpack
 

@@ -15,8 +15,9 @@ from ggml_bitstate.base.kernel_names import BASE_3, Kernel
 from ggml_bitstate.cli.main import main
 from ggml_bitstate.kernels import native
 from ggml_bitstate.models import header, inspection, shapes
-from ggml_bitstate.models.footprint import Context, bytes_per_token, weight_memory
+from ggml_bitstate.models.context_bytes import Context
 from ggml_bitstate.models.model import open_model
+from ggml_bitstate.models.weight_bytes import bytes_per_token, weight_memory
 from ggml_bitstate.models.writer import NewTensor, f32
 from ggml_bitstate.run.choice import Request
 from ggml_bitstate.run.tools.command import prepare_call

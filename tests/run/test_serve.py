@@ -18,8 +18,9 @@ from ggml_bitstate.base.catalogue import PQ2_0
 from ggml_bitstate.base.kernel_names import INT8
 from ggml_bitstate.base.programs import PROGRAMS
 from ggml_bitstate.models import shapes
-from ggml_bitstate.models.footprint import RUNTIME_BYTES, weight_memory
+from ggml_bitstate.models.context_bytes import RUNTIME_BYTES
 from ggml_bitstate.models.model import open_model
+from ggml_bitstate.models.weight_bytes import weight_memory
 from ggml_bitstate.models.writer import f32, write_gguf
 from ggml_bitstate.run import budget
 from ggml_bitstate.run.tools import chat_serve

@@ -22,7 +22,7 @@ from ...base.setups import Setup
 from ...build.builder import Build
 from ...build.patches import read_source
 from ...kernels import native
-from ...models.footprint import Context, require_room
+from ...models.context_bytes import Context
 from ...models.loadable import file_for
 from ...models.model import Model, open_model
 from ...models.resolve import from_hub, hub_name, resolve
@@ -30,6 +30,7 @@ from ...verify.tree_trial import trusted_build
 from .. import budget, choice, sampling
 from ..choice import Request
 from ..links import path_without
+from ..memory import require_room
 from ..mixing import mixed_as_asked
 from ..order_trial import in_found_order
 from ..room import usable_heads, warn_of_threads

@@ -19,11 +19,11 @@ from ...base.setups import Setup
 from ...build.builder import Build
 from ...kernels import native
 from ...kernels.native import ffi
-from ...models.footprint import require_memory
 from ...models.model import Model
 from ...models.shapes import random_codes
 from ...reference import lns8
 from ...reference.blocks import GROUP, Array
+from ...run.memory import require_memory
 from ..measure import counters
 from ..measure.capture import pooled
 from ..measure.contenders import Contender, Problem, is_in

@@ -20,9 +20,9 @@ from ...base.messages import log, track
 from ...base.setups import Setup, setups_of
 from ...build.builder import Build
 from ...kernels.rounding import Rounding
-from ...models.footprint import has_row_scales
 from ...models.model import Model
 from ...models.resolve import resolve
+from ...models.weight_bytes import has_row_scales
 from ...reference.blocks import Array
 from ...run.order_trial import ABSURD_PERPLEXITY
 from ...verify.matmuls import checked_tokens, max_matmul_error

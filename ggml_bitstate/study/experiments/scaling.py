@@ -15,8 +15,8 @@ from ...base.kernel_names import INT8_MAPPED, Kernel
 from ...base.messages import track
 from ...base.setups import Setup
 from ...build.builder import Build
-from ...models.footprint import bytes_per_token
 from ...models.model import Model
+from ...models.weight_bytes import bytes_per_token
 from ...verify.process import start_worker
 from ...verify.worker import Worker
 from ..measure.bandwidth import Probe

@@ -14,9 +14,10 @@ from ...base.kernel_names import BITSTATE, FINEST, INT8, INT8_MAPPED, MAINLINE, 
 from ...base.messages import log, track
 from ...base.setups import Setup, setups_of
 from ...build.builder import Build
-from ...models.footprint import Context, bytes_per_token, has_row_scales, second_stage_bytes
+from ...models.context_bytes import Context
 from ...models.model import Model
 from ...models.resolve import resolve
+from ...models.weight_bytes import bytes_per_token, has_row_scales, second_stage_bytes
 from ...verify.process import WorkerProcess, start_worker
 from ...verify.worker import Worker
 from ..measure.bandwidth import Probe

@@ -10,8 +10,8 @@ from ...base.isas import Isa
 from ...base.kernel_names import READ
 from ...build.builder import Build
 from ...kernels import native
-from ...models.footprint import require_memory
 from ...reference.blocks import Array
+from ...run.memory import require_memory
 from ..records.statistics import rotated
 from .bandwidth import PATTERNS
 from .contenders import Contender, Problem, Reader

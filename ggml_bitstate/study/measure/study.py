@@ -9,7 +9,7 @@ from ...base.heads import PLANES, Q8_0_HEAD, SKETCH, Head
 from ...base.isas import Isa
 from ...base.setups import Setup
 from ...build.builder import Build
-from ...models.footprint import Context
+from ...models.context_bytes import Context
 from ...models.model import Model
 from ...models.resolve import resolve
 from ...reference.blocks import Array
