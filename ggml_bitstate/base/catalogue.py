@@ -82,15 +82,6 @@ class Format:
 
 
 @dataclass(frozen=True)
-class Layout:
-    """The sizes of a block of csrc/layouts.def."""
-
-    rows: int
-    code_bytes: int
-    spans: int
-
-
-@dataclass(frozen=True)
 class Setting:
     """Of an encoding: see csrc/encodings.def."""
 
@@ -154,7 +145,6 @@ def _entries(file: str, macro: str) -> Iterator[tuple[str, dict[str, Any]]]:
         yield entry.partition(",")[0], fields_in(entry)
 
 
-LAYOUTS = {name: Layout(f["rows"], f["code_bytes"], f["spans"]) for name, f in _entries("layouts.def", "BS_LAYOUT")}
 PRESETS: dict[str, str] = {f["word"]: f["means"] for _, f in _entries("encodings.def", "BS_PRESET")}
 SETTINGS = {key: Setting(**fields) for key, fields in _entries("encodings.def", "BS_SETTING")}
 OPS = {fields["name"]: Op(**fields) for _, fields in _entries("ggml/ops.def", "BS_OP")}

@@ -401,11 +401,11 @@ def _study(options: Namespace) -> int:
     with _building(options):
         model, threads = _model(options), options.threads or machine.usable_cores()
         model.require_tokenizer()
-        check_fit(model, setups_for([BITSTATE]), [threads], Context(parity.CONTEXT))
         from ..study.report.document import require_place_for_report
         from ..study.report.loading import usable_records
 
         require_place_for_report(options.results)
+        check_fit(model, setups_for([BITSTATE]), [threads], Context(parity.CONTEXT))
     build = trusted_build(options.source)
     study, made = Study(build, model, threads, options.quick, options.isa, options.source, peers), []
     warn_of_busy_cores(threads)

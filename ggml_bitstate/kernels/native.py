@@ -80,11 +80,6 @@ def isa_number(isa: str | None) -> int:
     return int(configure(F32, isa).isa)
 
 
-def has_dot(isa: str | None) -> bool:
-    """Whether that instruction set, or the default, has VNNI or SDOT."""
-    return bool(library().bs_isa_has_dot(isa_number(isa)))
-
-
 def aligned_bytes(size: int) -> Array:
     memory = np.empty(size + 4096, np.uint8)
     return memory[-memory.ctypes.data % 4096 :][:size]

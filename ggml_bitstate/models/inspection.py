@@ -13,7 +13,7 @@ from .context_bytes import Context
 from .header import Tensor
 from .model import DENSE_TYPES, Model
 from .repairs import repairs_for
-from .weight_bytes import bytes_per_token, weight_memory
+from .weight_bytes import Packer, Packing, bytes_per_token, weight_memory
 
 _SHOWN = (STOCK, *map(Kernel, kernels_in(Role.TUNED) + kernels_in(Role.YARDSTICK)))
 
@@ -25,18 +25,19 @@ def _rotation(model: Model) -> str:
     return f"Hadamard, version {model.metadata[key + 'version']}, block {model.metadata.get(key + 'block_size')}"
 
 
-def _takes(model: Model, kernel: Kernel, fallbacks: dict[Tensor, str | None]) -> str:
+def _takes(kernel: Kernel, packings: dict[Tensor, Packing]) -> str:
+    """`packings` are bitstate's."""
     left: Counter[str] = Counter()
-    for tensor, fallback_reason in fallbacks.items():
+    for tensor, packing in packings.items():
         if not kernel.is_stock and not tensor.suits_kernels:
             left["stock (a stack, but not of experts)"] += 1
-        elif fallback_reason and not kernel.is_stock and not kernel.descriptor.takes_any:
-            left[f"int8 ({fallback_reason})"] += 1
-    taken = f"{len(fallbacks) - left.total()} of {len(fallbacks)} ternary matrices"
+        elif packing.fallback_reason and not kernel.is_stock and not kernel.descriptor.takes_any:
+            left[f"int8 ({packing.fallback_reason})"] += 1
+    taken = f"{len(packings) - left.total()} of {len(packings)} ternary matrices"
     return "; ".join([taken, *(f"{count} go to {where}" for where, count in left.items())])
 
 
-def _scan(model: Model) -> dict[str, object]:
+def _scan(model: Model, packings: dict[Tensor, Packing]) -> dict[str, object]:
     totals: Counter[str] = Counter()
     smallest, largest = np.inf, 0.0
     for tensor in model.tensors.values():
@@ -51,7 +52,7 @@ def _scan(model: Model) -> dict[str, object]:
             usual = np.abs(scales[np.isfinite(scales) & (scales != 0)])
             smallest, largest = float(usual.min(initial=smallest)), float(usual.max(initial=largest))
     return {
-        "wide_matrices": sum(model.suits_wide_form(t) for t in model.decoded_with if t.suits_kernels),
+        "wide_matrices": sum(own.is_wide for tensor, own in packings.items() if tensor.suits_kernels),
         "zero_share": totals["zero"] / totals["weights"],
         "plus_two_codes": totals["two"],
         "zero_scales": totals["none"],
@@ -64,7 +65,8 @@ def _scan(model: Model) -> dict[str, object]:
 
 def inspect(model: Model, scan: bool) -> dict[str, object]:
     head = model.head
-    fallbacks = {t: model.fallback_reason(t, BITSTATE, scan) for t in model.decoded_with if t.format}
+    packer = Packer(BITSTATE)
+    packings = {t: packer.packing(model, t, scan) for t in model.decoded_with if t.format}
     types = Counter(t.type_name for t in model.tensors.values())
     described, trained = model.describe(), model.setting("context_length")
     facts: dict[str, object] = {
@@ -91,6 +93,8 @@ def inspect(model: Model, scan: bool) -> dict[str, object]:
         and f"{head.type_name}, {head.rows} rows{', tied' if head.name != 'output.weight' else ''}; --head planes "
         + ("applies" if head.type_name in DENSE_TYPES else "leaves it alone")
         + (", and sketch applies" if model.takes_head(SKETCH) else ""),
-        **{f"kernel {kernel}": _takes(model, kernel, fallbacks) for kernel in _SHOWN},
+        **{f"kernel {kernel}": _takes(kernel, packings) for kernel in _SHOWN},
     }
-    return facts | (_scan(model) if scan else {"note": "--scan also finds +2 codes and split scales, which go to int8"})
+    return facts | (
+        _scan(model, packings) if scan else {"note": "--scan also finds +2 codes and split scales, which go to int8"}
+    )

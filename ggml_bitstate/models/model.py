@@ -16,9 +16,8 @@ from ..base.catalogue import format_names
 from ..base.errors import BitStateError
 from ..base.facts import STAND_INS, ModelFacts
 from ..base.heads import SKETCH, Head
-from ..base.kernel_names import Kernel
 from ..reference import i2_s
-from ..reference.blocks import GROUP, Array, has_split_scales, suits_wide_form, unpack
+from ..reference.blocks import Array
 from ..reference.i2_s import Order
 from .header import MAX_ENTRIES, SCALE_SUFFIX, Header, Metadata, Tensor, read_header
 
@@ -155,12 +154,6 @@ class Model:
         header, within = self._header_of[holder.name], 0 if tensor.sequential else tensor.size - i2_s.TRAILER_BYTES
         return float(np.fromfile(header.path, "<f4", 1, offset=header.data_start + holder.offset + within)[0])
 
-    def suits_wide_form(self, tensor: Tensor) -> bool:
-        fmt = tensor.format
-        return fmt is not None and all(
-            suits_wide_form(own, fmt, tensor.shape[0]) for own in self.chunks(tensor, 1 << 20)
-        )
-
     def in_order(self, name: str | None) -> "Model":
         """With its I2_S tensors checked, and read in the order of that name, or else the one that they seem to have."""
         wanted = Order.named(name) if name else None
@@ -194,21 +187,6 @@ class Model:
             for row in range(0, tensor.rows, step):
                 data = file.read(min(step, tensor.rows - row) * row_bytes)
                 yield np.frombuffer(data, np.uint8).reshape(-1, row_bytes)
-
-    def fallback_reason(self, tensor: Tensor, kernel: Kernel, scan: bool = True) -> str | None:
-        """Why `kernel` leaves a ternary tensor to int8, if it does. Without `scan`, only the shape is looked at."""
-        fmt = tensor.format
-        if kernel.descriptor.takes_any or fmt is None:
-            return None
-        if tensor.shape[0] % GROUP:
-            return "odd multiple of 64"
-        wide = functools.cache(lambda: kernel.descriptor.has_wide_form and self.suits_wide_form(tensor))
-        for chunk in self.chunks(tensor) if scan else ():
-            if has_split_scales(chunk, fmt) and not wide():
-                return "halves with different scales"
-            if fmt.largest_code > 2 and unpack(chunk, fmt)[0].max() > 2:
-                return "+2 codes"
-        return None
 
     def describe(self) -> ModelFacts:
         """The id covers the tensor table and the start of every tensor."""

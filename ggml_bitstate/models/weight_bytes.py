@@ -1,61 +1,74 @@
-"""The bytes of weights that a token reads, and that a loaded model holds."""
+"""The bytes of weights that a token reads, and that a loaded model holds. The C library gives every packed size."""
 
 import os
+from typing import NamedTuple
 
-from ..base.catalogue import LAYOUTS, PHASES
+import numpy as np
+
+from ..base.encoding import DEFAULT, Encoding
 from ..base.heads import DENSE, SKETCH, Head
 from ..base.isas import Isa
-from ..base.kernel_names import BASE_3, INT8, Kernel
+from ..base.kernel_names import INT8, Kernel
 from ..kernels import native
-from ..reference.blocks import GROUP, SCALE_BYTES, has_split_scales, suits_wide_form
+from ..kernels.native import ffi, pointer
 from .header import Tensor
 from .model import Model
 from .repairs import has_squared_relu
 
-ROW_SCALE_BYTES = FLOAT_BYTES = 4
+
+class Packing(NamedTuple):
+    """What a kernel makes of a ternary tensor."""
+
+    bytes: int
+    is_wide: bool
+    has_split_scales: bool
+    fallback_reason: str | None  # why int8 runs it instead
 
 
-def _is_base_3(tensor: Tensor) -> bool:
-    return tensor.format is not None and tensor.format.in_base_3
+class Packer:
+    """Asks the library what one of our kernels would do with a tensor, without packing it."""
 
+    def __init__(self, kernel: Kernel, isa: Isa | None = None, encoding: Encoding = DEFAULT) -> None:
+        self._lib, self._config = native.library(), native.configure(kernel, isa, encoding)
 
-def _loaded_size(model: Model, tensor: Tensor, kernel: Kernel, isa: Isa | None) -> int:
-    if not tensor.format:
-        return tensor.size
-    if kernel.reads_in_place or not tensor.suits_kernels:
-        return tensor.format.bytes_for(tensor.weights)
-    layout = LAYOUTS[kernel.descriptor.layout]
-    if has_split_scales(next(model.chunks(tensor, 1)), tensor.format):  # judged by the first row
-        layout = LAYOUTS["BS_LANES_HALVES"]
-    elif tensor.format.is_signs and kernel.descriptor.sign_layout and kernel.phases == PHASES:
-        layout = LAYOUTS[kernel.descriptor.sign_layout]
-    elif kernel.descriptor.keeps_base_3 and _is_base_3(tensor) and native.has_dot(isa):
-        layout = LAYOUTS["BS_BASE_3"]
-    groups = -(-tensor.shape[0] // GROUP)
-    return round((layout.code_bytes / layout.rows + layout.spans * SCALE_BYTES) * groups * tensor.rows)
+    def packing(self, model: Model, tensor: Tensor, scan: bool = False) -> Packing:
+        """Judged by its first row, or with `scan` by all of them."""
+        assert tensor.format
+        sample = np.concatenate(list(model.chunks(tensor))) if scan else next(model.chunks(tensor, 1))
+        own, cols, rows = ffi.new("bs_matrix *"), tensor.shape[0], tensor.expert(0).rows
+        sample_rows = sample.size // tensor.format.bytes_for(cols)
+        self._lib.bs_describe(own, self._config, tensor.format.type_id, pointer(sample), sample_rows, rows, cols)
+        reason = ffi.string(own.fallback_reason).decode() if own.fallback_reason else None
+        return Packing(own.bytes * tensor.rows // rows, bool(own.wide), bool(own.split_scales), reason)
 
+    def reserved_bytes(self, tensor: Tensor) -> int:
+        """They are set aside before the tensor is read, so they have room for whatever it may hold."""
+        assert tensor.format
+        rows = tensor.expert(0).rows
+        one: int = self._lib.bs_packed_bytes(self._config, tensor.format.type_id, rows, tensor.shape[0])
+        return one * tensor.rows // rows
 
-def seems_wide(model: Model, tensor: Tensor) -> bool:
-    """Whether it is a matrix with one scale a row, judged by its first row."""
-    if not (tensor.format and tensor.suits_kernels):
-        return False
-    return suits_wide_form(next(model.chunks(tensor, 1)), tensor.format, tensor.shape[0])
+    def gated_copy_bytes(self, tensor: Tensor) -> int:
+        """Of the second copy that a matrix gets under squared ReLU."""
+        orders = {"ffn_up": self._lib.BS_BY_ROWS, "ffn_down": self._lib.BS_BY_COLUMNS}
+        order = orders.get(tensor.name.removesuffix(".weight").rpartition(".")[2])
+        return int(self._lib.bs_copy_bytes(self._config, order, tensor.rows, tensor.shape[0])) if order else 0
 
 
 def has_row_scales(model: Model) -> bool:
-    return any(seems_wide(model, tensor) for tensor in model.decoded_with)
+    """Whether any matrix has one scale a row, and so would run in int8's wide form."""
+    packer = Packer(INT8)
+    return any(packer.packing(model, tensor).is_wide for tensor in model.decoded_with if tensor.suits_kernels)
 
 
-def _dropped_scales(model: Model, tensor: Tensor, kernel: Kernel) -> int:
-    """The bytes that a wide form does not read, though they are set aside."""
-    if kernel.is_stock or not kernel.descriptor.has_wide_form or not seems_wide(model, tensor):
-        return 0
-    return tensor.rows * (SCALE_BYTES * tensor.shape[0] // GROUP - ROW_SCALE_BYTES)
+def _stored_bytes(tensor: Tensor) -> int:
+    return tensor.format.bytes_for(tensor.weights) if tensor.format else tensor.size
 
 
-def _sketch_bytes(head: Tensor) -> int:
-    bits, floats_a_row = 3, 3
-    return head.rows * (-(-head.shape[0] // GROUP) * GROUP * bits // 8 + floats_a_row * FLOAT_BYTES)
+def _first_stage_bytes(tensor: Tensor, head: Head) -> int:
+    """The planes are two arrays of one size, and the first stage reads one."""
+    lib, shape = native.library(), (tensor.rows, tensor.shape[0])
+    return int(lib.bs_head_bytes(*shape) // 2 if head.is_planes else lib.bs_sketch_bytes(*shape))
 
 
 def second_stage_bytes(model: Model, head: Head) -> int:
@@ -73,33 +86,23 @@ def _in_use(model: Model, tensor: Tensor, size: int) -> int:
 
 def bytes_per_token(model: Model, kernel: Kernel, head: Head = DENSE, isa: Isa | None = None) -> int:
     """The weights that one token reads, with every gate open and without a head's second stage."""
+    packer = None if kernel.reads_in_place else Packer(kernel, isa)
 
     def read(tensor: Tensor) -> int:
         if tensor is model.head and head.has_two_stages and model.takes_head(head):
-            return tensor.weights if head.is_planes else _sketch_bytes(tensor)  # planes 0-4 are one byte
-        size = _loaded_size(model, tensor, kernel, isa) - _dropped_scales(model, tensor, kernel)
+            return _first_stage_bytes(tensor, head)
+        size = packer.packing(model, tensor).bytes if packer and tensor.suits_kernels else _stored_bytes(tensor)
         return _in_use(model, tensor, size)
 
     return sum(map(read, model.decoded_with))
 
 
-def _gated_copies(model: Model, kernel: Kernel, isa: Isa | None) -> int:
-    if kernel.is_stock or not has_squared_relu(model) or os.environ.get("GGML_BITSTATE_PLAIN_GATE") is not None:
-        return 0
-    lib, config = native.library(), native.configure(kernel, isa)
-    orders = {".ffn_up.weight": lib.BS_BY_ROWS, ".ffn_down.weight": lib.BS_BY_COLUMNS}
-    return sum(
-        lib.bs_copy_bytes(config, order, tensor.rows, tensor.shape[0])
-        for tensor in model.decoded_with
-        for ending, order in orders.items()
-        if tensor.name.endswith(ending) and seems_wide(model, tensor)
-    )
-
-
 def weight_memory(model: Model, kernel: Kernel, isa: Isa | None = None) -> int:
     """A table that is only looked up stays in the file, and so do a mapped model's idle experts."""
     if kernel.reads_in_place:
-        return bytes_per_token(model, kernel, isa=isa)
-    held = INT8 if kernel == BASE_3 else kernel  # room for +2 codes is set aside before the tensor is read
-    own = sum(_loaded_size(model, t, kernel if _is_base_3(t) else held, isa) for t in model.decoded_with)
-    return own + _gated_copies(model, kernel, isa)
+        return bytes_per_token(model, kernel)
+    packer, tensors = Packer(kernel, isa), model.decoded_with
+    held = sum(packer.reserved_bytes(t) if t.suits_kernels else _stored_bytes(t) for t in tensors)
+    if has_squared_relu(model) and "GGML_BITSTATE_PLAIN_GATE" not in os.environ:
+        held += sum(packer.gated_copy_bytes(t) for t in tensors if t.suits_kernels)
+    return held

@@ -68,14 +68,6 @@ def unpack(raw: Buffer, fmt: Format) -> tuple[Array, Array]:
     return _coding(fmt).decode(blocks[:, _code_bytes(fmt)]), scales_of(blocks, fmt)
 
 
-def has_split_scales(raw: Buffer, fmt: Format) -> bool:
-    """Whether the halves of any group have different scales. A last half group has no other half."""
-    if fmt.weights >= GROUP:
-        return False
-    bits = scales_of(as_blocks(raw, fmt), fmt).view(np.uint16)
-    return bool(np.any(bits[:-1:2] != bits[1::2]))
-
-
 def shared_scales(codes: Array, scales: Array, span: int) -> Array | None:
     """The one scale of each `span` weights, if each has one. Quantisers give a block of zeros a scale of its own."""
     bits = scales.view(np.uint16).reshape(codes.size // span, -1)

@@ -13,8 +13,7 @@ from ..base.setups import Setup
 from ..models.context_bytes import Context
 from ..models.model import Model
 from ..models.repairs import PRE_TYPE, is_bitnet
-from ..models.weight_bytes import has_row_scales
-from ..reference.blocks import has_split_scales
+from ..models.weight_bytes import Packer, has_row_scales
 from .memory import memory_left
 
 LEAST_CONTEXT, MOST_CONTEXT, CONTEXT_STEP = 512, 32_768, 256  # tokens
@@ -63,7 +62,8 @@ def _gains_by_base_3(model: Model, isa: Isa | None) -> bool:
     streams = sum(t.size for t in matrices) > max(LEAST_STREAMED_BYTES, machine.last_level_cache())
     if not streams or (isa or machine.best_isa()) != "avx512vnni":
         return False
-    return not any(t.format and has_split_scales(next(model.chunks(t, 1)), t.format) for t in matrices)
+    packer = Packer(BASE_3)
+    return not any(packer.packing(model, tensor).has_split_scales for tensor in matrices)
 
 
 def best_kernel(models: list[Model], isa: Isa | None = None) -> Kernel:

@@ -10,6 +10,7 @@ from ..base.encoding import DEFAULT, Encoding
 from ..base.kernel_names import INT8, Kernel
 from ..models.header import Tensor
 from ..models.model import Model
+from ..models.weight_bytes import Packer
 from ..reference.matvec import matvec, relative_error
 from .worker import Product
 
@@ -28,15 +29,18 @@ def checked_tokens(kernel: Kernel, encoding: Encoding) -> int:
 def _errors(model: Model, tensor: Tensor, seen: list[Product], kernel: Kernel, encoding: Encoding) -> list[float]:
     if tensor.format is None:
         return []
-    ran, own = (INT8, DEFAULT) if model.fallback_reason(tensor, kernel) else (kernel, encoding)
-    wide = ran.descriptor.has_wide_form and model.suits_wide_form(tensor)
+    packing = Packer(kernel, encoding=encoding).packing(model, tensor, scan=True)
+    ran, own = (INT8, DEFAULT) if packing.fallback_reason else (kernel, encoding)
     errors = []
     for expert in {product.expert for product in seen}:
         matrix, its = tensor.expert(expert), [product for product in seen if product.expert == expert]
         inputs = np.stack([product.x for product in its])
         chunks = [next(model.chunks(matrix))[:SLOW_ROWS]] if _is_slow(ran, own) else model.chunks(matrix, 1 << 20)
         want = np.concatenate(
-            [matvec(chunk, tensor.format, inputs, ran.name, ran.dial, ran.phases, wide, own) for chunk in chunks],
+            [
+                matvec(chunk, tensor.format, inputs, ran.name, ran.dial, ran.phases, packing.is_wide, own)
+                for chunk in chunks
+            ],
             axis=1,
         )
         errors += [relative_error(got.y[: len(wanted)], wanted) for got, wanted in zip(its, want, strict=True)]

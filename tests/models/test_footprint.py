@@ -18,7 +18,7 @@ from ggml_bitstate.models import header, inspection, shapes
 from ggml_bitstate.models.context_bytes import Context
 from ggml_bitstate.models.model import open_model
 from ggml_bitstate.models.weight_bytes import bytes_per_token, weight_memory
-from ggml_bitstate.models.writer import NewTensor, f32
+from ggml_bitstate.models.writer import NewTensor, f32, write_gguf
 from ggml_bitstate.run.choice import Request
 from ggml_bitstate.run.tools.command import prepare_call
 from ggml_bitstate.run.tools.invocation import Invocation
@@ -73,21 +73,22 @@ def test_absurd_lengths_are_refused_before_anything_is_built(bitstate, small, fl
 
 
 def test_a_token_reads_only_the_experts_that_it_uses(tmp_path):
-    tensors = [ternary("output.weight", 256, 100, fmt=PTQ1_0), ternary("token_embd.weight", 256, 100)]
-    tensors += [ternary("blk.0.ffn_up_exps.weight", 256, 64, 32, fmt=PTQ1_0)]
+    tensors = [ternary("output.weight", 128, 256, fmt=PTQ1_0), ternary("token_embd.weight", 128, 256)]
+    tensors += [ternary("blk.0.ffn_up_exps.weight", 128, 128, 32, fmt=PTQ1_0)]
     keys = {"moe.expert_count": 32, "moe.expert_used_count": 2}
     model = open_model(write_sparse(tmp_path / "m.gguf", "moe", keys, tensors))
-    assert bytes_per_token(model, STOCK) == 200 * 28 + 2 * 128 * 28
-    assert bytes_per_token(model, INT8, isa="portable") == 200 * 34 + 2 * 128 * 34
-    assert weight_memory(model, INT8, "portable") == 200 * 34 + 32 * 128 * 34
+    assert bytes_per_token(model, STOCK) == 256 * 28 + 2 * 128 * 28
+    assert bytes_per_token(model, INT8, isa="portable") == 256 * 34 + 2 * 128 * 34
+    assert weight_memory(model, INT8, "portable") == 256 * 34 + 32 * 128 * 34
     assert weight_memory(model, Kernel("int8-mapped")) == weight_memory(model, STOCK) == bytes_per_token(model, STOCK)
 
 
 @pytest.mark.parametrize("isa", native.available_isas())
 @pytest.mark.parametrize("kernel", [INT8, BASE_3])
 def test_a_file_in_base_3_keeps_its_size_with_a_dot_instruction_or_on_request(tmp_path, kernel, isa):
-    model = open_model(write_sparse(tmp_path / "m.gguf", "a", {}, [ternary("output.weight", 256, 320, fmt=PTQ1_0)]))
-    packed = Matrix(random_raw(320, 256, "PTQ1_0"), "PTQ1_0", 256, kernel, isa)._packed
+    raw = random_raw(320, 256, "PTQ1_0")
+    write_gguf(tmp_path / "m.gguf", "a", {}, [NewTensor("output.weight", (256, 320), PTQ1_0.type_id, lambda: [raw])])
+    model, packed = open_model(tmp_path / "m.gguf"), Matrix(raw, "PTQ1_0", 256, kernel, isa)._packed
     narrow = kernel == BASE_3 or isa in ("avxvnni", "avx512vnni", "neon-dotprod")
     assert weight_memory(model, kernel, isa) == bytes_per_token(model, kernel, isa=isa) == packed.size
     assert packed.size == 64 * (276 if narrow else 340)
@@ -122,7 +123,8 @@ def test_split_scales_are_read_twice(tmp_path):
         return recoded(tensor, lambda codes, scales: (codes, scales * (1 + np.arange(len(scales)) % 2)), Q2_0, Q2_0)
 
     split, whole = (open_model(write_small(tmp_path / n, Q2_0, e)) for n, e in (("a", halves), ("b", lambda t: t)))
-    assert bytes_per_token(split, INT8) == bytes_per_token(whole, STOCK) > bytes_per_token(whole, INT8)
+    groups = sum(-(-t.rows // 64) * 64 * t.shape[0] // 128 for t in whole.decoded_with if t.format)  # in whole tiles
+    assert bytes_per_token(split, INT8) - bytes_per_token(whole, INT8) == 2 * groups
 
 
 def test_depth_counts_in_the_bytes_and_in_the_cost_split(built, small, tmp_path, monkeypatch, capsys):

@@ -223,8 +223,9 @@ def test_what_is_pulled_is_listed_by_a_name_that_works_offline(bitstate, hub, tm
     names = ["open/model:m-PQ2_0-00001-of-00003.gguf", f"{BONSAI}:{BONSAI_FILES[1]}@v1", *asked[2:]]
     assert [row["name"] for row in rows] == names and {row["path"] for row in rows} == paths
     assert rows[0]["bytes"] == sum(path.stat().st_size for path in tmp_path.glob("made/model-*.gguf"))
+    with_kernels = {"HF_HUB_OFFLINE": 1, "CC": os.environ.get("CC", "")}
     for row in rows:
-        assert row["type"] in bitstate.json("inspect", row["name"], env=env | {"HF_HUB_OFFLINE": 1})["types"]
+        assert row["type"] in bitstate.json("inspect", row["name"], env=env | with_kernels)["types"]
     next(tmp_path.glob("hf/*/snapshots/*/*00003-of-00003.gguf")).unlink()
     assert [row["name"] for row in bitstate.json("list", env=env)] == names[1:]
 

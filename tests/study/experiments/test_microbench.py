@@ -60,7 +60,9 @@ def test_more_states_leave_bitstate_fewer_adders():
 def test_int8s_depth_is_that_of_the_form_that_ran(isa):
     one = measuring._problem(Case("headline", "cache", 64, 512), TILES)
     depths = [probed("int8", contenders.Problem(one.codes, one.scales, one.x, tokens), isa) for tokens in (1, 4)]
-    assert [probe.depth / probe.blocks for probe in depths] == ([19, 32] if native.has_dot(isa) else [20, 34])
+    assert [probe.depth / probe.blocks for probe in depths] == (
+        [19, 32] if native.library().bs_isa_has_dot(native.isa_number(isa)) else [20, 34]
+    )
 
 
 @pytest.mark.parametrize("isa", native.available_isas())
