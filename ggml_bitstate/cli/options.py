@@ -13,7 +13,7 @@ from ..base.encoding import DEFAULT, WORDS
 from ..base.errors import safe_to_show
 from ..base.heads import DENSE
 from ..base.kernel_names import AUTO, BASELINES
-from ..run.tools.invocation import FREE_TEXT
+from ..run.tools.flags import FREE_TEXT
 from .overview import USAGE, overview
 
 _MODEL = "a GGUF, a checkpoint's folder, demo, shape:NAME, or owner/repo[:TYPE or :FILE][@REVISION] on Hugging Face"

@@ -12,8 +12,9 @@ from ..models.context_bytes import Context
 from ..models.model import Model
 from .choice import LEAST_CONTEXT
 from .memory import NO_CHECK, kernel_that_fits, memory_left, require_room, require_sane_context
-from .tools import invocation as flag
-from .tools.invocation import Invocation, Option
+from .tools import flags as flag
+from .tools.flags import Option
+from .tools.invocation import Invocation
 
 MIB = 1 << 20
 MTP, USUAL_DRAFTS = "draft-mtp", 3  # llama.cpp's name for it, and its tokens a step

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from ..base.messages import log
 from ..models.model import Model
-from .tools.invocation import FALSE, Invocation, Option
+from .tools.flags import FALSE, Option
+from .tools.invocation import Invocation
 
 REASONING = Option(("-rea", "--reasoning"), ("LLAMA_ARG_REASONING",))
 REASONING_BUDGET = Option(("--reasoning-budget",), ("LLAMA_ARG_THINK_BUDGET",))

@@ -168,7 +168,7 @@ from ggml_bitstate.launch import invocation, programs, tools
 for flags in ([], ["--no-mmproj"], ["-mm", "own.gguf"]):
     call = invocation.Invocation("llama-server", ["-hf", sys.argv[1], *flags])
     tools._download_hub_models(call, programs.PROGRAMS[call.tool])
-    print(*(path.rpartition("/")[2] for path in call.values(invocation.PROJECTOR)))
+    print(*(path.rpartition("/")[2] for path in call.values(flag.PROJECTOR)))
 """
     for offline in (0, 1):
         env = os.environ | {name: str(value) for name, value in (hub | {"HF_HUB_OFFLINE": offline}).items()}

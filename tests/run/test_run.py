@@ -20,6 +20,7 @@ from ggml_bitstate.models.header import read_header
 from ggml_bitstate.models.writer import f32, write_gguf
 from ggml_bitstate.run.choice import Request
 from ggml_bitstate.run.tools import command, invocation
+from ggml_bitstate.run.tools import flags as flag
 
 
 @pytest.fixture
@@ -49,11 +50,11 @@ def is_converted(path):
     return header.path.name == "old.gguf" and not header.legacy
 
 
-@pytest.mark.parametrize("option", [invocation.MODEL, invocation.DRAFT], ids=["main", "draft"])
+@pytest.mark.parametrize("option", [flag.MODEL, flag.DRAFT], ids=["main", "draft"])
 def test_every_spelling_of_a_model_is_checked_and_converted(told, legacy, option, tmp_path, monkeypatch):
     def ways(path):
-        for flag in (*option.flags, "--" + option.flags[-1][2:].replace("-", "_")):
-            yield lambda flag=flag: told("llama-server", flag, path)
+        for word in (*option.flags, "--" + option.flags[-1][2:].replace("-", "_")):
+            yield lambda word=word: told("llama-server", word, path)
         for key in option.keys:
             yield lambda key=key: told("llama-server", config=f"[*]\n  {key} = {path} ; mine\n")
         for name in option.variables:
@@ -79,7 +80,7 @@ def test_shards_in_other_folders(told, tmp_path):
     first, second, third = write_split(tmp_path / "split")
     moved = make_legacy(third).rename(tmp_path / third.name)
     call = told("llama-cli", "-m", first, "--shard", moved)
-    paths = [Path(text) for text in call.values(invocation.MODEL) + call.values(invocation.SHARDS)]
+    paths = [Path(text) for text in call.values(flag.MODEL) + call.values(flag.SHARDS)]
     assert [path.name for path in paths] == [first.name, second.name, third.name]
     assert not any(read_header(path).legacy for path in paths)
 
@@ -87,7 +88,7 @@ def test_shards_in_other_folders(told, tmp_path):
 def test_the_routers_models(told, legacy, tmp_path, capsys):
     plain = write_small(legacy.parent / "sub" / "new.gguf")
     (legacy.parent / "bad.gguf").write_text("<html>")
-    folder = Path(*told("llama-server", "--models-dir", legacy.parent).values(invocation.MODELS_FOLDER))
+    folder = Path(*told("llama-server", "--models-dir", legacy.parent).values(flag.MODELS_FOLDER))
     assert sorted(path.name for path in folder.iterdir()) == ["old.gguf", "sub"]
     assert is_converted(folder / "old.gguf") and (folder / "sub/new.gguf").samefile(plain)
     assert "will not offer bad.gguf" in capsys.readouterr().err
@@ -95,7 +96,7 @@ def test_the_routers_models(told, legacy, tmp_path, capsys):
 
     (tmp_path / "p.ini").write_text(f"version = 1\n[mine]\nmodel = {legacy}\nthreads = 1\n")
     call = told("llama-server", "--models-preset", tmp_path / "p.ini")
-    presets = invocation.read_ini(Path(*call.values(invocation.PRESETS)))
+    presets = invocation.read_ini(Path(*call.values(flag.PRESETS)))
     assert is_converted(presets["mine"]["model"]) and presets["mine"]["threads"] == "1" and "-t" not in call.arguments
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 from ...models.cached_copies import fitted_adapter
 from ...models.repairs import renamed_key
-from .invocation import ADAPTERS, KEY_OVERRIDES, SCALED_ADAPTERS, Option
+from .flags import ADAPTERS, KEY_OVERRIDES, SCALED_ADAPTERS, Option
 
 
 def items_of(value: str) -> list[str]:

@@ -12,7 +12,7 @@ from ...base.programs import CHAT, SERVER
 from ...models.model import SHARD, Model
 from ...models.repairs import TEMPLATE, repairs_for
 from ..choice import Request
-from . import invocation as flag
+from . import flags as flag
 from . import text_files
 from .command import exec_tool, preparing
 from .invocation import Invocation

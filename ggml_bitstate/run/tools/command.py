@@ -35,8 +35,9 @@ from ..mixing import mixed_as_asked
 from ..order_trial import in_found_order
 from ..room import usable_heads, warn_of_threads
 from . import adapters, flag_values, router, text_files
-from . import invocation as flag
-from .invocation import Invocation, Option
+from . import flags as flag
+from .flags import Option
+from .invocation import Invocation, read_ini
 
 Models = dict[Option, dict[str, Model]]  # the main and the draft models, by what the user wrote for them
 _ORIGINS_PATCH = "0019"
@@ -126,7 +127,7 @@ def _name_loadable_files(call: Invocation, models: Models, setup: Setup, made: B
         return text if path == Path(text).absolute() else str(path)
 
     def checked_presets(text: str) -> str:
-        ini = flag.read_ini(path := storage.user_path(text))
+        ini = read_ini(path := storage.user_path(text))
         call.set_by_presets |= {key for section in ini.values() for key in section}
         changes = {flag.MODEL: in_presets, flag.DRAFT: in_presets, **adapters.CHANGES}
         return str(router.checked_presets(path, ini, changes))

@@ -6,8 +6,9 @@ from ...base.errors import BitStateError
 from ...base.messages import log
 from ...base.programs import BENCH, Program
 from ..budget import slots_of
-from . import invocation as flag
-from .invocation import Invocation, Option
+from . import flags as flag
+from .flags import Option
+from .invocation import Invocation
 
 LEAST_SERVER_BATCH = 32  # tokens; it must hold a token and the drafts of every slot
 MOST_LAYERS, MOST_SLOTS = 512, 256  # llama.cpp's own

@@ -11,7 +11,7 @@ from ...base.errors import BitStateError
 from ...base.messages import log
 from ...models.model import Model
 from ..links import folder_of_links
-from .invocation import Option
+from .flags import Option
 
 Prepare = Callable[[str], Model]  # checks a MODEL, and gives the file that the tool is to load
 

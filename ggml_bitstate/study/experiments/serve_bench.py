@@ -15,7 +15,7 @@ from ...build.builder import Build
 from ...models.model import Model
 from ...models.shapes import LONE_BYTES
 from ...run.choice import CONTEXT_STEP, Request
-from ...run.tools import invocation as flag
+from ...run.tools import flags as flag
 from ...run.tools.command import prepare_call
 from ...run.tools.invocation import Invocation
 from ..measure.conversations import NEW_TOKENS, Conversations, Load, Timed

@@ -12,7 +12,7 @@ from ggml_bitstate.base.cache_types import CacheTypes
 from ggml_bitstate.build.builder import build
 from ggml_bitstate.cli.main import main
 from ggml_bitstate.run.choice import Request
-from ggml_bitstate.run.tools import invocation as flag
+from ggml_bitstate.run.tools import flags as flag
 from ggml_bitstate.study.experiments.serve_bench import servers_for
 from ggml_bitstate.study.measure import running
 from ggml_bitstate.study.measure.conversations import Answer, Load, Timed
