@@ -8,10 +8,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from ggml_bitstate.base.heads import DENSE
 from ggml_bitstate.build.builder import build
 from ggml_bitstate.models.resolve import resolve
-from ggml_bitstate.run.choice import Request
+from ggml_bitstate.run.request import Request
 from ggml_bitstate.run.tools import command
 from ggml_bitstate.run.tools.invocation import Invocation
 
@@ -120,9 +119,10 @@ def chosen(built, monkeypatch):
     """The flags that a tool would be given, with the kernel and the head."""
     monkeypatch.setattr(command, "trusted_build", lambda *_: built)
 
-    def choose(model, *flags, tool="llama-server", head=DENSE):
-        command.prepare_call(call := Invocation(tool, ["-m", str(model), *flags]), Request.of("auto", head, None))
-        told = dict(zip(call.arguments[::2], call.arguments[1::2], strict=True))
-        return told | {"kernel": call.env["GGML_BITSTATE_KERNEL"], "head": call.env["GGML_BITSTATE_HEAD"]}
+    def choose(model, *flags, tool="llama-server", head=None):
+        ready = command.prepare(Invocation(tool, ["-m", str(model), *flags]), Request.of("auto", head))
+        ready.plan.announce()
+        told = dict(zip(ready.arguments[::2], ready.arguments[1::2], strict=True))
+        return told | {"kernel": ready.env["GGML_BITSTATE_KERNEL"], "head": ready.env["GGML_BITSTATE_HEAD"]}
 
     return choose

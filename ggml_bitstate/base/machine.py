@@ -6,7 +6,7 @@ import os
 import platform
 import subprocess
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 from msgspec import Struct
@@ -171,6 +171,23 @@ def last_level_cache() -> int:
     """In bytes; 32 MiB where the system does not say."""
     sizes = [_read(f"{_CPUS}/cpu0/cache/index{i}/size").strip() for i in range(5)]
     return max((int(size[:-1]) << 10 for size in sizes if size.endswith("K")), default=32 << 20)
+
+
+class Resources(NamedTuple):
+    """What the machine offers at one moment."""
+
+    free_memory: int
+    isa: str
+    last_level_cache: int
+    all_cores: int
+    usable_cores: int
+    idle_cores: int
+
+
+def resources(watch_cores: bool = False) -> Resources:
+    """Unless they are watched, which takes a moment, all the usable cores count as idle."""
+    idle = idle_cores() if watch_cores else usable_cores()
+    return Resources(free_memory(), best_isa(), last_level_cache(), all_cores(), usable_cores(), idle)
 
 
 class MachineFacts(Struct, frozen=True):

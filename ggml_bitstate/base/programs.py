@@ -8,8 +8,6 @@ from .errors import BitStateError
 
 BENCH = "llama-bench"  # it has its own parser, which takes lists and reads neither variables nor config.ini
 PERPLEXITY = "llama-perplexity"
-
-
 CHAT, SERVER = "llama-cli", "llama-server"
 
 
@@ -23,11 +21,12 @@ class Program:
     slots: int = 0  # that it has by default, if it is the server or runs one inside itself
     sees: bool = False  # it takes a vision projector
     default_context: int = 0  # 0 for the model's trained one
+    context_setting: str = "-c"  # how the user would shorten it
 
 
 _FILES_ONLY = Program(takes_model=False, computes=False)
 PROGRAMS = {
-    BENCH: Program(reads_text=False, only_times=True),
+    BENCH: Program(reads_text=False, only_times=True, context_setting="-d, -p and -n"),
     CHAT: Program(generates=True, slots=1, sees=True),
     SERVER: Program(generates=True, slots=4, sees=True),
     "llama-completion": Program(generates=True),

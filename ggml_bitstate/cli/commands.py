@@ -29,11 +29,10 @@ from ..models.model import ORDER_VARIABLE, Model
 from ..models.resolve import resolve
 from ..models.stand_ins import StandIn
 from ..reference.i2_s import Order
-from ..run.choice import Request
 from ..run.memory import NO_CHECK, require_sane_context
-from ..run.mixing import mixed_as_asked
+from ..run.mixing import Mix
 from ..run.order_trial import in_found_order
-from ..run.room import check_fit, usable_heads, warn_of_busy_cores
+from ..run.request import Request
 from ..study.experiments import (
     against_peers,
     corpus,
@@ -57,6 +56,7 @@ from ..study.measure.checks import likely_cause
 from ..study.measure.conversations import Load
 from ..study.measure.peers.loading import enter_all
 from ..study.measure.peers.peer import peers_from, require_program
+from ..study.measure.room import check_fit, usable_heads, warn_of_busy_cores
 from ..study.measure.study import Study
 from ..study.measure.tasks import DEFAULT_TASKS, read_tasks
 from ..study.records.files import check_folder, save
@@ -110,7 +110,8 @@ def _sides(options: Namespace) -> tuple[Model, list[Setup]]:
     dense = setups_of(kernels, encodings=encodings) + roundings
     model = _model(options)
     heads = usable_heads(model, heads)
-    return model, [mixed_as_asked(replace(setup, head=head), [model]) for setup in dense for head in heads]
+    mix = Mix.asked(options.only, options.rest)
+    return model, [mix.applied_to(replace(setup, head=head), [model]) for setup in dense for head in heads]
 
 
 def _check_files(setups: list[Setup], isa: Isa | None) -> None:
@@ -248,12 +249,16 @@ def _tg128(options: Namespace) -> int:
 
 def _serve_bench(options: Namespace) -> int:
     require_program(peers := peers_from(options.peers), SERVER)
-    requests = [Request.of(kernel, options.head, options.isa, options.source) for kernel in options.kernel]
+    requests = [
+        Request.of(kernel, options.head, options.isa, only=options.only, rest=options.rest) for kernel in options.kernel
+    ]
     threads = options.threads or machine.usable_cores()
     loads = [Load(threads, options.n_prompt, options.n_gen, options.turns, n, _cache(options)) for n in options.clients]
     with _building(options):
         model = _model(options)
-    servers = [serve_bench.servers_for(model_text(options, "demo"), model, requests, load) for load in loads]
+    servers = [
+        serve_bench.servers_for(model_text(options, "demo"), model, requests, load, options.source) for load in loads
+    ]
     entrants = enter_all(peers, model, flags_are_for_bench=False)
     made = trusted_build(options.source, (SERVER,))
     warn_of_busy_cores(threads)
@@ -441,8 +446,6 @@ def dispatch(options: Namespace) -> int:
     settings = {NO_CHECK: "1"} if getattr(options, "no_memory_check", False) else {}
     if order := getattr(options, "i2s_order", None):
         settings[ORDER_VARIABLE] = Order.named(order).name
-    if "only" in options:
-        settings |= {name: value for name, value in ((ONLY, options.only), (REST, options.rest)) if value is not None}
     with variables(settings):
         return COMMANDS[options.command](options) or 0
 

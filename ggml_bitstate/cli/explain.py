@@ -22,8 +22,8 @@ from ..reference.blocks import GROUP, Array, unpack
 from ..reference.checks import as_trits
 from ..reference.worked import LNS_BITS, Worked, work_through
 from ..run.order_trial import in_found_order
-from ..run.room import check_fit
 from ..study.measure.capture import SKIPPED, watch_inputs
+from ..study.measure.room import check_fit
 from ..verify.tree_trial import trusted_build
 from .shared import model_text, print_data
 

@@ -11,7 +11,6 @@ from ..base.cache_types import CACHE_TYPES, F16_CACHE, CacheTypes
 from ..base.catalogue import ISAS, KERNELS, format_names
 from ..base.encoding import DEFAULT, WORDS
 from ..base.errors import safe_to_show
-from ..base.heads import DENSE
 from ..base.kernel_names import AUTO, BASELINES
 from ..run.tools.flags import FREE_TEXT
 from .overview import USAGE, overview
@@ -208,9 +207,7 @@ def parser() -> argparse.ArgumentParser:
             sub.add_argument("--encoding", default=DEFAULT, metavar="E", help=_ENCODING)
         if "chosen" in shared:
             sub.add_argument("-k", "--kernel", default=AUTO, help="default: the fastest at stock's quality")
-            sub.add_argument(
-                "--head", default=DENSE, help="dense, sketch, planes or planes:CAP (default: sketch, if it helps)"
-            )
+            sub.add_argument("--head", help="dense, sketch, planes or planes:CAP (default: sketch, if it helps)")
         return sub
 
     running = ("model", "source", "isa", "memory", "chosen", "encoding")
@@ -269,7 +266,7 @@ def parser() -> argparse.ArgumentParser:
     summary = "time conversations through each side's llama-server, as serve would start it"
     sub = command("serve-bench", summary, *measuring, "output", "threads", "peers", "cache", "kernels", "mixed")
     sub.add_argument("-k", "--kernel", type=words, default=[AUTO], metavar="K,...", help="default: auto, as in serve")
-    sub.add_argument("--head", default=DENSE, help="as in serve")
+    sub.add_argument("--head", help="as in serve")
     sub.add_argument("-p", "--n-prompt", type=number(1), default=3000, help="tokens in a first prompt (default: 3000)")
     sub.add_argument("-n", "--n-gen", type=number(2), default=128, help="tokens in each answer (default: 128)")
     sub.add_argument("--turns", type=number(1), default=3, help="in each conversation (default: 3)")
@@ -360,6 +357,6 @@ def parser() -> argparse.ArgumentParser:
         "mixed",
     )
     sub.add_argument("-k", "--kernel", default="bitstate", help="or auto, to choose as chat does (default: bitstate)")
-    sub.add_argument("--head", default=DENSE, help="for a dense head: sketch, planes or planes:CAP")
+    sub.add_argument("--head", help="for a dense head: sketch, planes or planes:CAP")
     sub.add_argument("tool", nargs=argparse.REMAINDER, metavar="-- TOOL ARGS", help="such as llama-cli -m demo")
     return top

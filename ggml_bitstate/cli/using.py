@@ -11,19 +11,19 @@ from ..models import conversion
 from ..models.checkpoints.weights import open_checkpoint
 from ..models.resolve import resolve
 from ..reference.blocks import type_named
-from ..run.choice import Request
 from ..run.order_trial import in_found_order
+from ..run.request import Request
 from ..run.tools import chat_serve
 from ..run.tools.command import run_tool
 from .shared import model_text
 
 
 def _request(options: Namespace) -> Request:
-    return Request.of(options.kernel, options.head, options.isa, options.source, options.encoding)
+    return Request.of(options.kernel, options.head, options.isa, options.encoding, options.only, options.rest)
 
 
 def run(options: Namespace) -> None:
-    run_tool(options.tool[1:] if options.tool[:1] == ["--"] else options.tool, _request(options))
+    run_tool(options.tool[1:] if options.tool[:1] == ["--"] else options.tool, _request(options), options.source)
 
 
 def _passed(options: Namespace, *names: str) -> list[str]:
@@ -37,11 +37,13 @@ def _passed(options: Namespace, *names: str) -> list[str]:
 
 def chat(options: Namespace) -> None:
     model, request = model_text(options), replace(_request(options), chooses=True)
-    chat_serve.chat(model, options.prompt, _passed(options, "n_predict"), request)
+    chat_serve.chat(model, options.prompt, _passed(options, "n_predict"), request, options.source)
 
 
 def serve(options: Namespace) -> None:
-    chat_serve.serve(model_text(options), _passed(options, "host", "port"), replace(_request(options), chooses=True))
+    chat_serve.serve(
+        model_text(options), _passed(options, "host", "port"), replace(_request(options), chooses=True), options.source
+    )
 
 
 def convert(options: Namespace) -> None:

@@ -59,7 +59,7 @@ class Matrix:
         raw: Buffer,
         type: str,
         cols: int,
-        kernel: str = BITSTATE,
+        kernel: str | None = None,
         isa: str | None = None,
         *,
         i2s_order: str = "GROUP_128",
@@ -68,11 +68,11 @@ class Matrix:
         kernel_file: str | os.PathLike[str] | None = None,
     ) -> None:
         if kernel_file is not None:
-            if kernel is not BITSTATE or rounding is not None:
+            if kernel is not None or rounding is not None:
                 raise BitStateError("kernel_file says which kernel runs: leave out kernel and rounding.")
             kernel = compile_kernel(kernel_file, isa)
         self._rounding = None if rounding is None else Rounding.of(rounding, kernel)
-        kernel = F32 if self._rounding else kernel
+        kernel = F32 if self._rounding else BITSTATE if kernel is None else kernel
         Kernel.require_among(kernel, tuple(KERNELS))
         self.encoding = Encoding(encoding)
         wanted, cols = Kernel(kernel).under(self.encoding), whole_number("cols", cols)
@@ -113,7 +113,7 @@ class Matrix:
         cls,
         trits: ArrayLike,
         scales: ArrayLike = 1.0,
-        kernel: str = BITSTATE,
+        kernel: str | None = None,
         isa: str | None = None,
         *,
         encoding: str = DEFAULT,

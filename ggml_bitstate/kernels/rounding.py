@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from ..base import storage
 from ..base.errors import BitStateError
-from ..base.kernel_names import BITSTATE, F32
+from ..base.kernel_names import F32
 from ..base.setups import RoundingFunction
 from ..base.text import decoded
 from ..reference.blocks import Array
@@ -43,9 +43,9 @@ class Rounding:
     source: str = ""  # of its whole file, if a command loaded it; what it prints then goes to standard error
 
     @classmethod
-    def of(cls, function: RoundingFunction, kernel: str) -> "Rounding":
-        """For `rounding=`. The object BITSTATE is the default kernel, and so was not asked for."""
-        if kernel is not BITSTATE and kernel != F32:
+    def of(cls, function: RoundingFunction, kernel: str | None) -> "Rounding":
+        """For `rounding=`, beside any `kernel=`."""
+        if kernel not in (None, F32):
             raise BitStateError(
                 f"a rounding runs on {F32}, so that nothing else is rounded: leave out kernel={kernel!r}."
             )

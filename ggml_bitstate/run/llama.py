@@ -9,6 +9,7 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -16,34 +17,31 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..base import machine
 from ..base.arguments import whole_number
+from ..base.cache_types import CacheTypes
 from ..base.encoding import DEFAULT
 from ..base.environment import variables
 from ..base.errors import BitStateError
-from ..base.heads import DENSE, Head
+from ..base.heads import Head
 from ..base.kernel_names import AUTO, F32
-from ..base.machine import idle_cores, usable_cores
 from ..base.messages import log, say_once
-from ..base.setups import RoundingFunction, Setup
+from ..base.programs import Program
+from ..base.setups import RoundingFunction
 from ..build.builder import Build, build
-from ..kernels import native
 from ..kernels.rounding import Rounding
 from ..kernels.rounding_server import Server, serving
 from ..models.cached_copies import fitted_adapter
-from ..models.context_bytes import Context
 from ..models.header import TYPES
 from ..models.loadable import file_for
-from ..models.model import Model
 from ..models.repairs import renamed_key
 from ..models.resolve import resolve
-from . import choice
 from .links import path_without
-from .memory import kernel_that_fits, require_room
-from .mixing import mixed_as_asked
 from .order_trial import in_found_order
-from .room import usable_heads
+from .plan import Plan, make_plan
+from .request import Request
 
-_DEFAULT_CONTEXT = 512  # llama_cpp.Llama's
+_LIBRARY = Program(generates=True, default_context=512, context_setting="n_ctx")  # llama_cpp.Llama
 _GGML_ERROR = 4  # a level of its log
 
 
@@ -122,29 +120,31 @@ def _loading_with(settings: dict[str, str]) -> Iterator[None]:
             _override(name.encode(), None)
 
 
-def _context(model: Model, options: Keywords) -> Context:
-    key, value = (TYPES[options[name]][0] if options.get(name) in TYPES else "f16" for name in ("type_k", "type_v"))
-    return Context(
-        whole_number("n_ctx", options.get("n_ctx", _DEFAULT_CONTEXT)) or model.setting("context_length"), key, value
+def _with_options(request: Request, options: Keywords) -> Request:
+    keys, values = (TYPES[options[name]][0] if options.get(name) in TYPES else "f16" for name in ("type_k", "type_v"))
+    # logits_all keeps a row of logits for every token of the context, and vocab_only makes no use of one.
+    keeps_the_default = options.get("logits_all") or options.get("vocab_only")
+    context, threads = (
+        options.get("n_ctx", _LIBRARY.default_context if keeps_the_default else None),
+        options.get("n_threads"),
+    )
+    return replace(
+        request,
+        context=None if context is None else whole_number("n_ctx", context),
+        cache=CacheTypes(keys, values),
+        threads=whole_number("n_threads", threads) if threads else None,
+        checks_memory=request.checks_memory and not options.get("vocab_only"),
     )
 
 
-def _setup_for(model: Model, request: choice.Request, options: Keywords) -> Setup:
-    """One that fits in memory. If the context is ours to choose, it is added to `options`."""
-    kernel = request.kernel or choice.best_kernel([model], request.isa)
-    head = usable_heads(model, [request.head])[-1] if request.head else choice.best_head([model])
-    native.asked_isa(request.isa)
-    if options.get("vocab_only"):
-        return Setup(kernel, head, request.encoding)
-    if request.chooses and not options.get("logits_all"):  # that keeps a row of logits for every token of the context
-        options.setdefault("n_ctx", choice.best_context([model], kernel, _context(model, options), request.isa))
-    context = _context(model, options)
-    kernel = kernel_that_fits([model], kernel, context, request.isa)
-    require_room([model], kernel, context, "n_ctx", request.isa)
-    return mixed_as_asked(Setup(kernel, head, request.encoding), [model])
+def _keywords(plan: Plan, options: Keywords) -> Keywords:
+    """The plan as llama-cpp-python's arguments, with the user's own."""
+    defaults = {"n_threads_batch": plan.threads, "verbose": False, "flash_attn": True}
+    planned = {"n_threads": plan.threads, "n_ctx": _LIBRARY.default_context if plan.context is None else plan.context}
+    return defaults | options | planned | _fitted_adapters(options)
 
 
-def _fitted_companions(options: Keywords) -> Keywords:
+def _fitted_adapters(options: Keywords) -> Keywords:
     fitted: Keywords = {}
     if path := options.get("lora_path"):
         fitted["lora_path"] = fitted_adapter(os.fsdecode(path))
@@ -188,7 +188,7 @@ class Llama(_Base):  # type: ignore[misc]
         model_path: str | Path,
         *,
         kernel: str = AUTO,
-        head: str = DENSE,
+        head: str | None = None,
         isa: str | None = None,
         i2s_order: str | None = None,
         encoding: str = DEFAULT,
@@ -198,26 +198,19 @@ class Llama(_Base):  # type: ignore[misc]
         self._stack = contextlib.ExitStack()  # the base class closes this on deletion, even after a refusal below
         if not isinstance(model_path, str | bytes | os.PathLike):
             raise BitStateError(f"model_path is {model_path!r}: pass a path or a model's name.")
-        own_rounding = None if rounding is None else Rounding.of(rounding, F32 if kernel == AUTO else kernel)
-        kernel = str(F32 if own_rounding else kernel)
-        request, model = choice.Request.of(kernel, head, isa, encoding=encoding), resolve(os.fsdecode(model_path))
-        model = model.in_order(i2s_order) if i2s_order else in_found_order(model, "default")
-        setup = _setup_for(model, request, options)
-        loadable = file_for(setup, model, _build)
-        threads = idle_cores() if request.chooses else usable_cores()
-        chose_threads = "n_threads" not in options
-        options = {"n_threads": threads, "n_threads_batch": threads, "verbose": False, "flash_attn": True, **options}
-        if request.chooses:
-            kernel, head = str(setup.kernel), setup.head
-            choice.Choice(
-                setup, request.isa, options.get("n_ctx"), options["n_threads"], chose_threads=chose_threads
-            ).announce()
-        self.kernel = str(setup.kernel) if request.encoding.generic else kernel
-        self.head, self.isa, self.encoding, self._file = str(head), isa, str(request.encoding), model
+        own_rounding = None if rounding is None else Rounding.of(rounding, None if kernel == AUTO else kernel)
+        request = _with_options(Request.of(F32 if own_rounding else kernel, head, isa, encoding), options)
+        model = resolve(os.fsdecode(model_path))
+        self._file = model.in_order(i2s_order) if i2s_order else in_found_order(model, "default")
+        plan = make_plan(request, _LIBRARY, [self._file], [], machine.resources(request.needs_idle_cores))
+        plan.announce()
+        setup, self.isa = plan.setup, isa
+        self.kernel, self.head, self.encoding = str(setup.kernel), str(setup.head), str(setup.encoding)
+        path = path_without(file_for(setup, self._file, _build), _NOT_UTF_8)
         with contextlib.ExitStack() as stack:
             self.rounding, self._server = rounding, own_rounding and stack.enter_context(serving(own_rounding, True))
-            with _loading_with(setup.variables(request.isa) | (self._server.variables if self._server else {})):
-                super().__init__(str(path_without(loadable, _NOT_UTF_8)), **options | _fitted_companions(options))
+            with _loading_with(setup.variables(plan.isa) | (self._server.variables if self._server else {})):
+                super().__init__(str(path), **_keywords(plan, options))
             if self._server:
                 self._ctx.decode = _checked(self._ctx.decode, self._server)
             self._stack.push(stack.pop_all())

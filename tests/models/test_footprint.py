@@ -2,13 +2,12 @@
 
 import json
 import os
-from unittest import mock
 
 import numpy as np
 import pytest
 from samples import random_raw, recoded, write_small, write_sparse
 
-from ggml_bitstate import BitStateError, Matrix
+from ggml_bitstate import Matrix
 from ggml_bitstate.base import machine
 from ggml_bitstate.base.catalogue import PQ2_0, PTQ1_0, Q2_0
 from ggml_bitstate.base.kernel_names import BASE_3, Kernel
@@ -19,9 +18,6 @@ from ggml_bitstate.models.context_bytes import Context
 from ggml_bitstate.models.model import open_model
 from ggml_bitstate.models.weight_bytes import bytes_per_token, weight_memory
 from ggml_bitstate.models.writer import NewTensor, f32, write_gguf
-from ggml_bitstate.run.choice import Request
-from ggml_bitstate.run.tools.command import prepare_call
-from ggml_bitstate.run.tools.invocation import Invocation
 from ggml_bitstate.verify.process import WorkerProcess
 from ggml_bitstate.verify.worker import Worker
 
@@ -92,22 +88,6 @@ def test_a_file_in_base_3_keeps_its_size_with_a_dot_instruction_or_on_request(tm
     narrow = kernel == BASE_3 or isa in ("avxvnni", "avx512vnni", "neon-dotprod")
     assert weight_memory(model, kernel, isa) == bytes_per_token(model, kernel, isa=isa) == packed.size
     assert packed.size == 64 * (276 if narrow else 340)
-
-
-def test_int8_stays_in_base_3_when_the_wider_form_would_not_fit(tmp_path, monkeypatch, caplog):
-    path = write_sparse(tmp_path / "27b.gguf", *shapes.contents(shapes.SHAPES["bonsai2-27b"], PTQ1_0, None))
-    monkeypatch.setattr("ggml_bitstate.run.tools.command.trusted_build", lambda *_: mock.MagicMock())
-    monkeypatch.setattr("ggml_bitstate.run.tools.command.file_for", lambda setup, model, build: model)
-
-    def kernel_with(free):
-        monkeypatch.setattr(machine, "free_memory", lambda: free)
-        prepare_call(call := Invocation("llama-bench", ["-m", str(path)]), Request.of(INT8, "dense", "portable"))
-        return call.env["GGML_BITSTATE_KERNEL"]
-
-    assert kernel_with(9 * 10**9) == INT8 and BASE_3 not in caplog.text
-    assert kernel_with(65 * 10**8) == BASE_3 and "int8-base3 runs instead" in caplog.text
-    with pytest.raises(BitStateError, match="is free"):
-        kernel_with(5 * 10**9)
 
 
 def test_a_token_does_not_read_the_prediction_layer(tmp_path):

@@ -164,10 +164,11 @@ def test_what_cannot_run_is_refused_before_its_weights_are_downloaded(bitstate, 
 def test_hf_brings_the_projector_unless_it_is_declined(built, hub):
     script = """
 import sys
-from ggml_bitstate.launch import invocation, programs, tools
+from ggml_bitstate.base import programs
+from ggml_bitstate.run.tools import flags as flag, invocation, model_flags
 for flags in ([], ["--no-mmproj"], ["-mm", "own.gguf"]):
     call = invocation.Invocation("llama-server", ["-hf", sys.argv[1], *flags])
-    tools._download_hub_models(call, programs.PROGRAMS[call.tool])
+    model_flags.download_hub_models(call, programs.PROGRAMS[call.tool])
     print(*(path.rpartition("/")[2] for path in call.values(flag.PROJECTOR)))
 """
     for offline in (0, 1):

@@ -18,7 +18,7 @@ from programs import CHATML, FRANCE, SHORT, python, template
 from samples import gaussian, recoded, write_small, write_sparse
 
 from ggml_bitstate.base import background, machine
-from ggml_bitstate.base.catalogue import PQ2_0, PTQ1_0
+from ggml_bitstate.base.catalogue import PQ2_0
 from ggml_bitstate.base.programs import PROGRAMS
 from ggml_bitstate.build.builder import NINJA
 from ggml_bitstate.build.steps import run_logged
@@ -29,7 +29,7 @@ from ggml_bitstate.models import shapes
 from ggml_bitstate.models.model import open_model
 from ggml_bitstate.models.resolve import resolve
 from ggml_bitstate.models.writer import f32, write_gguf
-from ggml_bitstate.run.choice import best_head, best_kernel
+from ggml_bitstate.run.choice import best_head
 
 ECHO = (
     "{% for m in messages %}{% if m.content.startswith('Echo') %}"
@@ -196,24 +196,13 @@ def test_the_kernel_keeps_stocks_quality(chosen, small, tmp_path):
     assert [own["kernel"] for own in found] == ["int8", "int8-groups", "int8"]
     assert [own["head"] for own in found] == ["dense", "dense", "planes"] and found[0]["-c"] == "4096"
     assert chosen("shape:bitnet-tiny", head="dense")["head"] == "dense"
+    assert chosen(small.path, "-c", "99")["-c"] == "99" and "-c" not in chosen(small.path, tool="llama-bench")
 
 
 def test_the_storage_type_does_not_change_the_kernel(chosen, tmp_path):
     weights = bitnet.Weights.random(sub_norms=False)
     for order in ("GROUP_128", "TQ2_0"):
         assert chosen(bitnet.write(tmp_path / f"{order}.gguf", weights, order, "llama"))["kernel"] == "int8-groups"
-
-
-@pytest.mark.parametrize(
-    ("kind", "isa", "kernel"),
-    [(PQ2_0, "avx512vnni", "int8-base3"), (PQ2_0, "avx2", "int8"), (PTQ1_0, "avx512vnni", "int8")],
-)
-def test_a_model_that_streams_from_memory_gets_base_3_where_the_cpu_keeps_up(
-    tmp_path, kind, isa, kernel, small, monkeypatch
-):
-    monkeypatch.setattr("ggml_bitstate.run.choice.has_row_scales", lambda _: False)  # a hole's scales are all 0
-    path = write_sparse(tmp_path / "9b.gguf", *shapes.contents(shapes.SHAPES["bonsai2-9b"], kind, None))
-    assert (best_kernel([open_model(path)], isa), best_kernel([small], isa)) == (kernel, "int8")
 
 
 @pytest.mark.parametrize(
@@ -231,16 +220,6 @@ def test_a_head_is_sketched_where_that_reads_less(tmp_path, head, rows, chosen):
     assert best_head([open_model(write_sparse(tmp_path / "m.gguf", *plan))]) == chosen
 
 
-def test_the_context_fits_in_memory(chosen, tmp_path, monkeypatch):
-    path = write_sparse(tmp_path / "27b.gguf", *shapes.contents(shapes.SHAPES["bonsai2-27b"], PQ2_0, None))
-    contexts = []
-    for free in (8.5e9, 64e9):
-        monkeypatch.setattr(machine, "free_memory", lambda free=free: int(free))
-        contexts.append(int(chosen(path)["-c"]))
-    assert 4096 < contexts[0] < 16_384 and contexts[1] == 32_768
-    assert chosen(path, "-c", "99")["-c"] == "99" and "-c" not in chosen(path, tool="llama-bench")
-
-
 @pytest.mark.parametrize(
     ("percents", "quota", "threads"), [([0] * 8, 9, 8), ([99, 60, 40], 9, 6), ([100] * 3, 2, 2), ([100] * 8, 9, 1)]
 )
@@ -253,14 +232,6 @@ def test_threads_leave_busy_cores_alone(chosen, small, monkeypatch, percents, qu
     assert chosen(small.path)["-t"] == str(threads) and chosen(small.path, "-t", "3")["-t"] == "3"
 
 
-def test_other_programs_are_not_blamed_for_the_users_own_threads(chosen, small, monkeypatch, capsys):
-    monkeypatch.setattr(machine, "usable_cores", lambda: 8)
-    monkeypatch.setattr(machine, "idle_cores", lambda: 1)
-    for flags, blames in (((), True), (("-t", "1"), False)):
-        chosen(small.path, *flags)
-        assert ("other programs" in capsys.readouterr().err) == blames
-
-
 def test_llama_is_quiet_and_chooses_unless_given_a_kernel(built):
     script = "import sys, ggml_bitstate as g; m = g.Llama(sys.argv[1], **eval(sys.argv[2])); m.eval([1])\n"
     script += "print(m.kernel, m.head, m.n_ctx())"
@@ -268,6 +239,14 @@ def test_llama_is_quiet_and_chooses_unless_given_a_kernel(built):
     quiet, auto, loud = (python(script, path, own) for own in ({"kernel": "bitstate"}, {}, {"verbose": True}))
     assert (quiet.stdout, quiet.stderr) == ("bitstate dense 512\n", "") and loud.stderr.count("\n") > 100
     assert auto.stdout == "int8 planes 4096\n" and auto.stderr.count("\n") == 1 and "kernel int8" in auto.stderr
+
+
+@pytest.mark.llama
+def test_llama_and_chat_make_the_same_choices(chosen, small, capsys):
+    chosen(small.path, "-t", "1", tool="llama-cli")
+    script = "import sys, ggml_bitstate as g; print(g.Llama(sys.argv[1], n_threads=1).n_threads_batch)"
+    done = python(script, small.path)
+    assert (done.stdout, done.stderr) == ("1\n", capsys.readouterr().err)
 
 
 def test_a_quiet_llama_still_names_a_fallback_and_a_failure(built, tmp_path):

@@ -14,11 +14,10 @@ from samples import make_legacy, write_small, write_split
 import ggml_bitstate
 from ggml_bitstate import BitStateError
 from ggml_bitstate.base import machine
-from ggml_bitstate.base.heads import DENSE
 from ggml_bitstate.build.builder import SUFFIX, build
 from ggml_bitstate.models.header import read_header
 from ggml_bitstate.models.writer import f32, write_gguf
-from ggml_bitstate.run.choice import Request
+from ggml_bitstate.run.request import Request
 from ggml_bitstate.run.tools import command, invocation
 from ggml_bitstate.run.tools import flags as flag
 
@@ -31,13 +30,13 @@ def told(built, small, tmp_path, monkeypatch):
     monkeypatch.setenv("BITSTATE_CACHE", str(tmp_path / "cache"))
     (tmp_path / "llama.cpp").mkdir()
 
-    def prepare(*command, kernel="int8", config=""):
+    def tell(*words, kernel="int8", config=""):
         (tmp_path / "llama.cpp/config.ini").write_text(config)
-        call = invocation.Invocation(command[0], [str(word) for word in command[1:]])
-        command.prepare_call(call, Request.of(kernel, DENSE, None))
+        call = invocation.Invocation(words[0], [str(word) for word in words[1:]])
+        command.prepare(call, Request.of(kernel, None)).plan.announce()
         return call
 
-    return prepare
+    return tell
 
 
 @pytest.fixture

@@ -15,16 +15,16 @@ from programs import CHATML, FRANCE, HI, post, serving, template
 from ggml_bitstate import BitStateError
 from ggml_bitstate.base import machine
 from ggml_bitstate.base.catalogue import PQ2_0
-from ggml_bitstate.base.kernel_names import INT8
 from ggml_bitstate.base.programs import PROGRAMS
 from ggml_bitstate.models import shapes
 from ggml_bitstate.models.context_bytes import RUNTIME_BYTES
 from ggml_bitstate.models.model import open_model
-from ggml_bitstate.models.weight_bytes import weight_memory
 from ggml_bitstate.models.writer import f32, write_gguf
-from ggml_bitstate.run import budget
+from ggml_bitstate.run.plan import make_plan
+from ggml_bitstate.run.request import Request
 from ggml_bitstate.run.tools import chat_serve
 from ggml_bitstate.run.tools.invocation import Invocation
+from ggml_bitstate.run.tools.reading import with_flags
 
 
 def test_the_openai_client_plain_and_streaming(bitstate, programs):
@@ -105,8 +105,8 @@ def test_the_memory_that_is_counted_covers_what_a_server_holds(bitstate, program
         list(pool.map(lambda first: post(client, "/completion", prompt=[first] * 40, n_predict=4), range(4)))
         process = psutil.Process(server.pid)
         held, call = process.memory_info().rss, Invocation("llama-server", process.cmdline()[1:])
-    context = budget.context_of(call, PROGRAMS[call.tool], model)
-    counted = weight_memory(model, INT8) + replace(context, checkpoints=0, other_bytes=0).memory(model)
+    request = replace(with_flags(Request.of("int8", None), call), checkpoints=0, prompt_cache_mib=0)
+    counted = make_plan(request, PROGRAMS[call.tool], [model], [], machine.resources()).memory
     assert counted - 2 * RUNTIME_BYTES < held < counted
 
 

@@ -11,10 +11,10 @@ from ...base.messages import log
 from ...base.programs import CHAT, SERVER
 from ...models.model import SHARD, Model
 from ...models.repairs import TEMPLATE, repairs_for
-from ..choice import Request
+from ..request import Request
 from . import flags as flag
 from . import text_files
-from .command import exec_tool, preparing
+from .command import prepare
 from .invocation import Invocation
 
 LOOPBACK, DEFAULT_PORT, MOST_PORT = "127.0.0.1", 8080, 65_535
@@ -28,7 +28,7 @@ def _lacks_template(model: Model, call: Invocation) -> bool:
 
 def _whole_prompt(given: str | None, call: Invocation) -> str | None:
     """That of -p or -f, and then any piped text. None for a conversation. `call` loses its -f."""
-    file = next(reversed(call.values(flag.PROMPT_FILE)), None)
+    file = call.last(flag.PROMPT_FILE)
     if file and given is not None:
         raise BitStateError("the prompt is given twice: keep either -p or -f.")
     if file:
@@ -42,18 +42,21 @@ def _whole_prompt(given: str | None, call: Invocation) -> str | None:
     return prompt
 
 
-def chat(model_text: str, prompt: str | None, passed: list[str], request: Request) -> NoReturn:
+def chat(model_text: str, prompt: str | None, passed: list[str], request: Request, source: str | None) -> NoReturn:
     """With a prompt, here, piped in or in a file that `passed` names, it prints one answer and ends."""
+
+    def require_template(model: Model) -> None:
+        if _lacks_template(model, call):
+            raise BitStateError(f"{model.name} has no chat template, so it cannot take turns: {_GIVE_A_TEMPLATE}.")
+
     call = Invocation(CHAT, ["-m", model_text, *passed])
     prompt = _whole_prompt(prompt, call)
-    with preparing(call, request) as models:
-        if _lacks_template(model := models[-1], call):
-            raise BitStateError(f"{model.name} has no chat template, so it cannot take turns: {_GIVE_A_TEMPLATE}.")
+    command = prepare(call, request, source, require_template)
     if prompt is not None:
-        call.arguments += ["--single-turn", "--simple-io", "--no-escape", "--color", "off"]
-        call.arguments += ["-f", text_files.unnamed_file(os.fsencode(prompt))]  # an argument could not be as long
-        call.env["GGML_BITSTATE_ANSWER_ONLY"] = "1"
-    exec_tool(call)
+        command.arguments.extend(["--single-turn", "--simple-io", "--no-escape", "--color", "off"])
+        command.arguments.extend(["-f", text_files.unnamed_file(os.fsencode(prompt))])  # too long for an argument
+        command.env["GGML_BITSTATE_ANSWER_ONLY"] = "1"
+    command.exec_tool()
 
 
 def model_id(model_text: str) -> str:
@@ -76,7 +79,7 @@ def _require_free_address(host: str, port: int) -> None:
         raise BitStateError(f"cannot listen on port {port} of {host} ({cause}): check --host and --port.") from None
 
 
-def serve(model_text: str, passed: list[str], request: Request) -> NoReturn:
+def serve(model_text: str, passed: list[str], request: Request, source: str | None) -> NoReturn:
     call = Invocation(SERVER, ["-m", model_text, *passed])
     call.supply(flag.HOST, LOOPBACK)
     call.supply(flag.PORT, DEFAULT_PORT)
@@ -87,11 +90,12 @@ def serve(model_text: str, passed: list[str], request: Request) -> NoReturn:
     for host in map(str.strip, call.values(flag.HOST)[-1].split(",")):
         if not (host.endswith(".sock") or call.positions(flag.REUSE_PORT)):
             _require_free_address(host, int(port))
-    with preparing(call, request) as models:
-        model = models[-1]
+
+    def warn_of(model: Model) -> None:
         embeds = call.positions(flag.EMBEDDINGS) or call.inherited(flag.EMBEDDINGS)
         if embeds and not (model.setting("pooling_type") or call.values(flag.POOLING)):
             log.warning(f"{model.name} names no pooling, so /v1/embeddings will refuse: add --pooling mean")
         if _lacks_template(model, call):
             log.warning(f"{model.name} has no chat template, so chats will be put to it as ChatML: {_GIVE_A_TEMPLATE}")
-    exec_tool(call)
+
+    prepare(call, request, source, warn_of).exec_tool()

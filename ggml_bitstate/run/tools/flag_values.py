@@ -3,9 +3,10 @@
 import math
 
 from ...base.errors import BitStateError
+from ...base.heads import DENSE
 from ...base.messages import log
 from ...base.programs import BENCH, Program
-from ..budget import slots_of
+from ...base.setups import Setup
 from . import flags as flag
 from .flags import Option
 from .invocation import Invocation
@@ -36,10 +37,6 @@ def _number(call: Invocation, option: Option) -> float | None:
         return None
 
 
-def has_room_for_drafts(call: Invocation) -> bool:
-    return not 0 < (_number(call, flag.MICRO_BATCH) or 0) < LEAST_SERVER_BATCH
-
-
 def check(call: Invocation, program: Program) -> None:
     """Refuses those that are wrong, and puts a small batch in the form that a server can run."""
     if call.tool == BENCH:
@@ -47,9 +44,22 @@ def check(call: Invocation, program: Program) -> None:
     for option, is_right, right in _RULES:
         if (number := _number(call, option)) is not None and not is_right(number):
             raise BitStateError(f"{'/'.join(option.flags)} is {call.values(option)[-1]}: use {right}.")
-    batch, least = _number(call, flag.BATCH), max(LEAST_SERVER_BATCH, slots_of(call, program))
+    batch, least = _number(call, flag.BATCH), max(LEAST_SERVER_BATCH, call.number(flag.PARALLEL) or program.slots)
     if program.slots and batch and batch < least:
         computed = f"{min(batch, _number(call, flag.MICRO_BATCH) or batch):g}"
         call.replace(flag.BATCH, [str(least)])
         call.replace(flag.MICRO_BATCH, [computed])
         log.info(f"-b {batch:g} runs as -b {least} -ub {computed}, which computes as few tokens at a time")
+
+
+def require_repacking(call: Invocation, setup: Setup) -> None:
+    """Our kernels and heads exist only as a repacking buffer."""
+    if call.tool == BENCH:
+        off = set(call.values(flag.REPACK)) == {"0"}
+    else:
+        off = call.is_turned_off(flag.REPACK, flag.NO_REPACK)
+    if off and not (setup.kernel.is_stock and setup.head == DENSE):
+        raise BitStateError(
+            f"repacking is turned off (--no-repack, --repack 0 or LLAMA_ARG_REPACK), so stock would run in place of "
+            f"{setup}: leave it on, or use -k stock."
+        )

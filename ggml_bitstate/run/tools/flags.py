@@ -72,3 +72,15 @@ BENCH_PROMPT = Option(("-p", "--n-prompt"))
 BENCH_GENERATED = Option(("-n", "--n-gen"))
 BENCH_BOTH = Option(("-pg",))
 BENCH_DEPTH = Option(("-d", "--n-depth"))
+
+
+REASONING = Option(("-rea", "--reasoning"), ("LLAMA_ARG_REASONING",))
+REASONING_BUDGET = Option(("--reasoning-budget",), ("LLAMA_ARG_THINK_BUDGET",))
+TEMPLATE_ARGUMENTS = Option(("--chat-template-kwargs",), ("LLAMA_ARG_CHAT_TEMPLATE_KWARGS",))
+SAMPLING = {  # by their fields in a request
+    "temperature": Option(("--temp", "--temperature"), ("LLAMA_ARG_TEMPERATURE",)),
+    "top_p": Option(("--top-p",), ("LLAMA_ARG_TOP_P",)),
+    "top_k": Option(("--top-k",), ("LLAMA_ARG_TOP_K",)),
+    "min_p": Option(("--min-p",), ("LLAMA_ARG_MIN_P",)),
+    "presence_penalty": Option(("--presence-penalty",), ("LLAMA_ARG_PRESENCE_PENALTY",)),
+}

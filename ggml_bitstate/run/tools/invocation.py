@@ -2,13 +2,13 @@
 
 import configparser
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 
 from ...base import ranges
 from ...base.errors import BitStateError
 from ...base.programs import BENCH
-from ...base.setups import Setup
 from .flags import FALSE, FREE_TEXT, Option
 
 
@@ -30,9 +30,6 @@ def _user_config() -> dict[str, str]:
 
 
 class Invocation:
-    program: Path  # this and the setup, once it is prepared
-    setup: Setup
-
     def __init__(self, tool: str, arguments: list[str], inherits: bool = True) -> None:
         """A measurement `inherits` no variables and no config.ini, since its record would not name them."""
         self.tool, self.arguments, self.env = tool, list(arguments), dict(os.environ) if inherits else {}
@@ -67,6 +64,15 @@ class Invocation:
         given = [item for i in self._value_positions(option) for item in self._items(self.arguments[i])]
         return given or list(filter(None, [self.inherited(option)]))
 
+    def last(self, option: Option) -> str | None:
+        return next(reversed(self.values(option)), None)
+
+    def number(self, option: Option) -> int | None:
+        """0 for a value that is no whole number, which is left for the tool to judge."""
+        if (value := self.last(option)) is None:
+            return None
+        return int(value) if re.fullmatch(r"\s*[+-]?[0-9]{1,18}\s*", value) else 0
+
     def numbers(self, option: Option) -> list[int]:
         """Whatever is no number is left for the tool to judge."""
         try:
@@ -82,7 +88,7 @@ class Invocation:
 
     def supply(self, option: Option, value: object) -> None:
         """An argument would override every other setting, so it is added only where the user has none."""
-        if not (self.values(option) or self.set_by_presets & set(option.keys)):
+        if value is not None and not (self.values(option) or self.set_by_presets & set(option.keys)):
             self.arguments += [option.flags[0], str(value)]
 
     def rewrite(self, option: Option, change: Callable[[str], str]) -> None:

@@ -12,6 +12,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from ...base import machine
 from ...base.isas import Isa
 from ...base.kernel_names import BITSTATE, FINEST, INT8, STOCK
 from ...base.messages import log, track
@@ -204,7 +205,8 @@ def steps(study: Study) -> Iterator[Step]:
     if not study.peers:
         return
     model, threads = study.model, study.threads
-    kernels = dict.fromkeys([best_kernel([model], study.isa), INT8, BITSTATE, *([] if study.quick else [FINEST])])
+    chosen = best_kernel([model], study.isa, machine.resources())
+    kernels = dict.fromkeys([chosen, INT8, BITSTATE, *([] if study.quick else [FINEST])])
     ours = [Setup(kernel, best_head([model])) for kernel in kernels]
     who = ", ".join(f"{peer.name} {peer.identity}" for peer in study.peers)
 
@@ -217,5 +219,5 @@ def steps(study: Study) -> Iterator[Step]:
         for batch in study.batches(model, ours, test.context, after_stock):
             name = f"{test} with peers: {', '.join(map(str, batch))}, {who}"
             yield Step(name, model, functools.partial(timed, batch, test, repetitions))
-    run = functools.partial(_quality_step, study, [Setup(best_kernel([model], study.isa))], 32 if study.quick else 128)
+    run = functools.partial(_quality_step, study, [Setup(chosen)], 32 if study.quick else 128)
     yield Step(f"answers of peers: {who}", model, run)

@@ -14,9 +14,9 @@ from ...base.setups import Ran, Setup
 from ...build.builder import Build
 from ...models.model import Model
 from ...models.shapes import LONE_BYTES
-from ...run.choice import CONTEXT_STEP, Request
-from ...run.tools import flags as flag
-from ...run.tools.command import prepare_call
+from ...run.memory import CONTEXT_STEP
+from ...run.request import Request
+from ...run.tools.command import Command, prepare
 from ...run.tools.invocation import Invocation
 from ..measure.conversations import NEW_TOKENS, Conversations, Load, Timed
 from ..measure.peers.loading import Entrant
@@ -33,22 +33,25 @@ def _context(load: Load) -> int:
     return load.clients * -(-load.tokens // CONTEXT_STEP) * CONTEXT_STEP
 
 
-def _as_serve_would(model_text: str, request: Request, load: Load) -> Invocation:
+def _as_serve_would(model_text: str, request: Request, load: Load, source: str | None) -> Command:
     """With more slots or a longer context only where `serve`'s own would keep a client waiting."""
 
-    def prepared(*more: object) -> Invocation:
+    def prepared(*more: object) -> Command:
         slots = ["-np", load.clients] if load.clients > PROGRAMS[SERVER].slots else []
         arguments = ["-m", model_text, "-t", load.n_threads, *load.cache.arguments(), *slots, *more]
-        prepare_call(
-            call := Invocation(SERVER, list(map(str, arguments)), inherits=False), replace(request, chooses=True)
+        return prepare(
+            Invocation(SERVER, list(map(str, arguments)), inherits=False), replace(request, chooses=True), source
         )
-        return call
 
-    call = prepared()
-    return call if call.numbers(flag.CONTEXT)[-1] >= load.clients * load.tokens else prepared("-c", _context(load))
+    command = prepared()
+    command = command if (command.plan.context or 0) >= load.clients * load.tokens else prepared("-c", _context(load))
+    command.plan.announce()
+    return command
 
 
-def servers_for(model_text: str, model: Model, requests: Sequence[Request], load: Load) -> dict[Setup, Invocation]:
+def servers_for(
+    model_text: str, model: Model, requests: Sequence[Request], load: Load, source: str | None
+) -> dict[Setup, Command]:
     """Stock's comes first."""
     model.require_tokenizer()
     if load.tokens > (trained := model.setting("context_length") or load.tokens):
@@ -57,8 +60,8 @@ def servers_for(model_text: str, model: Model, requests: Sequence[Request], load
             "trained for: lower -p, -n or --turns."
         )
     stock = replace(requests[0], kernel=STOCK, head=DENSE)
-    calls = [_as_serve_would(model_text, request, load) for request in dict.fromkeys([stock, *requests])]
-    return {call.setup: call for call in calls}
+    commands = [_as_serve_would(model_text, request, load, source) for request in dict.fromkeys([stock, *requests])]
+    return {command.plan.setup: command for command in commands}
 
 
 def _waits(runs: Sequence[Timed]) -> Waits:
@@ -77,16 +80,16 @@ def _waits(runs: Sequence[Timed]) -> Waits:
 
 
 def measure(
-    build: Build, model: Model, servers: dict[Setup, Invocation], entrants: Sequence[Entrant], load: Load, rounds: int
+    build: Build, model: Model, servers: dict[Setup, Command], entrants: Sequence[Entrant], load: Load, rounds: int
 ) -> ServeBench:
     vocabulary, ran = model.tensors["token_embd.weight"].rows, dict[Setup, Ran]()
     # Random weights write bytes that are not UTF-8, which one server holds back and another fails on.
     banned = LONE_BYTES if model.stand_in == "random" else ()
 
     def run_ours(setup: Setup) -> Timed:
-        call, clients = servers[setup], Conversations(load, vocabulary, banned)
-        variables = call.env | {"GGML_BITSTATE_REPORT": "1"}
-        ended = run_program(call.program, [], [*call.arguments, *clients.address], variables, client=clients)
+        command, clients = servers[setup], Conversations(load, vocabulary, banned)
+        variables = command.env | {"GGML_BITSTATE_REPORT": "1"}
+        ended = run_program(command.program, [], [*command.arguments, *clients.address], variables, client=clients)
         if problem := ended.problem or (None if clients.timed else clients.problem):
             raise BitStateError(f"{SERVER} {problem} ({model.name}, {setup}). The end of its log:\n{ended.end_of_log}")
         assert clients.timed
@@ -114,10 +117,8 @@ def measure(
         **provenance(build, model),
         settings=settings,
         rows=[
-            ServeRow(
-                **what_ran(setup, ran[setup]), n_ctx=call.numbers(flag.CONTEXT)[-1], waits=_waits(results.ours[setup])
-            )
-            for setup, call in servers.items()
+            ServeRow(**what_ran(setup, ran[setup]), n_ctx=command.plan.context or 0, waits=_waits(results.ours[setup]))
+            for setup, command in servers.items()
         ],
         peers=peers,
     )

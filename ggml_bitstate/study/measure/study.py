@@ -13,10 +13,10 @@ from ...models.context_bytes import Context
 from ...models.model import Model
 from ...models.resolve import resolve
 from ...reference.blocks import Array
-from ...run.room import check_fit, memory_for
 from ..records.record import AnyRecord
 from .capture import capture
 from .peers.peer import Peer
+from .room import check_fit, memory_for
 
 STUDIED_HEADS = (SKETCH, PLANES, Head("planes:200"), Q8_0_HEAD)
 AVX2 = Isa("avx2")

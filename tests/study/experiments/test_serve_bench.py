@@ -11,8 +11,7 @@ from ggml_bitstate import load_results
 from ggml_bitstate.base.cache_types import CacheTypes
 from ggml_bitstate.build.builder import build
 from ggml_bitstate.cli.main import main
-from ggml_bitstate.run.choice import Request
-from ggml_bitstate.run.tools import flags as flag
+from ggml_bitstate.run.request import Request
 from ggml_bitstate.study.experiments.serve_bench import servers_for
 from ggml_bitstate.study.measure import running
 from ggml_bitstate.study.measure.conversations import Answer, Load, Timed
@@ -74,15 +73,17 @@ def test_each_side_is_timed_with_one_client_and_with_several(bitstate, peer, sma
 def test_our_servers_are_those_of_serve_unless_a_client_would_wait(programs, small, chosen):
     def flags(n_prompt, clients):
         load = Load(1, n_prompt, 8, 1, clients, CacheTypes())
-        _, call = servers_for(str(small.path), small, [Request.of("auto", "dense", None)], load).values()
+        _, call = servers_for(str(small.path), small, [Request.of("auto", "dense")], load, None).values()
         return call
 
     told = chosen(small.path, "-t", "1")
     kernel, _ = told.pop("kernel"), told.pop("head")
     call = flags(100, 4)
-    assert dict(zip(call.arguments[::2], call.arguments[1::2], strict=True)) == told and call.setup.kernel == kernel
+    assert (
+        dict(zip(call.arguments[::2], call.arguments[1::2], strict=True)) == told and call.plan.setup.kernel == kernel
+    )
     call = flags(3000, 6)
-    assert (call.numbers(flag.CONTEXT), call.numbers(flag.PARALLEL)) == ([6 * 3072], [6])
+    assert f"-np 6 -c {6 * 3072} " in " ".join(call.arguments)
 
 
 @pytest.mark.parametrize(

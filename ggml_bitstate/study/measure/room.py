@@ -1,29 +1,25 @@
 """Whether the sides of a comparison have the memory and the cores that they need."""
 
-from ..base import machine
-from ..base.heads import DENSE, Head
-from ..base.isas import Isa
-from ..base.kernel_names import MAINLINE
-from ..base.messages import log
-from ..base.setups import Setup
-from ..models.context_bytes import Context
-from ..models.model import Model
-from ..models.weight_bytes import weight_memory
-from .memory import require_memory
+from ...base import machine
+from ...base.heads import DENSE, Head
+from ...base.isas import Isa
+from ...base.kernel_names import MAINLINE
+from ...base.messages import log
+from ...base.setups import Setup
+from ...models.context_bytes import Context
+from ...models.model import Model
+from ...models.weight_bytes import weight_memory
+from ...run.choice import head_notice
+from ...run.memory import require_memory
+from ...run.plan import too_many_threads
 
 
 def usable_heads(model: Model, heads: list[Head]) -> list[Head]:
     """`heads` after "dense", without those that would leave this model's head alone."""
-    usable = []
     for head in heads:
-        if head.has_two_stages and not model.takes_head(head):
-            kind = "ternary already" if model.head and model.head.format else "not F16, BF16 or F32"
-            log.info(f"the head of {model.name} is {kind}, so {head} would gain nothing: it is left alone")
-            continue
         if head.has_two_stages:
-            log.info(head.notice)
-        usable.append(head)
-    return list(dict.fromkeys([DENSE, *usable]))
+            log.info(head_notice(model, head))
+    return list(dict.fromkeys([DENSE, *(head for head in heads if not head.has_two_stages or model.takes_head(head))]))
 
 
 def memory_for(model: Model, setups: list[Setup], context: Context, isa: Isa | None = None) -> int:
@@ -31,12 +27,6 @@ def memory_for(model: Model, setups: list[Setup], context: Context, isa: Isa | N
     mapped = {s for s in setups if s.kernel.reads_in_place}
     copies = [s for s in setups if s not in mapped] + list({s.kernel == MAINLINE: s for s in mapped}.values())
     return sum(weight_memory(model, s.kernel, isa) for s in copies) + context.memory(model) * len(setups)
-
-
-def warn_of_threads(threads: int) -> None:
-    if threads > (cores := machine.all_cores()):
-        best = machine.usable_cores()
-        log.warning(f"{threads} threads on {cores} usable cores can be many times slower; use -t {best}")
 
 
 def warn_of_busy_cores(threads: int) -> None:
@@ -53,4 +43,5 @@ def check_fit(model: Model, setups: list[Setup], threads: list[int], context: Co
     what = f"running {model.name} on {len(setups)} sides at once, each with a context of {context.tokens} tokens,"
     remedy = "close other programs, name fewer kernels with -k, ask for fewer tokens, or use a smaller model"
     require_memory(memory_for(model, setups, context, isa), what, remedy)
-    warn_of_threads(max(threads))
+    if warning := too_many_threads(max(threads), machine.resources()):
+        log.warning(warning)
