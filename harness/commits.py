@@ -4,6 +4,6 @@ from _environment import enter
 
 enter()
 
-from ggml_bitstate.cli.commits import main  # noqa: E402  (it may only just have been installed)
+from ggml_bitstate.study.commands.commits import main  # noqa: E402  (it may only just have been installed)
 
 raise SystemExit(main())

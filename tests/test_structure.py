@@ -1,6 +1,7 @@
 """The shape of the code: which way imports point, what --help needs, and that each header stands alone."""
 
 import ast
+import pkgutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -9,25 +10,55 @@ import pytest
 from conftest import ROOT
 
 from ggml_bitstate.base.catalogue import C_SOURCES, KERNELS
+from ggml_bitstate.cli.commands import COMMANDS
 
 PACKAGE = ROOT / "ggml_bitstate"
-_IN_ORDER = "base reference records report build kernels models runtime launch rtl gpu measure experiments cli"
-LAYERS = _IN_ORDER.split()
+LAYERS = {
+    PACKAGE: "base reference build kernels models verify run cli study",
+    PACKAGE / "study": "records report rtl gpu measure experiments commands",
+}
 
 
-def packages_imported_by(path):
-    depth = len(path.relative_to(PACKAGE).parts)
+def packages_imported_by(path, top):
+    depth = len(path.relative_to(top).parts)
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.ImportFrom) and node.level == depth:
             yield from [node.module.split(".")[0]] if node.module else (alias.name for alias in node.names)
 
 
-def test_imports_point_one_way():
-    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == set(LAYERS)
-    for rank, layer in enumerate(LAYERS):
-        for path in (PACKAGE / layer).rglob("*.py"):
-            assert not set(packages_imported_by(path)) & set(LAYERS[rank + 1 :]), path
-    assert "build" in packages_imported_by(PACKAGE / "kernels/native.py")
+@pytest.mark.parametrize("top", LAYERS, ids=lambda top: top.name)
+def test_imports_point_one_way(top):
+    layers = LAYERS[top].split()
+    assert {path.parent.name for path in top.glob("*/__init__.py")} == set(layers)
+    for rank, layer in enumerate(layers):
+        for path in (top / layer).rglob("*.py"):
+            assert not set(packages_imported_by(path, top)) & set(layers[rank + 1 :]), path
+    assert "build" in packages_imported_by(PACKAGE / "kernels/native.py", PACKAGE)
+
+
+RUNS_A_MODEL = """
+import os, sys
+def list_modules(*_):
+    sys.exit(print(*sys.modules))
+os.execve = list_modules
+from ggml_bitstate.cli.main import main
+if sys.argv[1] != "Llama":
+    sys.exit(main([sys.argv[1], "shape:bitnet-tiny", *sys.argv[2:]]))
+from ggml_bitstate import Llama
+list_modules(Llama("shape:bitnet-tiny"))
+"""
+
+
+@pytest.mark.parametrize("words", [("chat", "-p", "Hi"), ("serve", "--port", "0"), ("Llama",)], ids=lambda own: own[0])
+def test_running_a_model_imports_none_of_the_study(programs, words):
+    command = [sys.executable, "-c", RUNS_A_MODEL, *words]
+    loaded = subprocess.check_output(command, cwd=ROOT, stdin=subprocess.DEVNULL, text=True).split()
+    assert "ggml_bitstate.run.plan" in loaded and not {"ggml_bitstate.study", "pandas", "scipy"} & set(loaded)
+
+
+def test_every_command_has_its_function():
+    for entry in COMMANDS.values():
+        assert callable(pkgutil.resolve_name(f"ggml_bitstate.{entry.home}"))
 
 
 def test_reading_records_imports_nothing_that_builds_or_runs():
@@ -35,8 +66,8 @@ def test_reading_records_imports_nothing_that_builds_or_runs():
         "import ggml_bitstate, sys; ggml_bitstate.load_results('tests/study/records/format-1'); print(*sys.modules)"
     )
     loaded = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True).stdout.split()
-    packages = {name.split(".")[1] for name in loaded if name.startswith("ggml_bitstate.")}
-    assert packages == {"base", "reference", "records", "report"}
+    packages = {name.replace(".study.", ".").split(".")[1] for name in loaded if name.startswith("ggml_bitstate.")}
+    assert packages == {"base", "reference", "study", "records", "report"}
     assert not {"cffi", "gguf", "matplotlib"} & set(loaded)
 
 

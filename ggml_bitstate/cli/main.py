@@ -21,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     def run() -> int:
         options = parse(list(sys.argv[1:] if argv is None else argv))
         require_unix()
-        from .commands import dispatch
+        from .dispatch import dispatch
 
         return dispatch(options)
 

@@ -13,8 +13,9 @@ from ..base.encoding import DEFAULT, WORDS
 from ..base.errors import safe_to_show
 from ..base.kernel_names import AUTO, BASELINES
 from ..run.tools.flags import FREE_TEXT
-from .overview import USAGE, overview
+from .commands import overview
 
+USAGE = "bitstate COMMAND [--help] ...   or   bitstate --version"
 _MODEL = "a GGUF, a checkpoint's folder, demo, shape:NAME, or owner/repo[:TYPE or :FILE][@REVISION] on Hugging Face"
 _LARGEST_FLOAT32 = 3.4028234e38
 _ENCODING = f"how activations exec_tool LNS8: a comma list of {WORDS}"

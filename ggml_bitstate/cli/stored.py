@@ -1,4 +1,4 @@
-"""The commands for what is kept on disk: pull, list and cache."""
+"""The commands for what is kept on disk: build, pull, list and cache."""
 
 import os
 from argparse import Namespace
@@ -11,17 +11,18 @@ from ..base.errors import BitStateError, safe_to_show, size_text
 from ..base.markup import table
 from ..base.messages import log
 from ..build.builder import build
+from ..kernels import native
 from ..models import cached_copies
 from ..models.header import TERNARY
-from ..models.resolve import resolve
 from ..run import cache
-from ..run.order_trial import in_found_order
+from ..run.order_trial import resolve_in_order
+from ..verify.tree_trial import trusted_build
 from .shared import model_text, print_data
 
 
 def pull(options: Namespace) -> None:
     """The default tree reads every format under its own id. Another must be built to say what it reads."""
-    model = in_found_order(resolve(model_text(options)), options.source)
+    model = resolve_in_order(model_text(options), options.source)
     model.require_known_graph()
     source = options.source or os.environ.get("BITSTATE_SOURCE")
     print(safe_to_show(str(cached_copies.loadable(model, build(source).formats if source else TERNARY).path)))
@@ -109,3 +110,12 @@ def manage_cache(options: Namespace) -> None:
             _remove_by_name(options.name)
         else:
             _clean()
+
+
+def build_tree(options: Namespace) -> None:
+    made = trusted_build(options.source)
+    native.available_isas()  # since its programs may be run with any
+    log.info(
+        f"built {made.tree.name} ({made.tree.revision}) with patches {', '.join(p[:4] for p in made.tree.patches)}"
+    )
+    print(made.bin)

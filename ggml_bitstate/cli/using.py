@@ -1,17 +1,8 @@
-"""The commands for using a model: run, chat, serve and convert."""
+"""The commands for using a model: run, chat and serve."""
 
 from argparse import Namespace
 from dataclasses import replace
 
-from ..base import storage
-from ..base.catalogue import I2_S
-from ..base.errors import BitStateError
-from ..base.messages import log
-from ..models import conversion
-from ..models.checkpoints.weights import open_checkpoint
-from ..models.resolve import resolve
-from ..reference.blocks import type_named
-from ..run.order_trial import in_found_order
 from ..run.request import Request
 from ..run.tools import chat_serve
 from ..run.tools.command import run_tool
@@ -44,16 +35,3 @@ def serve(options: Namespace) -> None:
     chat_serve.serve(
         model_text(options), _passed(options, "host", "port"), replace(_request(options), chooses=True), options.source
     )
-
-
-def convert(options: Namespace) -> None:
-    target = type_named(options.type)
-    storage.require_absent(options.out)
-    if options.round_scales and target is I2_S:
-        raise BitStateError("I2_S keeps its scales in float32: leave out --round-scales, or choose another --type.")
-    model = in_found_order(resolve(model_text(options), ternary=False, read_checkpoint=open_checkpoint))
-    model = conversion.with_rounded_scales(model) if options.round_scales else model
-    model = conversion.with_rounded_weights(model, target) if options.round_weights else model
-    weights = conversion.convert(model, target, options.out)
-    log.info(f"{weights:,} weights are now {target.name}, and every weight was verified")
-    print(options.out)

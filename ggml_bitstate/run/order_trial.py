@@ -11,6 +11,7 @@ from ..base.messages import log, say_once
 from ..base.setups import Setup
 from ..models.cached_copies import Origin, SourceFile
 from ..models.model import ORDER_VARIABLE, Model
+from ..models.resolve import resolve
 from ..reference.i2_s import Order
 from ..verify.process import start_worker
 from ..verify.tree_trial import trusted_build
@@ -67,3 +68,8 @@ def in_found_order(model: Model, source: str | None = None, may_run: bool = True
     if order != Order.GROUP_128.name:
         say_once(f"{model.name} makes sense only in the ARM quantizer's order, {order}, so it is read in that", None)
     return model.in_order(order)
+
+
+def resolve_in_order(text: str, source: str | None) -> Model:
+    """What was typed for MODEL, ready to be run."""
+    return in_found_order(resolve(text), source)

@@ -12,10 +12,10 @@ import pytest
 from samples import write_small
 
 from ggml_bitstate.base import machine
-from ggml_bitstate.cli import commands, commits
 from ggml_bitstate.cli.commands import COMMANDS
 from ggml_bitstate.cli.main import main
 from ggml_bitstate.cli.options import parser
+from ggml_bitstate.study.commands import commits, reports
 from ggml_bitstate.study.measure import counters
 from ggml_bitstate.study.records.kinds import load_records
 from ggml_bitstate.study.records.statistics import paired_speedup
@@ -144,7 +144,7 @@ def test_two_commits_are_timed_against_each_other(small, capsys):
 @pytest.mark.parametrize(("percent", "warns"), [(100, True), (0, False)])
 def test_timing_starts_with_a_warning_if_cores_are_busy(small, tmp_path, monkeypatch, capsys, command, percent, warns):
     monkeypatch.setattr(psutil, "cpu_percent", lambda *_, **__: [percent] * os.cpu_count())
-    monkeypatch.setattr(commands, "run_study", lambda *_: [])
+    monkeypatch.setattr(reports, "run_study", lambda *_: [])
     main([*command, str(small.path), "-t", "1", "--results", str(tmp_path)])
     assert ("warning: other programs keep" in capsys.readouterr().err) == warns
 

@@ -363,7 +363,7 @@ def test_a_bad_results_folder_is_refused_without_waiting_for_the_build(small, tm
         ran_to_its_end.append(True)
 
     monkeypatch.setattr(background, "HEAD_START", 0)
-    monkeypatch.setattr("ggml_bitstate.cli.commands.trusted_build", slow_build)
+    monkeypatch.setattr("ggml_bitstate.study.commands.inputs.trusted_build", slow_build)
     (tmp_path / "file").touch()
     assert main(["tg128", str(small.path), "--results", str(tmp_path / "file")]) == 2
     assert "records cannot be written" in capsys.readouterr().err and not ran_to_its_end

@@ -75,7 +75,7 @@ def test_figures_are_printed_when_their_record_cannot_be_saved(small, tmp_path, 
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr("ggml_bitstate.cli.commands.save", full)
+    monkeypatch.setattr("ggml_bitstate.study.commands.outputs.save", full)
     for command, expected in (("tg128", ["stock", "bitstate"]), ("parity", ["bitstate"])):
         assert main([command, str(small.path), "-n", "16", "-o", "json", "--results", str(tmp_path)]) == 2
         out, said = capsys.readouterr()

@@ -6,26 +6,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..base import machine
-from ..base.catalogue import PHASES
-from ..base.encoding import Encoding
-from ..base.errors import BitStateError
-from ..base.kernel_names import STOCK
-from ..base.markup import plain, table
-from ..base.setups import Setup
-from ..models.context_bytes import Context
-from ..models.header import Tensor
-from ..models.model import Model
-from ..models.resolve import resolve
-from ..reference import lns8
-from ..reference.blocks import GROUP, Array, unpack
-from ..reference.checks import as_trits
-from ..reference.worked import LNS_BITS, Worked, work_through
-from ..run.order_trial import in_found_order
-from ..study.measure.capture import SKIPPED, watch_inputs
-from ..study.measure.room import check_fit
-from ..verify.tree_trial import trusted_build
-from .shared import model_text, print_data
+from ...base import machine
+from ...base.catalogue import PHASES
+from ...base.encoding import Encoding
+from ...base.errors import BitStateError
+from ...base.kernel_names import STOCK
+from ...base.markup import plain, table
+from ...base.setups import Setup
+from ...cli.shared import model_text, print_data
+from ...models.context_bytes import Context
+from ...models.header import Tensor
+from ...models.model import Model
+from ...reference import lns8
+from ...reference.blocks import GROUP, Array, unpack
+from ...reference.checks import as_trits
+from ...reference.worked import LNS_BITS, Worked, work_through
+from ...run.order_trial import resolve_in_order
+from ...verify.tree_trial import trusted_build
+from ..measure.capture import SKIPPED, watch_inputs
+from ..measure.room import check_fit
 
 PATHS = {
     "fp64": "the dot product in FP64, with nothing rounded",
@@ -99,7 +98,7 @@ def _from_model(options: Namespace) -> Group:
         raise BitStateError("there is nothing to explain: give --weights=1,-1,0 --activations=1,2,-0.5, or a MODEL.")
     if options.scale is not None:
         raise BitStateError("a model's group has its own scale: leave out --scale, or type the weights.")
-    model = in_found_order(resolve(model_text(options)), options.source)
+    model = resolve_in_order(model_text(options), options.source)
     tensor, row, group = _tensor(model, options.tensor), options.row or 0, options.group or 0
     for flag, index, count in (("--row", row, tensor.rows), ("--group", group, -(-tensor.shape[0] // GROUP))):
         if index >= count:

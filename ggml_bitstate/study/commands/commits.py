@@ -12,23 +12,23 @@ from pathlib import Path
 
 import numpy as np
 
-from ..base import machine, storage
-from ..base.errors import BitStateError
-from ..base.isas import Isa
-from ..base.kernel_names import Kernel
-from ..base.markup import plain, table
-from ..base.messages import track
-from ..base.setups import Setup
-from ..build.builder import Build, build
-from ..build.steps import git
-from ..models.model import Model
-from ..models.resolve import resolve
-from ..study.measure.bench import Test
-from ..study.records.statistics import paired_speedup, rotated
-from ..verify.process import WorkerProcess, start_worker
-from ..verify.worker import Worker
-from .main import reporting_errors
-from .options import number, numbers, words
+from ...base import machine, storage
+from ...base.errors import BitStateError
+from ...base.isas import Isa
+from ...base.kernel_names import Kernel
+from ...base.markup import plain, table
+from ...base.messages import track
+from ...base.setups import Setup
+from ...build.builder import Build, build
+from ...build.steps import git
+from ...cli.main import reporting_errors
+from ...cli.options import number, numbers, words
+from ...models.model import Model
+from ...run.order_trial import resolve_in_order
+from ...verify.process import WorkerProcess, start_worker
+from ...verify.worker import Worker
+from ..measure.bench import Test
+from ..records.statistics import paired_speedup, rotated
 
 TOKENS_A_PAIR = 32
 
@@ -113,7 +113,11 @@ def _compare(
 
 
 def _run(options: argparse.Namespace) -> int:
-    kernels, isa, model = list(map(Kernel, options.kernel)), Isa.optional(options.isa), resolve(options.model)
+    kernels, isa, model = (
+        list(map(Kernel, options.kernel)),
+        Isa.optional(options.isa),
+        resolve_in_order(options.model, "default"),
+    )
     lengths = [(p, 0) for p in options.n_prompt if p] + [(0, n) for n in options.n_gen if n]
     if not lengths:
         raise BitStateError("-n and -p are both 0, so there is nothing to measure: give one a number of tokens.")

@@ -4,12 +4,12 @@ import itertools
 from argparse import Namespace
 from collections import Counter
 
-from ..base.markup import plain
-from ..study.records.columns import Column, number, table_of
-from ..study.records.experiment import with_interval
-from ..study.records.record import AnyRecord
-from ..study.report.comparison import Difference, differences, read_side
-from .shared import print_data
+from ...base.markup import plain
+from ...cli.shared import print_data
+from ..records.columns import Column, number, table_of
+from ..records.experiment import with_interval
+from ..records.record import AnyRecord
+from ..report.comparison import Difference, differences, read_side
 
 MOST_SHOWN = 60  # figures, beyond which only the significant ones are listed
 _DRIFT = (

@@ -1,0 +1,113 @@
+"""`tg128` and `serve-bench`."""
+
+from argparse import Namespace
+
+from ...base import machine
+from ...base.cache_types import F16_CACHE
+from ...base.errors import BitStateError
+from ...base.programs import BENCH, SERVER
+from ...cli.shared import model_text
+from ...models.context_bytes import Context
+from ...run.memory import require_sane_context
+from ...run.request import Request
+from ...verify.tree_trial import trusted_build
+from ..experiments import (
+    against_peers,
+    scaling,
+    serve_bench,
+    tg128,
+)
+from ..experiments.tg128 import after_stock
+from ..measure.bench import Test
+from ..measure.conversations import Load
+from ..measure.peers.loading import enter_all
+from ..measure.peers.peer import peers_from, require_program
+from ..measure.room import check_fit, warn_of_busy_cores
+from ..records.kinds.scaling import CHECKED_THREADS
+from ..records.kinds.tg128 import Tg128
+from .inputs import building, cache_types, check_kernel_files, model_and_setups, named_model
+from .outputs import deliver
+
+
+def _project(options: Namespace) -> int:
+    tokens, *more = options.n_gen
+    others = (
+        options.threads,
+        options.reload,
+        options.peers,
+        cache_types(options) != F16_CACHE,
+        *options.n_prompt,
+        *options.n_depth,
+    )
+    if more or not tokens or any(others):
+        raise BitStateError(
+            "--project times decoding on 1 and 2 threads: give one -n, and no -t, -p, -d, -ctk, -ctv, --reload or "
+            "--peer."
+        )
+    if machine.usable_cores() < CHECKED_THREADS:
+        raise BitStateError("--project checks itself on two cores, and one is usable: run it where there are more.")
+    with building(options):
+        model, setups = model_and_setups(options)
+        check_kernel_files(setups, options.isa)
+        require_sane_context(model, tokens, "-n")
+        for setup in setups:
+            check_fit(model, [setup, setup], [CHECKED_THREADS], Context(tokens), options.isa)
+    made = trusted_build(options.source)
+    warn_of_busy_cores(CHECKED_THREADS)
+    record = scaling.measure(made, model, after_stock(setups), tokens, options.repetitions, options.isa)
+    return deliver([record], model, options)
+
+
+def run_tg128(options: Namespace) -> int:
+    if options.project:
+        return _project(options)
+    threads = options.threads or [machine.usable_cores()]
+    lengths = [(p, 0) for p in options.n_prompt if p] + [(0, n) for n in options.n_gen if n]
+    if not lengths:
+        raise BitStateError("-n and -p are both 0, so there is nothing to measure: give one a number of tokens.")
+    peers = peers_from(options.peers)
+    with building(options):
+        model, setups = model_and_setups(options)
+        check_kernel_files(setups, options.isa)
+        setups = after_stock(setups)
+        tests = [Test(t, p, n, d, cache_types(options)) for t in threads for d in options.n_depth for p, n in lengths]
+        context = max(test.context for test in tests)
+        require_sane_context(model, context, "-d and -n or -p")
+        copy = Context(max(options.n_depth), *cache_types(options)).state_bytes(model) if any(options.n_depth) else 0
+        check_fit(model, setups, threads, Context(context, *cache_types(options), other_bytes=copy), options.isa)
+    entrants = enter_all(peers, model)
+    made = trusted_build(options.source, (BENCH,) if peers else ())
+    warn_of_busy_cores(max(threads))
+
+    def measure(test: Test) -> Tg128:
+        if peers:
+            return against_peers.measure_speed(
+                options.source, model, setups, entrants, test, options.repetitions, options.isa
+            )
+        return tg128.measure(made, model, setups, test, options.repetitions, options.isa, options.reload)
+
+    return deliver(map(measure, tests), model, options)
+
+
+def run_serve_bench(options: Namespace) -> int:
+    require_program(peers := peers_from(options.peers), SERVER)
+    requests = [
+        Request.of(kernel, options.head, options.isa, only=options.only, rest=options.rest) for kernel in options.kernel
+    ]
+    threads = options.threads or machine.usable_cores()
+    loads = [
+        Load(threads, options.n_prompt, options.n_gen, options.turns, n, cache_types(options)) for n in options.clients
+    ]
+    with building(options):
+        model = named_model(options)
+    servers = [
+        serve_bench.servers_for(model_text(options, "demo"), model, requests, load, options.source) for load in loads
+    ]
+    entrants = enter_all(peers, model, flags_are_for_bench=False)
+    made = trusted_build(options.source, (SERVER,))
+    warn_of_busy_cores(threads)
+    records = (
+        serve_bench.measure(made, model, own, entrants, load, options.repetitions)
+        for own, load in zip(servers, loads, strict=True)
+    )
+    return deliver(records, model, options)
