@@ -28,7 +28,8 @@ from ...run.order_trial import resolve_in_order
 from ...verify.process import WorkerProcess, start_worker
 from ...verify.worker import Worker
 from ..measure.bench import Test
-from ..records.statistics import paired_speedup, rotated
+from ..measure.interleaving import interleaved, rotated
+from ..records.statistics import paired_speedup
 
 TOKENS_A_PAIR = 32
 
@@ -67,16 +68,16 @@ def _build_of(commit: str) -> Build:
     return _BuildOfCommit(here.tree, here.home, here.bin, Path(done.stdout.strip()))
 
 
-def _pair(sides: list[WorkerProcess], test: Test, first: int) -> list[float]:
+def _pair(workers: list[WorkerProcess], test: Test, first: int) -> list[float]:
     """Each side's median seconds, over turns that come to about TOKENS_A_PAIR."""
     turns = max(1, TOKENS_A_PAIR // (test.n_prompt + test.n_gen))
-    seconds: list[list[float]] = [[] for _ in sides]
-    for turn in range(first, first + turns):
-        for i in rotated(len(sides), turn):
-            if not test.n_depth:
-                sides[i].call(Worker.clear)
-            seconds[i].append(sum(sides[i].call(Worker.time, test.n_prompt, test.n_gen, turn)) / 1e9)
-    return [float(np.median(own)) for own in seconds]
+
+    def seconds(worker: WorkerProcess, seed: int) -> float:
+        if not test.n_depth:
+            worker.call(Worker.clear)
+        return sum(worker.call(Worker.time, test.n_prompt, test.n_gen, seed)) / 1e9
+
+    return [float(np.median(own)) for own in interleaved(workers, range(first, first + turns), seconds)]
 
 
 def _compare(
@@ -84,7 +85,7 @@ def _compare(
 ) -> Iterator[list[str]]:
     """A line for each of `tests`, which have one depth.
 
-    Where a process's weights happen to lie can move its speed by a fifth, so the sides are loaded again for every
+    Where a process's weights happen to lie can move its speed by a fifth, so the workers are loaded again for every
     repetition. A deep context takes too long to fill for that: it is filled once, and grows.
     """
     depth, threads = tests[0].n_depth, tests[0].n_threads
@@ -94,18 +95,18 @@ def _compare(
         for repetition in track(range(repetitions), f"{kernel} at depth {depth}", "repetitions"):
             if not (depth and repetition):
                 stack.close()
-                order = rotated(len(builds), repetition)
+                order = rotated(range(len(builds)), repetition)
                 opened = {
                     i: stack.enter_context(start_worker(builds[i], model, Setup(kernel), context, threads, isa))
                     for i in order
                 }
-                sides = [opened[i] for i in sorted(opened)]
-                for side in sides:
-                    side.call(Worker.fill, depth)
-                    side.call(Worker.time, 4, 4, 0)
+                workers = [opened[i] for i in sorted(opened)]
+                for worker in workers:
+                    worker.call(Worker.fill, depth)
+                    worker.call(Worker.time, 4, 4, 0)
             for test in tests:
-                pairs[test].append(_pair(sides, test, repetition))
-        peaks = "/".join(f"{side.call(Worker.peak_rss) / 1e6:.0f}" for side in sides)
+                pairs[test].append(_pair(workers, test, repetition))
+        peaks = "/".join(f"{worker.call(Worker.peak_rss) / 1e6:.0f}" for worker in workers)
     for test, own in pairs.items():
         old, new = zip(*own, strict=True)
         rates = [f"{(test.n_prompt + test.n_gen) / np.median(seconds):.1f}" for seconds in (old, new)]

@@ -23,10 +23,7 @@ from ...models.model import Model
 from ...run.mixing import Mix
 from ...run.order_trial import resolve_in_order
 from ...verify.tree_trial import trusted_build
-from ..experiments import (
-    microbench,
-    parity,
-)
+from ..experiments import microbench, parity
 from ..measure.room import check_fit, usable_heads
 from ..records.files import check_folder
 

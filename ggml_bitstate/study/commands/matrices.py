@@ -8,12 +8,7 @@ from ...base.kernel_names import BITSTATE, INT8, TREE_DOTS, Kernel
 from ...base.messages import log
 from ...build.builder import is_built
 from ...verify.tree_trial import trusted_build
-from ..experiments import (
-    gpu,
-    hardware,
-    microbench,
-    spans,
-)
+from ..experiments import gpu, hardware, microbench, spans
 from ..gpu.device import Gpu
 from ..measure.capture import capture, pooled
 from ..records.files import check_folder

@@ -11,15 +11,10 @@ from ...base.programs import PERPLEXITY
 from ...models.context_bytes import Context
 from ...run.memory import require_sane_context
 from ...verify.tree_trial import trusted_build
-from ..experiments import (
-    against_peers,
-    corpus,
-    layers,
-    parity,
-)
+from ..experiments import against_peers, corpus, layers, parity
 from ..experiments.tg128 import after_stock
 from ..measure import text
-from ..measure.peers.loading import enter_all
+from ..measure.peers.loading import load_peers
 from ..measure.peers.peer import peers_from, require_program
 from ..measure.room import check_fit
 from ..measure.tasks import DEFAULT_TASKS, read_tasks
@@ -45,7 +40,7 @@ def run_parity(options: Namespace) -> int:
         check_fit(
             model, parity.sides_for(setups), [threads], Context(parity.CONTEXT, *cache_types(options)), options.isa
         )
-    entrants = enter_all(peers, model, flags_are_for_bench=False)
+    loaded_peers = load_peers(peers, model, flags_are_for_bench=False)
     made, checks = trusted_build(options.source), not options.no_matmul_check
     record = parity.measure(
         made,
@@ -59,7 +54,7 @@ def run_parity(options: Namespace) -> int:
         cache=cache_types(options),
     )
     if peers:
-        against_peers.add_answers(record, made, model, entrants, prose, options.isa)
+        against_peers.add_answers(record, made, model, loaded_peers, prose, options.isa)
     return deliver([record], model, options)
 
 

@@ -9,9 +9,7 @@ from ...base.kernel_names import BITSTATE
 from ...base.messages import log
 from ...models.context_bytes import Context
 from ...verify.tree_trial import trusted_build
-from ..experiments import (
-    parity,
-)
+from ..experiments import parity
 from ..experiments.study import run_study
 from ..experiments.tg128 import setups_for
 from ..measure.peers.peer import peers_from
@@ -25,7 +23,6 @@ from .outputs import exit_status, show
 
 
 def _report(folder: Path, figures: str = "png") -> None:
-
     print(write_report(folder, figures))
     log.info(f"the report is {folder / 'README.md'}, and in one file {folder / 'report.html'}")
 
@@ -35,7 +32,6 @@ def run_whole_study(options: Namespace) -> int:
     with building(options):
         model, threads = named_model(options), options.threads or machine.usable_cores()
         model.require_tokenizer()
-
         require_place_for_report(options.results)
         check_fit(model, setups_for([BITSTATE]), [threads], Context(parity.CONTEXT))
     build = trusted_build(options.source)

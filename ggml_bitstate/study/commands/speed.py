@@ -11,16 +11,11 @@ from ...models.context_bytes import Context
 from ...run.memory import require_sane_context
 from ...run.request import Request
 from ...verify.tree_trial import trusted_build
-from ..experiments import (
-    against_peers,
-    scaling,
-    serve_bench,
-    tg128,
-)
+from ..experiments import against_peers, scaling, serve_bench, tg128
 from ..experiments.tg128 import after_stock
 from ..measure.bench import Test
 from ..measure.conversations import Load
-from ..measure.peers.loading import enter_all
+from ..measure.peers.loading import load_peers
 from ..measure.peers.peer import peers_from, require_program
 from ..measure.room import check_fit, warn_of_busy_cores
 from ..records.kinds.scaling import CHECKED_THREADS
@@ -75,14 +70,14 @@ def run_tg128(options: Namespace) -> int:
         require_sane_context(model, context, "-d and -n or -p")
         copy = Context(max(options.n_depth), *cache_types(options)).state_bytes(model) if any(options.n_depth) else 0
         check_fit(model, setups, threads, Context(context, *cache_types(options), other_bytes=copy), options.isa)
-    entrants = enter_all(peers, model)
+    loaded_peers = load_peers(peers, model)
     made = trusted_build(options.source, (BENCH,) if peers else ())
     warn_of_busy_cores(max(threads))
 
     def measure(test: Test) -> Tg128:
         if peers:
             return against_peers.measure_speed(
-                options.source, model, setups, entrants, test, options.repetitions, options.isa
+                options.source, model, setups, loaded_peers, test, options.repetitions, options.isa
             )
         return tg128.measure(made, model, setups, test, options.repetitions, options.isa, options.reload)
 
@@ -103,11 +98,11 @@ def run_serve_bench(options: Namespace) -> int:
     servers = [
         serve_bench.servers_for(model_text(options, "demo"), model, requests, load, options.source) for load in loads
     ]
-    entrants = enter_all(peers, model, flags_are_for_bench=False)
+    loaded_peers = load_peers(peers, model, flags_are_for_bench=False)
     made = trusted_build(options.source, (SERVER,))
     warn_of_busy_cores(threads)
     records = (
-        serve_bench.measure(made, model, own, entrants, load, options.repetitions)
+        serve_bench.measure(made, model, own, loaded_peers, load, options.repetitions)
         for own, load in zip(servers, loads, strict=True)
     )
     return deliver(records, model, options)

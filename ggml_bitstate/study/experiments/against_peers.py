@@ -27,7 +27,7 @@ from ...verify.tree_trial import trusted_build
 from ...verify.worker import Worker
 from ..measure.bench import Test
 from ..measure.peers import speed
-from ..measure.peers.loading import Entrant, enter_all
+from ..measure.peers.loading import LoadedPeer, load_peers
 from ..measure.peers.logits import MOST_CONTEXT, Chunking, SavedLogits, saved_logits
 from ..measure.peers.peer import PeerFailed
 from ..measure.peers.rounds import SLOWEST_PEER, Results
@@ -59,8 +59,8 @@ def warn_of_peers(peers: Sequence[PeerRow], isa: Isa | None) -> None:
 # Speed
 
 
-def _speed_row(entrant: Entrant, test: Test, times: Results[int]) -> PeerSpeedRow:
-    row = PeerSpeedRow(**msgspec.structs.asdict(entrant.row), test=str(test), **test.sizes)
+def _speed_row(loaded: LoadedPeer, test: Test, times: Results[int]) -> PeerSpeedRow:
+    row = PeerSpeedRow(**msgspec.structs.asdict(loaded.row), test=str(test), **test.sizes)
     row.error = times.errors.get(row.kernel)
     if not row.error:
         row.samples_ns = times.peers[row.kernel]
@@ -73,7 +73,7 @@ def measure_speed(
     source: str | None,
     model: Model,
     setups: list[Setup],
-    entrants: Sequence[Entrant],
+    loaded_peers: Sequence[LoadedPeer],
     test: Test,
     repetitions: int,
     isa: Isa | None,
@@ -81,13 +81,13 @@ def measure_speed(
     """Every speed is llama-bench's. One repetition in our own harness adds what that cannot give, such as latency."""
     tool = Tool(BENCH, trusted_build(source, (BENCH,)), model, test.n_threads, isa)
     record = tg128.measure(tool.build, model, setups, test, 1, isa)
-    times, ran_as = speed.by_llama_bench(tool, setups, entrants, test, repetitions)
+    times, ran_as = speed.by_llama_bench(tool, setups, loaded_peers, test, repetitions)
     record.settings = msgspec.structs.replace(record.settings, repetitions=repetitions, reloaded=True, timed_by=BENCH)
     for row in record.rows:
         row.isa, row.kernel_share, row.ops, row.attention_share = ran_as[row.setup]
         set_times(row, test, times.ours[row.setup])
     add_speedups(record.rows)
-    record.peers = [_speed_row(entrant, test, times) for entrant in entrants]
+    record.peers = [_speed_row(loaded, test, times) for loaded in loaded_peers]
     if ran := record.timed_peers:
         rows: list[SpeedRow | PeerSpeedRow] = [*record.rows, *ran]
         for own in rows:
@@ -116,22 +116,22 @@ class _Distance:
         self.peer_nll.extend(-peer[np.arange(len(own)), following])
 
 
-def _distances(sides: Sequence[WorkerProcess], saved: SavedLogits, name: str) -> dict[Setup, _Distance]:
+def _distances(workers: Sequence[WorkerProcess], saved: SavedLogits, name: str) -> dict[Setup, _Distance]:
     """Our sides get the peer's own tokens. The scored ones are decoded one at a time."""
     found: dict[Setup, _Distance] = defaultdict(_Distance)
-    chunking, start = saved.chunking, sides[0].call(Worker.tokenize, "")  # which is BOS, if the model has one
+    chunking, start = saved.chunking, workers[0].call(Worker.tokenize, "")  # which is BOS, if the model has one
     runs = [(chunk, first) for chunk in range(chunking.chunks) for first in range(0, chunking.scored, STEP)]
     for chunk, first in track(runs, f"scoring the tokens of {name}", f"runs of {STEP}"):
         tokens = saved.tokens[chunk].tolist()
         tokens[: len(start)] = start  # as llama-perplexity does, after it has saved them
         scored = slice(first, min(first + STEP, chunking.scored))
         fed, following = (tokens[chunking.first + shift :][scored] for shift in (0, 1))
-        for side in sides:
+        for worker in workers:
             if first == 0:
-                side.call(Worker.clear)
-                side.call(Worker.prompt, tokens[: chunking.first])
-            own = log_softmax(side.call(Worker.logits, fed))
-            found[side.setup].extend(log_softmax(saved.logits(chunk, scored, own)), own, following)
+                worker.call(Worker.clear)
+                worker.call(Worker.prompt, tokens[: chunking.first])
+            own = log_softmax(worker.call(Worker.logits, fed))
+            found[worker.setup].extend(log_softmax(saved.logits(chunk, scored, own)), own, following)
     return found
 
 
@@ -148,36 +148,36 @@ def _fill(row: PeerParityRow, stock: _Distance, record: Parity) -> None:
     row.check = "failed" if row.fault else "skipped" if row.other_graph else "passed"
 
 
-def _against(entrant: Entrant, sides: list[WorkerProcess], text: str, record: Parity) -> dict[Setup, _Distance]:
+def _against(loaded: LoadedPeer, workers: list[WorkerProcess], text: str, record: Parity) -> dict[Setup, _Distance]:
     start = time.monotonic()
-    tokens = sides[0].call(Worker.tokenize, text)
-    sides[0].call(Worker.clear)
-    vocabulary = sides[0].call(Worker.logits, tokens[:STEP]).shape[1]
+    tokens = workers[0].call(Worker.tokenize, text)
+    workers[0].call(Worker.clear)
+    vocabulary = workers[0].call(Worker.logits, tokens[:STEP]).shape[1]
     chunking = Chunking.for_scoring(record.settings.n_tokens, len(tokens))
     limit = SLOWEST_PEER * (time.monotonic() - start) * chunking.context * chunking.chunks / STEP
     enough = "\n".join([text] * (2 + 2 * chunking.context // len(tokens)))  # though it scores no more than `chunks`
-    log.info(f"running the llama-perplexity of {entrant.peer.name}")
+    log.info(f"running the llama-perplexity of {loaded.peer.name}")
     with tempfile.TemporaryDirectory() as scratch:
-        saved = saved_logits(entrant, enough, chunking, vocabulary, record.settings.n_threads, limit, Path(scratch))
-        return _distances(sides, saved, entrant.peer.name)
+        saved = saved_logits(loaded, enough, chunking, vocabulary, record.settings.n_threads, limit, Path(scratch))
+        return _distances(workers, saved, loaded.peer.name)
 
 
 def add_answers(
-    record: Parity, build: Build, model: Model, entrants: Sequence[Entrant], text: str, isa: Isa | None
+    record: Parity, build: Build, model: Model, loaded_peers: Sequence[LoadedPeer], text: str, isa: Isa | None
 ) -> Parity:
     """Gives each peer a row, and each of our rows its distance from the first peer that ran."""
-    record.peers = [PeerParityRow(**msgspec.structs.asdict(entrant.row)) for entrant in entrants]
+    record.peers = [PeerParityRow(**msgspec.structs.asdict(loaded.row)) for loaded in loaded_peers]
     with ExitStack() as stack:
-        sides = [
+        workers = [
             stack.enter_context(start_worker(build, model, setup, MOST_CONTEXT, record.settings.n_threads, isa))
             for setup in dict.fromkeys([BASELINE, *(row.setup for row in record.rows)])
         ]
-        for entrant, row in zip(entrants, record.peers, strict=True):
+        for loaded, row in zip(loaded_peers, record.peers, strict=True):
             if row.error:
                 continue
             is_first = not any(other.n_tokens for other in record.peers)
             try:
-                distances = _against(entrant, sides if is_first else sides[:1], text, record)
+                distances = _against(loaded, workers if is_first else workers[:1], text, record)
             except PeerFailed as error:
                 row.error = str(error)
                 continue
@@ -195,9 +195,9 @@ def add_answers(
 def _quality_step(study: Study, setups: list[Setup], tokens: int) -> Parity:
     """The peers' flags are left out, since they are for llama-bench."""
     text = read_text(DEFAULT_TEXT, parity.characters_for(tokens))
-    entrants = enter_all([replace(peer, arguments=()) for peer in study.peers], study.model)
+    loaded_peers = load_peers([replace(peer, arguments=()) for peer in study.peers], study.model)
     record = parity.measure(study.build, study.model, setups, text, tokens, study.threads, study.isa)
-    return add_answers(record, study.build, study.model, entrants, text, study.isa)
+    return add_answers(record, study.build, study.model, loaded_peers, text, study.isa)
 
 
 def steps(study: Study) -> Iterator[Step]:
@@ -211,8 +211,8 @@ def steps(study: Study) -> Iterator[Step]:
     who = ", ".join(f"{peer.name} {peer.identity}" for peer in study.peers)
 
     def timed(setups: list[Setup], test: Test, repetitions: int) -> Tg128:
-        entrants = enter_all(study.peers, model)
-        return measure_speed(study.source, model, after_stock(setups), entrants, test, repetitions, study.isa)
+        loaded_peers = load_peers(study.peers, model)
+        return measure_speed(study.source, model, after_stock(setups), loaded_peers, test, repetitions, study.isa)
 
     full = {Test(threads, n_gen=128): 7, Test(threads, n_prompt=512): 3}
     for test, repetitions in ({Test(threads, n_gen=16): 3} if study.quick else full).items():

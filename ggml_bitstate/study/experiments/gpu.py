@@ -9,9 +9,9 @@ from ...models.shapes import SHAPES
 from ...reference.blocks import GROUP
 from ..gpu.device import Gpu
 from ..gpu.job import Job, Product
+from ..measure.interleaving import interleaved
 from ..measure.provenance import provenance
 from ..records.kinds.gpu import BALLOT, DP4A, READ, GpuRecord, GpuRow, GpuSettings
-from ..records.statistics import rotated
 from .microbench import GAUSSIAN
 
 _MODELS = (SHAPES["bonsai2-27b"], SHAPES["bitnet-2b"])
@@ -37,10 +37,7 @@ def _rows(gpu: Gpu, product: Product, rounds: int) -> Iterator[GpuRow]:
     jobs = [Job(gpu, kernel, product, copies) for kernel in (READ, DP4A, BALLOT)]
     slices = list(map(_fastest_slice, jobs))
     timers = [gpu.timer(job.launches(groups)) for job, groups in zip(jobs, slices, strict=True)]
-    samples: list[list[float]] = [[] for _ in jobs]
-    for repetition in range(rounds):
-        for side in rotated(len(jobs), repetition):
-            samples[side].append(timers[side]() / copies)
+    samples = interleaved(timers, range(rounds), lambda timer, _: timer() / copies)
     for job, groups, own in zip(jobs, slices, samples, strict=True):
         check = job.check(groups)
         yield GpuRow(

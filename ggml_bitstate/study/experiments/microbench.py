@@ -130,8 +130,8 @@ def _timed_row(case: Case, problem: Problem, name: str, timings: dict[str, Timin
         kernel=ContenderName(name),
         ns_per_group=own.seconds * 1e9 / case.groups,
         gweights_per_s=case.groups * GROUP / own.seconds / 1e9,
-        bytes_moved=own.side.bytes,
-        bytes_per_s=own.side.bytes / own.seconds,
+        bytes_moved=own.contender.bytes,
+        bytes_per_s=own.contender.bytes / own.seconds,
         samples_ns=[round(sample * 1e9) for sample in own.samples],
     )
 
@@ -191,7 +191,7 @@ def _measured(race: Race, case: Case, names: list[str], tiles: Array, rounds: in
     )
     for name, timing in timings.items():
         row = _timed_row(case, problem, name, timings)
-        if isinstance(contender := timing.side, Contender):
+        if isinstance(contender := timing.contender, Contender):
             row.isa, row.error = contender.matrix.isa if contender.matrix else "native", contender.error
             if contender.matrix:
                 _add_stages(row, case, contender, timing, rounds)

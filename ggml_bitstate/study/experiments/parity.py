@@ -107,47 +107,47 @@ class _Scores(Struct):
         return float(np.exp(np.mean(self.nll)))
 
 
-def logits_of(side: WorkerProcess, tokens: list[int]) -> Array:
+def logits_of(worker: WorkerProcess, tokens: list[int]) -> Array:
     """A token at a time, as decoding is judged. But f32 is slow that way, and has no path for one token to test."""
-    is_batched = side.setup.kernel == F32 and side.setup.head == DENSE
-    return side.call(Worker.batch_logits if is_batched else Worker.logits, tokens)
+    is_batched = worker.setup.kernel == F32 and worker.setup.head == DENSE
+    return worker.call(Worker.batch_logits if is_batched else Worker.logits, tokens)
 
 
-def _score(sides: list[WorkerProcess], tokens: list[int]) -> dict[Setup, _Scores]:
-    scores = {side.setup: _Scores() for side in sides}
+def _score(workers: list[WorkerProcess], tokens: list[int]) -> dict[Setup, _Scores]:
+    scores = {worker.setup: _Scores() for worker in workers}
     count = len(tokens) - 1
     for first in track(range(0, count, STEP), f"scoring {count} tokens", f"runs of {STEP}"):
         last = min(first + STEP, count)
         logs = {}
-        for side in sides:
+        for worker in workers:
             if first % CONTEXT == 0:
-                side.call(Worker.clear)
-            logs[side.setup] = log_softmax(logits_of(side, tokens[first:last]))
+                worker.call(Worker.clear)
+            logs[worker.setup] = log_softmax(logits_of(worker, tokens[first:last]))
         for setup, own in scores.items():
             own.extend(setup, logs, tokens[first + 1 : last + 1])
     return scores
 
 
-def _matmul_error(side: WorkerProcess, tokens: list[int]) -> float | None:
-    if (kernel := side.setup.kernel).is_stock:
+def _matmul_error(worker: WorkerProcess, tokens: list[int]) -> float | None:
+    if (kernel := worker.setup.kernel).is_stock:
         return None
-    log.info(f"checking each matmul of {side.setup} against its reference")
-    side.call(Worker.clear)
-    products = side.call(Worker.watch, tokens[: checked_tokens(kernel, side.setup.encoding)])
-    picked = [product for product in products if side.setup.picks(product.name)]
-    errors = [max_matmul_error(side.model, picked, kernel, side.setup.encoding)]
-    rest = [product for product in products if not side.setup.picks(product.name)]
-    if any(side.model.tensors[product.name].format for product in rest):
-        errors.append(max_matmul_error(side.model, rest, side.setup.rest))
+    log.info(f"checking each matmul of {worker.setup} against its reference")
+    worker.call(Worker.clear)
+    products = worker.call(Worker.watch, tokens[: checked_tokens(kernel, worker.setup.encoding)])
+    picked = [product for product in products if worker.setup.picks(product.name)]
+    errors = [max_matmul_error(worker.model, picked, kernel, worker.setup.encoding)]
+    rest = [product for product in products if not worker.setup.picks(product.name)]
+    if any(worker.model.tensors[product.name].format for product in rest):
+        errors.append(max_matmul_error(worker.model, rest, worker.setup.rest))
     return float(np.max(errors))
 
 
-def _row(side: WorkerProcess, scores: dict[Setup, _Scores], tokens: list[int], check_matmuls: bool) -> ParityRow:
-    own, tally, kernel = scores[side.setup], side.call(Worker.tally), side.setup.kernel
+def _row(worker: WorkerProcess, scores: dict[Setup, _Scores], tokens: list[int], check_matmuls: bool) -> ParityRow:
+    own, tally, kernel = scores[worker.setup], worker.call(Worker.tally), worker.setup.kernel
     with_f32 = YARDSTICK in scores
-    check_matmuls &= not side.setup.rounding  # which may be random, and so has no reference
+    check_matmuls &= not worker.setup.rounding  # which may be random, and so has no reference
     row = ParityRow(
-        **what_ran(side.setup, tally.ran(kernel)),
+        **what_ran(worker.setup, tally.ran(kernel)),
         n_tokens=len(own.nll),
         mean_kld=float(np.mean(own.kld)),
         max_kld=float(np.max(own.kld)),
@@ -163,8 +163,8 @@ def _row(side: WorkerProcess, scores: dict[Setup, _Scores], tokens: list[int], c
         ppl_stock=scores[BASELINE].perplexity,
         ppl_f32=scores[YARDSTICK].perplexity if with_f32 else None,
         stock_kld_f32=float(np.mean(scores[BASELINE].kld_f32)) if with_f32 else None,
-        quality_meaningful=side.model.stand_in != "random" and scores[BASELINE].perplexity < ABSURD_PERPLEXITY,
-        max_matmul_error=_matmul_error(side, tokens) if check_matmuls else None,
+        quality_meaningful=worker.model.stand_in != "random" and scores[BASELINE].perplexity < ABSURD_PERPLEXITY,
+        max_matmul_error=_matmul_error(worker, tokens) if check_matmuls else None,
         matmuls_checked=check_matmuls,
     )
     if own.head_top1:
@@ -195,16 +195,16 @@ def measure(
                 start_worker(build, model, setup, CONTEXT, threads, isa, watch=True, cache=cache)
             )
 
-        sides = [start(BASELINE)]
-        tokens = sides[0].call(Worker.tokenize, text)[: n_tokens + 1]
+        workers = [start(BASELINE)]
+        tokens = workers[0].call(Worker.tokenize, text)[: n_tokens + 1]
         if len(tokens) <= min(n_tokens, MIN_TOKENS):
             raise BitStateError(f"the text is too short to score ({len(tokens)} tokens): give more than {MIN_TOKENS}.")
         if len(tokens) <= n_tokens:
             log.info(f"the text has {len(tokens) - 1} tokens to score, not {n_tokens}")
-        sides += [start(setup) for setup in sides_for(setups, with_f32)[1:]]
-        scores = _score(sides, tokens)
-        side_of = {side.setup: side for side in sides}
-        rows = [_row(side_of[setup], scores, tokens, check_matmuls) for setup in setups]
+        workers += [start(setup) for setup in sides_for(setups, with_f32)[1:]]
+        scores = _score(workers, tokens)
+        worker_of = {worker.setup: worker for worker in workers}
+        rows = [_row(worker_of[setup], scores, tokens, check_matmuls) for setup in setups]
     if model.stand_in == "random":
         log.warning("on random weights KLD, same top and perplexity are not meaningful; only max_matmul_error is")
     elif (perplexity := scores[BASELINE].perplexity) >= ABSURD_PERPLEXITY:

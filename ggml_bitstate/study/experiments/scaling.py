@@ -20,10 +20,10 @@ from ...models.weight_bytes import bytes_per_token
 from ...verify.process import start_worker
 from ...verify.worker import Worker
 from ..measure.bandwidth import Probe
+from ..measure.interleaving import interleaved
 from ..measure.provenance import provenance, what_ran
 from ..measure.study import Step, Study
 from ..records.kinds.scaling import CHECKED_THREADS, Scaling, ScalingRow, ScalingSettings
-from ..records.statistics import rotated
 from .tg128 import setups_for
 
 WARM_UP_TOKENS = 4
@@ -34,12 +34,11 @@ def _row(build: Build, model: Model, setup: Setup, tokens: int, repetitions: int
         start_worker(build, model, setup, tokens + 1, 1, isa) as one,
         start_worker(build, model, setup, tokens + 1, CHECKED_THREADS, isa) as two,
     ):
-        sides, times = (one, two), (list[int](), list[int]())
-        for side in sides:
-            side.call(Worker.bench, 0, min(tokens, WARM_UP_TOKENS), 0, 0)
-        for repetition in range(repetitions):
-            for i in rotated(len(sides), repetition):
-                times[i].append(sum(sides[i].call(Worker.bench, 0, tokens, 0, repetition)))
+        for worker in (one, two):
+            worker.call(Worker.bench, 0, min(tokens, WARM_UP_TOKENS), 0, 0)
+        times = interleaved(
+            (one, two), range(repetitions), lambda own, seed: sum(own.call(Worker.bench, 0, tokens, 0, seed))
+        )
         tally = two.call(Worker.tally)
         return ScalingRow(
             **what_ran(setup, tally.ran(setup.kernel)),

@@ -19,7 +19,7 @@ from ...run.request import Request
 from ...run.tools.command import Command, prepare
 from ...run.tools.invocation import Invocation
 from ..measure.conversations import NEW_TOKENS, Conversations, Load, Timed
-from ..measure.peers.loading import Entrant
+from ..measure.peers.loading import LoadedPeer
 from ..measure.peers.rounds import in_rounds
 from ..measure.provenance import provenance, what_ran
 from ..measure.running import run_program
@@ -80,7 +80,12 @@ def _waits(runs: Sequence[Timed]) -> Waits:
 
 
 def measure(
-    build: Build, model: Model, servers: dict[Setup, Command], entrants: Sequence[Entrant], load: Load, rounds: int
+    build: Build,
+    model: Model,
+    servers: dict[Setup, Command],
+    loaded_peers: Sequence[LoadedPeer],
+    load: Load,
+    rounds: int,
 ) -> ServeBench:
     vocabulary, ran = model.tensors["token_embd.weight"].rows, dict[Setup, Ran]()
     # Random weights write bytes that are not UTF-8, which one server holds back and another fails on.
@@ -96,10 +101,10 @@ def measure(
         ran[setup] = reported_in(ended.log, setup.kernel)
         return clients.timed
 
-    def run_peer(entrant: Entrant, most_seconds: float) -> Timed:
-        peer, clients = entrant.peer, Conversations(load, vocabulary, banned)
+    def run_peer(loaded: LoadedPeer, most_seconds: float) -> Timed:
+        peer, clients = loaded.peer, Conversations(load, vocabulary, banned)
         arguments = ["-t", load.n_threads, "-np", load.clients, "-c", _context(load), *load.cache.arguments()]
-        ended = peer.run(SERVER, entrant.shards, [*arguments, *peer.arguments, *clients.address], most_seconds, clients)
+        ended = peer.run(SERVER, loaded.shards, [*arguments, *peer.arguments, *clients.address], most_seconds, clients)
         if not clients.timed:  # how it ends after its last answer is its own affair
             raise peer.failure(SERVER, ended, ended.problem if ended.hung else clients.problem)
         return clients.timed
@@ -108,8 +113,8 @@ def measure(
         load.n_threads, load.n_prompt, load.n_gen, load.turns, NEW_TOKENS, load.clients, rounds,
         type_k=load.cache.keys, type_v=load.cache.values,
     )  # fmt: skip
-    results = in_rounds(f"{settings.test} by {SERVER}", rounds, list(servers), run_ours, entrants, run_peer)
-    peers = [PeerServeRow(**msgspec.structs.asdict(entrant.row)) for entrant in entrants]
+    results = in_rounds(f"{settings.test} by {SERVER}", rounds, list(servers), run_ours, loaded_peers, run_peer)
+    peers = [PeerServeRow(**msgspec.structs.asdict(loaded.row)) for loaded in loaded_peers]
     for peer in peers:
         peer.error = results.errors.get(peer.kernel)
         peer.waits = None if peer.error else _waits(results.peers[peer.kernel])

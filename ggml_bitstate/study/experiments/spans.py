@@ -29,7 +29,7 @@ from ...reference.blocks import GROUP, Array
 from ..measure.capture import token_inputs
 from ..measure.contenders import Problem
 from ..measure.provenance import provenance
-from ..measure.race import Race, Timing, interleaved
+from ..measure.race import Race, Timing, timings_of
 from ..measure.study import Step, Study
 from ..records.kinds.spans import BATCH, INPUTS, TITLES, Regime, SpanRow, Spans, SpanSettings
 from ..records.statistics import paired_speedup
@@ -73,7 +73,7 @@ def _point(
     entries: list[tuple[str, Problem]] = list(itertools.product([INT8, *kernels], problems))
     if span > GROUP and regime != "batch" and not inputs.all():
         entries.append((INT8, replace(problems[-1], by_columns=True)))
-    timings = interleaved(race.contenders(entries, regime == "stream"), rounds, regime == "stream")
+    timings = timings_of(race.contenders(entries, regime == "stream"), rounds, regime == "stream")
 
     def fastest(kernel: Kernel) -> tuple[list[float], bool]:
         """The seconds for each weight of each token, and whether the form is the wide one."""

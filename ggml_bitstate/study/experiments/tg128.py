@@ -23,11 +23,11 @@ from ...verify.worker import Worker
 from ..measure.bandwidth import Probe
 from ..measure.bench import Test
 from ..measure.contenders import is_in
+from ..measure.interleaving import interleaved
 from ..measure.provenance import provenance, what_ran
 from ..measure.study import STUDIED_HEADS, Step, Study
 from ..records.kinds.tg128 import DECODE, PROMPT, SpeedRow, SpeedSettings, Tg128
 from ..records.record import dense_row, row_of
-from ..records.statistics import rotated
 
 HIGH_SPREAD = 0.10
 PROFILED_TOKENS = 16
@@ -43,15 +43,15 @@ def setups_for(kernels: Iterable[Kernel], heads: Sequence[Head] = (DENSE,)) -> l
     return after_stock(setups_of(kernels, heads))
 
 
-def _add_cost_split(row: SpeedRow, side: WorkerProcess, test: Test) -> None:
+def _add_cost_split(row: SpeedRow, worker: WorkerProcess, test: Test) -> None:
     """Milliseconds a token on thread 0, by op and by kernel stage, and the bytes really read, from one more run."""
     tokens = min(test.n_gen, PROFILED_TOKENS)
-    token_ms = sum(side.call(Worker.bench, 0, tokens, test.n_depth, 0, True)) / tokens / 1e6
-    tally = side.call(Worker.tally)
+    token_ms = sum(worker.call(Worker.bench, 0, tokens, test.n_depth, 0, True)) / tokens / 1e6
+    tally = worker.call(Worker.tally)
     scale = token_ms / sum(tally.op_ticks.values())
     row.op_ms = {op: round(ticks * scale, 4) for op, ticks in tally.op_ticks.items()}
     row.stage_ms = {stage: round(ticks * scale, 4) for stage, ticks in tally.stage_ticks.items() if ticks}
-    rescored = tally.head_rescored * second_stage_bytes(side.model, side.setup.head)
+    rescored = tally.head_rescored * second_stage_bytes(worker.model, worker.setup.head)
     row.bytes_per_token += rescored // max(tally.head_tokens, 1) - tally.unread_bytes // tokens
 
 
@@ -71,26 +71,26 @@ def set_times(row: SpeedRow, test: Test, samples_ns: list[int]) -> None:
         row.roofline_share = row.bytes_per_token * row.median_ts / row.read_bytes_per_s
 
 
-def _row(side: WorkerProcess, test: Test, steps: list[list[int]], bandwidth: float) -> SpeedRow:
-    tally, kernel, head = side.call(Worker.tally), side.setup.kernel, side.setup.head
+def _row(worker: WorkerProcess, test: Test, steps: list[list[int]], bandwidth: float) -> SpeedRow:
+    tally, kernel, head = worker.call(Worker.tally), worker.setup.kernel, worker.setup.head
     row = SpeedRow(
-        **what_ran(side.setup, tally.ran(kernel)),
+        **what_ran(worker.setup, tally.ran(kernel)),
         test=str(test),
         **test.sizes,
         avg_ts=0,
         stddev_ts=0,
         median_ts=0,
         samples_ns=[],
-        load_seconds=side.load_seconds,
-        peak_rss_bytes=side.call(Worker.peak_rss),
-        bytes_per_token=bytes_per_token(side.model, kernel, head, tally.isa_of(kernel))
-        + Context(test.n_depth, *test.cache).cache_bytes(side.model),
+        load_seconds=worker.load_seconds,
+        peak_rss_bytes=worker.call(Worker.peak_rss),
+        bytes_per_token=bytes_per_token(worker.model, kernel, head, tally.isa_of(kernel))
+        + Context(test.n_depth, *test.cache).cache_bytes(worker.model),
         read_bytes_per_s=bandwidth,
-        logits_finite=bool(np.isfinite(side.call(Worker.prompt, [0])).all()),
+        logits_finite=bool(np.isfinite(worker.call(Worker.prompt, [0])).all()),
     )
     if test.n_gen:
         row.latency_p50_ms, row.latency_p95_ms, row.latency_p99_ms = (np.percentile(steps, [50, 95, 99]) / 1e6).tolist()
-        _add_cost_split(row, side, test)
+        _add_cost_split(row, worker, test)
     set_times(row, test, [sum(repetition) for repetition in steps])
     return row
 
@@ -113,33 +113,25 @@ def measure(
     """Where a process's weights happen to lie can move its speed by a fifth. With `reload`, intervals show that."""
     probe = Probe(test.n_threads)
     context = test.context + 1  # for the token that shows whether the logits are finite
-    with ExitStack() as stack:
+    workers: dict[Setup, WorkerProcess] = {}
 
-        def load(order: list[int]) -> list[WorkerProcess]:
-            """In place of any that are open. They come back warmed up, and in the order of `setups`."""
+    def before_round(order: list[Setup], repetition: int) -> None:
+        if reload or not repetition:
             stack.close()
-            opened = {
-                i: stack.enter_context(
-                    start_worker(build, model, setups[i], context, test.n_threads, isa, cache=test.cache)
-                )
-                for i in order
-            }
-            loaded = [opened[i] for i in sorted(opened)]
-            for side in loaded:
-                side.call(Worker.bench, min(test.n_prompt, 64), min(test.n_gen, 4), 0, 0)
-            return loaded
+            for setup in order:
+                started = start_worker(build, model, setup, context, test.n_threads, isa, cache=test.cache)
+                workers[setup] = stack.enter_context(started)
+                workers[setup].call(Worker.bench, min(test.n_prompt, 64), min(test.n_gen, 4), 0, 0)
+        probe.sample()
 
-        sides = load(rotated(len(setups), 0))
-        steps: list[list[list[int]]] = [[] for _ in setups]
-        for repetition in track(range(repetitions), f"{test} on {model.name}, {test.n_threads} threads", "repetitions"):
-            order = rotated(len(setups), repetition)
-            if reload and repetition:
-                sides = load(order)
-            for i in order:
-                steps[i].append(sides[i].call(Worker.bench, test.n_prompt, test.n_gen, test.n_depth, repetition))
-            probe.sample()
+    def time(setup: Setup, repetition: int) -> list[int]:
+        return workers[setup].call(Worker.bench, test.n_prompt, test.n_gen, test.n_depth, repetition)
+
+    with ExitStack() as stack:
+        rounds = track(range(repetitions), f"{test} on {model.name}, {test.n_threads} threads", "repetitions")
+        steps = interleaved(setups, rounds, time, before_round)
         bandwidth = float(np.median(probe.best()))
-        rows = [_row(side, test, own, bandwidth) for side, own in zip(sides, steps, strict=True)]
+        rows = [_row(workers[setup], test, own, bandwidth) for setup, own in zip(setups, steps, strict=True)]
     add_speedups(rows)
     return Tg128(
         **provenance(build, model, setups),

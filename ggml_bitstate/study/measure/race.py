@@ -1,7 +1,7 @@
 """Times the contenders for one problem against each other, in interleaved rounds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,16 +12,16 @@ from ...build.builder import Build
 from ...kernels import native
 from ...reference.blocks import Array
 from ...run.memory import require_memory
-from ..records.statistics import rotated
 from .bandwidth import PATTERNS
 from .contenders import Contender, Problem, Reader
+from .interleaving import interleaved
 
 SAMPLE_SECONDS = 0.004
 
 
 @dataclass(frozen=True)
 class Timing:
-    side: Contender | Reader
+    contender: Contender | Reader
     repetitions: int  # in each sample
     samples: list[float]  # seconds for one product
 
@@ -31,7 +31,7 @@ class Timing:
 
 
 class Race:
-    """Keeps the memory that streaming sides walk through, from one problem to the next."""
+    """Keeps the memory that streaming contenders walk through, from one problem to the next."""
 
     def __init__(self, build: Build | None, isa: Isa | None, least_arena: int = 0) -> None:
         self._build, self._isa = build, isa
@@ -55,19 +55,20 @@ class Race:
         self, names: list[str], problem: Problem, rounds: int, streaming: bool, with_read: bool
     ) -> dict[str, Timing]:
         """`with_read` adds the fastest of the plain reads."""
-        sides: list[Contender | Reader] = [*self.contenders([(name, problem) for name in names], streaming)]
+        contenders: list[Contender | Reader] = [*self.contenders([(name, problem) for name in names], streaming)]
         if with_read:
-            sides += [Reader(problem, self._arena(len(names) + i), pattern) for i, pattern in enumerate(PATTERNS)]
-        timings = interleaved(sides, rounds, streaming)
+            contenders += [Reader(problem, self._arena(len(names) + i), pattern) for i, pattern in enumerate(PATTERNS)]
+        timings = timings_of(contenders, rounds, streaming)
         reads = {READ: min(timings[len(names) :], key=lambda timing: timing.seconds)} if with_read else {}
         return dict(zip(names, timings, strict=False)) | reads
 
 
-def interleaved(sides: Sequence[Contender | Reader], rounds: int, streaming: bool) -> list[Timing]:
-    timings = [Timing(side, max(1, round(SAMPLE_SECONDS / side.run(3))), []) for side in sides]
-    for turn in range(rounds):
-        for timing in (timings[i] for i in rotated(len(sides), turn)):
-            if not streaming and isinstance(timing.side, Contender):
-                timing.side.run(timing.side.parts)  # brings its matrix back into the cache
-            timing.samples.append(timing.side.run(timing.repetitions))
-    return timings
+def timings_of(contenders: Sequence[Contender | Reader], rounds: int, streaming: bool) -> list[Timing]:
+    def sample(timing: Timing, _: int) -> float:
+        if not streaming and isinstance(timing.contender, Contender):
+            timing.contender.run(timing.contender.parts)  # brings its matrix back into the cache
+        return timing.contender.run(timing.repetitions)
+
+    timings = [Timing(own, max(1, round(SAMPLE_SECONDS / own.run(3))), []) for own in contenders]
+    samples = interleaved(timings, range(rounds), sample)
+    return [replace(timing, samples=own) for timing, own in zip(timings, samples, strict=True)]

@@ -134,8 +134,3 @@ def share_of(share: float, trials: int) -> Estimate:
     low = float(betaincinv(hits, trials - hits + 1, TAIL)) if hits else 0.0
     high = float(betaincinv(hits + 1, trials - hits, 1 - TAIL)) if hits < trials else 1.0
     return Estimate(share, low, high)
-
-
-def rotated(count: int, repetition: int) -> list[int]:
-    """The order of the sides in one repetition; each goes first in turn."""
-    return [(i + repetition) % count for i in range(count)]

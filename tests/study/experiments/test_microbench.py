@@ -71,7 +71,7 @@ def test_the_control_skips_zero_inputs_where_it_does_in_a_model(monkeypatch, isa
     def scripted(sides, rounds, _):
         return [race.Timing(side, 1, [1 if side._c is side.matrix._c else 0.5] * rounds) for side in sides]
 
-    monkeypatch.setattr(spans, "interleaved", scripted)
+    monkeypatch.setattr(spans, "timings_of", scripted)
     monkeypatch.setattr(race.machine, "last_level_cache", lambda: 0)
     swept, inputs = spans.Swept("ffn_down", 1300, (512,)), np.maximum(gaussian(4, 512), 0)
     (row,) = spans._point(race.Race(None, isa), ["bitstate"], swept, 512, inputs, regime, 6)
@@ -96,7 +96,7 @@ def test_a_disturbed_run_is_measured_again(built, small, monkeypatch, capsys, ba
             for side in sides
         ]
 
-    monkeypatch.setattr(race, "interleaved", scripted)
+    monkeypatch.setattr(race, "timings_of", scripted)
     monkeypatch.setattr(race.machine, "last_level_cache", lambda: 0)
     monkeypatch.setattr(measuring, "cases", lambda _: [Case("headline", regime, 64) for regime in ("cache", "stream")])
     record = measuring.measure(built, small, TILES, ["bitstate"], 1, True, None)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from ggml_bitstate.study.measure.interleaving import interleaved
 from ggml_bitstate.study.records.statistics import (
     Estimate,
     Ratio,
@@ -11,7 +12,6 @@ from ggml_bitstate.study.records.statistics import (
     mean_over_tokens,
     median_of,
     paired_speedup,
-    rotated,
     share_of,
     tokens_a_second,
 )
@@ -58,7 +58,9 @@ def test_tokens_get_an_interval_from_six_runs_of_eight():
 def test_speeds_are_paired():
     assert paired_speedup([2, 20, 200] * 2, [1, 10, 100] * 2) == (2, 2, 2)
     assert tokens_a_second(8, [2 * 10**9]).value == 4
-    assert [rotated(3, turn) for turn in range(4)] == [[0, 1, 2], [1, 2, 0], [2, 0, 1], [0, 1, 2]]
+    calls = []
+    results = interleaved("abc", range(4), lambda side, turn: calls.append(side) or f"{side}{turn}")
+    assert "".join(calls) == "abcbcacababc" and results[1] == ["b0", "b1", "b2", "b3"]
 
 
 def test_an_estimate_without_an_interval_is_never_exact():

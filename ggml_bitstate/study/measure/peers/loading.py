@@ -52,7 +52,7 @@ _ISA_OF_FEATURE = {  # the best first
 
 
 @dataclass(frozen=True)
-class Entrant:
+class LoadedPeer:
     """A peer with the file that it loads. If `row` has an error, it has none."""
 
     peer: Peer
@@ -167,7 +167,7 @@ def _require_same_geometry(path: Path, model: Model) -> None:
         )
 
 
-def _entered(peer: Peer, model: Model, flags: Sequence[str], trials: _Trials) -> Entrant:
+def _loaded(peer: Peer, model: Model, flags: Sequence[str], trials: _Trials) -> LoadedPeer:
     shards = _with_shards(peer.model) if peer.model else model.paths
     row = PeerRow(kernel=peer.name, flags=list(peer.arguments), uses_gpu=peer.uses_gpu, file=shards[0].name)
     row.file_is = "its own" if peer.model else "the same"
@@ -180,31 +180,31 @@ def _entered(peer: Peer, model: Model, flags: Sequence[str], trials: _Trials) ->
         refused = bool(_REFUSAL.search(ended.log))
         refusal = f"cannot load {row.file}{' or a copy of it' * bool(row.copy_type)}: give a file that it runs with "
         row.error = str(peer.failure(BENCH, ended, refusal + "--peer-model" if refused else None))
-        return Entrant(peer, [], row, refused)
+        return LoadedPeer(peer, [], row, refused)
     result = _result(peer, ended)
     row.version, row.commit, row.backends = result.build_number, result.build_commit, result.backends
     row.file_bytes = sum(shard.stat().st_size for shard in shards)
     row.cpu_features = trials.cpu_features()
     row.isa = _isa_of(row.cpu_features)
     row.other_graph = _other_graph(trials, model, read_metadata(shards[0]))
-    return Entrant(peer, shards, row)
+    return LoadedPeer(peer, shards, row)
 
 
-def _enter(peer: Peer, model: Model, flags: Sequence[str]) -> Entrant:
+def _load(peer: Peer, model: Model, flags: Sequence[str]) -> LoadedPeer:
     """It raises nothing that is the peer's fault."""
     log.info(f"trying {peer.name} on {peer.model.name if peer.model else model.name}")
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            return _entered(peer, model, flags, _Trials(peer, flags, Path(scratch)))
+            return _loaded(peer, model, flags, _Trials(peer, flags, Path(scratch)))
         except PeerFailed as error:
-            return Entrant(peer, [], PeerRow(kernel=peer.name, flags=list(peer.arguments), error=str(error)))
+            return LoadedPeer(peer, [], PeerRow(kernel=peer.name, flags=list(peer.arguments), error=str(error)))
 
 
-def enter_all(peers: Sequence[Peer], model: Model, flags_are_for_bench: bool = True) -> list[Entrant]:
+def load_peers(peers: Sequence[Peer], model: Model, flags_are_for_bench: bool = True) -> list[LoadedPeer]:
     """If every one refuses the model, that is an error before minutes go on a comparison with nobody."""
     for path in (peer.model for peer in peers if peer.model):
         _require_same_geometry(path, model)
-    entrants = [_enter(peer, model, peer.arguments if flags_are_for_bench else ()) for peer in peers]
-    if entrants and all(entrant.refused for entrant in entrants):
-        raise PeerFailed("\n".join(str(entrant.row.error) for entrant in entrants))
-    return entrants
+    loaded_peers = [_load(peer, model, peer.arguments if flags_are_for_bench else ()) for peer in peers]
+    if loaded_peers and all(loaded.refused for loaded in loaded_peers):
+        raise PeerFailed("\n".join(str(loaded.row.error) for loaded in loaded_peers))
+    return loaded_peers

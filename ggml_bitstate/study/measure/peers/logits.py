@@ -9,7 +9,7 @@ import numpy as np
 from ....base import storage
 from ....base.programs import PERPLEXITY
 from ....reference.blocks import Array
-from .loading import Entrant
+from .loading import LoadedPeer
 
 LEAST_CONTEXT, MOST_CONTEXT = 32, 512
 _HEADER = np.dtype([("mark", "S8"), ("context", "<i4"), ("vocabulary", "<i4"), ("chunks", "<i4")])
@@ -65,16 +65,16 @@ class SavedLogits:
 
 
 def saved_logits(
-    entrant: Entrant, text: str, chunking: Chunking, vocabulary: int, threads: int, most_seconds: float, folder: Path
+    loaded: LoadedPeer, text: str, chunking: Chunking, vocabulary: int, threads: int, most_seconds: float, folder: Path
 ) -> SavedLogits:
     """`text` must fill two contexts."""
-    peer, files = entrant.peer, (folder / "text", folder / "logits")
+    peer, files = loaded.peer, (folder / "text", folder / "logits")
     size = chunking.chunks * chunking.scored * _prediction(vocabulary).itemsize
     storage.require_space(folder, size, f"saving the logits of {peer.name}")
     files[0].write_bytes(text.encode())
     arguments = ["-t", threads, "-c", chunking.context, "-b", chunking.context, "--chunks", chunking.chunks]
     arguments += ["-f", files[0], "--kl-divergence-base", files[1], *peer.arguments]
-    ended = peer.run(PERPLEXITY, entrant.shards, arguments, most_seconds)
+    ended = peer.run(PERPLEXITY, loaded.shards, arguments, most_seconds)
     if ended.problem:
         raise peer.failure(PERPLEXITY, ended)
     try:

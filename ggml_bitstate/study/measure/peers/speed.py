@@ -7,7 +7,7 @@ from ....base.programs import BENCH
 from ....base.setups import Ran, Setup
 from ..bench import Test, bench_arguments, bench_result
 from ..tools import Tool
-from .loading import Entrant
+from .loading import LoadedPeer
 from .peer import Peer, PeerFailed
 from .rounds import Results, in_rounds
 
@@ -22,11 +22,11 @@ def _asked_of(peer: Peer, test: Test) -> tuple[list[object], Test]:
     raise PeerFailed(f"the {BENCH} of {peer.name} has no -d, so it cannot time {test}: race it with serve-bench.")
 
 
-def _time_peer(entrant: Entrant, test: Test, most_seconds: float) -> int:
-    peer = entrant.peer
+def _time_peer(loaded: LoadedPeer, test: Test, most_seconds: float) -> int:
+    peer = loaded.peer
     asked, expected = _asked_of(peer, test)
     arguments = ["-t", test.n_threads, *asked, *test.cache.arguments(peer.arguments), *peer.arguments]
-    ended = peer.run(BENCH, entrant.shards, arguments, most_seconds)
+    ended = peer.run(BENCH, loaded.shards, arguments, most_seconds)
     if ended.problem:
         raise peer.failure(BENCH, ended)
     try:
@@ -36,7 +36,7 @@ def _time_peer(entrant: Entrant, test: Test, most_seconds: float) -> int:
 
 
 def by_llama_bench(
-    tool: Tool, setups: Sequence[Setup], entrants: Sequence[Entrant], test: Test, rounds: int
+    tool: Tool, setups: Sequence[Setup], loaded_peers: Sequence[LoadedPeer], test: Test, rounds: int
 ) -> tuple[Results[int], dict[Setup, Ran]]:
     """Nanoseconds, and what ran on each of our sides."""
     ran: dict[Setup, Ran] = {}
@@ -47,4 +47,4 @@ def by_llama_bench(
         return bench_result(output.results, test).nanoseconds
 
     title = f"{test} by {BENCH}, {test.n_threads} threads"
-    return in_rounds(title, rounds, setups, time_ours, entrants, lambda own, most: _time_peer(own, test, most)), ran
+    return in_rounds(title, rounds, setups, time_ours, loaded_peers, lambda own, most: _time_peer(own, test, most)), ran
