@@ -7,8 +7,9 @@ from conftest import ROOT
 from ggml_bitstate.base.isas import Isa
 from ggml_bitstate.base.kernel_names import Kernel
 from ggml_bitstate.study.records.evidence import Evidence
-from ggml_bitstate.study.records.kinds import load_records
-from ggml_bitstate.study.records.kinds.microbench import Microbench, MicroRow, MicroSettings
+from ggml_bitstate.study.records.files import load_records
+from ggml_bitstate.study.records.kinds.microbench import Microbench, MicroSettings
+from ggml_bitstate.study.records.kinds.microbench_rows import MicroRow
 from ggml_bitstate.study.records.kinds.precision import PrecisionRow
 from ggml_bitstate.study.records.kinds.spans import SpanRow, Spans, SpanSettings
 from ggml_bitstate.study.report import verdict

@@ -17,7 +17,7 @@ from ggml_bitstate.cli.main import main
 from ggml_bitstate.cli.options import parser
 from ggml_bitstate.study.commands import commits, reports
 from ggml_bitstate.study.measure import counters
-from ggml_bitstate.study.records.kinds import load_records
+from ggml_bitstate.study.records.files import load_records
 from ggml_bitstate.study.records.statistics import paired_speedup
 
 pytestmark = pytest.mark.usefixtures("built")

@@ -7,8 +7,8 @@ from collections import Counter
 from ...base.markup import plain
 from ...cli.shared import print_data
 from ..records.columns import Column, number, table_of
-from ..records.experiment import with_interval
 from ..records.record import AnyRecord
+from ..records.statistics import with_interval
 from ..report.comparison import Difference, differences, read_side
 
 MOST_SHOWN = 60  # figures, beyond which only the significant ones are listed

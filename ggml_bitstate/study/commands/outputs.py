@@ -7,19 +7,18 @@ from ...base.messages import log
 from ...cli.shared import print_data
 from ...models.model import Model
 from ..measure.checks import likely_cause
-from ..records.files import save
-from ..records.kinds import experiment_of
+from ..records.files import cells, save
 from ..records.kinds.hardware import Hardware
 from ..records.record import AnyRecord
 
 
 def show(made: list[AnyRecord], output: str) -> None:
     rows = [
-        {"model": r.model.name, "stand_in": r.model.stand_in, **experiment_of(r).cells(r, row)}
+        {"model": r.model.name, "stand_in": r.model.stand_in, **cells(r, row)}
         for r in made
         for row in (*r.rows, *r.peer_rows)
     ]
-    print_data(output, rows, lambda: "\n\n".join(part for r in made for part in experiment_of(r).table(r)))
+    print_data(output, rows, lambda: "\n\n".join(part for r in made for part in r.table()))
 
 
 def exit_status(made: Sequence[tuple[AnyRecord, Model | None]]) -> int:

@@ -38,8 +38,8 @@ from ..records.kinds.parity import Parity
 from ..records.kinds.tg128 import SpeedRow, Tg128
 from ..records.peer_notes import caveats
 from ..records.peer_rows import PeerParityRow, PeerSpeedRow
-from ..records.record import PeerRow, given
-from ..records.statistics import mean_over_tokens, paired_speedup
+from ..records.record import PeerRow
+from ..records.statistics import given, mean_over_tokens, paired_speedup
 from . import parity, tg128
 from .parity import BASELINE, STEP, divergence, log_softmax, same_top
 from .tg128 import add_speedups, after_stock, rates, set_times

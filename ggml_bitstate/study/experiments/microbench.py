@@ -31,7 +31,8 @@ from ..measure.provenance import provenance
 from ..measure.race import Race, Timing
 from ..measure.study import Step, Study
 from ..records.contenders import ContenderName
-from ..records.kinds.microbench import REGIMES, Case, Microbench, MicroRow, MicroSettings, disturbance_in
+from ..records.kinds.microbench import Microbench, MicroSettings
+from ..records.kinds.microbench_rows import REGIMES, Case, MicroRow, disturbance_in
 from ..records.statistics import LEAST_FOR_SIGN_TEST, Ratio, median_of, paired_speedup
 from .precision import BITS
 

@@ -7,7 +7,8 @@ from msgspec import UNSET
 
 from ...base.catalogue import PQ2_0, PTQ1_0
 from ...base.markup import plain, table
-from .record import AnyRecord, KernelRow, OptionalNumber, given
+from .record import AnyRecord, KernelRow
+from .statistics import OptionalNumber, given
 
 T = TypeVar("T")
 Column = tuple[str, Callable[[T], object]]  # a header, and what to show for a row; None shows as nothing

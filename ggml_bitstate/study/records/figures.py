@@ -5,18 +5,20 @@ matplotlib is imported only when one is drawn, since that is slow.
 
 import itertools
 import textwrap
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from ...base.catalogue import Role, kernels_in
 from ...base.kernel_names import BASELINES, FINEST, INT8_MAPPED
+from .evidence import Evidence
 from .record import AnyRecord
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+Drawn: TypeAlias = "Figure | None"  # None if no record has what the plot needs
 COLUMN_INCHES, TITLE_LETTERS, BAR_INCHES = 3.4, 56, 0.15
 STYLE: Any = {
     "axes.spines.top": False,
@@ -45,6 +47,11 @@ _PALETTES = {
     kernels_in(Role.PHASE_B): ("#009e73", "#cc79a7", "#17becf", "#d55e00", "#bcbd22", "#7b3fa0"),
 }
 _COLOURS = {name: own for names, palette in _PALETTES.items() for name, own in zip(names, palette, strict=False)}
+
+
+class Plot(NamedTuple):
+    draw: Callable[[Evidence], Drawn]
+    caption: str  # what to see in it, whatever the records say
 
 
 def colour(kernel: str) -> str:

@@ -4,7 +4,6 @@ import functools
 import json
 import os
 import uuid
-from collections.abc import Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
 
@@ -17,7 +16,9 @@ from ...base.errors import BitStateError
 from ...base.kernel_names import FileKernel, Kernel
 from ...base.messages import log
 from .contenders import ContenderName
+from .kinds import KINDS
 from .record import FORMAT, AnyRecord, Row
+from .statistics import Cells
 
 
 def _to_builtin(value: object) -> object:
@@ -46,9 +47,9 @@ def encode(value: Struct) -> bytes:
     return msgspec.json.encode(_in_unicode(msgspec.to_builtins(value, enc_hook=_to_builtin)))
 
 
-def cells(row: Row) -> dict[str, object]:
-    """A row as it is stored, for JSON and CSV output."""
-    return msgspec.json.decode(encode(row), type=dict[str, object])
+def cells(record: AnyRecord, row: Row) -> Cells:
+    """A row's stored and derived figures, for frames and for JSON and CSV output."""
+    return msgspec.json.decode(encode(row), type=Cells) | record.derived(row)
 
 
 def check_folder(folder: Path) -> None:
@@ -67,7 +68,7 @@ def save(record: AnyRecord, folder: Path) -> Path:
     return path
 
 
-def load(path: Path, kinds: Iterable[type[AnyRecord]]) -> AnyRecord:
+def load(path: Path) -> AnyRecord:
     try:
         stored = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError) as error:
@@ -78,7 +79,7 @@ def load(path: Path, kinds: Iterable[type[AnyRecord]]) -> AnyRecord:
         raise BitStateError(
             f"it has format {stored['format']!r} and this version reads {FORMAT}; upgrade ggml-bitstate"
         )
-    if not (kind := next((kind for kind in kinds if kind.kind() == stored.get("kind")), None)):
+    if not (kind := next((kind for kind in KINDS if kind.kind() == stored.get("kind")), None)):
         raise BitStateError(f"its kind, {stored.get('kind')!r}, is unknown to this version")
     try:
         return msgspec.convert(stored, kind, dec_hook=functools.partial(_to_name, stored.get("kernel_files")))
@@ -86,13 +87,13 @@ def load(path: Path, kinds: Iterable[type[AnyRecord]]) -> AnyRecord:
         raise BitStateError(f"a field is missing or malformed: {error}") from None
 
 
-def load_all(folder: Path, kinds: Sequence[type[AnyRecord]]) -> tuple[dict[str, AnyRecord], dict[str, str]]:
+def load_records(folder: Path) -> tuple[dict[str, AnyRecord], dict[str, str]]:
     """The records under `folder`, oldest first, and what is wrong with each other JSON file; both by relative path."""
     records, damaged = {}, {}
     for path in sorted(folder.rglob("*.json")):
         name = path.relative_to(folder).as_posix()
         try:
-            records[name] = load(path, kinds)
+            records[name] = load(path)
         except BitStateError as error:
             damaged[name] = str(error)
     return dict(sorted(records.items(), key=lambda item: item[1].created)), damaged

@@ -4,8 +4,8 @@ from typing import Literal
 
 from msgspec import UNSET, UnsetType, field
 
-from .record import NOT_FINITE, Number, PeerRow, given
-from .statistics import Estimate, Ratio, share_of
+from .record import NOT_FINITE, PeerRow
+from .statistics import Estimate, Number, Ratio, given, share_of
 
 
 class PeerSpeedRow(PeerRow, kw_only=True):

@@ -1,11 +1,10 @@
 """What all records and rows have in common.
 
-Each experiment declares its own subclass of Record, with its kind as the tag. docs/records.md describes the fields.
+Each kind of record is a subclass of Record, with the kind as its tag. docs/records.md describes the fields.
 """
 
-import math
 from collections.abc import Iterable, Sequence
-from typing import Annotated, Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
@@ -18,14 +17,17 @@ from ...base.isas import Isa
 from ...base.kernel_names import F32, Kernel
 from ...base.machine import MachineFacts
 from ...base.setups import Setup
+from .statistics import Cells, Estimate, OptionalNumber
 
 FORMAT = 1
-Number = float | None  # null in a file if it does not apply, or was not finite
-OptionalNumber = float | UnsetType | None  # the same, and absent from the rows that have no such figure
 
 
-def given(figure: OptionalNumber) -> float | None:
-    return figure if isinstance(figure, int | float) and math.isfinite(figure) else None
+class Reading(NamedTuple):
+    """One figure of a record, for `compare` to set beside the same figure of another."""
+
+    subject: str  # such as a kernel
+    name: str
+    estimate: Estimate | None  # None if the record lacks it
 
 
 class Row(Struct, kw_only=True):
@@ -134,6 +136,8 @@ R = TypeVar("R", bound=Row)
 
 
 class Record(Struct, Generic[S, R], kw_only=True, tag_field="kind"):
+    TITLE: ClassVar[str]  # of its section in the report
+
     format: int = FORMAT
     created: str
     machine: MachineFacts
@@ -189,6 +193,25 @@ class Record(Struct, Generic[S, R], kw_only=True, tag_field="kind"):
             f"{', '.join(side for side, own in faults.items() if own == fault)} failed on {self.model.name}: {fault}"
             for fault in dict.fromkeys(filter(None, faults.values()))
         ]
+
+    def table(self) -> list[str]:
+        """Paragraphs of Markdown, for the terminal and the report."""
+        raise NotImplementedError
+
+    def appendix(self) -> list[str]:
+        """More of them, for the report alone."""
+        return []
+
+    def readings(self) -> Iterable[Reading]:
+        raise NotImplementedError
+
+    def derived(self, row: Any) -> Cells:
+        """The figures of a row that are computed, and not stored."""
+        return {}
+
+    def samples(self, row: Any) -> Iterable[Cells]:
+        """A row's repetitions, in the kinds that store them."""
+        return [{}]
 
 
 AnyRecord = Record[Any, Any]

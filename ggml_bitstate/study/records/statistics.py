@@ -2,17 +2,24 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-
-from .record import OptionalNumber, given
+from msgspec import UnsetType
 
 TAIL = 0.025  # of the chance, on each side of an interval
 LEAST_FOR_SIGN_TEST = 6
 RUN_TOKENS, LEAST_RUNS = 8, 6
 E = TypeVar("E", bound="Estimate")
+
+
+Number = float | None  # null in a file if it does not apply, or was not finite
+OptionalNumber = float | UnsetType | None  # the same, and absent from the rows that have no such figure
+
+
+def given(figure: OptionalNumber) -> float | None:
+    return figure if isinstance(figure, int | float) and math.isfinite(figure) else None
 
 
 class Estimate(NamedTuple):
@@ -71,6 +78,17 @@ class Ratio(Estimate):
 
     def __str__(self) -> str:
         return self.text(".2f", "x").replace(")", ", a tie)" if self.is_tie else ")")
+
+
+Cells = dict[str, object]  # a line of a frame, by column
+
+
+def with_interval(name: str, estimate: Estimate | None) -> Cells:
+    return dict(zip((name, f"{name}_low", f"{name}_high"), estimate or (None,) * 3, strict=True))
+
+
+def timed_samples(samples_ns: Iterable[int], tokens: int) -> Iterator[Cells]:
+    return ({"repetition": i, "sample_ns": ns, "sample_ts": tokens * 1e9 / ns} for i, ns in enumerate(samples_ns))
 
 
 def _sign_test_rank(n: int) -> int:

@@ -5,7 +5,8 @@ from ...base.markup import listed, plain
 from ..records.evidence import Evidence, standing
 from ..records.kinds.corpus import best_corpus
 from ..records.kinds.layers import Layers
-from ..records.kinds.microbench import Regime, best_microbench
+from ..records.kinds.microbench import best_microbench
+from ..records.kinds.microbench_rows import Regime
 from ..records.kinds.parity import best_quality
 from ..records.kinds.scaling import ASSUMED_BANDWIDTHS, Scaling
 from ..records.kinds.tg128 import SpeedRow, Tg128, best_decode

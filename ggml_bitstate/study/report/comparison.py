@@ -9,7 +9,6 @@ from msgspec import UNSET
 from ...base.errors import BitStateError
 from ...base.messages import log
 from ..records.evidence import by_origin, standing
-from ..records.kinds import experiment_of
 from ..records.record import AnyRecord
 from ..records.statistics import Estimate
 from .loading import records_at
@@ -78,7 +77,7 @@ def _occasions(side: list[AnyRecord]) -> list[Occasion]:
     for record in sorted(side, key=standing):
         own = found.setdefault((record.kind(), record.occasion), Occasion(record.kind(), record.occasion))
         own.steps |= set() if record.study is UNSET else {record.study.topic}
-        own.figures |= {(r.subject, r.name): r.estimate for r in experiment_of(record).readings(record) if r.estimate}
+        own.figures |= {(r.subject, r.name): r.estimate for r in record.readings() if r.estimate}
     return list(found.values())
 
 

@@ -3,7 +3,6 @@
 import io
 import os
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote
 
 import matplotlib as mpl
@@ -12,9 +11,9 @@ from ...base.errors import BitStateError
 from ...base.markup import csv_text, plain
 from ...base.messages import log
 from ..records.evidence import Evidence, by_origin
-from ..records.experiment import Experiment
 from ..records.figures import STYLE
-from ..records.kinds import EXPERIMENTS
+from ..records.kinds import KINDS, PLOTS
+from ..records.record import AnyRecord
 from . import headline
 from .answer import answer
 from .folder import HTML, README, publish, require_free
@@ -30,7 +29,7 @@ TITLE = "# Does state-domain reduction compete?"
 VERDICTS, LATEX = "tables/verdicts.md", "tables/headline.tex"
 DOTS_AN_INCH = 200
 _UNDATED = {"png": {}, "svg": {"Date": None}, "pdf": {"CreationDate": None}}  # so that a repeat changes nothing
-_PLOTS = {"map": MAP} | {name: plot for experiment in EXPERIMENTS for name, plot in experiment.plots.items()}
+_PLOTS = {"map": MAP} | PLOTS
 
 
 def _groups(folder: Path) -> tuple[list[Evidence], dict[str, str]]:
@@ -39,8 +38,8 @@ def _groups(folder: Path) -> tuple[list[Evidence], dict[str, str]]:
     return by_origin(usable), damaged
 
 
-def _page_name(experiment: Experiment[Any]) -> str:
-    return f"tables/{experiment.record.kind()}.md"
+def _page_name(kind: type[AnyRecord]) -> str:
+    return f"tables/{kind.kind()}.md"
 
 
 def _sheet_name(frame: str) -> str:
@@ -58,18 +57,18 @@ def _sheets(groups: list[Evidence]) -> dict[str, str]:
 def _pages(groups: list[Evidence]) -> dict[str, str]:
     """One of Markdown for each kind of record."""
     pages = {}
-    for experiment in EXPERIMENTS:
-        own = [(name, r) for group in groups for name, r in group.records.items() if isinstance(r, experiment.record)]
+    for kind in KINDS:
+        own = [(name, r) for group in groups for name, r in group.records.items() if isinstance(r, kind)]
         if not own:
             continue
-        parts = [f"# {experiment.title}"]
+        parts = [f"# {kind.TITLE}"]
         for name, record in own:
             source = (
                 f"From [{plain(name)}](../{quote(os.fsencode(name))}), on {plain(record.machine.cpu)}, build "
                 f"{plain(record.build.id)}."
             )
-            parts += [f"## {plain(record.occasion)}", source, *experiment.table(record), *experiment.appendix(record)]
-        pages[_page_name(experiment)] = "\n\n".join(parts) + "\n"
+            parts += [f"## {plain(record.occasion)}", source, *record.table(), *record.appendix()]
+        pages[_page_name(kind)] = "\n\n".join(parts) + "\n"
     return pages
 
 
@@ -90,7 +89,7 @@ def _plots(group: Evidence, number: int, figures: str) -> tuple[dict[str, str], 
 
 
 def _contents(groups: list[Evidence], pages: dict[str, str], damaged: dict[str, str]) -> list[str]:
-    titles = {VERDICTS: "The verdicts"} | {name: e.title for e in EXPERIMENTS if (name := _page_name(e)) in pages}
+    titles = {VERDICTS: "The verdicts"} | {name: e.TITLE for e in KINDS if (name := _page_name(e)) in pages}
     parts = [
         "## Tables",
         f"The figures are in these tables: {', '.join(f'[{t}]({name})' for name, t in titles.items())}.",
@@ -106,7 +105,7 @@ def require_place_for_report(folder: Path) -> None:
     """Before a study measures anything. Its records may start one more group."""
     numbers = range(1, len(_groups(folder)[0]) + 2)
     plots = [f"plots/{number}-{name}.png" for number in numbers for name in _PLOTS]
-    tables = [VERDICTS, LATEX, *map(_page_name, EXPERIMENTS), *map(_sheet_name, FRAMES)]
+    tables = [VERDICTS, LATEX, *map(_page_name, KINDS), *map(_sheet_name, FRAMES)]
     require_free(folder, [HTML, *plots, *tables, *map(_group_name, numbers[1:])])
 
 

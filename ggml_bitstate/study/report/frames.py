@@ -9,14 +9,15 @@ from ...base.catalogue import KERNELS
 from ...base.encoding import DEFAULT
 from ...base.errors import safe_to_show
 from ...base.kernel_names import Kernel
+from ..records import files
 from ..records.evidence import Evidence
-from ..records.experiment import Cells, with_interval
-from ..records.kinds import EXPERIMENTS, experiment_of
+from ..records.kinds import KINDS
 from ..records.record import AnyRecord, Row
+from ..records.statistics import Cells, with_interval
 from . import verdict, win_map
 
 VERDICTS, MAP = "verdicts", "map"
-NAMES = (*(experiment.record.kind() for experiment in EXPERIMENTS), VERDICTS, MAP)
+NAMES = (*(kind.kind() for kind in KINDS), VERDICTS, MAP)
 NOT_APPLICABLE = "none"  # in a column to group by, where pandas would drop a row with a missing value
 _LEADING = ("record", "cpu", "isa", "n_threads", "model", "kernel", "encoding", "tree")
 _TEXT_THAT_MAY_BE_ABSENT = {"stand_in", "step", "check", "limit", "test", "commit", "copy_type", "other_graph", "error"}
@@ -56,12 +57,11 @@ def _completed(cells: Cells) -> Cells:
 
 
 def _lines(name: str, record: AnyRecord, samples: bool) -> Iterator[Cells]:
-    experiment, shared = experiment_of(record), msgspec.to_builtins(record.settings, enc_hook=str)
-    shared |= _origin(name, record)
+    shared = msgspec.to_builtins(record.settings, enc_hook=str) | _origin(name, record)
     rows: list[Row] = [*record.rows, *record.peer_rows]
     for row in rows:
-        own = shared | experiment.cells(record, row)
-        each = experiment.samples(record, row) if samples and experiment.samples else [{}]
+        own = shared | files.cells(record, row)
+        each = record.samples(row) if samples else [{}]
         yield from (_completed(own | sample) for sample in each)
 
 

@@ -10,8 +10,8 @@ from ...base.errors import BitStateError
 from ...base.markup import listed
 from ...base.messages import log
 from ..records.evidence import Evidence, by_origin
-from ..records.files import load
-from ..records.kinds import EXPERIMENTS, experiment_of, load_records
+from ..records.files import load, load_records
+from ..records.kinds import KINDS
 from ..records.record import AnyRecord
 from .frames import NAMES, frame_of
 
@@ -23,7 +23,7 @@ _INCOMPLETE = "a row or a figure that the report needs is missing"
 def _is_whole(record: AnyRecord) -> bool:
     """Whether its figures can be worked out. No prose is tried, since a fault there is ours and not the record's."""
     try:
-        list(experiment_of(record).readings(record))
+        list(record.readings())
         frame_of([Evidence({"": record})], record.kind())
     except MALFORMED:
         return False
@@ -38,7 +38,7 @@ def usable_records(folder: Path) -> tuple[dict[str, AnyRecord], dict[str, str]]:
 
 
 def _usable_record(path: Path) -> AnyRecord:
-    if not _is_whole(record := load(path, [experiment.record for experiment in EXPERIMENTS])):
+    if not _is_whole(record := load(path)):
         raise BitStateError(_INCOMPLETE)
     return record
 
@@ -67,7 +67,7 @@ def load_results(path: str | os.PathLike[str], experiment: str = "tg128", sample
         raise BitStateError(f"path is {path!r}: pass the path of a record, or of a folder of them.")
     if experiment not in NAMES:
         raise BitStateError(f"unknown experiment {experiment!r}: choose from {', '.join(NAMES)}.")
-    if samples and experiment not in (sampled := [own.record.kind() for own in EXPERIMENTS if own.samples]):
+    if samples and experiment not in (sampled := [own.kind() for own in KINDS if "samples" in vars(own)]):
         raise BitStateError(f"{experiment} has no samples: leave samples=True out, which is for {listed(sampled)}.")
     found = records_at(storage.user_path(Path(path)))
     if (frame := frame_of(by_origin(found), experiment, samples)).empty:

@@ -1,17 +1,12 @@
 """The map of wins and losses, as one picture."""
 
 import math
-from typing import TYPE_CHECKING
 
 from ...base.kernel_names import BITSTATE, FINEST
 from ..records.evidence import Evidence
-from ..records.experiment import Plot
-from ..records.figures import colour, height_for, legend_below, new_figure, plain_ticks
+from ..records.figures import Drawn, Plot, colour, height_for, legend_below, new_figure, plain_ticks
 from .accuracy import Quality
 from .win_map import cells
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _ROUNDS = {BITSTATE: "plain rounding", FINEST: "finest rounding"}
 _MARKERS = "os^vDPX<>"
@@ -31,7 +26,7 @@ def _label(work: str) -> str:
     return work
 
 
-def _draw(e: Evidence) -> "Figure | None":
+def _draw(e: Evidence) -> Drawn:
     if not (found := cells(e)):
         return None
     places = list(dict.fromkeys((cell.scale_span, work) for cell in found for work in ("", cell.work)))

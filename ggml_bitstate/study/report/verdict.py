@@ -13,7 +13,8 @@ from ...base.kernel_names import BITSTATE, DIRECT8, FINE, INT8, INT8_MAPPED, STO
 from ...base.markup import listed, plain, table
 from ...base.setups import Setup
 from ..records.evidence import Evidence
-from ..records.kinds.microbench import MicroRow, best_microbench
+from ..records.kinds.microbench import best_microbench
+from ..records.kinds.microbench_rows import MicroRow
 from ..records.kinds.parity import Parity, best_quality
 from ..records.kinds.precision import Precision, Sums
 from ..records.record import AnyRecord, row_of

@@ -11,7 +11,7 @@ from ggml_bitstate.reference import lns8
 from ggml_bitstate.study.experiments import microbench as measuring
 from ggml_bitstate.study.experiments import spans
 from ggml_bitstate.study.measure import contenders, race
-from ggml_bitstate.study.records.kinds.microbench import Case
+from ggml_bitstate.study.records.kinds.microbench_rows import Case
 
 TILES = gaussian(8, 128)
 

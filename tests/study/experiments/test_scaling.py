@@ -7,8 +7,7 @@ from ggml_bitstate.base.kernel_names import BITSTATE
 from ggml_bitstate.study.experiments import llama_bench, tg128
 from ggml_bitstate.study.experiments.tg128 import measure, setups_for
 from ggml_bitstate.study.measure.study import Study
-from ggml_bitstate.study.records.kinds import load_records
-from ggml_bitstate.study.records.kinds.llama_bench import EXPERIMENT
+from ggml_bitstate.study.records.files import load_records
 from ggml_bitstate.study.records.kinds.scaling import CORES
 
 
@@ -45,4 +44,4 @@ def test_llama_bench_runs_each_kernel_and_leaves_a_record(built, small):
     assert [(row.kernel, row.kernel_share, len(row.samples_ns)) for row in record.rows] == [
         (kernel, 1, 2) for kernel in ("stock", *llama_bench.KERNELS)
     ]
-    assert "vs int8-mapped" in EXPERIMENT.table(record)[1]
+    assert "vs int8-mapped" in record.table()[1]

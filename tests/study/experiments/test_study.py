@@ -17,8 +17,9 @@ from ggml_bitstate.base.markup import plain
 from ggml_bitstate.study.experiments import microbench
 from ggml_bitstate.study.records.crossover import crossover
 from ggml_bitstate.study.records.evidence import Evidence
-from ggml_bitstate.study.records.kinds import EXPERIMENTS, load_records
-from ggml_bitstate.study.records.kinds.spans import EXPERIMENT, Spans
+from ggml_bitstate.study.records.files import load_records
+from ggml_bitstate.study.records.kinds import KINDS
+from ggml_bitstate.study.records.kinds.spans import Spans
 from ggml_bitstate.study.records.stages import STAGES
 from ggml_bitstate.study.report import document
 from ggml_bitstate.study.report.document import write_report
@@ -89,9 +90,9 @@ def test_the_span_sweep_has_every_regime_and_its_crossover(folder):
     assert not any(row.wide for row in record.rows if row.span == 128)
     for row, speedup in zip(curves["cache"], (0.5, 2, 3), strict=True):
         row.speedup_int8, row.speedup_int8_low, row.speedup_int8_high = speedup, 0.9 * speedup, 1.1 * speedup
-    assert re.search(r"from cache .*\| 256 ", "".join(EXPERIMENT.table(record)))
+    assert re.search(r"from cache .*\| 256 ", "".join(record.table()))
     row.speedup_int8_low = 0.9  # the widest span is now a tie
-    assert re.search(r"from cache .*\| absent ", "".join(EXPERIMENT.table(record)))
+    assert re.search(r"from cache .*\| absent ", "".join(record.table()))
 
 
 def test_a_study_resumes_with_the_missing_step(studied, folder):
@@ -226,14 +227,12 @@ def test_the_crossover_is_interpolated_or_absent():
 def test_the_committed_records_open_whole_and_give_a_full_report(committed, tmp_path):
     copy = shutil.copytree(committed, tmp_path / "results")
     found, damaged = load_records(copy)
-    assert not damaged and {r.kind() for r in found.values()} == {e.record.kind() for e in EXPERIMENTS} - NOT_COMMITTED
+    assert not damaged and {r.kind() for r in found.values()} == {kind.kind() for kind in KINDS} - NOT_COMMITTED
     assert len({(r.machine.id, r.build.id) for r in found.values()}) == 1 and not any(
         r.disturbance for r in found.values()
     )
     assert "not measured" not in write_report(copy)
-    assert {path.stem for path in (copy / "plots").glob("1-*")} == {"1-map"} | {
-        f"1-{name}" for e in EXPERIMENTS for name in e.plots
-    }
+    assert {path.stem for path in (copy / "plots").glob("1-*")} == {"1-map"} | {f"1-{name}" for name in document.PLOTS}
     report = (copy / "README.md").read_text()
     assert len(report.splitlines()) <= 120 and "not measured" not in report
     assert all((copy / link).exists() for link in re.findall(r"\]\(([^)]*)\)", report))

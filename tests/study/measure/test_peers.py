@@ -27,8 +27,7 @@ from ggml_bitstate.study.measure import bench, running
 from ggml_bitstate.study.measure.peers import peer
 from ggml_bitstate.study.measure.peers.logits import Chunking
 from ggml_bitstate.study.measure.study import Study
-from ggml_bitstate.study.records.files import save
-from ggml_bitstate.study.records.kinds import load_records
+from ggml_bitstate.study.records.files import load_records, save
 
 pytestmark = pytest.mark.llama
 

@@ -1,14 +1,13 @@
 """The record of how LNS8 fits real activations, and how it is shown."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 
 from msgspec import Struct
 
 from ....base.markup import plain
 from ..columns import Column, number, table_of
-from ..experiment import Experiment, Reading
-from ..record import Number, Record, Row
-from ..statistics import Estimate
+from ..record import Reading, Record, Row
+from ..statistics import Estimate, Number
 
 
 class TokenCount(Struct):
@@ -29,29 +28,24 @@ class LayerRow(Row, kw_only=True):
 
 
 class Activations(Record[TokenCount, LayerRow], tag="activations"):
-    pass
+    TITLE = "Activations"
 
+    def table(self) -> list[str]:
+        columns: list[Column[LayerRow]] = [
+            ("layer", lambda r: r.layer),
+            ("states, base 74", lambda r: number(r.states_fixed, ".1f")),
+            ("saturation, base 74", lambda r: number(r.saturation_fixed, ".2%")),
+            ("underflow, base 74", lambda r: number(r.underflow_fixed, ".2%")),
+            ("error, base 74", lambda r: number(r.error_fixed, ".2%")),
+            ("states, gain", lambda r: number(r.states_gain, ".1f")),
+            ("saturation, gain", lambda r: number(r.saturation_gain, ".2%")),
+            ("underflow, gain", lambda r: number(r.underflow_gain, ".2%")),
+            ("error, gain", lambda r: number(r.error_gain, ".2%")),
+        ]
+        title = f"Inputs of the ternary matrices of {self.model.label}, by tile of 128."
+        return [plain(title), table_of(self.rows, columns)]
 
-def _table(record: Activations) -> list[str]:
-    columns: list[Column[LayerRow]] = [
-        ("layer", lambda r: r.layer),
-        ("states, base 74", lambda r: number(r.states_fixed, ".1f")),
-        ("saturation, base 74", lambda r: number(r.saturation_fixed, ".2%")),
-        ("underflow, base 74", lambda r: number(r.underflow_fixed, ".2%")),
-        ("error, base 74", lambda r: number(r.error_fixed, ".2%")),
-        ("states, gain", lambda r: number(r.states_gain, ".1f")),
-        ("saturation, gain", lambda r: number(r.saturation_gain, ".2%")),
-        ("underflow, gain", lambda r: number(r.underflow_gain, ".2%")),
-        ("error, gain", lambda r: number(r.error_gain, ".2%")),
-    ]
-    title = f"Inputs of the ternary matrices of {record.model.label}, by tile of 128."
-    return [plain(title), table_of(record.rows, columns)]
-
-
-def _readings(record: Activations) -> Iterator[Reading]:
-    for row in record.rows:
-        yield Reading(f"layer {row.layer}", "states in a tile", Estimate.of(row.states_gain))
-        yield Reading(f"layer {row.layer}", "relative error", Estimate.of(row.error_gain))
-
-
-EXPERIMENT = Experiment(record=Activations, title="Activations", table=_table, readings=_readings)
+    def readings(self) -> Iterable[Reading]:
+        for row in self.rows:
+            yield Reading(f"layer {row.layer}", "states in a tile", Estimate.of(row.states_gain))
+            yield Reading(f"layer {row.layer}", "relative error", Estimate.of(row.error_gain))

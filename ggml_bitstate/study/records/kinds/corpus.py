@@ -1,6 +1,6 @@
 """The record of perplexity and tasks on a whole text, and how it is shown."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 
 from msgspec import Struct
 
@@ -9,9 +9,8 @@ from ....base.markup import plain
 from ....base.programs import PERPLEXITY
 from ..columns import Column, number, side_notes, stock_note, table_of
 from ..evidence import Evidence
-from ..experiment import Cells, Experiment, Reading, with_interval
-from ..record import NOT_FINITE, KernelRow, Number, Record, dense_row, given
-from ..statistics import Estimate, share_of
+from ..record import NOT_FINITE, KernelRow, Reading, Record, dense_row
+from ..statistics import Cells, Estimate, Number, given, share_of, with_interval
 
 NORMAL_95 = 1.96  # standard errors
 
@@ -56,6 +55,8 @@ class CorpusRow(KernelRow, kw_only=True):
 
 
 class Corpus(Record[CorpusSettings, CorpusRow], tag="corpus"):
+    TITLE = "Quality on a corpus"
+
     @property
     def occasion(self) -> str:
         own = self.settings
@@ -64,54 +65,46 @@ class Corpus(Record[CorpusSettings, CorpusRow], tag="corpus"):
     def row(self, kernel: str) -> CorpusRow | None:
         return dense_row(self.rows, kernel)
 
+    def table(self) -> list[str]:
+        own, stock = self.settings, self.rows[0]
+
+        def changed(row: CorpusRow) -> str | None:
+            pairs = list(zip(stock.right, row.right, strict=True))
+            return (
+                None
+                if row.kernel == STOCK or row.fault
+                else f"{pairs.count((False, True))}/{pairs.count((True, False))}"
+            )
+
+        columns: list[Column[CorpusRow]] = [
+            ("kernel", lambda r: r.label),
+            ("isa", lambda r: r.isa),
+            ("PPL", lambda r: "failed" if r.fault else f"{r.ppl:.4f} +/- {number(r.ppl_error, '.5f')}"),
+            ("over stock's (95%)", lambda r: r.over_stock and r.over_stock.text(".3f", "x")),
+            ("tasks right (95%)", lambda r: r.share_right and r.share_right.text(".1%")),
+            ("gained/lost on stock", changed),
+            ("share", lambda r: number(r.kernel_share, ".3g")),
+        ]
+        title = (
+            f"{PERPLEXITY} on {self.model.label}: {own.n_chunks} chunks of {own.n_ctx} tokens, and {own.n_tasks} "
+            f"multiple-choice tasks, of which chance gets {own.chance:.0%} right."
+        )
+        title += " On random weights these figures are not meaningful." if self.model.stand_in == "random" else ""
+        return [f"{plain(title)} {stock_note(self)}", table_of(self.rows, columns), *side_notes(self, self.rows)]
+
+    def readings(self) -> Iterable[Reading]:
+        for row in self.rows:
+            yield Reading(row.label, "perplexity", row.perplexity)
+            yield Reading(row.label, "perplexity over stock's", row.over_stock)
+            yield Reading(row.label, "tasks right", row.share_right)
+
+    def derived(self, row: CorpusRow) -> Cells:
+        intervals = with_interval("ppl", row.perplexity) | with_interval("accuracy", row.share_right)
+        return intervals | {"tasks_right": sum(row.right)}
+
+    def samples(self, row: CorpusRow) -> Iterable[Cells]:
+        return ({"chunk": i, "sample_nll": nll} for i, nll in enumerate(row.chunk_nll))
+
 
 def best_corpus(evidence: Evidence, kernel: str) -> Corpus | None:
     return evidence.best(Corpus, lambda record: record.row(kernel) and record.model.stand_in != "random")
-
-
-def _table(record: Corpus) -> list[str]:
-    own, stock = record.settings, record.rows[0]
-
-    def changed(row: CorpusRow) -> str | None:
-        pairs = list(zip(stock.right, row.right, strict=True))
-        return (
-            None if row.kernel == STOCK or row.fault else f"{pairs.count((False, True))}/{pairs.count((True, False))}"
-        )
-
-    columns: list[Column[CorpusRow]] = [
-        ("kernel", lambda r: r.label),
-        ("isa", lambda r: r.isa),
-        ("PPL", lambda r: "failed" if r.fault else f"{r.ppl:.4f} +/- {number(r.ppl_error, '.5f')}"),
-        ("over stock's (95%)", lambda r: r.over_stock and r.over_stock.text(".3f", "x")),
-        ("tasks right (95%)", lambda r: r.share_right and r.share_right.text(".1%")),
-        ("gained/lost on stock", changed),
-        ("share", lambda r: number(r.kernel_share, ".3g")),
-    ]
-    title = (
-        f"{PERPLEXITY} on {record.model.label}: {own.n_chunks} chunks of {own.n_ctx} tokens, and {own.n_tasks} "
-        f"multiple-choice tasks, of which chance gets {own.chance:.0%} right."
-    )
-    title += " On random weights these figures are not meaningful." if record.model.stand_in == "random" else ""
-    return [f"{plain(title)} {stock_note(record)}", table_of(record.rows, columns), *side_notes(record, record.rows)]
-
-
-def _readings(record: Corpus) -> Iterator[Reading]:
-    for row in record.rows:
-        yield Reading(row.label, "perplexity", row.perplexity)
-        yield Reading(row.label, "perplexity over stock's", row.over_stock)
-        yield Reading(row.label, "tasks right", row.share_right)
-
-
-def _derived(_: Corpus, row: CorpusRow) -> Cells:
-    intervals = with_interval("ppl", row.perplexity) | with_interval("accuracy", row.share_right)
-    return intervals | {"tasks_right": sum(row.right)}
-
-
-EXPERIMENT = Experiment(
-    record=Corpus,
-    title="Quality on a corpus",
-    table=_table,
-    readings=_readings,
-    derived=_derived,
-    samples=lambda _, row: ({"chunk": i, "sample_nll": nll} for i, nll in enumerate(row.chunk_nll)),
-)

@@ -1,15 +1,14 @@
 """The record of the products on a GPU, and how it is shown."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
 from ....base.markup import plain
 from ..columns import Column, number, table_of
-from ..experiment import Experiment, Reading, with_interval
-from ..record import Number, Record, Row
-from ..statistics import Ratio, median_of, paired_speedup
+from ..record import Reading, Record, Row
+from ..statistics import Cells, Number, Ratio, median_of, paired_speedup, with_interval
 
 BALLOT, DP4A, READ = "ballot", "dp4a", "plain_read"
 LARGEST_ERROR = 1e-4
@@ -43,6 +42,8 @@ class GpuRow(Row, kw_only=True):
 
 
 class GpuRecord(Record[GpuSettings, GpuRow], tag="gpu"):
+    TITLE = "On a GPU"
+
     @property
     def occasion(self) -> str:
         return self.settings.gpu
@@ -55,38 +56,32 @@ class GpuRecord(Record[GpuSettings, GpuRow], tag="gpu"):
         other = next((own for own in self.rows if (own.kernel, own.case) == (kernel, row.case)), None)
         return paired_speedup(other.samples_ns, row.samples_ns) if other and other is not row else None
 
+    def table(self) -> list[str]:
+        columns: list[Column[GpuRow]] = [
+            ("matrix", lambda r: r.case),
+            ("kernel", lambda r: r.kernel),
+            ("groups a thread", lambda r: r.slice_groups),
+            ("us", lambda r: number(median_of(r.samples_ns).value, ".1f", 1e-3)),
+            ("GB/s", lambda r: number(r.bytes / median_of(r.samples_ns).value, ".0f")),
+            ("share of bandwidth", lambda r: (share := self.against(r, READ)) and share.text(".0%")),
+            ("vs dp4a (95%)", lambda r: self.against(r, DP4A)),
+            ("wrong integers", lambda r: f"{r.mismatches} of {r.integers}"),
+        ]
+        title = (
+            f"One product on {self.settings.gpu}, with random weights that are not in its cache, and Gaussian "
+            "activations. The time of ballot includes building its state sets. The bandwidth is that of the plain read."
+        )
+        return [plain(title), table_of(self.rows, columns), *(f"**{plain(failure)}.**" for failure in self.failures)]
 
-def _table(record: GpuRecord) -> list[str]:
-    columns: list[Column[GpuRow]] = [
-        ("matrix", lambda r: r.case),
-        ("kernel", lambda r: r.kernel),
-        ("groups a thread", lambda r: r.slice_groups),
-        ("us", lambda r: number(median_of(r.samples_ns).value, ".1f", 1e-3)),
-        ("GB/s", lambda r: number(r.bytes / median_of(r.samples_ns).value, ".0f")),
-        ("share of bandwidth", lambda r: (share := record.against(r, READ)) and share.text(".0%")),
-        ("vs dp4a (95%)", lambda r: record.against(r, DP4A)),
-        ("wrong integers", lambda r: f"{r.mismatches} of {r.integers}"),
-    ]
-    title = (
-        f"One product on {record.settings.gpu}, with random weights that are not in its cache, and Gaussian "
-        "activations. The time of ballot includes building its state sets. The bandwidth is that of the plain read."
-    )
-    return [plain(title), table_of(record.rows, columns), *(f"**{plain(failure)}.**" for failure in record.failures)]
+    def readings(self) -> Iterable[Reading]:
+        for row in self.rows:
+            yield Reading(f"{row.kernel} ({row.case})", "ns", median_of(row.samples_ns))
 
+    def derived(self, row: GpuRow) -> Cells:
+        return {
+            **with_interval("speedup_dp4a", self.against(row, DP4A)),
+            **with_interval("share_of_bandwidth", self.against(row, READ)),
+        }
 
-def _readings(record: GpuRecord) -> Iterator[Reading]:
-    for row in record.rows:
-        yield Reading(f"{row.kernel} ({row.case})", "ns", median_of(row.samples_ns))
-
-
-EXPERIMENT = Experiment(
-    record=GpuRecord,
-    title="On a GPU",
-    table=_table,
-    readings=_readings,
-    derived=lambda record, row: {
-        **with_interval("speedup_dp4a", record.against(row, DP4A)),
-        **with_interval("share_of_bandwidth", record.against(row, READ)),
-    },
-    samples=lambda _, row: ({"repetition": i, "sample_ns": ns} for i, ns in enumerate(row.samples_ns)),
-)
+    def samples(self, row: GpuRow) -> Iterable[Cells]:
+        return ({"repetition": i, "sample_ns": ns} for i, ns in enumerate(row.samples_ns))

@@ -1,7 +1,6 @@
 """The record of the hardware cores, and how it is shown."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
 
 from msgspec import UNSET, Struct, UnsetType
 
@@ -9,13 +8,9 @@ from ....base.markup import plain
 from ..columns import Column, number, table_of
 from ..cores import ALL_BANDS, CORES, Sums, Weights
 from ..evidence import Evidence
-from ..experiment import Experiment, Plot, Reading
-from ..figures import legend_below, new_figure
-from ..record import OptionalNumber, Record, Row
-from ..statistics import Estimate
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from ..figures import Drawn, Plot, legend_below, new_figure
+from ..record import Reading, Record, Row
+from ..statistics import Cells, Estimate, OptionalNumber
 
 STORED_COLUMNS = 2560  # the fewest activations that a core is priced with holding: BitNet 2B4T's width
 BUFFER_BIT_UM2 = 5  # assumed for SRAM at 180 nm, of which the cell library has none
@@ -77,6 +72,8 @@ class HardwareRow(Row, kw_only=True):
 
 
 class Hardware(Record[HardwareSettings, HardwareRow], tag="rtl"):
+    TITLE = "In hardware"
+
     @property
     def is_quick(self) -> bool:
         return self.settings.quick
@@ -102,6 +99,47 @@ class Hardware(Record[HardwareSettings, HardwareRow], tag="rtl"):
         rivalled = (row for row in self.rows if CORES[row.core].in_state_domain and self.over_int8(row))
         best = {(CORES[r.core].weights.value, r.span): r for r in sorted(rivalled, key=lambda r: r.gweights_per_s_mm2)}
         return [best[place] for place in sorted(best)]
+
+    def table(self) -> list[str]:
+        columns: list[Column[HardwareRow]] = [
+            ("core", lambda r: r.label),
+            ("eight sums", lambda r: "yes" if CORES[r.core].sums is Sums.PHASES else "no"),
+            ("rows x lanes", lambda r: r.size),
+            ("span", lambda r: r.span),
+            ("area mm2", lambda r: number(r.area_um2, ".3f", 1e-6)),
+            ("path ns", lambda r: number(r.critical_path_ns, ".2f")),
+            ("busy", lambda r: number(r.busy, ".0%")),
+            ("G weights/s/mm2", lambda r: number(r.gweights_per_s_mm2, ".1f")),
+            ("error", lambda r: number(r.error, ".1%")),
+            ("Gaussian: rate", lambda r: number(r.gweights_per_s_mm2_gaussian, ".1f")),
+            ("Gaussian: error", lambda r: number(r.error_gaussian, ".1%")),
+            ("over int8", lambda r: number(self.over_int8(r), ".2f")),
+            ("with stores", lambda r: number(self.over_int8(r, "gweights_per_s_mm2_with_memory"), ".2f")),
+            ("toggles a weight", lambda r: number(r.toggles_per_weight, ".0f")),
+            ("wrong", lambda r: f"{r.mismatches} of {r.vectors}"),
+        ]
+        limits = (
+            "An old open cell library, with no layout, cannot show wires, clock trees, SRAM, leakage or a modern "
+            "process, in which the costs of a flip-flop and an adder compare differently. A difference under "
+            f"{TIE:.0%} is a tie."
+        )
+        failures = [f"**{plain(failure)}.**" for failure in self.failures]
+        return [f"**{verdict(self)}**", plain(_method(self)), table_of(self.rows, columns), limits, *failures]
+
+    def readings(self) -> Iterable[Reading]:
+        for row in self.rows:
+            design = f"{row.label} ({row.size} lanes, span {row.span})"
+            yield Reading(design, "area, um2", Estimate.exact(row.area_um2))
+            yield Reading(design, "critical path, ns", Estimate.exact(row.critical_path_ns))
+            yield Reading(design, "toggles a weight", Estimate.of(row.toggles_per_weight))
+
+    def derived(self, row: HardwareRow) -> Cells:
+        return {
+            "kernel": row.core,
+            "weights": CORES[row.core].weights.name.lower(),
+            "in_state_domain": CORES[row.core].in_state_domain,
+            "over_int8": self.over_int8(row),
+        }
 
 
 def outcome(ratio: float) -> str:
@@ -137,33 +175,7 @@ def _method(record: Hardware) -> str:
     return f"{start} {stores} Toggles are a proxy for power. Real activations are from {record.model.label}."
 
 
-def _table(record: Hardware) -> list[str]:
-    columns: list[Column[HardwareRow]] = [
-        ("core", lambda r: r.label),
-        ("eight sums", lambda r: "yes" if CORES[r.core].sums is Sums.PHASES else "no"),
-        ("rows x lanes", lambda r: r.size),
-        ("span", lambda r: r.span),
-        ("area mm2", lambda r: number(r.area_um2, ".3f", 1e-6)),
-        ("path ns", lambda r: number(r.critical_path_ns, ".2f")),
-        ("busy", lambda r: number(r.busy, ".0%")),
-        ("G weights/s/mm2", lambda r: number(r.gweights_per_s_mm2, ".1f")),
-        ("error", lambda r: number(r.error, ".1%")),
-        ("Gaussian: rate", lambda r: number(r.gweights_per_s_mm2_gaussian, ".1f")),
-        ("Gaussian: error", lambda r: number(r.error_gaussian, ".1%")),
-        ("over int8", lambda r: number(record.over_int8(r), ".2f")),
-        ("with stores", lambda r: number(record.over_int8(r, "gweights_per_s_mm2_with_memory"), ".2f")),
-        ("toggles a weight", lambda r: number(r.toggles_per_weight, ".0f")),
-        ("wrong", lambda r: f"{r.mismatches} of {r.vectors}"),
-    ]
-    limits = (
-        "An old open cell library, with no layout, cannot show wires, clock trees, SRAM, leakage or a modern process, "
-        f"in which the costs of a flip-flop and an adder compare differently. A difference under {TIE:.0%} is a tie."
-    )
-    failures = [f"**{plain(failure)}.**" for failure in record.failures]
-    return [f"**{verdict(record)}**", plain(_method(record)), table_of(record.rows, columns), limits, *failures]
-
-
-def _plot(evidence: Evidence) -> "Figure | None":
+def _plot(evidence: Evidence) -> Drawn:
     if not (record := evidence.best(Hardware)):
         return None
     kinds = [weights for weights in _WEIGHTS if any(CORES[row.core].weights is weights for row in record.rows)]
@@ -181,30 +193,10 @@ def _plot(evidence: Evidence) -> "Figure | None":
     return figure
 
 
-def _readings(record: Hardware) -> Iterator[Reading]:
-    for row in record.rows:
-        design = f"{row.label} ({row.size} lanes, span {row.span})"
-        yield Reading(design, "area, um2", Estimate.exact(row.area_um2))
-        yield Reading(design, "critical path, ns", Estimate.exact(row.critical_path_ns))
-        yield Reading(design, "toggles a weight", Estimate.of(row.toggles_per_weight))
-
-
-EXPERIMENT = Experiment(
-    record=Hardware,
-    title="In hardware",
-    table=_table,
-    plots={
-        "rtl": Plot(
-            _plot,
-            "Each mark is one simulated core, and hollow ones use ordinary integers. Higher does more for its area, "
-            "and further left switches less, which stands for power.",
-        )
-    },
-    readings=_readings,
-    derived=lambda record, row: {
-        "kernel": row.core,
-        "weights": CORES[row.core].weights.name.lower(),
-        "in_state_domain": CORES[row.core].in_state_domain,
-        "over_int8": record.over_int8(row),
-    },
-)
+PLOTS = {
+    "rtl": Plot(
+        _plot,
+        "Each mark is one simulated core, and hollow ones use ordinary integers. Higher does more for its area, "
+        "and further left switches less, which stands for power.",
+    )
+}

@@ -1,13 +1,12 @@
 """The record of the planes head's bounds, and how it is shown."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 
 from ....base.heads import HEAD_TOP_K
 from ....base.markup import plain
 from ..columns import Column, number, table_of
-from ..experiment import Experiment, Reading
-from ..record import Number, Record, Row
-from ..statistics import Estimate
+from ..record import Reading, Record, Row
+from ..statistics import Estimate, Number
 from .activations import TokenCount
 
 
@@ -20,23 +19,18 @@ class BoundRow(Row, kw_only=True):
 
 
 class HeadBounds(Record[TokenCount, BoundRow], tag="head-bounds"):
-    pass
+    TITLE = "Bounds of the planes head"
 
+    def table(self) -> list[str]:
+        columns: list[Column[BoundRow]] = [
+            ("bound", lambda r: r.bound),
+            ("in deviations of the logits", lambda r: number(r.in_deviations, ".2f")),
+            ("rows passed, k = 1", lambda r: number(r.passed_top1, ".0f")),
+            ("k = 40", lambda r: number(r.passed_top40, ".0f")),
+        ]
+        title = f"Of the {self.rows[0].head_rows} head rows of {self.model.label}, on its own hidden states."
+        return [plain(title), table_of(self.rows, columns)]
 
-def _table(record: HeadBounds) -> list[str]:
-    columns: list[Column[BoundRow]] = [
-        ("bound", lambda r: r.bound),
-        ("in deviations of the logits", lambda r: number(r.in_deviations, ".2f")),
-        ("rows passed, k = 1", lambda r: number(r.passed_top1, ".0f")),
-        ("k = 40", lambda r: number(r.passed_top40, ".0f")),
-    ]
-    title = f"Of the {record.rows[0].head_rows} head rows of {record.model.label}, on its own hidden states."
-    return [plain(title), table_of(record.rows, columns)]
-
-
-def _readings(record: HeadBounds) -> Iterator[Reading]:
-    for row in record.rows:
-        yield Reading(row.bound, f"rows passed at k = {HEAD_TOP_K}", Estimate.of(row.passed_top40))
-
-
-EXPERIMENT = Experiment(record=HeadBounds, title="Bounds of the planes head", table=_table, readings=_readings)
+    def readings(self) -> Iterable[Reading]:
+        for row in self.rows:
+            yield Reading(row.bound, f"rows passed at k = {HEAD_TOP_K}", Estimate.of(row.passed_top40))

@@ -1,19 +1,15 @@
 """The record of the loss in each layer, and how it is shown."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
 
 from ....base.markup import plain
 from ....base.setups import Setup
 from ..columns import Column, number, side_notes, table_of
 from ..evidence import Evidence
-from ..experiment import Experiment, Plot, Reading
-from ..figures import ERROR_COLOUR, colour, model_name, new_figure
-from ..record import NOT_FINITE, KernelRow, Number, Record, given
-from ..statistics import Estimate
+from ..figures import ERROR_COLOUR, Drawn, Plot, colour, model_name, new_figure
+from ..record import NOT_FINITE, KernelRow, Reading, Record
+from ..statistics import Estimate, Number, given
 from .parity import ParitySettings
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 ALL = "all"
 
@@ -34,6 +30,8 @@ class LayerLossRow(KernelRow, kw_only=True):
 
 
 class Layers(Record[ParitySettings, LayerLossRow], tag="layers"):
+    TITLE = "Loss by layer"
+
     def __post_init__(self) -> None:
         if not all(self.worst_first(row.setup) for row in self.rows):
             raise ValueError("the single layers are missing")
@@ -53,24 +51,26 @@ class Layers(Record[ParitySettings, LayerLossRow], tag="layers"):
         median = rows[len(rows) // 2].kld
         return [row for row in rows if median and row.kld and row.kld.is_above(median)]
 
+    def table(self) -> list[str]:
+        columns: list[Column[LayerLossRow]] = [
+            ("kernel", lambda r: r.label),
+            ("layer", lambda r: r.layer),
+            ("mean KLD from f32 (95%)", lambda r: r.kld.text(".5f") if r.kld else "failed"),
+            ("share of the weights", lambda r: number(r.kernel_share, ".1%")),
+        ]
+        title = (
+            f"The loss on {self.model.label} when one layer alone has its activations rounded, worst first, over "
+            f"{self.settings.n_tokens} tokens."
+        )
+        rows = [row for row in self.rows if row.layer == ALL]
+        rows += [row for setup in dict.fromkeys(row.setup for row in self.rows) for row in self.worst_first(setup)]
+        return [plain(title), table_of(rows, columns), *side_notes(self, self.rows)]
 
-def _table(record: Layers) -> list[str]:
-    columns: list[Column[LayerLossRow]] = [
-        ("kernel", lambda r: r.label),
-        ("layer", lambda r: r.layer),
-        ("mean KLD from f32 (95%)", lambda r: r.kld.text(".5f") if r.kld else "failed"),
-        ("share of the weights", lambda r: number(r.kernel_share, ".1%")),
-    ]
-    title = (
-        f"The loss on {record.model.label} when one layer alone has its activations rounded, worst first, over "
-        f"{record.settings.n_tokens} tokens."
-    )
-    rows = [row for row in record.rows if row.layer == ALL]
-    rows += [row for setup in dict.fromkeys(row.setup for row in record.rows) for row in record.worst_first(setup)]
-    return [plain(title), table_of(rows, columns), *side_notes(record, record.rows)]
+    def readings(self) -> Iterable[Reading]:
+        return (Reading(f"{r.label}, layer {r.layer}", "mean KLD from f32", r.kld) for r in self.rows)
 
 
-def _plot(evidence: Evidence) -> "Figure | None":
+def _plot(evidence: Evidence) -> Drawn:
     if not (record := evidence.best(Layers)):
         return None
     first = record.rows[0]
@@ -84,14 +84,8 @@ def _plot(evidence: Evidence) -> "Figure | None":
     return figure
 
 
-EXPERIMENT = Experiment(
-    record=Layers,
-    title="Loss by layer",
-    table=_table,
-    plots={
-        "layers": Plot(
-            _plot, "One layer is rounded at a time. A bar that stands out is a layer that finer rounding would repay."
-        )
-    },
-    readings=lambda record: (Reading(f"{r.label}, layer {r.layer}", "mean KLD from f32", r.kld) for r in record.rows),
-)
+PLOTS = {
+    "layers": Plot(
+        _plot, "One layer is rounded at a time. A bar that stands out is a layer that finer rounding would repay."
+    )
+}

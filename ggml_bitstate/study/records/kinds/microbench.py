@@ -1,55 +1,22 @@
-"""The microbenchmark's cases and its record."""
+"""The record of the microbenchmark, and how it is shown."""
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable, Iterable
+from typing import Any
 
-import numpy as np
 from msgspec import UNSET, Struct, UnsetType
 
-from ....base.catalogue import Role, kernels_in
 from ....base.isas import Isa
-from ....base.kernel_names import BITSTATE
+from ....base.kernel_names import BASELINES, BITSTATE, INT8, INT8_MAPPED, MAINLINE, READ, STOCK
+from ....base.markup import plain, table
 from ....reference.blocks import GROUP
-from ..contenders import ContenderName
+from ..columns import Column, number, stock_note, table_of
 from ..crossover import clear_crossover
 from ..evidence import Evidence
-from ..record import OptionalNumber, Record, Row, given
+from ..figures import Drawn, Plot, colour, legend_below, new_figure, stacked_bars
+from ..record import Reading, Record
 from ..stages import STAGES
-from ..statistics import Estimate, Ratio, median_of, paired_speedup
-
-TALLEST_TILE = 512  # rows
-DISTURBED = 1.1  # the time from cache over that from memory, beyond which noise is no excuse
-
-Sweep = Literal["headline", "reuse", "width", "states", "zeros", "precision", "dial", "custom"]
-Regime = Literal["cache", "stream"]  # one matrix again and again, or copy after copy from memory
-REGIMES: tuple[Regime, ...] = ("stream", "cache")
-
-
-@dataclass(frozen=True)
-class Case:
-    sweep: Sweep
-    regime: Regime
-    rows: int = 2048
-    cols: int = 2048
-    zeros: int = 42  # of 128 weights
-    states: int | None = None  # in a tile; None for the captured activations
-
-    @property
-    def groups(self) -> int:
-        return self.rows * self.cols // GROUP
-
-    @property
-    def suits_tq2_0(self) -> bool:
-        """It has a scale for each two groups. One scale for a whole row would put our kernels in their wide forms."""
-        return self.cols % (2 * GROUP) == 0 and self.cols > 2 * GROUP
-
-    @property
-    def padded_weights(self) -> int:
-        return (self.rows + TALLEST_TILE) * self.cols
-
-    def __str__(self) -> str:
-        states = f", {self.states} states" if self.states else ""
-        return f"{self.sweep}, {self.rows} x {self.cols}, {self.zeros} zeros{states}, {self.regime}"
+from ..statistics import Cells, given, median_of, with_interval
+from .microbench_rows import REGIMES, MicroRow, Regime, Sweep, disturbance_in
 
 
 class MicroSettings(Struct):
@@ -60,116 +27,9 @@ class MicroSettings(Struct):
     attempts: int | UnsetType = UNSET  # at the headline cases
 
 
-class MicroRow(Row, kw_only=True):
-    sweep: Sweep
-    regime: Regime
-    rows: int
-    cols: int
-    zeros: int
-    states: int | None
-    unique_states: float
-    nonzero_buckets: float
-    kernel: ContenderName
-    ns_per_group: float
-    gweights_per_s: float
-    bytes_moved: int
-    bytes_per_s: float
-    samples_ns: list[int]
-    speedup: OptionalNumber = UNSET
-    speedup_low: OptionalNumber = UNSET
-    speedup_high: OptionalNumber = UNSET
-    speedup_mainline: OptionalNumber = UNSET
-    speedup_mainline_low: OptionalNumber = UNSET
-    speedup_mainline_high: OptionalNumber = UNSET
-    speedup_tq2_0: OptionalNumber = UNSET
-    speedup_tq2_0_low: OptionalNumber = UNSET
-    speedup_tq2_0_high: OptionalNumber = UNSET
-    speedup_int8: OptionalNumber = UNSET
-    speedup_int8_low: OptionalNumber = UNSET
-    speedup_int8_high: OptionalNumber = UNSET
-    roofline_share: OptionalNumber = UNSET
-    roofline_share_low: OptionalNumber = UNSET
-    roofline_share_high: OptionalNumber = UNSET
-    # A plain read has none of the rest.
-    isa: str | UnsetType = UNSET  # an Isa, or "native" for a tree's dot product
-    error: OptionalNumber = UNSET
-    encode_ns: OptionalNumber = UNSET
-    build_ns: OptionalNumber = UNSET
-    route_ns: OptionalNumber = UNSET
-    reduce_ns: OptionalNumber = UNSET
-    materialise_ns: OptionalNumber = UNSET
-    popcounts_per_s: OptionalNumber = UNSET
-    table_accesses: OptionalNumber = UNSET
-    adders: OptionalNumber = UNSET
-    depth: OptionalNumber = UNSET
-    depth_low: OptionalNumber = UNSET
-    depth_high: OptionalNumber = UNSET
-    stage_shares: list[list[float]] | UnsetType = UNSET  # [sample][stage]
-    cycles_source: Literal["counted", "estimated from time"] | UnsetType = UNSET
-    cycles_per_row: OptionalNumber = UNSET
-    cycles_per_weight: OptionalNumber = UNSET
-    ipc: OptionalNumber = UNSET
-    uops: OptionalNumber = UNSET
-    l1_misses: OptionalNumber = UNSET
-    llc_misses: OptionalNumber = UNSET
-
-    @property
-    def vs_stock(self) -> Ratio | None:
-        return Ratio.of(self.speedup, self.speedup_low, self.speedup_high)
-
-    @property
-    def vs_mainline(self) -> Ratio | None:
-        return Ratio.of(self.speedup_mainline, self.speedup_mainline_low, self.speedup_mainline_high)
-
-    @property
-    def vs_int8(self) -> Ratio | None:
-        return Ratio.of(self.speedup_int8, self.speedup_int8_low, self.speedup_int8_high)
-
-    @property
-    def stage_ns(self) -> dict[str, float]:
-        """Empty unless the kernel is one of ours."""
-        times = (self.encode_ns, self.build_ns, self.route_ns, self.reduce_ns, self.materialise_ns)
-        return {stage: ns for stage, ns in zip(STAGES, map(given, times), strict=True) if ns is not None}
-
-    @property
-    def case(self) -> Case:
-        return Case(self.sweep, self.regime, self.rows, self.cols, self.zeros, self.states)
-
-    @property
-    def chain(self) -> Estimate | None:
-        return Estimate.of(self.depth, self.depth_low, self.depth_high)
-
-    def share_in(self, *stages: str) -> Estimate:
-        """Of its time. A record without the samples gives no interval."""
-        if not self.stage_shares:
-            return Estimate(sum(self.stage_ns[stage] for stage in stages) / self.ns_per_group)
-        by_stage = (dict(zip(STAGES, sample, strict=True)) for sample in self.stage_shares)
-        return median_of([sum(shares[stage] for stage in stages) for shares in by_stage])
-
-    def over(self, rival: "MicroRow") -> Ratio:
-        """Its speed, over that of another row of the same case."""
-        return paired_speedup(rival.samples_ns, self.samples_ns)
-
-
-def disturbance_in(rows: list[MicroRow]) -> str | None:
-    """A matrix cannot be read more slowly from cache than from memory, unless something else held the machine."""
-    times = {(row.kernel, row.regime): row.ns_per_group for row in rows if row.sweep == "headline"}
-    slowdowns = {
-        kernel: ns / streamed
-        for (kernel, regime), ns in times.items()
-        if regime == "cache" and (streamed := times.get((kernel, "stream")))
-    }
-    suspects = {"the median kernel": float(np.median([*slowdowns.values()] or [0]))}
-    suspects |= {kernel: slowdowns[kernel] for kernel in slowdowns if kernel in kernels_in(Role.TUNED)}
-    worst = max(suspects, key=suspects.__getitem__)
-    return (
-        f"{worst} took {suspects[worst]:.2f}x as long from cache as from memory"
-        if suspects[worst] > DISTURBED
-        else None
-    )
-
-
 class Microbench(Record[MicroSettings, MicroRow], tag="microbench"):
+    TITLE = "Microbenchmark"
+
     @property
     def is_quick(self) -> bool:
         return self.settings.quick
@@ -205,6 +65,158 @@ class Microbench(Record[MicroSettings, MicroRow], tag="microbench"):
         )
         return clear_crossover([(row.rows, row.over(other)) for row, other in pairs if other])
 
+    def table(self) -> list[str]:
+        first = self.rows[0]
+        setting = (
+            f"One thread, {self.isa}, encoding included. Unless a case sets its states, the activations are from "
+            f"{self.model.label}. The first case has {first.nonzero_buckets:.1f} non-zero buckets in a row. "
+            f"Cycles are {first.cycles_source}."
+        )
+        parts = [f"{plain(setting)} {stock_note(self)}"]
+        if self.disturbance:
+            parts += [f"**This run was disturbed: {plain(self.disturbance)}.**"]
+        whole = dict.fromkeys(row.case for row in self.rows if row.sweep in ("headline", "custom"))
+        for case in whole:
+            rows = [row for row in self.rows if row.case == case]
+            states = f"{rows[0].unique_states:.1f} states in a tile"
+            parts += [
+                f"{case.rows} x {case.cols}, {case.zeros} zero weights in {GROUP}, {states}, {case.regime}:",
+                table_of(rows, _SPEED),
+            ]
+            if case.regime == "cache":
+                parts += [f"The nanoseconds and the work for each group of {GROUP} weights:", table_of(rows, _WORK)]
+        for regime in REGIMES:
+            parts += _sweep_table(self.sweep("reuse", regime), lambda r: r.rows, "Row reuse N")
+            parts += _crossover_table(self, regime)
+            parts += _sweep_table(self.sweep("width", regime), lambda r: r.cols, "Width")
+        parts += _sweep_table(self.sweep("states", "cache"), lambda r: r.states, "States in a tile")
+        parts += _sweep_table(self.sweep("zeros", "cache"), lambda r: r.zeros, "Zero weights of 128")
+        parts += _sweep_table(
+            self.sweep("precision", "cache"), lambda r: r.rows, "Fractional bits of lns, at 2048 rows"
+        )
+        parts += _sweep_table(self.sweep("dial", "cache"), lambda r: r.rows, "The dial of bitstate-fine, at 2048 rows")
+        return parts
+
+    def readings(self) -> Iterable[Reading]:
+        for row in self.rows:
+            subject = f"{row.kernel} ({row.case})"
+            yield Reading(subject, "G weights/s", median_of([row.rows * row.cols / ns for ns in row.samples_ns]))
+            yield Reading(subject, "speed over stock", row.vs_stock if row.kernel != STOCK.name else None)
+
+    def derived(self, row: MicroRow) -> Cells:
+        """Over the rivals whose ratios are not stored, and the rows from which a kernel overtakes each control."""
+        found: Cells = {}
+        for rival in (INT8_MAPPED, "histogram"):
+            other = next((own for own in self.rows if own.kernel == rival and own.case == row.case), None)
+            found |= with_interval(f"speedup_{rival.replace('-', '_')}", row.over(other) if other else None)
+        for rival in (STOCK, INT8_MAPPED, INT8) if row.sweep == "reuse" else ():
+            found[f"crossover_{rival.replace('-', '_')}_rows"] = self.crossover(row.kernel, row.regime, rival)
+        return found
+
+    def samples(self, row: MicroRow) -> Iterable[Cells]:
+        return ({"repetition": i, "sample_ns": ns} for i, ns in enumerate(row.samples_ns))
+
 
 def best_microbench(evidence: Evidence) -> Microbench | None:
     return evidence.best(Microbench, lambda record: record.row(BITSTATE, "headline"))
+
+
+_NO_COUNTERS = "not available"
+_SPEED: list[Column[MicroRow]] = [
+    ("kernel", lambda r: r.kernel),
+    ("G weights/s", lambda r: number(r.gweights_per_s, ".1f")),
+    ("ns/group", lambda r: number(r.ns_per_group, ".2f")),
+    ("vs stock (95%)", lambda r: r.vs_stock),
+    ("vs Q2_0", lambda r: number(r.speedup_mainline, ".2f")),
+    ("vs TQ2_0", lambda r: number(r.speedup_tq2_0, ".2f")),
+    ("vs int8", lambda r: number(r.speedup_int8, ".2f")),
+    ("of read", lambda r: number(r.roofline_share, ".0%")),
+    ("GB/s", lambda r: number(r.bytes_per_s, ".1f", 1e-9)),
+    ("cycles/row", lambda r: number(r.cycles_per_row, ".0f")),
+    ("cycles/weight", lambda r: number(r.cycles_per_weight, ".3f")),
+]
+_WORK: list[Column[MicroRow]] = [
+    ("kernel", lambda r: r.kernel),
+    ("encode", lambda r: number(r.encode_ns, ".3f")),
+    ("build", lambda r: number(r.build_ns, ".3f")),
+    ("route", lambda r: number(r.route_ns, ".3f")),
+    ("reduce", lambda r: number(r.reduce_ns, ".3f")),
+    ("materialise", lambda r: number(r.materialise_ns, ".3f")),
+    ("G popcounts/s", lambda r: number(r.popcounts_per_s, ".1f", 1e-9)),
+    ("table accesses", lambda r: number(r.table_accesses, ".0f")),
+    ("adders", lambda r: number(given(r.adders) or None, ".0f")),
+    ("depth", lambda r: number(r.depth, ".1f")),
+    ("IPC", lambda r: number(r.ipc, ".2f", missing=_NO_COUNTERS)),
+    ("uops", lambda r: number(r.uops, ".1f", missing=_NO_COUNTERS)),
+    ("L1 misses", lambda r: number(r.l1_misses, ".2f", missing=_NO_COUNTERS)),
+    ("LLC misses", lambda r: number(r.llc_misses, ".2f", missing=_NO_COUNTERS)),
+]
+_RIVALS: tuple[str, ...] = (MAINLINE, STOCK, INT8_MAPPED, INT8)
+
+
+def _sweep_table(rows: list[MicroRow], by: Callable[[MicroRow], object], title: str) -> list[str]:
+    speed = {(row.kernel, by(row)): f"{row.gweights_per_s:.3g}" for row in rows}
+    kernels, values = dict.fromkeys(row.kernel for row in rows), dict.fromkeys(map(by, rows))
+    lines = [[kernel, *(speed.get((kernel, value), "") for value in values)] for kernel in kernels]
+    return [f"{title}, {rows[0].regime} (G weights/s):", table(["kernel", *map(str, values)], lines)] if rows else []
+
+
+def _crossover_table(record: Microbench, regime: Regime) -> list[str]:
+    reuse = [row for row in record.sweep("reuse", regime) if row.kernel not in BASELINES]
+    rivals = [name for name in _RIVALS if record.row(name, "reuse", regime)]
+    lines = [
+        [
+            kernel,
+            *("" if kernel == name else record.crossover(kernel, regime, name) or "absent" for name in rivals),
+        ]
+        for kernel in sorted(dict.fromkeys(row.kernel for row in reuse), key=lambda kernel: kernel in rivals)
+    ]
+    return [f"Crossover N, {regime}:", table(["kernel", *(f"over {name}" for name in rivals)], lines)] if lines else []
+
+
+# Plots. Two panels stand under those of tg128.
+
+
+def draw_roofline(axis: Any, record: Microbench) -> None:
+    everything = sorted(record.sweep("headline", "stream"), key=lambda row: row.gweights_per_s)
+    speeds = {str(row.kernel): row.gweights_per_s for row in everything}
+    if read := speeds.pop(READ, None):
+        axis.axvline(read, color="k", linestyle="--")
+    axis.bar_label(axis.barh(list(speeds), list(speeds.values()), color=[*map(colour, speeds)]), fmt="%.1f", padding=3)
+    axis.set(xlabel="G weights/s, one thread", title="6144 x 2048, streaming")
+    axis.margins(x=0.15)
+
+
+def draw_cost_split(axis: Any, record: Microbench) -> None:
+    bars = {
+        f"{row.kernel} ({row.ns_per_group:.1f} ns)": {
+            STAGES[stage]: 100 * ns / row.ns_per_group for stage, ns in row.stage_ns.items()
+        }
+        for row in record.sweep("headline", "cache")
+        if row.stage_ns
+    }
+    stacked_bars(axis, bars)
+    axis.set(xlabel="% of a group's time", title="6144 x 2048, in cache", xlim=(0, 100))
+
+
+def plot_reuse(evidence: Evidence) -> Drawn:
+    if not (record := best_microbench(evidence)):
+        return None
+    figure, axes = new_figure("Speed against the rows that share one activation", (2.1, 2.1))
+    for axis, regime in zip(axes, REGIMES, strict=True):
+        rows = record.sweep("reuse", regime)
+        for kernel in dict.fromkeys(row.kernel for row in rows):
+            points = [(row.rows, row.gweights_per_s) for row in rows if row.kernel == kernel]
+            axis.loglog(*zip(*points, strict=True), markersize=3, markevery=2, color=colour(kernel), label=kernel)
+        axis.set(xlabel="rows (N)", ylabel="G weights/s", title=f"{regime}, {record.isa}")
+    legend_below(figure, axes[1], 3)
+    return figure
+
+
+PLOTS = {
+    "reuse": Plot(
+        plot_reuse,
+        "The state domain prepares each activation once, so it gains as more rows share it. A kernel overtakes "
+        "another where its curve rises above the other's.",
+    )
+}

@@ -1,7 +1,7 @@
 """The record of logits against stock, and how it is shown."""
 
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Callable, Iterable
+from typing import Literal
 
 from msgspec import UNSET, UnsetType
 
@@ -13,17 +13,13 @@ from ....base.setups import Setup
 from ....reference.matvec import TOLERANCE
 from ..columns import Column, number, side_notes, slashed, stock_note, table_of
 from ..evidence import Evidence, standing
-from ..experiment import Cells, Experiment, Plot, Reading, with_interval
-from ..figures import colour, legend_below, model_name, new_figure
+from ..figures import Drawn, Plot, colour, legend_below, model_name, new_figure
 from ..peer_notes import peer_notes, with_peers
 from ..peer_rows import PeerParityRow
-from ..record import NOT_FINITE, CacheSettings, KernelRow, Number, OptionalNumber, Record, dense_row, given
-from ..statistics import Estimate, mean_over_tokens, share_of
+from ..record import NOT_FINITE, CacheSettings, KernelRow, Reading, Record, dense_row
+from ..statistics import Cells, Estimate, Number, OptionalNumber, given, mean_over_tokens, share_of, with_interval
 from .microbench import best_microbench
 from .tg128 import best_decode
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 # Stand-ins with one scale a row. Their quality stands beside that of the model under study, and never in its place.
 EVEN_ROWS, UNEVEN_ROWS = "demo-even", "demo-rows"
@@ -92,6 +88,7 @@ class ParityRow(KernelRow, kw_only=True):
 
 
 class Parity(Record[ParitySettings, ParityRow], tag="parity", kw_only=True):
+    TITLE = "Quality"
     kld: list[list[Number]]  # [row][token]
     peers: list[PeerParityRow] | UnsetType = UNSET
     row_scales: bool | UnsetType = UNSET  # the model has one scale a row
@@ -116,6 +113,51 @@ class Parity(Record[ParitySettings, ParityRow], tag="parity", kw_only=True):
         """From stock."""
         by_token = [value for value in self.kld[self.rows.index(row)] if value is not None]
         return Estimate.of(row.mean_kld, *mean_over_tokens(by_token)[1:]) if by_token else None
+
+    def table(self) -> list[str]:
+        first, random = self.rows[0], self.model.stand_in == "random"
+        title = self.settings.cache.after(f"Parity with stock on {self.model.label}, {self.settings.n_tokens} tokens")
+        title += ". "
+        if random:
+            title += "On random weights no quality figure is meaningful, so none is shown."
+        elif given(first.ppl_stock) is None:
+            title += "Stock's own logits are not finite."
+        else:
+            title += f"Stock's perplexity is {number(first.ppl_stock, '.2f')}."
+            if given(first.stock_kld_f32) is not None:
+                title += (
+                    f" Its mean KLD is {number(first.stock_kld_f32, '.4f')} from f32, whose perplexity is "
+                    f"{number(first.ppl_f32, '.2f')}."
+                )
+            title += (
+                "" if first.quality_meaningful else " Warning: that is absurd, so these figures are not meaningful."
+            )
+        columns = _SIDE + ([] if random else _QUALITY) + _CHECKS
+        return [
+            f"{plain(title)} {stock_note(self)}",
+            table_of([*self.rows, *self.peer_rows], with_peers(columns, _OF_PEERS)),
+            *peer_notes(self),
+            *(_peer_scope(peer) for peer in self.peer_rows if not peer.error),
+            *side_notes(self, self.rows),
+        ]
+
+    def readings(self) -> Iterable[Reading]:
+        for row in self.rows:
+            yield Reading(row.label, "mean KLD from stock", self.mean_kld(row))
+            yield Reading(row.label, "same top", row.same_top_share)
+        for peer in self.peer_rows:
+            yield Reading(peer.label, "mean KLD from stock", peer.kld)
+            yield Reading(peer.label, "same top", peer.same_top_share)
+
+    def derived(self, row: ParityRow | PeerParityRow) -> Cells:
+        kld = self.mean_kld(row) if isinstance(row, ParityRow) else row.kld
+        return (
+            with_interval("mean_kld", kld) | with_interval("same_top", row.same_top_share) | self.settings.cache_cells
+        )
+
+    def samples(self, row: ParityRow | PeerParityRow) -> Iterable[Cells]:
+        by_token = self.kld[self.rows.index(row)] if isinstance(row, ParityRow) else row.token_kld
+        return ({"token": i, "sample_kld": kld} for i, kld in enumerate(by_token))
 
 
 def best_quality(evidence: Evidence, fits: Callable[[Parity], object]) -> Parity | None:
@@ -176,57 +218,12 @@ def _peer_scope(peer: PeerParityRow) -> str:
     return plain(text)
 
 
-def _table(record: Parity) -> list[str]:
-    first, random = record.rows[0], record.model.stand_in == "random"
-    title = record.settings.cache.after(f"Parity with stock on {record.model.label}, {record.settings.n_tokens} tokens")
-    title += ". "
-    if random:
-        title += "On random weights no quality figure is meaningful, so none is shown."
-    elif given(first.ppl_stock) is None:
-        title += "Stock's own logits are not finite."
-    else:
-        title += f"Stock's perplexity is {number(first.ppl_stock, '.2f')}."
-        if given(first.stock_kld_f32) is not None:
-            title += (
-                f" Its mean KLD is {number(first.stock_kld_f32, '.4f')} from f32, whose perplexity is "
-                f"{number(first.ppl_f32, '.2f')}."
-            )
-        title += "" if first.quality_meaningful else " Warning: that is absurd, so these figures are not meaningful."
-    columns = _SIDE + ([] if random else _QUALITY) + _CHECKS
-    return [
-        f"{plain(title)} {stock_note(record)}",
-        table_of([*record.rows, *record.peer_rows], with_peers(columns, _OF_PEERS)),
-        *peer_notes(record),
-        *(_peer_scope(peer) for peer in record.peer_rows if not peer.error),
-        *side_notes(record, record.rows),
-    ]
-
-
-def _readings(record: Parity) -> Iterator[Reading]:
-    for row in record.rows:
-        yield Reading(row.label, "mean KLD from stock", record.mean_kld(row))
-        yield Reading(row.label, "same top", row.same_top_share)
-    for peer in record.peer_rows:
-        yield Reading(peer.label, "mean KLD from stock", peer.kld)
-        yield Reading(peer.label, "same top", peer.same_top_share)
-
-
-def _derived(record: Parity, row: ParityRow | PeerParityRow) -> Cells:
-    kld = record.mean_kld(row) if isinstance(row, ParityRow) else row.kld
-    return with_interval("mean_kld", kld) | with_interval("same_top", row.same_top_share) | record.settings.cache_cells
-
-
-def _samples(record: Parity, row: ParityRow | PeerParityRow) -> Iterator[Cells]:
-    by_token = record.kld[record.rows.index(row)] if isinstance(row, ParityRow) else row.token_kld
-    return ({"token": i, "sample_kld": kld} for i, kld in enumerate(by_token))
-
-
 def distances_from_f32(record: Parity) -> dict[Kernel, float]:
     """Each kernel's mean KLD, with the head and the encoding left as they are."""
     return {row.kernel: row.mean_kld_f32 for row in record.rows if row.setup == Setup(row.kernel) and row.mean_kld_f32}
 
 
-def _plot_quality(evidence: Evidence) -> "Figure | None":
+def _plot_quality(evidence: Evidence) -> Drawn:
     decode, scored = best_decode(evidence), best_quality(evidence, lambda r: BITSTATE in distances_from_f32(r))
     if not decode or not scored:
         return None
@@ -240,7 +237,7 @@ def _plot_quality(evidence: Evidence) -> "Figure | None":
     return figure
 
 
-def _plot_dial(evidence: Evidence) -> "Figure | None":
+def _plot_dial(evidence: Evidence) -> Drawn:
     scored, micro = best_quality(evidence, lambda r: FINE in distances_from_f32(r)), best_microbench(evidence)
     if not scored or not micro or not micro.sweep("dial", "cache"):
         return None
@@ -267,7 +264,7 @@ def _plot_dial(evidence: Evidence) -> "Figure | None":
     return figure
 
 
-def _plot_bits(evidence: Evidence) -> "Figure | None":
+def _plot_bits(evidence: Evidence) -> Drawn:
     if not (record := evidence.best(Parity, lambda own: own.study and own.study.topic == BY_BITS)):
         return None
     figure, (axis,) = new_figure(f"Quality against bits, on {model_name(record)}")
@@ -280,26 +277,16 @@ def _plot_bits(evidence: Evidence) -> "Figure | None":
     return figure
 
 
-EXPERIMENT = Experiment(
-    record=Parity,
-    title="Quality",
-    table=_table,
-    plots={
-        "quality": Plot(
-            _plot_quality,
-            "Right is faster and lower is more accurate. A kernel wins outright only if no other lies to its right "
-            "and below it.",
-        ),
-        "dial": Plot(
-            _plot_dial,
-            "Each step of the dial pays speed for accuracy, and 0 is plain bitstate. Compare the first step that is as "
-            "low as int8 with how far right int8 lies.",
-        ),
-        "bits": Plot(
-            _plot_bits, "For a given number of bits, the lower curve is the better way to round an activation."
-        ),
-    },
-    readings=_readings,
-    derived=_derived,
-    samples=_samples,
-)
+PLOTS = {
+    "quality": Plot(
+        _plot_quality,
+        "Right is faster and lower is more accurate. A kernel wins outright only if no other lies to its right "
+        "and below it.",
+    ),
+    "dial": Plot(
+        _plot_dial,
+        "Each step of the dial pays speed for accuracy, and 0 is plain bitstate. Compare the first step that is as "
+        "low as int8 with how far right int8 lies.",
+    ),
+    "bits": Plot(_plot_bits, "For a given number of bits, the lower curve is the better way to round an activation."),
+}

@@ -1,20 +1,16 @@
 """The record of the precision of pure-LNS sums, and how it is shown."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Literal, get_args
+from collections.abc import Iterable
+from typing import Literal, get_args
 
 from msgspec import UNSET, Struct
 
 from ....base.markup import plain
 from ..columns import Column, number, table_of
 from ..evidence import Evidence
-from ..experiment import Experiment, Plot, Reading
-from ..figures import legend_below, model_name, new_figure
-from ..record import Number, OptionalNumber, Record, Row
-from ..statistics import Estimate
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from ..figures import Drawn, Plot, legend_below, model_name, new_figure
+from ..record import Reading, Record, Row
+from ..statistics import Cells, Estimate, Number, OptionalNumber
 
 Sums = Literal["encoding", "ordinary", "cancelling", "whole rows", "whole rows, as LNS8"]
 
@@ -35,6 +31,8 @@ class PrecisionRow(Row, kw_only=True):
 
 
 class Precision(Record[PrecisionSettings, PrecisionRow], tag="precision"):
+    TITLE = "Pure-LNS error"
+
     def __post_init__(self) -> None:
         if not (
             self.errors("ordinary") and self.errors("cancelling") and "encoding" in {row.case for row in self.rows}
@@ -50,26 +48,27 @@ class Precision(Record[PrecisionSettings, PrecisionRow], tag="precision"):
     def encoding_error(self) -> float:
         return max(row.error or 0 for row in self.rows if row.case == "encoding")
 
+    def table(self) -> list[str]:
+        columns: list[Column[PrecisionRow]] = [
+            ("sums", lambda r: r.case),
+            ("fractional bits", lambda r: r.bits),
+            ("relative RMS error", lambda r: number(r.error, ".3g")),
+            ("wrong sign", lambda r: number(r.wrong_sign, ".2%")),
+        ]
+        title = (
+            f"Pure-LNS sums of one tile against exact sums of the same codes, on activations from {self.model.label}. "
+            "Cancelling sums are the 2% nearest zero. The encoding row is LNS8's own error against FP64. "
+            "Whole rows stay logarithms through their scales and across 16 groups, and are then rounded to LNS8."
+        )
+        return [plain(title), table_of(sorted(self.rows, key=lambda row: get_args(Sums).index(row.case)), columns)]
 
-def _table(record: Precision) -> list[str]:
-    columns: list[Column[PrecisionRow]] = [
-        ("sums", lambda r: r.case),
-        ("fractional bits", lambda r: r.bits),
-        ("relative RMS error", lambda r: number(r.error, ".3g")),
-        ("wrong sign", lambda r: number(r.wrong_sign, ".2%")),
-    ]
-    title = (
-        f"Pure-LNS sums of one tile against exact sums of the same codes, on activations from {record.model.label}. "
-        "Cancelling sums are the 2% nearest zero. The encoding row is LNS8's own error against FP64. "
-        "Whole rows stay logarithms through their scales and across 16 groups, and are then rounded to LNS8."
-    )
-    return [plain(title), table_of(sorted(record.rows, key=lambda row: get_args(Sums).index(row.case)), columns)]
+    def readings(self) -> Iterable[Reading]:
+        for row in self.rows:
+            subject = f"{row.case} sums, {row.bits} bits" if row.bits is not None else "the encoding"
+            yield Reading(subject, "relative error", Estimate.of(row.error, row.error_low, row.error_high))
 
-
-def _readings(record: Precision) -> Iterator[Reading]:
-    for row in record.rows:
-        subject = f"{row.case} sums, {row.bits} bits" if row.bits is not None else "the encoding"
-        yield Reading(subject, "relative error", Estimate.of(row.error, row.error_low, row.error_high))
+    def derived(self, row: PrecisionRow) -> Cells:
+        return {"kernel": "lns"}
 
 
 _CURVES: dict[Sums, str] = {
@@ -80,7 +79,7 @@ _CURVES: dict[Sums, str] = {
 }
 
 
-def _plot(evidence: Evidence) -> "Figure | None":
+def _plot(evidence: Evidence) -> Drawn:
     if not (record := evidence.best(Precision)):
         return None
     figure, (axis,) = new_figure(f"Pure-LNS error against precision, on activations of {model_name(record)}")
@@ -93,17 +92,10 @@ def _plot(evidence: Evidence) -> "Figure | None":
     return figure
 
 
-EXPERIMENT = Experiment(
-    record=Precision,
-    title="Pure-LNS error",
-    table=_table,
-    plots={
-        "precision": Plot(
-            _plot,
-            "Adding as logarithms has an error of its own. It stops mattering where a curve falls well under the flat "
-            "line, and sums that nearly cancel need the most bits for that.",
-        )
-    },
-    readings=_readings,
-    derived=lambda *_: {"kernel": "lns"},
-)
+PLOTS = {
+    "precision": Plot(
+        _plot,
+        "Adding as logarithms has an error of its own. It stops mattering where a curve falls well under the flat "
+        "line, and sums that nearly cancel need the most bits for that.",
+    )
+}

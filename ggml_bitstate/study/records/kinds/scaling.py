@@ -1,7 +1,6 @@
 """The record of how speed grows with threads, and how it is shown."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
 
 import numpy as np
 from msgspec import Struct
@@ -10,13 +9,9 @@ from ....base.isas import Isa
 from ....base.markup import plain, table
 from ..columns import Column, number, side_notes, table_of
 from ..evidence import Evidence
-from ..experiment import Cells, Experiment, Plot, Reading, timed_samples, with_interval
-from ..figures import colour, legend_below, model_name, new_figure, plain_ticks
-from ..record import NOT_FINITE, KernelRow, Record
-from ..statistics import Estimate, paired_speedup, tokens_a_second
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from ..figures import Drawn, Plot, colour, legend_below, model_name, new_figure, plain_ticks
+from ..record import NOT_FINITE, KernelRow, Reading, Record
+from ..statistics import Cells, Estimate, paired_speedup, timed_samples, tokens_a_second, with_interval
 
 CHECKED_THREADS = 2
 CORES = (4, 8, 16, 32)
@@ -51,6 +46,8 @@ class ScalingRow(KernelRow, kw_only=True):
 
 
 class Scaling(Record[ScalingSettings, ScalingRow], tag="scaling"):
+    TITLE = "More cores"
+
     @property
     def isa(self) -> Isa | None:
         return self.rows[-1].isa
@@ -74,57 +71,53 @@ class Scaling(Record[ScalingSettings, ScalingRow], tag="scaling"):
         projected = row.projected_ts(CHECKED_THREADS, self.settings.two_thread_read_bytes_per_s)
         return Estimate(*paired_speedup(row.one_thread_ns, row.two_thread_ns)).times(row.one_thread_ts / projected)
 
-
-def _table(record: Scaling) -> list[str]:
-    measured: list[Column[ScalingRow]] = [
-        ("kernel", lambda r: r.label),
-        ("isa", lambda r: r.isa),
-        ("MB a token", lambda r: number(r.bytes_per_token, ".0f", 1e-6)),
-        ("t/s on 1 thread", lambda r: number(r.one_thread_ts, ".1f")),
-        ("projected for 2", lambda r: number(r.projected_ts(2, record.settings.two_thread_read_bytes_per_s), ".1f")),
-        ("measured on 2", lambda r: number(r.two_thread_ts, ".1f")),
-        ("measured over projected (95%)", lambda r: record.check(r).text(".2f", "x")),
-    ]
-    parts = [plain(f"The check, measured on {record.model.label}:"), table_of(record.rows, measured)]
-    parts += [
-        "**The rest is a projection, not a measurement.** Each core adds the rate of the first, up to the memory's "
-        "limit. Barriers, shared caches and small matrices will all make real speeds lower."
-    ]
-    for title, bandwidth in record.bandwidths.items():
-        lines = [
-            [
-                row.label,
-                *(f"{row.projected_ts(n, bandwidth):.0f}" for n in CORES),
-                f"{row.cores_at_limit(bandwidth):.1f}",
-            ]
-            for row in record.rows
+    def table(self) -> list[str]:
+        measured: list[Column[ScalingRow]] = [
+            ("kernel", lambda r: r.label),
+            ("isa", lambda r: r.isa),
+            ("MB a token", lambda r: number(r.bytes_per_token, ".0f", 1e-6)),
+            ("t/s on 1 thread", lambda r: number(r.one_thread_ts, ".1f")),
+            ("projected for 2", lambda r: number(r.projected_ts(2, self.settings.two_thread_read_bytes_per_s), ".1f")),
+            ("measured on 2", lambda r: number(r.two_thread_ts, ".1f")),
+            ("measured over projected (95%)", lambda r: self.check(r).text(".2f", "x")),
         ]
-        header = ["kernel", *(f"{n} cores" for n in CORES), "cores at the limit"]
-        parts += [f"Projected t/s with {title}:", table(header, lines)]
-    return parts + side_notes(record, record.rows)
+        parts = [plain(f"The check, measured on {self.model.label}:"), table_of(self.rows, measured)]
+        parts += [
+            "**The rest is a projection, not a measurement.** Each core adds the rate of the first, up to the memory's "
+            "limit. Barriers, shared caches and small matrices will all make real speeds lower."
+        ]
+        for title, bandwidth in self.bandwidths.items():
+            lines = [
+                [
+                    row.label,
+                    *(f"{row.projected_ts(n, bandwidth):.0f}" for n in CORES),
+                    f"{row.cores_at_limit(bandwidth):.1f}",
+                ]
+                for row in self.rows
+            ]
+            header = ["kernel", *(f"{n} cores" for n in CORES), "cores at the limit"]
+            parts += [f"Projected t/s with {title}:", table(header, lines)]
+        return parts + side_notes(self, self.rows)
+
+    def readings(self) -> Iterable[Reading]:
+        for row in self.rows:
+            for name, times in (("t/s on 1 thread", row.one_thread_ns), ("t/s on 2 threads", row.two_thread_ns)):
+                yield Reading(row.label, name, tokens_a_second(self.settings.n_gen, times))
+
+    def derived(self, row: ScalingRow) -> Cells:
+        found = with_interval("measured_over_projected", self.check(row))
+        assumed = {f"{bandwidth / 1e9:.0f}_gb_per_s": bandwidth for bandwidth in ASSUMED_BANDWIDTHS}
+        for name, bandwidth in ({"measured_bandwidth": self.settings.read_bytes_per_s} | assumed).items():
+            found[f"cores_at_{name}"] = row.cores_at_limit(bandwidth)
+            found |= {f"projected_{cores}_cores_at_{name}_ts": row.projected_ts(cores, bandwidth) for cores in CORES}
+        return found
+
+    def samples(self, row: ScalingRow) -> Iterable[Cells]:
+        for threads, times in ((1, row.one_thread_ns), (CHECKED_THREADS, row.two_thread_ns)):
+            yield from (sample | {"n_threads": threads} for sample in timed_samples(times, self.settings.n_gen))
 
 
-def _readings(record: Scaling) -> Iterator[Reading]:
-    for row in record.rows:
-        for name, times in (("t/s on 1 thread", row.one_thread_ns), ("t/s on 2 threads", row.two_thread_ns)):
-            yield Reading(row.label, name, tokens_a_second(record.settings.n_gen, times))
-
-
-def _derived(record: Scaling, row: ScalingRow) -> Cells:
-    found = with_interval("measured_over_projected", record.check(row))
-    assumed = {f"{bandwidth / 1e9:.0f}_gb_per_s": bandwidth for bandwidth in ASSUMED_BANDWIDTHS}
-    for name, bandwidth in ({"measured_bandwidth": record.settings.read_bytes_per_s} | assumed).items():
-        found[f"cores_at_{name}"] = row.cores_at_limit(bandwidth)
-        found |= {f"projected_{cores}_cores_at_{name}_ts": row.projected_ts(cores, bandwidth) for cores in CORES}
-    return found
-
-
-def _samples(record: Scaling, row: ScalingRow) -> Iterator[Cells]:
-    for threads, times in ((1, row.one_thread_ns), (CHECKED_THREADS, row.two_thread_ns)):
-        yield from (sample | {"n_threads": threads} for sample in timed_samples(times, record.settings.n_gen))
-
-
-def _plot(evidence: Evidence) -> "Figure | None":
+def _plot(evidence: Evidence) -> Drawn:
     if not (record := evidence.best(Scaling)):
         return None
     title = f"A projection to more cores on {model_name(record)}. Only the marks were measured"
@@ -142,18 +135,10 @@ def _plot(evidence: Evidence) -> "Figure | None":
     return figure
 
 
-EXPERIMENT = Experiment(
-    record=Scaling,
-    title="More cores",
-    table=_table,
-    plots={
-        "scaling": Plot(
-            _plot,
-            "This is a projection, and not a measurement. Each curve flattens where memory binds, and from there "
-            "kernels that read the same bytes are equally fast.",
-        )
-    },
-    readings=_readings,
-    derived=_derived,
-    samples=_samples,
-)
+PLOTS = {
+    "scaling": Plot(
+        _plot,
+        "This is a projection, and not a measurement. Each curve flattens where memory binds, and from there "
+        "kernels that read the same bytes are equally fast.",
+    )
+}

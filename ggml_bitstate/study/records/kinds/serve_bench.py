@@ -1,7 +1,7 @@
 """The record of what the clients of a server waited for, and how it is shown."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -9,10 +9,9 @@ from msgspec import Struct
 from ....base.isas import Isa
 from ....base.markup import plain, printable
 from ..columns import Column, number, side_notes, slashed, stock_note, table_of
-from ..experiment import Cells, Experiment, Reading, with_interval
 from ..peer_notes import peer_notes
-from ..record import CacheSettings, KernelRow, Number, PeerRow, Record
-from ..statistics import Estimate, Ratio, median_of, paired_speedup
+from ..record import CacheSettings, KernelRow, PeerRow, Reading, Record
+from ..statistics import Cells, Estimate, Number, Ratio, median_of, paired_speedup, with_interval
 
 
 class ServeSettings(CacheSettings):
@@ -83,6 +82,7 @@ FIGURES = (
 
 
 class ServeBench(Record[ServeSettings, ServeRow], tag="serve-bench", kw_only=True):
+    TITLE = "Speed through the server"
     peers: list[PeerServeRow]
 
     @property
@@ -106,6 +106,53 @@ class ServeBench(Record[ServeSettings, ServeRow], tag="serve-bench", kw_only=Tru
     def occasion(self) -> str:
         return f"{self.settings.test} on {self.model.name}, {self.settings.n_threads} threads, {self.isa}"
 
+    def table(self) -> list[str]:
+        own = self.settings
+        title = f"{own.test} on {self.model.label}, {own.n_threads} threads, {own.repetitions} repetitions."
+        title += f" Each later turn adds {own.n_new} tokens." if own.turns > 1 else ""
+        title += " Tokens a second are of all clients together." if own.clients > 1 else ""
+        medians: list[Column[AnyRow]] = [
+            ("kernel", lambda r: r.label),
+            ("isa", lambda r: r.isa),
+            *((figure.title, functools.partial(_median_text, figure)) for figure in FIGURES),
+            ("p50/p95/p99 ms", _latencies),
+            ("tokens read in a later turn", lambda r: r.waits and number(r.waits.later_prompt_tokens, ".0f")),
+        ]
+        parts = [f"{plain(title)} {stock_note(self)}", table_of(self.sides, medians)]
+        for rival in self.rivals:
+            ratios: list[Column[AnyRow]] = [
+                (f"speed over {rival.label} (95%)", lambda r: r.label),
+                *(
+                    (figure.title.removesuffix(", s"), functools.partial(figure.speedup, rival=rival))
+                    for figure in FIGURES
+                ),
+            ]
+            if others := [row for row in self.sides if row.waits and row is not rival]:
+                parts.append(table_of(others, ratios))
+        return [*parts, *peer_notes(self), *side_notes(self, self.rows)]
+
+    def readings(self) -> Iterable[Reading]:
+        for row in self.sides:
+            for figure in FIGURES:
+                yield Reading(row.label, figure.title, figure.of(row))
+
+    def derived(self, row: AnyRow) -> Cells:
+        own = self.settings
+        found: Cells = {"test": own.test, "clients": own.clients, **own.cache_cells}
+        for name in ("latency_p50_ms", "latency_p95_ms", "latency_p99_ms", "later_prompt_tokens"):
+            found[name] = getattr(row.waits, name, None)
+        for figure in FIGURES:
+            found |= with_interval(figure.name, figure.of(row))
+            for rival in self.rivals:
+                name = f"{figure.name.removesuffix('_s')}_speedup_over_{printable(rival.label)}"
+                found |= with_interval(name, figure.speedup(row, rival))
+        return found
+
+    def samples(self, row: AnyRow) -> Iterable[Cells]:
+        columns = {f"sample_{figure.name}": samples for figure in FIGURES if (samples := figure.samples(row))}
+        for repetition, values in enumerate(zip(*columns.values(), strict=True)):
+            yield {"repetition": repetition, **dict(zip(columns, values, strict=True))}
+
 
 def _median_text(figure: Figure, row: AnyRow) -> str | None:
     estimate = figure.of(row)
@@ -115,61 +162,3 @@ def _median_text(figure: Figure, row: AnyRow) -> str | None:
 def _latencies(row: AnyRow) -> str:
     own = row.waits
     return slashed(".1f", own.latency_p50_ms, own.latency_p95_ms, own.latency_p99_ms) if own else "no result"
-
-
-def _table(record: ServeBench) -> list[str]:
-    own = record.settings
-    title = f"{own.test} on {record.model.label}, {own.n_threads} threads, {own.repetitions} repetitions."
-    title += f" Each later turn adds {own.n_new} tokens." if own.turns > 1 else ""
-    title += " Tokens a second are of all clients together." if own.clients > 1 else ""
-    medians: list[Column[AnyRow]] = [
-        ("kernel", lambda r: r.label),
-        ("isa", lambda r: r.isa),
-        *((figure.title, functools.partial(_median_text, figure)) for figure in FIGURES),
-        ("p50/p95/p99 ms", _latencies),
-        ("tokens read in a later turn", lambda r: r.waits and number(r.waits.later_prompt_tokens, ".0f")),
-    ]
-    parts = [f"{plain(title)} {stock_note(record)}", table_of(record.sides, medians)]
-    for rival in record.rivals:
-        ratios: list[Column[AnyRow]] = [
-            (f"speed over {rival.label} (95%)", lambda r: r.label),
-            *((figure.title.removesuffix(", s"), functools.partial(figure.speedup, rival=rival)) for figure in FIGURES),
-        ]
-        if others := [row for row in record.sides if row.waits and row is not rival]:
-            parts.append(table_of(others, ratios))
-    return [*parts, *peer_notes(record), *side_notes(record, record.rows)]
-
-
-def _readings(record: ServeBench) -> Iterator[Reading]:
-    for row in record.sides:
-        for figure in FIGURES:
-            yield Reading(row.label, figure.title, figure.of(row))
-
-
-def _derived(record: ServeBench, row: AnyRow) -> Cells:
-    own = record.settings
-    found: Cells = {"test": own.test, "clients": own.clients, **own.cache_cells}
-    for name in ("latency_p50_ms", "latency_p95_ms", "latency_p99_ms", "later_prompt_tokens"):
-        found[name] = getattr(row.waits, name, None)
-    for figure in FIGURES:
-        found |= with_interval(figure.name, figure.of(row))
-        for rival in record.rivals:
-            name = f"{figure.name.removesuffix('_s')}_speedup_over_{printable(rival.label)}"
-            found |= with_interval(name, figure.speedup(row, rival))
-    return found
-
-
-def _samples(_: ServeBench, row: AnyRow) -> Iterator[Cells]:
-    columns = {f"sample_{figure.name}": samples for figure in FIGURES if (samples := figure.samples(row))}
-    for repetition, values in enumerate(zip(*columns.values(), strict=True)):
-        yield {"repetition": repetition, **dict(zip(columns, values, strict=True))}
-
-
-EXPERIMENT = Experiment(
-    record=ServeBench,
-    title="Speed through the server",
-    table=_table,
-    readings=_readings,
-    derived=_derived,
-    samples=_samples,
-)

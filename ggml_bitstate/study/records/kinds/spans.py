@@ -1,7 +1,7 @@
 """The record of speed against the span of a scale, and how it is shown."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Iterable
+from typing import Any, Literal
 
 import numpy as np
 from msgspec import Struct
@@ -11,13 +11,9 @@ from ....base.kernel_names import BITSTATE, Kernel
 from ....base.markup import plain, table
 from ..crossover import clear_crossover
 from ..evidence import Evidence, standing
-from ..experiment import Experiment, Plot, Reading
-from ..figures import legend_below, new_figure, plain_ticks
-from ..record import Number, Record, Row
-from ..statistics import Ratio
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from ..figures import Drawn, Plot, legend_below, new_figure, plain_ticks
+from ..record import Reading, Record, Row
+from ..statistics import Cells, Number, Ratio
 
 BATCH, INPUTS = 32, 64
 Regime = Literal["cache", "stream", "batch"]
@@ -51,6 +47,8 @@ class SpanRow(Row, kw_only=True):
 
 
 class Spans(Record[SpanSettings, SpanRow], tag="spans"):
+    TITLE = "The span of a scale"
+
     @property
     def is_quick(self) -> bool:
         return self.settings.quick
@@ -75,6 +73,37 @@ class Spans(Record[SpanSettings, SpanRow], tag="spans"):
             found.setdefault((row.kernel, row.matrix), {}).setdefault(row.regime, []).append(row)
         return found
 
+    def table(self) -> list[str]:
+        parts = [
+            plain(
+                f"Speed over int8 by the columns that one scale spans. One thread, {self.settings.isa}, encoding and "
+                f"wiring included, on activations from {self.model.label}."
+            )
+        ]
+        for (kernel, _), curves in self.curves.items():
+            first = next(iter(curves.values()))
+            lines = [
+                [
+                    TITLES[regime],
+                    *(row.vs_int8 for row in curve),
+                    crossover_span(curve) or "absent",
+                    f"{curve[-1].gweights_per_s:.0f}/{curve[-1].int8_gweights_per_s:.0f}",
+                ]
+                for regime, curve in curves.items()
+            ]
+            parts += [f"{kernel}, {_matrix_title(first[0])}:"]
+            parts += [
+                table(["", *(str(row.span) for row in first), "crossover", "G weights/s at a row, and int8's"], lines)
+            ]
+        return parts
+
+    def readings(self) -> Iterable[Reading]:
+        for row in self.rows:
+            yield Reading(f"{row.kernel} ({row.matrix}, span {row.span}, {row.regime})", "speed over int8", row.vs_int8)
+
+    def derived(self, row: SpanRow) -> Cells:
+        return {"crossover_span": crossover_span(self.curves[row.kernel, row.matrix][row.regime])}
+
 
 def best_by_isa(evidence: Evidence) -> dict[Isa, Spans]:
     """For each instruction set, the record that speaks for bitstate."""
@@ -90,36 +119,6 @@ def _matrix_title(row: SpanRow) -> str:
     return f"{row.rows} x {row.cols}, {row.zero_inputs:.0%} zero inputs"
 
 
-def _table(record: Spans) -> list[str]:
-    parts = [
-        plain(
-            f"Speed over int8 by the columns that one scale spans. One thread, {record.settings.isa}, encoding and "
-            f"wiring included, on activations from {record.model.label}."
-        )
-    ]
-    for (kernel, _), curves in record.curves.items():
-        first = next(iter(curves.values()))
-        lines = [
-            [
-                TITLES[regime],
-                *(row.vs_int8 for row in curve),
-                crossover_span(curve) or "absent",
-                f"{curve[-1].gweights_per_s:.0f}/{curve[-1].int8_gweights_per_s:.0f}",
-            ]
-            for regime, curve in curves.items()
-        ]
-        parts += [f"{kernel}, {_matrix_title(first[0])}:"]
-        parts += [
-            table(["", *(str(row.span) for row in first), "crossover", "G weights/s at a row, and int8's"], lines)
-        ]
-    return parts
-
-
-def _readings(record: Spans) -> Iterator[Reading]:
-    for row in record.rows:
-        yield Reading(f"{row.kernel} ({row.matrix}, span {row.span}, {row.regime})", "speed over int8", row.vs_int8)
-
-
 def _draw(axis: Any, isa: Isa, by_regime: dict[Regime, list[SpanRow]]) -> None:
     for regime, curve in by_regime.items():
         spans, ratios = [row.span for row in curve], [row.speedup_int8 for row in curve]
@@ -132,7 +131,7 @@ def _draw(axis: Any, isa: Isa, by_regime: dict[Regime, list[SpanRow]]) -> None:
     axis.set(xlabel="columns that one scale spans", ylabel="speed over int8")
 
 
-def _plot(evidence: Evidence) -> "Figure | None":
+def _plot(evidence: Evidence) -> Drawn:
     if not (records := best_by_isa(evidence)):
         return None
     curves = [(isa, own) for isa, r in records.items() for (kernel, _), own in r.curves.items() if kernel == BITSTATE]
@@ -143,17 +142,10 @@ def _plot(evidence: Evidence) -> "Figure | None":
     return figure
 
 
-EXPERIMENT = Experiment(
-    record=Spans,
-    title="The span of a scale",
-    table=_table,
-    plots={
-        "spans": Plot(
-            _plot,
-            "The eight sums are finished once for each scale, so a wider span should lift the curves. Over the dashed "
-            "line plain bitstate is the faster, and the map says how accurate it is there.",
-        )
-    },
-    readings=_readings,
-    derived=lambda record, row: {"crossover_span": crossover_span(record.curves[row.kernel, row.matrix][row.regime])},
-)
+PLOTS = {
+    "spans": Plot(
+        _plot,
+        "The eight sums are finished once for each scale, so a wider span should lift the curves. Over the dashed "
+        "line plain bitstate is the faster, and the map says how accurate it is there.",
+    )
+}

@@ -1,8 +1,8 @@
 """The record of decode and prompt speed, and how it is shown."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from msgspec import UNSET, UnsetType
@@ -15,18 +15,33 @@ from ....base.markup import plain, printable, table
 from ....base.setups import Setup
 from ..columns import Column, number, side_notes, slashed, stock_note, table_of
 from ..evidence import Evidence, standing
-from ..experiment import Cells, Experiment, Plot, Reading, timed_samples, with_interval
-from ..figures import ERROR_COLOUR, colour, height_for, legend_below, model_name, new_figure, short_name, stacked_bars
+from ..figures import (
+    ERROR_COLOUR,
+    Drawn,
+    Plot,
+    colour,
+    height_for,
+    legend_below,
+    model_name,
+    new_figure,
+    short_name,
+    stacked_bars,
+)
 from ..peer_notes import peer_notes, with_peers
 from ..peer_rows import PeerSpeedRow
-from ..record import NOT_FINITE, CacheSettings, KernelRow, Number, OptionalNumber, Record, dense_row, row_of
+from ..record import NOT_FINITE, CacheSettings, KernelRow, Reading, Record, dense_row, row_of
 from ..stages import STAGES
-from ..statistics import Ratio, paired_speedup, tokens_a_second
-from .microbench import Microbench, best_microbench
-from .microbench_views import draw_cost_split, draw_roofline
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from ..statistics import (
+    Cells,
+    Number,
+    OptionalNumber,
+    Ratio,
+    paired_speedup,
+    timed_samples,
+    tokens_a_second,
+    with_interval,
+)
+from .microbench import Microbench, best_microbench, draw_cost_split, draw_roofline
 
 CONTROL_COLUMNS = {"speedup_int8": INT8, "speedup_int8_mapped": INT8_MAPPED}
 DECODE, PROMPT = "decode", "prompt"  # the main steps of a study
@@ -111,6 +126,7 @@ class SpeedRow(KernelRow, kw_only=True):
 
 
 class Tg128(Record[SpeedSettings, SpeedRow], tag="tg128", kw_only=True):
+    TITLE = "Speed in llama.cpp"
     steps_us: list[list[list[int]]]  # [row][repetition][token]
     read_bytes_per_s: list[float]
     row_scales: bool | UnsetType = UNSET  # the model has one scale a row
@@ -158,6 +174,70 @@ class Tg128(Record[SpeedSettings, SpeedRow], tag="tg128", kw_only=True):
         other = row_of(self.rows, Setup(rival, row.head))
         return row.over(other) if other and other is not row else None
 
+    def table(self) -> list[str]:
+        first, settings = self.rows[0], self.settings
+        title = (
+            f"{first.test} on {self.model.label}, {settings.n_threads} threads, "
+            f"{settings.repetitions} repetitions; read bandwidth {first.read_bytes_per_s / 1e9:.1f} GB/s."
+        )
+        if 0 < settings.n_gen < 128:
+            title += " Fewer tokens than TG128."
+        title += " Every side was loaded again for each repetition." if settings.reloaded else ""
+        if settings.timed_by is not UNSET:
+            title += f" Every speed is {settings.timed_by}'s, and the latency is from one more repetition."
+        peers: list[Column[SpeedRow]] = [
+            (f"vs {peer.label}", functools.partial(SpeedRow.over, rival=peer)) for peer in self.timed_peers
+        ]
+        controls: list[Column[SpeedRow]] = [
+            (f"vs {rival}", functools.partial(self.against, rival=rival)) for rival in (INT8_MAPPED, INT8)
+        ]
+        return [
+            f"{plain(title)} {stock_note(self)}",
+            table_of([*self.rows, *self.peer_rows], with_peers(_SPEED + peers + controls + _REST, _OF_PEERS)),
+            *peer_notes(self),
+            *side_notes(self, self.rows),
+        ]
+
+    def appendix(self) -> list[str]:
+        if not self.settings.n_gen:
+            return []
+        splits = {row.label: row.token_split() for row in self.rows}
+        parts = [part for part in self.rows[0].token_split() if any(split[part] for split in splits.values())]
+        lines = [[label, *(number(split[part] or None, ".2f") for part in parts)] for label, split in splits.items()]
+        title = (
+            "Milliseconds of the median token, by thread 0's shares. Unsplit is stock's matmuls, or a kernel's waits."
+        )
+        return [title, table(["kernel", *parts], lines)]
+
+    def readings(self) -> Iterable[Reading]:
+        for row in self.rows:
+            yield Reading(row.label, "t/s", tokens_a_second(row.n_prompt + row.n_gen, row.samples_ns))
+            yield Reading(row.label, "speed over stock", row.vs_stock if row.setup != Setup(STOCK) else None)
+            yield Reading(row.label, "speed over int8", self.against(row, INT8))
+            for peer in self.timed_peers:
+                yield Reading(row.label, f"speed over {peer.label}", row.over(peer))
+        for peer in self.timed_peers:
+            yield Reading(peer.label, "t/s", tokens_a_second(peer.n_prompt + peer.n_gen, peer.samples_ns))
+
+    def derived(self, row: SpeedRow | PeerSpeedRow) -> Cells:
+        found: Cells = {"row_scales": None if self.row_scales is UNSET else self.row_scales}
+        found |= self.settings.cache_cells
+        for name, control in CONTROL_COLUMNS.items():
+            other = row_of(self.rows, Setup(control, row.head if isinstance(row, SpeedRow) else DENSE))
+            ratio = paired_speedup(other.samples_ns, row.samples_ns) if other and row.samples_ns else None
+            found |= with_interval(name, ratio)
+        found |= with_interval("speedup_rival", self.gain(row) if isinstance(row, SpeedRow) else None)
+        for peer in self.timed_peers if row.samples_ns else ():
+            found |= with_interval(
+                f"speedup_over_{printable(peer.label)}", paired_speedup(peer.samples_ns, row.samples_ns)
+            )
+        if isinstance(row, SpeedRow) and row.op_ms:
+            found |= {f"split_{part.replace(' ', '_')}_ms": ms for part, ms in row.token_split().items()}
+        return found
+
+    def samples(self, row: SpeedRow | PeerSpeedRow) -> Iterable[Cells]:
+        return timed_samples(row.samples_ns, row.n_prompt + row.n_gen)
+
 
 def best_speed(evidence: Evidence, fits: Callable[[Tg128], object]) -> Tg128 | None:
     """A study's steps on other models and instruction sets stand behind its main ones, and behind any command's.
@@ -200,68 +280,7 @@ _REST: list[Column[SpeedRow]] = [
 ]
 
 
-def _table(record: Tg128) -> list[str]:
-    first, settings = record.rows[0], record.settings
-    title = (
-        f"{first.test} on {record.model.label}, {settings.n_threads} threads, "
-        f"{settings.repetitions} repetitions; read bandwidth {first.read_bytes_per_s / 1e9:.1f} GB/s."
-    )
-    if 0 < settings.n_gen < 128:
-        title += " Fewer tokens than TG128."
-    title += " Every side was loaded again for each repetition." if settings.reloaded else ""
-    if settings.timed_by is not UNSET:
-        title += f" Every speed is {settings.timed_by}'s, and the latency is from one more repetition."
-    peers: list[Column[SpeedRow]] = [
-        (f"vs {peer.label}", functools.partial(SpeedRow.over, rival=peer)) for peer in record.timed_peers
-    ]
-    controls: list[Column[SpeedRow]] = [
-        (f"vs {rival}", functools.partial(record.against, rival=rival)) for rival in (INT8_MAPPED, INT8)
-    ]
-    return [
-        f"{plain(title)} {stock_note(record)}",
-        table_of([*record.rows, *record.peer_rows], with_peers(_SPEED + peers + controls + _REST, _OF_PEERS)),
-        *peer_notes(record),
-        *side_notes(record, record.rows),
-    ]
-
-
-def _cost_split_table(record: Tg128) -> list[str]:
-    if not record.settings.n_gen:
-        return []
-    splits = {row.label: row.token_split() for row in record.rows}
-    parts = [part for part in record.rows[0].token_split() if any(split[part] for split in splits.values())]
-    lines = [[label, *(number(split[part] or None, ".2f") for part in parts)] for label, split in splits.items()]
-    title = "Milliseconds of the median token, by thread 0's shares. Unsplit is stock's matmuls, or a kernel's waits."
-    return [title, table(["kernel", *parts], lines)]
-
-
-def _readings(record: Tg128) -> Iterator[Reading]:
-    for row in record.rows:
-        yield Reading(row.label, "t/s", tokens_a_second(row.n_prompt + row.n_gen, row.samples_ns))
-        yield Reading(row.label, "speed over stock", row.vs_stock if row.setup != Setup(STOCK) else None)
-        yield Reading(row.label, "speed over int8", record.against(row, INT8))
-        for peer in record.timed_peers:
-            yield Reading(row.label, f"speed over {peer.label}", row.over(peer))
-    for peer in record.timed_peers:
-        yield Reading(peer.label, "t/s", tokens_a_second(peer.n_prompt + peer.n_gen, peer.samples_ns))
-
-
-def _derived(record: Tg128, row: SpeedRow | PeerSpeedRow) -> Cells:
-    found: Cells = {"row_scales": None if record.row_scales is UNSET else record.row_scales}
-    found |= record.settings.cache_cells
-    for name, control in CONTROL_COLUMNS.items():
-        other = row_of(record.rows, Setup(control, row.head if isinstance(row, SpeedRow) else DENSE))
-        ratio = paired_speedup(other.samples_ns, row.samples_ns) if other and row.samples_ns else None
-        found |= with_interval(name, ratio)
-    found |= with_interval("speedup_rival", record.gain(row) if isinstance(row, SpeedRow) else None)
-    for peer in record.timed_peers if row.samples_ns else ():
-        found |= with_interval(f"speedup_over_{printable(peer.label)}", paired_speedup(peer.samples_ns, row.samples_ns))
-    if isinstance(row, SpeedRow) and row.op_ms:
-        found |= {f"split_{part.replace(' ', '_')}_ms": ms for part, ms in row.token_split().items()}
-    return found
-
-
-def _two_panels(title: str, decode: Tg128 | None, micro: Microbench | None) -> tuple["Figure | None", Any, Any]:
+def _two_panels(title: str, decode: Tg128 | None, micro: Microbench | None) -> tuple[Drawn, Any, Any]:
     """An axis with a bar for each side of a whole model, and one for a single matrix. Each is None without a record."""
     bars = [len(decode.rows) if decode else 0, len(micro.sweep("headline", "cache")) if micro else 0]
     if not any(bars):
@@ -270,7 +289,7 @@ def _two_panels(title: str, decode: Tg128 | None, micro: Microbench | None) -> t
     return figure, axes[0] if decode else None, axes[-1] if micro else None
 
 
-def _plot_roofline(evidence: Evidence) -> "Figure | None":
+def _plot_roofline(evidence: Evidence) -> Drawn:
     decode, micro = best_decode(evidence), best_microbench(evidence)
     figure, upper, lower = _two_panels("Speed against the memory's limit", decode, micro)
     if decode:
@@ -286,7 +305,7 @@ def _plot_roofline(evidence: Evidence) -> "Figure | None":
     return figure
 
 
-def _plot_cost_split(evidence: Evidence) -> "Figure | None":
+def _plot_cost_split(evidence: Evidence) -> Drawn:
     decode, micro = best_decode(evidence), best_microbench(evidence)
     figure, upper, lower = _two_panels("Where the time goes", decode, micro)
     if decode:
@@ -300,7 +319,7 @@ def _plot_cost_split(evidence: Evidence) -> "Figure | None":
     return figure
 
 
-def _plot_latency(evidence: Evidence) -> "Figure | None":
+def _plot_latency(evidence: Evidence) -> Drawn:
     if not (record := best_decode(evidence)):
         return None
     figure, (axis,) = new_figure(f"Latency of each token, {model_name(record)}")
@@ -314,28 +333,19 @@ def _plot_latency(evidence: Evidence) -> "Figure | None":
     return figure
 
 
-EXPERIMENT = Experiment(
-    record=Tg128,
-    title="Speed in llama.cpp",
-    table=_table,
-    appendix=_cost_split_table,
-    plots={
-        "roofline": Plot(
-            _plot_roofline,
-            "The dashed line is how fast memory can deliver the weights. A bar that nears it is bound by memory, and "
-            "no arithmetic can make it much longer.",
-        ),
-        "cost-split": Plot(
-            _plot_cost_split,
-            "Each bar splits one kernel's time by stage. Compare what the state domain spends around its routing with "
-            "int8, which is nearly all dot product.",
-        ),
-        "latency": Plot(
-            _plot_latency,
-            "A curve further left is faster, and a steeper one is steadier. A long tail at the top means slow tokens.",
-        ),
-    },
-    readings=_readings,
-    derived=_derived,
-    samples=lambda _, row: timed_samples(row.samples_ns, row.n_prompt + row.n_gen),
-)
+PLOTS = {
+    "roofline": Plot(
+        _plot_roofline,
+        "The dashed line is how fast memory can deliver the weights. A bar that nears it is bound by memory, and "
+        "no arithmetic can make it much longer.",
+    ),
+    "cost-split": Plot(
+        _plot_cost_split,
+        "Each bar splits one kernel's time by stage. Compare what the state domain spends around its routing with "
+        "int8, which is nearly all dot product.",
+    ),
+    "latency": Plot(
+        _plot_latency,
+        "A curve further left is faster, and a steeper one is steadier. A long tail at the top means slow tokens.",
+    ),
+}

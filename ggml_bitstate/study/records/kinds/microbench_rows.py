@@ -1,0 +1,156 @@
+"""The microbenchmark's cases, and a row of its record."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from msgspec import UNSET, UnsetType
+
+from ....base.catalogue import Role, kernels_in
+from ....reference.blocks import GROUP
+from ..contenders import ContenderName
+from ..record import Row
+from ..stages import STAGES
+from ..statistics import Estimate, OptionalNumber, Ratio, given, median_of, paired_speedup
+
+TALLEST_TILE = 512  # rows
+DISTURBED = 1.1  # the time from cache over that from memory, beyond which noise is no excuse
+Sweep = Literal["headline", "reuse", "width", "states", "zeros", "precision", "dial", "custom"]
+Regime = Literal["cache", "stream"]  # one matrix again and again, or copy after copy from memory
+REGIMES: tuple[Regime, ...] = ("stream", "cache")
+
+
+@dataclass(frozen=True)
+class Case:
+    sweep: Sweep
+    regime: Regime
+    rows: int = 2048
+    cols: int = 2048
+    zeros: int = 42  # of 128 weights
+    states: int | None = None  # in a tile; None for the captured activations
+
+    @property
+    def groups(self) -> int:
+        return self.rows * self.cols // GROUP
+
+    @property
+    def suits_tq2_0(self) -> bool:
+        """It has a scale for each two groups. One scale for a whole row would put our kernels in their wide forms."""
+        return self.cols % (2 * GROUP) == 0 and self.cols > 2 * GROUP
+
+    @property
+    def padded_weights(self) -> int:
+        return (self.rows + TALLEST_TILE) * self.cols
+
+    def __str__(self) -> str:
+        states = f", {self.states} states" if self.states else ""
+        return f"{self.sweep}, {self.rows} x {self.cols}, {self.zeros} zeros{states}, {self.regime}"
+
+
+class MicroRow(Row, kw_only=True):
+    sweep: Sweep
+    regime: Regime
+    rows: int
+    cols: int
+    zeros: int
+    states: int | None
+    unique_states: float
+    nonzero_buckets: float
+    kernel: ContenderName
+    ns_per_group: float
+    gweights_per_s: float
+    bytes_moved: int
+    bytes_per_s: float
+    samples_ns: list[int]
+    speedup: OptionalNumber = UNSET
+    speedup_low: OptionalNumber = UNSET
+    speedup_high: OptionalNumber = UNSET
+    speedup_mainline: OptionalNumber = UNSET
+    speedup_mainline_low: OptionalNumber = UNSET
+    speedup_mainline_high: OptionalNumber = UNSET
+    speedup_tq2_0: OptionalNumber = UNSET
+    speedup_tq2_0_low: OptionalNumber = UNSET
+    speedup_tq2_0_high: OptionalNumber = UNSET
+    speedup_int8: OptionalNumber = UNSET
+    speedup_int8_low: OptionalNumber = UNSET
+    speedup_int8_high: OptionalNumber = UNSET
+    roofline_share: OptionalNumber = UNSET
+    roofline_share_low: OptionalNumber = UNSET
+    roofline_share_high: OptionalNumber = UNSET
+    # A plain read has none of the rest.
+    isa: str | UnsetType = UNSET  # an Isa, or "native" for a tree's dot product
+    error: OptionalNumber = UNSET
+    encode_ns: OptionalNumber = UNSET
+    build_ns: OptionalNumber = UNSET
+    route_ns: OptionalNumber = UNSET
+    reduce_ns: OptionalNumber = UNSET
+    materialise_ns: OptionalNumber = UNSET
+    popcounts_per_s: OptionalNumber = UNSET
+    table_accesses: OptionalNumber = UNSET
+    adders: OptionalNumber = UNSET
+    depth: OptionalNumber = UNSET
+    depth_low: OptionalNumber = UNSET
+    depth_high: OptionalNumber = UNSET
+    stage_shares: list[list[float]] | UnsetType = UNSET  # [sample][stage]
+    cycles_source: Literal["counted", "estimated from time"] | UnsetType = UNSET
+    cycles_per_row: OptionalNumber = UNSET
+    cycles_per_weight: OptionalNumber = UNSET
+    ipc: OptionalNumber = UNSET
+    uops: OptionalNumber = UNSET
+    l1_misses: OptionalNumber = UNSET
+    llc_misses: OptionalNumber = UNSET
+
+    @property
+    def vs_stock(self) -> Ratio | None:
+        return Ratio.of(self.speedup, self.speedup_low, self.speedup_high)
+
+    @property
+    def vs_mainline(self) -> Ratio | None:
+        return Ratio.of(self.speedup_mainline, self.speedup_mainline_low, self.speedup_mainline_high)
+
+    @property
+    def vs_int8(self) -> Ratio | None:
+        return Ratio.of(self.speedup_int8, self.speedup_int8_low, self.speedup_int8_high)
+
+    @property
+    def stage_ns(self) -> dict[str, float]:
+        """Empty unless the kernel is one of ours."""
+        times = (self.encode_ns, self.build_ns, self.route_ns, self.reduce_ns, self.materialise_ns)
+        return {stage: ns for stage, ns in zip(STAGES, map(given, times), strict=True) if ns is not None}
+
+    @property
+    def case(self) -> Case:
+        return Case(self.sweep, self.regime, self.rows, self.cols, self.zeros, self.states)
+
+    @property
+    def chain(self) -> Estimate | None:
+        return Estimate.of(self.depth, self.depth_low, self.depth_high)
+
+    def share_in(self, *stages: str) -> Estimate:
+        """Of its time. A record without the samples gives no interval."""
+        if not self.stage_shares:
+            return Estimate(sum(self.stage_ns[stage] for stage in stages) / self.ns_per_group)
+        by_stage = (dict(zip(STAGES, sample, strict=True)) for sample in self.stage_shares)
+        return median_of([sum(shares[stage] for stage in stages) for shares in by_stage])
+
+    def over(self, rival: "MicroRow") -> Ratio:
+        """Its speed, over that of another row of the same case."""
+        return paired_speedup(rival.samples_ns, self.samples_ns)
+
+
+def disturbance_in(rows: list[MicroRow]) -> str | None:
+    """A matrix cannot be read more slowly from cache than from memory, unless something else held the machine."""
+    times = {(row.kernel, row.regime): row.ns_per_group for row in rows if row.sweep == "headline"}
+    slowdowns = {
+        kernel: ns / streamed
+        for (kernel, regime), ns in times.items()
+        if regime == "cache" and (streamed := times.get((kernel, "stream")))
+    }
+    suspects = {"the median kernel": float(np.median([*slowdowns.values()] or [0]))}
+    suspects |= {kernel: slowdowns[kernel] for kernel in slowdowns if kernel in kernels_in(Role.TUNED)}
+    worst = max(suspects, key=suspects.__getitem__)
+    return (
+        f"{worst} took {suspects[worst]:.2f}x as long from cache as from memory"
+        if suspects[worst] > DISTURBED
+        else None
+    )
