@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from .kernels.matrix import Matrix
     from .reference.weights import dequantize
     from .run.llama import Llama as Llama
-    from .study.report.loading import load_results
+    from .study.report.frames import load_results
 
 # Llama is left out, because merely naming it builds llama.cpp.
 __all__ = ["BitStateError", "Matrix", "PlanesHead", "dequantize", "load_results"]
@@ -21,7 +21,7 @@ _HOMES = {
     "Matrix": ".kernels.matrix",
     "PlanesHead": ".kernels.head",
     "dequantize": ".reference.weights",
-    "load_results": ".study.report.loading",
+    "load_results": ".study.report.frames",
 }
 
 

@@ -79,7 +79,7 @@ def decode(isa="avx2", created="2027-01-01T00:00:00+00:00", study=msgspec.UNSET,
 def span_row(span, regime, low, high, kernel="bitstate"):
     ratio = {"speedup_int8": (low + high) / 2, "speedup_int8_low": low, "speedup_int8_high": high}
     case = {"matrix": "m", "rows": 1, "cols": 512, "zero_inputs": 0, "regime": regime, "span": span, "wide": True}
-    return SpanRow(kernel=Kernel(kernel), gweights_per_s=1, int8_gweights_per_s=1, **case, **ratio)
+    return SpanRow(kernel=Kernel(kernel), gweights_per_s=1, int8_gweights_per_s=1, stored_ratios=ratio, **case)
 
 
 def spans(isa, *rows):

@@ -15,9 +15,8 @@ from ..experiments.tg128 import setups_for
 from ..measure.peers.peer import peers_from
 from ..measure.room import check_fit, warn_of_busy_cores
 from ..measure.study import Study
-from ..records.files import save
+from ..records.files import load_records, save
 from ..report.document import require_place_for_report, write_report
-from ..report.loading import usable_records
 from .inputs import building, named_model
 from .outputs import exit_status, show
 
@@ -37,7 +36,7 @@ def run_whole_study(options: Namespace) -> int:
     build = trusted_build(options.source)
     study, made = Study(build, model, threads, options.quick, options.isa, options.source, peers), []
     warn_of_busy_cores(threads)
-    earlier = {} if options.fresh else usable_records(options.results)[0]
+    earlier = {} if options.fresh else load_records(options.results)[0]
     for record, measured, is_new in run_study(study, earlier.values()):
         made.append((record, measured))
         try:

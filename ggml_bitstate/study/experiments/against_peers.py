@@ -14,7 +14,7 @@ import numpy as np
 
 from ...base import machine
 from ...base.isas import Isa
-from ...base.kernel_names import BITSTATE, FINEST, INT8, STOCK
+from ...base.kernel_names import BITSTATE, FINEST, INT8
 from ...base.messages import log, track
 from ...base.programs import BENCH
 from ...base.setups import Setup
@@ -35,14 +35,14 @@ from ..measure.study import Step, Study
 from ..measure.text import DEFAULT_TEXT, read_text
 from ..measure.tools import Tool
 from ..records.kinds.parity import Parity
-from ..records.kinds.tg128 import SpeedRow, Tg128
+from ..records.kinds.tg128 import Tg128
 from ..records.peer_notes import caveats
 from ..records.peer_rows import PeerParityRow, PeerSpeedRow
 from ..records.record import PeerRow
-from ..records.statistics import given, mean_over_tokens, paired_speedup
+from ..records.statistics import given, mean_over_tokens
 from . import parity, tg128
 from .parity import BASELINE, STEP, divergence, log_softmax, same_top
-from .tg128 import add_speedups, after_stock, rates, set_times
+from .tg128 import after_stock, rates, set_times
 
 # Rounding explains a peer's mean KLD up to a multiple of stock's own from f32, and always up to a floor. A trained
 # model's floor allows for a quantised head. Random weights have logits that hardly move, and get almost none.
@@ -65,7 +65,6 @@ def _speed_row(loaded: LoadedPeer, test: Test, times: Results[int]) -> PeerSpeed
     if not row.error:
         row.samples_ns = times.peers[row.kernel]
         row.avg_ts, row.stddev_ts, row.median_ts = rates(row.kernel, test, row.samples_ns)
-        row.speedup, row.speedup_low, row.speedup_high = paired_speedup(times.ours[Setup(STOCK)], row.samples_ns)
     return row
 
 
@@ -86,13 +85,7 @@ def measure_speed(
     for row in record.rows:
         row.isa, row.kernel_share, row.ops, row.attention_share = ran_as[row.setup]
         set_times(row, test, times.ours[row.setup])
-    add_speedups(record.rows)
     record.peers = [_speed_row(loaded, test, times) for loaded in loaded_peers]
-    if ran := record.timed_peers:
-        rows: list[SpeedRow | PeerSpeedRow] = [*record.rows, *ran]
-        for own in rows:
-            ratio = paired_speedup(ran[0].samples_ns, own.samples_ns)
-            own.speedup_peer, own.speedup_peer_low, own.speedup_peer_high = ratio
     warn_of_peers(record.peers, record.isa)
     return record
 

@@ -25,7 +25,6 @@ from ..measure.tasks import DEFAULT_TASKS, Task, for_the_tool, read_tasks
 from ..measure.text import DEFAULT_TEXT, read_text
 from ..measure.tools import Output, Tool
 from ..records.kinds.corpus import Corpus, CorpusRow, CorpusSettings
-from ..records.statistics import exponential, mean_of
 from .tg128 import after_stock
 
 DEFAULT_CONTEXT = 512
@@ -101,10 +100,6 @@ def measure(
         files[0].write_bytes(material.text.encode())
         files[1].write_bytes(tasks)
         rows = [_row(tool, setup, material, *files) for setup in track(setups, f"running {PERPLEXITY}", "kernels")]
-    for row in rows[1:]:
-        if not (row.fault or rows[0].fault):
-            differences = np.array(row.chunk_nll) - np.array(rows[0].chunk_nll)
-            row.ppl_ratio, row.ppl_ratio_low, row.ppl_ratio_high = exponential(mean_of(differences.tolist()))
     settings = CorpusSettings(
         n_ctx=material.context,
         n_chunks=len(rows[0].chunk_nll),

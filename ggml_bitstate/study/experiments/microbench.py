@@ -6,14 +6,13 @@ from dataclasses import asdict, replace
 
 import msgspec
 import numpy as np
-from msgspec import UNSET, UnsetType
 
 from ...base.catalogue import KERNELS, Role, kernels_in
 from ...base.encoding import FLOOR
 from ...base.errors import BitStateError
 from ...base.facts import ModelFacts
 from ...base.isas import Isa
-from ...base.kernel_names import BITSTATE, INT8, INT8_MAPPED, MAINLINE, READ, STOCK, STOCK_TQ2_0, TREE_DOTS, FileKernel
+from ...base.kernel_names import BITSTATE, INT8, INT8_MAPPED, MAINLINE, STOCK, STOCK_TQ2_0, TREE_DOTS, FileKernel
 from ...base.messages import log, track
 from ...base.setups import Setup
 from ...build.builder import Build
@@ -33,7 +32,7 @@ from ..measure.study import Step, Study
 from ..records.contenders import ContenderName
 from ..records.kinds.microbench import Microbench, MicroSettings
 from ..records.kinds.microbench_rows import REGIMES, Case, MicroRow, disturbance_in
-from ..records.statistics import LEAST_FOR_SIGN_TEST, Ratio, median_of, paired_speedup
+from ..records.statistics import LEAST_FOR_SIGN_TEST, median_of
 from .precision import BITS
 
 EVERY_KERNEL = (*TREE_DOTS, *KERNELS)
@@ -122,9 +121,8 @@ def check(kernel: str, isa: Isa | None) -> None:
         Contender(kernel, own, None, None, isa)
 
 
-def _timed_row(case: Case, problem: Problem, name: str, timings: dict[str, Timing]) -> MicroRow:
-    own = timings[name]
-    row = MicroRow(
+def _timed_row(case: Case, problem: Problem, name: str, own: Timing) -> MicroRow:
+    return MicroRow(
         **asdict(case),
         unique_states=problem.unique_states,
         nonzero_buckets=problem.nonzero_buckets,
@@ -135,16 +133,6 @@ def _timed_row(case: Case, problem: Problem, name: str, timings: dict[str, Timin
         bytes_per_s=own.contender.bytes / own.seconds,
         samples_ns=[round(sample * 1e9) for sample in own.samples],
     )
-
-    def against(base: str) -> Ratio | tuple[UnsetType, UnsetType, UnsetType]:
-        return paired_speedup(timings[base].samples, own.samples) if base in timings else (UNSET, UNSET, UNSET)
-
-    row.speedup, row.speedup_low, row.speedup_high = against(STOCK)
-    row.speedup_mainline, row.speedup_mainline_low, row.speedup_mainline_high = against(MAINLINE)
-    row.speedup_tq2_0, row.speedup_tq2_0_low, row.speedup_tq2_0_high = against(STOCK_TQ2_0)
-    row.speedup_int8, row.speedup_int8_low, row.speedup_int8_high = against(INT8)
-    row.roofline_share, row.roofline_share_low, row.roofline_share_high = against(READ)
-    return row
 
 
 def _add_stages(row: MicroRow, case: Case, contender: Contender, timing: Timing, rounds: int) -> None:
@@ -191,7 +179,7 @@ def _measured(race: Race, case: Case, names: list[str], tiles: Array, rounds: in
         [name for name in names if name != STOCK_TQ2_0 or case.suits_tq2_0], problem, samples, streaming, with_read
     )
     for name, timing in timings.items():
-        row = _timed_row(case, problem, name, timings)
+        row = _timed_row(case, problem, name, timing)
         if isinstance(contender := timing.contender, Contender):
             row.isa, row.error = contender.matrix.isa if contender.matrix else "native", contender.error
             if contender.matrix:

@@ -32,7 +32,6 @@ from ..measure.provenance import provenance
 from ..measure.race import Race, Timing, timings_of
 from ..measure.study import Step, Study
 from ..records.kinds.spans import BATCH, INPUTS, TITLES, Regime, SpanRow, Spans, SpanSettings
-from ..records.statistics import paired_speedup
 from .microbench import default_rounds
 
 SWEPT_KERNELS = tuple(name for name, kernel in KERNELS.items() if kernel.has_wide_form and kernel.in_state_domain)
@@ -86,7 +85,6 @@ def _point(
     control = fastest(INT8)[0]
     for kernel in kernels:
         own, wide = fastest(kernel)
-        ratio, low, high = paired_speedup(control, own)
         yield SpanRow(
             kernel=kernel,
             matrix=swept.matrix,
@@ -98,9 +96,8 @@ def _point(
             wide=wide,
             gweights_per_s=1e-9 / float(np.median(own)),
             int8_gweights_per_s=1e-9 / float(np.median(control)),
-            speedup_int8=ratio,
-            speedup_int8_low=low,
-            speedup_int8_high=high,
+            samples_ps=[round(1e12 * seconds, 4) for seconds in own],
+            int8_samples_ps=[round(1e12 * seconds, 4) for seconds in control],
         )
 
 

@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 
 import numpy as np
 
@@ -27,7 +26,6 @@ from ..measure.interleaving import interleaved
 from ..measure.provenance import provenance, what_ran
 from ..measure.study import STUDIED_HEADS, Step, Study
 from ..records.kinds.tg128 import DECODE, PROMPT, SpeedRow, SpeedSettings, Tg128
-from ..records.record import dense_row, row_of
 
 HIGH_SPREAD = 0.10
 PROFILED_TOKENS = 16
@@ -67,8 +65,6 @@ def rates(side: str, test: Test, samples_ns: list[int]) -> tuple[float, float, f
 def set_times(row: SpeedRow, test: Test, samples_ns: list[int]) -> None:
     row.samples_ns = samples_ns
     row.avg_ts, row.stddev_ts, row.median_ts = rates(row.label, test, samples_ns)
-    if test.n_gen:
-        row.roofline_share = row.bytes_per_token * row.median_ts / row.read_bytes_per_s
 
 
 def _row(worker: WorkerProcess, test: Test, steps: list[list[int]], bandwidth: float) -> SpeedRow:
@@ -93,18 +89,6 @@ def _row(worker: WorkerProcess, test: Test, steps: list[list[int]], bandwidth: f
         _add_cost_split(row, worker, test)
     set_times(row, test, [sum(repetition) for repetition in steps])
     return row
-
-
-def add_speedups(rows: list[SpeedRow]) -> None:
-    for row in rows:
-        if base := dense_row(rows, STOCK):
-            row.speedup, row.speedup_low, row.speedup_high = row.over(base)
-        if base := dense_row(rows, MAINLINE):
-            ratio = row.over(base)
-            row.speedup_mainline, row.speedup_mainline_low, row.speedup_mainline_high = ratio
-        if row.head != DENSE and (base := row_of(rows, replace(row.setup, head=DENSE))):
-            ratio = row.over(base)
-            row.speedup_head, row.speedup_head_low, row.speedup_head_high = ratio
 
 
 def measure(
@@ -132,7 +116,6 @@ def measure(
         steps = interleaved(setups, rounds, time, before_round)
         bandwidth = float(np.median(probe.best()))
         rows = [_row(workers[setup], test, own, bandwidth) for setup, own in zip(setups, steps, strict=True)]
-    add_speedups(rows)
     return Tg128(
         **provenance(build, model, setups),
         settings=SpeedSettings(

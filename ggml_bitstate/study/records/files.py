@@ -6,6 +6,7 @@ import os
 import uuid
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -17,8 +18,8 @@ from ...base.kernel_names import FileKernel, Kernel
 from ...base.messages import log
 from .contenders import ContenderName
 from .kinds import KINDS
-from .record import FORMAT, AnyRecord, Row
-from .statistics import Cells
+from .record import FORMAT, AnyRecord, Row, speed_over
+from .statistics import Cells, with_interval
 
 
 def _to_builtin(value: object) -> object:
@@ -49,7 +50,11 @@ def encode(value: Struct) -> bytes:
 
 def cells(record: AnyRecord, row: Row) -> Cells:
     """A row's stored and derived figures, for frames and for JSON and CSV output."""
-    return msgspec.json.decode(encode(row), type=Cells) | record.derived(row)
+    found = msgspec.json.decode(encode(row), type=Cells)
+    for name, rival in record.rivals_of(row).items():
+        found |= with_interval(name, speed_over(row, rival))
+    found.pop("stored_ratios", None)
+    return found | record.derived(row) | (row.stored_ratios or {})
 
 
 def check_folder(folder: Path) -> None:
@@ -68,16 +73,28 @@ def save(record: AnyRecord, folder: Path) -> Path:
     return path
 
 
+def _upgrade_format_1(stored: dict[str, Any]) -> None:
+    """It stored ratios beside their samples. They are kept, since rounded samples would give slightly other ones."""
+    lists = (rows for key in ("rows", "peers") if isinstance(rows := stored.get(key), list))
+    for row in (row for rows in lists for row in rows if isinstance(row, dict)):
+        if names := [name for name in row if name.startswith(("speedup", "roofline_share", "ppl_ratio"))]:
+            row["stored_ratios"] = {name: row.pop(name) for name in names}
+    stored["format"] = 2
+
+
 def load(path: Path) -> AnyRecord:
+    """Upgraded to the current format, and checked. The error says what is wrong with it."""
     try:
         stored = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError) as error:
         raise BitStateError(f"it is not readable JSON ({type(error).__name__})") from None
     if not isinstance(stored, dict) or "format" not in stored:
         raise BitStateError("it is not a BitState record")
+    if stored["format"] == 1:
+        _upgrade_format_1(stored)
     if stored["format"] != FORMAT:
         raise BitStateError(
-            f"it has format {stored['format']!r} and this version reads {FORMAT}; upgrade ggml-bitstate"
+            f"it has format {stored['format']!r} and this version reads up to {FORMAT}; upgrade ggml-bitstate"
         )
     if not (kind := next((kind for kind in KINDS if kind.kind() == stored.get("kind")), None)):
         raise BitStateError(f"its kind, {stored.get('kind')!r}, is unknown to this version")
@@ -97,3 +114,18 @@ def load_records(folder: Path) -> tuple[dict[str, AnyRecord], dict[str, str]]:
         except BitStateError as error:
             damaged[name] = str(error)
     return dict(sorted(records.items(), key=lambda item: item[1].created)), damaged
+
+
+def records_at(path: Path) -> dict[str, AnyRecord]:
+    """One record, or those of a folder, whose damaged ones are named and left out."""
+    if not path.exists():
+        raise BitStateError(f"{path} does not exist: give a record's JSON file, or a folder of them.")
+    if not path.is_dir():
+        try:
+            return {path.name: load(path)}
+        except BitStateError as error:
+            raise BitStateError(f"{path} cannot be read, because {error}: give a record that BitState wrote.") from None
+    found, damaged = load_records(path)
+    for name, problem in damaged.items():
+        log.info(f"skipping the damaged record {path / name}: {problem}")
+    return found

@@ -11,13 +11,13 @@ from .columns import Column
 from .record import AnyRecord, PeerRow
 
 
-def with_peers(columns: Sequence[Column[Any]], of_peers: dict[str, Callable[[Any], object]]) -> list[Column[Any]]:
-    """Columns that take a peer's row too. It has a cell under the headers in `of_peers`."""
+def ours_alone(columns: Sequence[Column[Any]]) -> list[Column[Any]]:
+    """The same columns, left empty in a peer's row."""
 
-    def either(header: str, ours: Callable[[Any], object]) -> Callable[[Any], object]:
-        return lambda row: (of_peers.get(header, lambda _: None) if isinstance(row, PeerRow) else ours)(row)
+    def unless_a_peer(show: Callable[[Any], object]) -> Callable[[Any], object]:
+        return lambda row: None if isinstance(row, PeerRow) else show(row)
 
-    return [(header, either(header, ours)) for header, ours in columns]
+    return [(header, unless_a_peer(show)) for header, show in columns]
 
 
 def introduction(peer: PeerRow) -> str:

@@ -4,8 +4,8 @@ from typing import Literal
 
 from msgspec import UNSET, UnsetType, field
 
-from .record import NOT_FINITE, PeerRow
-from .statistics import Estimate, Number, Ratio, given, share_of
+from .record import NOT_FINITE, Count, PeerRow
+from .statistics import Estimate, Number, given, share_of
 
 
 class PeerSpeedRow(PeerRow, kw_only=True):
@@ -17,17 +17,7 @@ class PeerSpeedRow(PeerRow, kw_only=True):
     avg_ts: Number = None
     stddev_ts: Number = None
     median_ts: Number = None
-    samples_ns: list[int] = field(default_factory=list)
-    speedup: Number = None  # over stock
-    speedup_low: Number = None
-    speedup_high: Number = None
-    speedup_peer: Number = None  # over the first peer that ran
-    speedup_peer_low: Number = None
-    speedup_peer_high: Number = None
-
-    @property
-    def vs_stock(self) -> Ratio | None:
-        return Ratio.of(self.speedup, self.speedup_low, self.speedup_high)
+    samples_ns: list[Count] = field(default_factory=list)
 
 
 class PeerParityRow(PeerRow, kw_only=True):

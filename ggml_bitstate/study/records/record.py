@@ -17,9 +17,14 @@ from ...base.isas import Isa
 from ...base.kernel_names import F32, Kernel
 from ...base.machine import MachineFacts
 from ...base.setups import Setup
-from .statistics import Cells, Estimate, OptionalNumber
+from .statistics import Cells, Estimate, Number, OptionalNumber, Ratio, paired_speedup
 
-FORMAT = 1
+FORMAT = 2
+
+
+Positive = Annotated[float, msgspec.Meta(gt=0)]
+Count = Annotated[int, msgspec.Meta(gt=0)]
+Times = Annotated[list[Count], msgspec.Meta(min_length=1)]  # in nanoseconds, one for each repetition
 
 
 class Reading(NamedTuple):
@@ -32,6 +37,11 @@ class Reading(NamedTuple):
 
 class Row(Struct, kw_only=True):
     """One line of an experiment's results."""
+
+    stored_ratios: dict[str, Number] | UnsetType = UNSET  # from format 1, whose samples were rounded or absent
+
+    def stored_ratio(self, name: str) -> Ratio | None:
+        return Ratio.of(*((self.stored_ratios or {}).get(name + end) for end in ("", "_low", "_high")))
 
 
 class KernelRow(Row, kw_only=True):
@@ -194,6 +204,15 @@ class Record(Struct, Generic[S, R], kw_only=True, tag_field="kind"):
             for fault in dict.fromkeys(filter(None, faults.values()))
         ]
 
+    def rivals_of(self, row: Any) -> dict[str, Any]:
+        """The rows whose samples are paired with that one's, or None, by the name of its speed over each."""
+        return {}
+
+    def ratio(self, row: Any, name: str) -> Ratio | None:
+        """None if the record lacks that rival, or the row is the rival itself."""
+        rival = self.rivals_of(row).get(name)
+        return None if rival is row else row.stored_ratio(name) or speed_over(row, rival)
+
     def table(self) -> list[str]:
         """Paragraphs of Markdown, for the terminal and the report."""
         raise NotImplementedError
@@ -212,6 +231,16 @@ class Record(Struct, Generic[S, R], kw_only=True, tag_field="kind"):
     def samples(self, row: Any) -> Iterable[Cells]:
         """A row's repetitions, in the kinds that store them."""
         return [{}]
+
+
+def speed_over(row: Any, rival: Any) -> Ratio | None:
+    return paired_speedup(rival.samples_ns, row.samples_ns) if rival and row.samples_ns else None
+
+
+def require_pairs(*samples: Sequence[object]) -> None:
+    """For a record's own check. Sides that were interleaved have as many samples each."""
+    if len(set(map(len, samples))) > 1:
+        raise ValueError("a sample is missing")
 
 
 AnyRecord = Record[Any, Any]

@@ -31,8 +31,8 @@ class Estimate(NamedTuple):
 
     @classmethod
     def of(cls: type[E], value: OptionalNumber, low: OptionalNumber = None, high: OptionalNumber = None) -> E | None:
-        known = given(value)
-        return None if known is None else cls(known, given(low), given(high))
+        known, ends = given(value), (given(low), given(high))
+        return None if known is None else cls(known) if None in ends else cls(known, *ends)
 
     @classmethod
     def exact(cls: type[E], value: float) -> E:

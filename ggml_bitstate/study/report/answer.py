@@ -10,7 +10,7 @@ from ..records.kinds.microbench_rows import Regime
 from ..records.kinds.parity import best_quality
 from ..records.kinds.scaling import ASSUMED_BANDWIDTHS, Scaling
 from ..records.kinds.tg128 import SpeedRow, Tg128, best_decode
-from ..records.record import AnyRecord
+from ..records.record import AnyRecord, speed_over
 from ..records.statistics import Ratio
 from .accuracy import Accuracy, Quality, accuracy, quality_of
 from .verdict import STATE_KERNELS
@@ -38,7 +38,7 @@ def _outcomes(ratios: dict[Kernel, Ratio | None]) -> str:
 
 
 def _against(record: Tg128, row: SpeedRow, rivals: tuple[Kernel, ...]) -> str:
-    return _outcomes({rival: record.against(row, rival) for rival in rivals})
+    return _outcomes({rival: speed_over(row, record.row(rival)) for rival in rivals})
 
 
 def _beside_controls(e: Evidence, kernel: Kernel) -> tuple[Tg128, SpeedRow] | None:
@@ -66,7 +66,7 @@ def _speed_claim(e: Evidence) -> tuple[str, str]:
     """The answer in a word or two, and its reason. A win with coarser rounding is no yes."""
     equal = _at_equal_quality(e)
     timed = equal[:2] if equal else _beside_controls(e, BITSTATE)
-    if not timed or not (ratio := timed[0].against(timed[1], INT8)):
+    if not timed or not (ratio := timed[0].ratio(timed[1], "speedup_int8")):
         return "Not known", "no record decodes a whole model both in the state domain and by tuned ordinary arithmetic"
     word = "No" if ratio.is_below(1) else "Not shown" if not equal else "It ties" if ratio.is_tie else "Yes"
     return word, (
@@ -173,9 +173,9 @@ def _quality_line(e: Evidence) -> str | None:
             f"On {scored.model.label}, with our gain for each group, the mean KLD of bitstate from stock is "
             f"{kld.text('.4f')}."
         )
-    if (corpus := best_corpus(e, BITSTATE)) and (own := corpus.row(BITSTATE)) and own.over_stock:
+    if (corpus := best_corpus(e, BITSTATE)) and (own := corpus.row(BITSTATE)) and (ratio := corpus.over_stock(own)):
         parts.append(
-            f"By llama-perplexity on {corpus.model.name}, its perplexity is {own.over_stock.text('.3f', 'x')} stock's, "
+            f"By llama-perplexity on {corpus.model.name}, its perplexity is {ratio.text('.3f', 'x')} stock's, "
             f"and it gets {sum(own.right)} of {len(own.right)} tasks right where stock gets "
             f"{sum(corpus.rows[0].right)}."
         )
@@ -223,10 +223,12 @@ def more_states(e: Evidence) -> str | None:
         "of its adders turns three digits of one state into two, and stops when no state has more than two. The more "
         f"states there are, the more digits may stay, and the fewer adders it needs. {_on(record)}, from {few.states} "
         f"to {many.states} states in a tile, its adders go from {few.adders:.0f} to {many.adders:.0f} and its speed "
-        f"from {few.speedup:.2f}x to {many.speedup:.2f}x stock's."
+        f"from {few.gweights_per_s:.1f} to {many.gweights_per_s:.1f} G weights/s."
     )
     if counted:
-        text += f" The popcount histogram goes from {counted[0].speedup:.2f}x to {counted[-1].speedup:.2f}x."
+        text += (
+            f" The popcount histogram goes from {counted[0].gweights_per_s:.1f} to {counted[-1].gweights_per_s:.1f}."
+        )
     return plain(text)
 
 

@@ -9,9 +9,9 @@ from msgspec import UNSET
 from ...base.errors import BitStateError
 from ...base.messages import log
 from ..records.evidence import by_origin, standing
+from ..records.files import records_at
 from ..records.record import AnyRecord
 from ..records.statistics import Estimate
-from .loading import records_at
 
 HIGHER, LOWER = "higher in B", "lower in B"
 

@@ -12,6 +12,7 @@ from ...base.markup import csv_text, plain
 from ...base.messages import log
 from ..records.evidence import Evidence, by_origin
 from ..records.figures import STYLE
+from ..records.files import load_records
 from ..records.kinds import KINDS, PLOTS
 from ..records.record import AnyRecord
 from . import headline
@@ -19,7 +20,6 @@ from .answer import answer
 from .folder import HTML, README, publish, require_free
 from .frames import NAMES as FRAMES
 from .frames import frame_of
-from .loading import MALFORMED, usable_records
 from .map_picture import MAP
 from .page import one_file
 from .peers import against_peers
@@ -30,12 +30,6 @@ VERDICTS, LATEX = "tables/verdicts.md", "tables/headline.tex"
 DOTS_AN_INCH = 200
 _UNDATED = {"png": {}, "svg": {"Date": None}, "pdf": {"CreationDate": None}}  # so that a repeat changes nothing
 _PLOTS = {"map": MAP} | PLOTS
-
-
-def _groups(folder: Path) -> tuple[list[Evidence], dict[str, str]]:
-    """The usable records by machine and build, and what is wrong with each of the others."""
-    usable, damaged = usable_records(folder)
-    return by_origin(usable), damaged
 
 
 def _page_name(kind: type[AnyRecord]) -> str:
@@ -83,7 +77,7 @@ def _plots(group: Evidence, number: int, figures: str) -> tuple[dict[str, str], 
                         figure.savefig(image := io.BytesIO(), format=kind, dpi=DOTS_AN_INCH, metadata=_UNDATED[kind])
                         files[f"plots/{number}-{name}.{kind}"] = image.getvalue()
                     pictures[name] = f"![{name}](plots/{number}-{name}.png)\\\n*{plot.caption}*"
-            except MALFORMED as error:
+            except (LookupError, TypeError, ValueError, ArithmeticError) as error:  # a record may lack its rows
                 log.info(f"the {name} plot is left out, since it could not be drawn ({error!r})")
     return pictures, files
 
@@ -103,7 +97,7 @@ def _contents(groups: list[Evidence], pages: dict[str, str], damaged: dict[str, 
 
 def require_place_for_report(folder: Path) -> None:
     """Before a study measures anything. Its records may start one more group."""
-    numbers = range(1, len(_groups(folder)[0]) + 2)
+    numbers = range(1, len(by_origin(load_records(folder)[0])) + 2)
     plots = [f"plots/{number}-{name}.png" for number in numbers for name in _PLOTS]
     tables = [VERDICTS, LATEX, *map(_page_name, KINDS), *map(_sheet_name, FRAMES)]
     require_free(folder, [HTML, *plots, *tables, *map(_group_name, numbers[1:])])
@@ -116,7 +110,8 @@ def write_report(folder: Path, figures: str = "png") -> str:
             f"{folder} is not a folder: give one that holds records, or make some with `bitstate study`."
         )
     require_free(folder, [README])
-    groups, damaged = _groups(folder)
+    found, damaged = load_records(folder)
+    groups = by_origin(found)
     for name, problem in damaged.items():
         log.info(f"skipping the damaged record {name}: {problem}")
     if not groups:

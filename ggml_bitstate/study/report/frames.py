@@ -1,16 +1,21 @@
 """Records as tidy pandas frames. The report's CSV files are these."""
 
+import os
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import msgspec
 import pandas as pd
 
+from ...base import storage
 from ...base.catalogue import KERNELS
 from ...base.encoding import DEFAULT
-from ...base.errors import safe_to_show
+from ...base.errors import BitStateError, safe_to_show
 from ...base.kernel_names import Kernel
+from ...base.markup import listed
 from ..records import files
-from ..records.evidence import Evidence
+from ..records.evidence import Evidence, by_origin
+from ..records.files import records_at
 from ..records.kinds import KINDS
 from ..records.record import AnyRecord, Row
 from ..records.statistics import Cells, with_interval
@@ -100,3 +105,21 @@ def frame_of(groups: Sequence[Evidence], experiment: str, samples: bool = False)
     frame = pd.DataFrame(lines, columns=list(dict.fromkeys([*_LEADING, *(key for line in lines for key in line)])))
     empty = {name for name in frame.columns if frame[name].isna().all()}
     return frame.astype(dict.fromkeys(empty - _TEXT_THAT_MAY_BE_ABSENT, float))
+
+
+def load_results(path: str | os.PathLike[str], experiment: str = "tg128", samples: bool = False) -> pd.DataFrame:
+    """The measurements of one kind in a record or a folder of records: a row for each, or for each repetition.
+
+    `experiment` is a kind of record, or "verdicts" or "map" for what the report makes of them.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise BitStateError(f"path is {path!r}: pass the path of a record, or of a folder of them.")
+    if experiment not in NAMES:
+        raise BitStateError(f"unknown experiment {experiment!r}: choose from {', '.join(NAMES)}.")
+    if samples and experiment not in (sampled := [own.kind() for own in KINDS if "samples" in vars(own)]):
+        raise BitStateError(f"{experiment} has no samples: leave samples=True out, which is for {listed(sampled)}.")
+    found = records_at(storage.user_path(Path(path)))
+    if (frame := frame_of(by_origin(found), experiment, samples)).empty:
+        kinds = listed(sorted({record.kind() for record in found.values()})) or "no record"
+        raise BitStateError(f"{path} has nothing for {experiment}, since it holds {kinds}: name another experiment.")
+    return frame

@@ -56,7 +56,7 @@ def _speed(record: Tg128, row: SpeedRow | PeerSpeedRow) -> str:
 def _line(e: Evidence, record: Tg128) -> dict[str, str]:
     line = {"model": record.model.name, "test": record.rows[0].test}
     line |= {row.label: _speed(record, row) for row in record.rivals}
-    if (control := _control(record)) and (gain := record.gain(control)):
+    if (control := _control(record)) and (gain := record.ratio(control, "speedup_rival")):
         line |= {INT8: _speed(record, control), "gain": str(gain)}
     for kernel in reversed(MAPPED):
         if ratio := over_int8(record, kernel):

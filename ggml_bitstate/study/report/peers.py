@@ -10,6 +10,7 @@ from ..records.kinds.parity import Parity
 from ..records.kinds.tg128 import Tg128
 from ..records.peer_notes import caveats, introduction
 from ..records.record import AnyRecord
+from ..records.statistics import paired_speedup
 
 T = TypeVar("T", bound=AnyRecord)
 MOST_LINES = 12
@@ -35,7 +36,10 @@ def _speeds(records: Sequence[Tg128], cpu_named: str) -> list[str]:
         start = f"On {record.model.label}, {where} {record.settings.n_threads} threads and timed alike by llama-bench:"
         coarser = ", which rounds more coarsely," if ours.kernel.takes_encodings else ""
         for peer in record.timed_peers:
-            ratio, end = ours.over(peer), " ".join([introduction(peer), *caveats(peer, record.isa)])
+            ratio, end = (
+                paired_speedup(peer.samples_ns, ours.samples_ns),
+                " ".join([introduction(peer), *caveats(peer, record.isa)]),
+            )
             findings[start, end].append(
                 f"{peer.kernel} runs {peer.test} at {peer.median_ts:.1f} t/s, and {ours.label}{coarser} "
                 f"{ratio.outcome} it at {ratio}"

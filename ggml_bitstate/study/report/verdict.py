@@ -157,7 +157,7 @@ def _critical_path(e: Evidence) -> Iterator[Finding]:
     lns, int8 = (record and record.row(kernel, "headline") for kernel in ("lns", INT8))
     if record and lns and int8 and lns.chain and int8.chain:
         figure = f"its longest chain has {lns.chain.text('.1f')} stages"
-        if dyadic := record.row("histogram", "headline"):
+        if (dyadic := record.row("histogram", "headline")) and dyadic.stage_ns["reduce"]:
             times = lns.stage_ns["reduce"] / dyadic.stage_ns["reduce"]
             figure += f"; they take {times:.0f}x the time of the dyadic reduction, which is not judged here"
         threshold = f"over the {int8.chain.value:.0f} additions in int8's"

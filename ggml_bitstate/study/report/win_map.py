@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ...base.catalogue import ISAS, Q1_0
 from ...base.heads import DENSE
 from ...base.isas import Isa
-from ...base.kernel_names import BITSTATE, FINEST, INT8, Kernel
+from ...base.kernel_names import BITSTATE, FINEST, Kernel
 from ...base.markup import listed, plain, table
 from ...base.setups import Setup
 from ...reference.blocks import GROUP
@@ -48,7 +48,7 @@ class Cell(NamedTuple):
 def over_int8(record: Tg128, kernel: Kernel) -> Ratio | None:
     """With a head in two stages if both have one, since a dense head would dilute the difference."""
     rows = sorted((row for row in record.rows if row.setup == Setup(kernel, row.head)), key=lambda r: r.head == DENSE)
-    return next(filter(None, (record.against(row, INT8) for row in rows)), None)
+    return next(filter(None, (record.ratio(row, "speedup_int8") for row in rows)), None)
 
 
 def has_one_gain(record: Tg128) -> bool:

@@ -75,7 +75,7 @@ def test_the_control_skips_zero_inputs_where_it_does_in_a_model(monkeypatch, isa
     monkeypatch.setattr(race.machine, "last_level_cache", lambda: 0)
     swept, inputs = spans.Swept("ffn_down", 1300, (512,)), np.maximum(gaussian(4, 512), 0)
     (row,) = spans._point(race.Race(None, isa), ["bitstate"], swept, 512, inputs, regime, 6)
-    assert row.speedup_int8 == pytest.approx(speedup)
+    assert row.vs_int8.value == pytest.approx(speedup)
 
 
 def test_a_wrong_kernel_is_not_timed(monkeypatch):

@@ -89,9 +89,9 @@ def test_the_span_sweep_has_every_regime_and_its_crossover(folder):
     }
     assert not any(row.wide for row in record.rows if row.span == 128)
     for row, speedup in zip(curves["cache"], (0.5, 2, 3), strict=True):
-        row.speedup_int8, row.speedup_int8_low, row.speedup_int8_high = speedup, 0.9 * speedup, 1.1 * speedup
+        row.samples_ps, row.int8_samples_ps = [1] * 6, [0.9 * speedup, *[speedup] * 4, 1.1 * speedup]
     assert re.search(r"from cache .*\| 256 ", "".join(record.table()))
-    row.speedup_int8_low = 0.9  # the widest span is now a tie
+    row.int8_samples_ps[0] = 0.9  # the widest span is now a tie
     assert re.search(r"from cache .*\| absent ", "".join(record.table()))
 
 
@@ -143,7 +143,7 @@ def test_the_dial_is_plotted_beside_int8(committed):
 def test_damaged_records_are_named_and_machines_are_kept_apart(folder):
     answer, good = write_report(folder), record_of(folder, "tg128")
     (folder / "cut.json").write_text(json.dumps(good)[:500])
-    (folder / "future.json").write_text(json.dumps(good | {"format": 2}))
+    (folder / "future.json").write_text(json.dumps(good | {"format": 3}))
     (folder / "hollow.json").write_text(json.dumps(good | {"rows": [{"kernel": "stock"}]}))
     (folder / "other.json").write_text(
         json.dumps(good | {"machine": good["machine"] | {"id": "b", "cpu": "Other CPU"}})

@@ -6,8 +6,8 @@ import re
 import pytest
 
 from ggml_bitstate.study.records.evidence import Evidence
+from ggml_bitstate.study.records.files import records_at
 from ggml_bitstate.study.records.record import Record
-from ggml_bitstate.study.report.loading import records_at
 
 SHORT = {"tg128": ("-n", 2, "-r", 1), "parity": ("-n", 20), "quality": ("-c", 32, "--chunks", 1)}
 

@@ -42,7 +42,7 @@ def test_a_slower_instruction_set_never_takes_the_headline_and_is_always_named()
     best, later = decode(bitstate=2, int8=4), decode("portable", "2027-06-01T00:00:00+00:00", bitstate=0.1, int8=0.1)
     assert lines(best, later)[:2] == lines(best)[:2]
     assert all("With portable" in line for line in lines(later)[:2])
-    sweep = [micro_row("bitstate", sweep="states", states=n, adders=9, speedup=1) for n in (1, 2)]
+    sweep = [micro_row("bitstate", sweep="states", states=n, adders=9) for n in (1, 2)]
     assert "With avx2" in more_states(evidence(micro(*sweep), changed(micro(*sweep, isa="portable"), created="2028")))
 
 

@@ -15,8 +15,8 @@ from made_up import evidence, span_row, spans
 from ggml_bitstate import BitStateError, load_results
 from ggml_bitstate.base.markup import csv_text
 from ggml_bitstate.study.records.evidence import by_origin
+from ggml_bitstate.study.records.files import records_at
 from ggml_bitstate.study.report.frames import NAMES, frame_of
-from ggml_bitstate.study.report.loading import records_at
 
 RELEASED = ROOT / "tests/study/records/format-1"
 

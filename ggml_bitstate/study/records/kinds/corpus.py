@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+import numpy as np
 from msgspec import Struct
 
 from ....base.kernel_names import STOCK
@@ -9,8 +10,8 @@ from ....base.markup import plain
 from ....base.programs import PERPLEXITY
 from ..columns import Column, number, side_notes, stock_note, table_of
 from ..evidence import Evidence
-from ..record import NOT_FINITE, KernelRow, Reading, Record, dense_row
-from ..statistics import Cells, Estimate, Number, given, share_of, with_interval
+from ..record import NOT_FINITE, KernelRow, Reading, Record, dense_row, require_pairs
+from ..statistics import Cells, Estimate, Number, exponential, given, mean_of, share_of, with_interval
 
 NORMAL_95 = 1.96  # standard errors
 
@@ -29,19 +30,12 @@ class CorpusRow(KernelRow, kw_only=True):
     ppl: Number
     ppl_error: Number  # one standard error, as the tool prints it
     chunk_nll: list[Number]
-    ppl_ratio: Number = None  # over stock's
-    ppl_ratio_low: Number = None
-    ppl_ratio_high: Number = None
     accuracy: float
     right: list[bool]  # by task
 
     @property
     def fault(self) -> str | None:
         return NOT_FINITE if given(self.ppl) is None else None
-
-    @property
-    def over_stock(self) -> Estimate | None:
-        return Estimate.of(self.ppl_ratio, self.ppl_ratio_low, self.ppl_ratio_high)
 
     @property
     def perplexity(self) -> Estimate | None:
@@ -62,6 +56,17 @@ class Corpus(Record[CorpusSettings, CorpusRow], tag="corpus"):
         own = self.settings
         return f"{self.model.name}, {own.n_chunks} x {own.n_ctx} tokens of text {own.text_id}, tasks {own.tasks_id}"
 
+    def __post_init__(self) -> None:
+        require_pairs(*(row.right for row in self.rows))
+        require_pairs(*(row.chunk_nll for row in self.rows if not row.fault))
+
+    def over_stock(self, row: CorpusRow) -> Estimate | None:
+        """Its perplexity over that of the first row, from paired chunks."""
+        stock = self.rows[0]
+        if row is stock or row.fault or stock.fault:
+            return None
+        return exponential(mean_of((np.array(row.chunk_nll, float) - np.array(stock.chunk_nll, float)).tolist()))
+
     def row(self, kernel: str) -> CorpusRow | None:
         return dense_row(self.rows, kernel)
 
@@ -80,7 +85,7 @@ class Corpus(Record[CorpusSettings, CorpusRow], tag="corpus"):
             ("kernel", lambda r: r.label),
             ("isa", lambda r: r.isa),
             ("PPL", lambda r: "failed" if r.fault else f"{r.ppl:.4f} +/- {number(r.ppl_error, '.5f')}"),
-            ("over stock's (95%)", lambda r: r.over_stock and r.over_stock.text(".3f", "x")),
+            ("over stock's (95%)", lambda r: (ratio := self.over_stock(r)) and ratio.text(".3f", "x")),
             ("tasks right (95%)", lambda r: r.share_right and r.share_right.text(".1%")),
             ("gained/lost on stock", changed),
             ("share", lambda r: number(r.kernel_share, ".3g")),
@@ -95,12 +100,12 @@ class Corpus(Record[CorpusSettings, CorpusRow], tag="corpus"):
     def readings(self) -> Iterable[Reading]:
         for row in self.rows:
             yield Reading(row.label, "perplexity", row.perplexity)
-            yield Reading(row.label, "perplexity over stock's", row.over_stock)
+            yield Reading(row.label, "perplexity over stock's", self.over_stock(row))
             yield Reading(row.label, "tasks right", row.share_right)
 
     def derived(self, row: CorpusRow) -> Cells:
         intervals = with_interval("ppl", row.perplexity) | with_interval("accuracy", row.share_right)
-        return intervals | {"tasks_right": sum(row.right)}
+        return intervals | with_interval("ppl_ratio", self.over_stock(row)) | {"tasks_right": sum(row.right)}
 
     def samples(self, row: CorpusRow) -> Iterable[Cells]:
         return ({"chunk": i, "sample_nll": nll} for i, nll in enumerate(row.chunk_nll))

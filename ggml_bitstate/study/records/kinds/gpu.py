@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 
 from ....base.markup import plain
 from ..columns import Column, number, table_of
-from ..record import Reading, Record, Row
+from ..record import Positive, Reading, Record, Row, require_pairs
 from ..statistics import Cells, Number, Ratio, median_of, paired_speedup, with_interval
 
 BALLOT, DP4A, READ = "ballot", "dp4a", "plain_read"
@@ -27,7 +27,7 @@ class GpuRow(Row, kw_only=True):
     span: int
     bytes: int
     slice_groups: int
-    samples_ns: Annotated[list[Annotated[float, Meta(gt=0)]], Meta(min_length=1)]
+    samples_ns: Annotated[list[Positive], Meta(min_length=1)]
     integers: int
     mismatches: int
     error: Number
@@ -43,6 +43,9 @@ class GpuRow(Row, kw_only=True):
 
 class GpuRecord(Record[GpuSettings, GpuRow], tag="gpu"):
     TITLE = "On a GPU"
+
+    def __post_init__(self) -> None:
+        require_pairs(*(row.samples_ns for row in self.rows))
 
     @property
     def occasion(self) -> str:

@@ -9,7 +9,7 @@ from ..columns import Column, number, table_of
 from ..cores import ALL_BANDS, CORES, Sums, Weights
 from ..evidence import Evidence
 from ..figures import Drawn, Plot, legend_below, new_figure
-from ..record import Reading, Record, Row
+from ..record import Count, Reading, Record, Row
 from ..statistics import Cells, Estimate, OptionalNumber
 
 STORED_COLUMNS = 2560  # the fewest activations that a core is priced with holding: BitNet 2B4T's width
@@ -28,7 +28,7 @@ class HardwareSettings(Struct):
 
 class HardwareRow(Row, kw_only=True):
     core: str
-    lanes: int
+    lanes: Count
     span: int
     bands: int | None
     vectors: int
@@ -48,6 +48,10 @@ class HardwareRow(Row, kw_only=True):
     gweights_per_s_mm2_gaussian: OptionalNumber = UNSET
     error: OptionalNumber = UNSET
     error_gaussian: OptionalNumber = UNSET
+
+    def __post_init__(self) -> None:
+        if self.core not in CORES:
+            raise ValueError(f"the core {self.core!r} is unknown")
 
     @property
     def size(self) -> str:
@@ -147,7 +151,7 @@ def outcome(ratio: float) -> str:
 
 
 def _showing(record: Hardware, row: HardwareRow) -> str:
-    alone, stored = record.over_int8(row) or 0, record.over_int8(row, "gweights_per_s_mm2_with_memory")
+    alone, stored = record.over_int8(row) or 0, record.over_int8(row, "gweights_per_s_mm2_with_memory") or 0
     work = f"{_WEIGHTS[CORES[row.core].weights]} and a scale for {row.span:,} columns"
     return f"{outcome(alone)} with {work} ({row.core}: {alone:.2f}x, or {stored:.2f}x with its stores)"
 

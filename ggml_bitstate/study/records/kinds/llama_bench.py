@@ -5,13 +5,12 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from ....base.isas import Isa
-from ....base.kernel_names import INT8, INT8_MAPPED, MAINLINE, STOCK, Kernel
+from ....base.kernel_names import INT8, INT8_MAPPED, MAINLINE, STOCK
 from ....base.markup import plain
 from ....base.programs import BENCH
 from ..columns import Column, number, side_notes, stock_note, table_of
-from ..record import KernelRow, Reading, Record, dense_row
-from ..statistics import Cells, Ratio, paired_speedup, timed_samples, tokens_a_second, with_interval
-from .tg128 import CONTROL_COLUMNS
+from ..record import KernelRow, Reading, Record, Times, dense_row, require_pairs
+from ..statistics import Cells, timed_samples, tokens_a_second
 
 
 class BenchSettings(Struct):
@@ -22,11 +21,14 @@ class BenchSettings(Struct):
 
 class BenchRow(KernelRow, kw_only=True):
     median_ts: float
-    samples_ns: list[int]
+    samples_ns: Times
 
 
 class LlamaBench(Record[BenchSettings, BenchRow], tag="llama-bench"):
     TITLE = "Speed in llama-bench"
+
+    def __post_init__(self) -> None:
+        require_pairs(*(row.samples_ns for row in self.rows))
 
     @property
     def isa(self) -> Isa | None:
@@ -36,9 +38,14 @@ class LlamaBench(Record[BenchSettings, BenchRow], tag="llama-bench"):
     def occasion(self) -> str:
         return f"tg{self.settings.n_gen} on {self.model.name}, {self.settings.n_threads} threads, {self.isa}"
 
-    def against(self, row: BenchRow, rival: Kernel) -> Ratio | None:
-        other = dense_row(self.rows, rival)
-        return paired_speedup(other.samples_ns, row.samples_ns) if other and other is not row else None
+    def rivals_of(self, row: BenchRow) -> dict[str, BenchRow | None]:
+        rivals = {
+            "speedup": STOCK,
+            "speedup_mainline": MAINLINE,
+            "speedup_int8": INT8,
+            "speedup_int8_mapped": INT8_MAPPED,
+        }
+        return {name: dense_row(self.rows, kernel) for name, kernel in rivals.items()}
 
     def table(self) -> list[str]:
         own = self.settings
@@ -46,10 +53,10 @@ class LlamaBench(Record[BenchSettings, BenchRow], tag="llama-bench"):
             ("kernel", lambda r: r.label),
             ("isa", lambda r: r.isa),
             ("median t/s", lambda r: number(r.median_ts, ".1f")),
-            ("vs int8-mapped (95%)", lambda r: self.against(r, INT8_MAPPED)),
-            ("vs int8", lambda r: self.against(r, INT8)),
-            ("vs stock", lambda r: self.against(r, STOCK)),
-            ("vs mainline", lambda r: self.against(r, MAINLINE)),
+            ("vs int8-mapped (95%)", lambda r: self.ratio(r, "speedup_int8_mapped")),
+            ("vs int8", lambda r: self.ratio(r, "speedup_int8")),
+            ("vs stock", lambda r: self.ratio(r, "speedup")),
+            ("vs mainline", lambda r: self.ratio(r, "speedup_mainline")),
             ("share", lambda r: number(r.kernel_share, ".3g")),
         ]
         command = f"{BENCH} -t {own.n_threads} -p 0 -n {own.n_gen} -r 1"
@@ -59,14 +66,7 @@ class LlamaBench(Record[BenchSettings, BenchRow], tag="llama-bench"):
     def readings(self) -> Iterable[Reading]:
         for row in self.rows:
             yield Reading(row.label, "t/s", tokens_a_second(self.settings.n_gen, row.samples_ns))
-            yield Reading(row.label, "speed over stock", self.against(row, STOCK))
-
-    def derived(self, row: BenchRow) -> Cells:
-        found: Cells = {}
-        for name, rival in ({"speedup": STOCK, "speedup_mainline": MAINLINE} | CONTROL_COLUMNS).items():
-            other = dense_row(self.rows, rival)
-            found |= with_interval(name, paired_speedup(other.samples_ns, row.samples_ns) if other else None)
-        return found
+            yield Reading(row.label, "speed over stock", self.ratio(row, "speedup"))
 
     def samples(self, row: BenchRow) -> Iterable[Cells]:
         return timed_samples(row.samples_ns, self.settings.n_gen)

@@ -6,16 +6,16 @@ from typing import Any
 from msgspec import UNSET, Struct, UnsetType
 
 from ....base.isas import Isa
-from ....base.kernel_names import BASELINES, BITSTATE, INT8, INT8_MAPPED, MAINLINE, READ, STOCK
+from ....base.kernel_names import BASELINES, BITSTATE, INT8, INT8_MAPPED, MAINLINE, READ, STOCK, STOCK_TQ2_0, TREE_DOTS
 from ....base.markup import plain, table
 from ....reference.blocks import GROUP
 from ..columns import Column, number, stock_note, table_of
 from ..crossover import clear_crossover
 from ..evidence import Evidence
 from ..figures import Drawn, Plot, colour, legend_below, new_figure, stacked_bars
-from ..record import Reading, Record
+from ..record import Reading, Record, require_pairs
 from ..stages import STAGES
-from ..statistics import Cells, given, median_of, with_interval
+from ..statistics import Cells, given, median_of
 from .microbench_rows import REGIMES, MicroRow, Regime, Sweep, disturbance_in
 
 
@@ -29,6 +29,12 @@ class MicroSettings(Struct):
 
 class Microbench(Record[MicroSettings, MicroRow], tag="microbench"):
     TITLE = "Microbenchmark"
+
+    def __post_init__(self) -> None:
+        if any(len(row.stage_ns) < len(STAGES) for row in self.rows if row.kernel not in (*TREE_DOTS, READ)):
+            raise ValueError("the time of a stage is missing")
+        for case in {row.case for row in self.rows}:
+            require_pairs(*(row.samples_ns for row in self.sweep(case.sweep, case.regime) if row.case == case))
 
     @property
     def is_quick(self) -> bool:
@@ -75,13 +81,20 @@ class Microbench(Record[MicroSettings, MicroRow], tag="microbench"):
         parts = [f"{plain(setting)} {stock_note(self)}"]
         if self.disturbance:
             parts += [f"**This run was disturbed: {plain(self.disturbance)}.**"]
+        ratios: list[Column[MicroRow]] = [
+            ("vs stock (95%)", lambda r: self.ratio(r, "speedup")),
+            ("vs Q2_0", lambda r: (own := self.ratio(r, "speedup_mainline")) and f"{own.value:.2f}"),
+            ("vs TQ2_0", lambda r: (own := self.ratio(r, "speedup_tq2_0")) and f"{own.value:.2f}"),
+            ("vs int8", lambda r: (own := self.ratio(r, "speedup_int8")) and f"{own.value:.2f}"),
+            ("of read", lambda r: (own := self.ratio(r, "roofline_share")) and f"{own.value:.0%}"),
+        ]
         whole = dict.fromkeys(row.case for row in self.rows if row.sweep in ("headline", "custom"))
         for case in whole:
             rows = [row for row in self.rows if row.case == case]
             states = f"{rows[0].unique_states:.1f} states in a tile"
             parts += [
                 f"{case.rows} x {case.cols}, {case.zeros} zero weights in {GROUP}, {states}, {case.regime}:",
-                table_of(rows, _SPEED),
+                table_of(rows, _SPEED + ratios),
             ]
             if case.regime == "cache":
                 parts += [f"The nanoseconds and the work for each group of {GROUP} weights:", table_of(rows, _WORK)]
@@ -101,17 +114,19 @@ class Microbench(Record[MicroSettings, MicroRow], tag="microbench"):
         for row in self.rows:
             subject = f"{row.kernel} ({row.case})"
             yield Reading(subject, "G weights/s", median_of([row.rows * row.cols / ns for ns in row.samples_ns]))
-            yield Reading(subject, "speed over stock", row.vs_stock if row.kernel != STOCK.name else None)
+            yield Reading(subject, "speed over stock", self.ratio(row, "speedup"))
+
+    def rivals_of(self, row: MicroRow) -> dict[str, MicroRow | None]:
+        case = row.case
+        beside = {str(own.kernel): own for own in self.sweep(row.sweep, row.regime) if own.case == case}
+        return {name: beside.get(kernel) for name, kernel in _RATIOS.items()}
 
     def derived(self, row: MicroRow) -> Cells:
-        """Over the rivals whose ratios are not stored, and the rows from which a kernel overtakes each control."""
-        found: Cells = {}
-        for rival in (INT8_MAPPED, "histogram"):
-            other = next((own for own in self.rows if own.kernel == rival and own.case == row.case), None)
-            found |= with_interval(f"speedup_{rival.replace('-', '_')}", row.over(other) if other else None)
-        for rival in (STOCK, INT8_MAPPED, INT8) if row.sweep == "reuse" else ():
-            found[f"crossover_{rival.replace('-', '_')}_rows"] = self.crossover(row.kernel, row.regime, rival)
-        return found
+        """The rows from which a kernel overtakes each control."""
+        rivals = (STOCK, INT8_MAPPED, INT8) if row.sweep == "reuse" else ()
+        return {
+            f"crossover_{own.replace('-', '_')}_rows": self.crossover(row.kernel, row.regime, own) for own in rivals
+        }
 
     def samples(self, row: MicroRow) -> Iterable[Cells]:
         return ({"repetition": i, "sample_ns": ns} for i, ns in enumerate(row.samples_ns))
@@ -126,11 +141,6 @@ _SPEED: list[Column[MicroRow]] = [
     ("kernel", lambda r: r.kernel),
     ("G weights/s", lambda r: number(r.gweights_per_s, ".1f")),
     ("ns/group", lambda r: number(r.ns_per_group, ".2f")),
-    ("vs stock (95%)", lambda r: r.vs_stock),
-    ("vs Q2_0", lambda r: number(r.speedup_mainline, ".2f")),
-    ("vs TQ2_0", lambda r: number(r.speedup_tq2_0, ".2f")),
-    ("vs int8", lambda r: number(r.speedup_int8, ".2f")),
-    ("of read", lambda r: number(r.roofline_share, ".0%")),
     ("GB/s", lambda r: number(r.bytes_per_s, ".1f", 1e-9)),
     ("cycles/row", lambda r: number(r.cycles_per_row, ".0f")),
     ("cycles/weight", lambda r: number(r.cycles_per_weight, ".3f")),
@@ -151,6 +161,15 @@ _WORK: list[Column[MicroRow]] = [
     ("L1 misses", lambda r: number(r.l1_misses, ".2f", missing=_NO_COUNTERS)),
     ("LLC misses", lambda r: number(r.llc_misses, ".2f", missing=_NO_COUNTERS)),
 ]
+_RATIOS = {
+    "speedup": STOCK,
+    "speedup_mainline": MAINLINE,
+    "speedup_tq2_0": STOCK_TQ2_0,
+    "speedup_int8": INT8,
+    "speedup_int8_mapped": INT8_MAPPED,
+    "speedup_histogram": "histogram",
+    "roofline_share": READ,
+}
 _RIVALS: tuple[str, ...] = (MAINLINE, STOCK, INT8_MAPPED, INT8)
 
 

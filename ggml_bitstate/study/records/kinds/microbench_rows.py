@@ -1,15 +1,15 @@
 """The microbenchmark's cases, and a row of its record."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
-from msgspec import UNSET, UnsetType
+from msgspec import UNSET, Meta, UnsetType
 
 from ....base.catalogue import Role, kernels_in
 from ....reference.blocks import GROUP
 from ..contenders import ContenderName
-from ..record import Row
+from ..record import Positive, Row, Times
 from ..stages import STAGES
 from ..statistics import Estimate, OptionalNumber, Ratio, given, median_of, paired_speedup
 
@@ -17,6 +17,7 @@ TALLEST_TILE = 512  # rows
 DISTURBED = 1.1  # the time from cache over that from memory, beyond which noise is no excuse
 Sweep = Literal["headline", "reuse", "width", "states", "zeros", "precision", "dial", "custom"]
 Regime = Literal["cache", "stream"]  # one matrix again and again, or copy after copy from memory
+Shares = Annotated[list[float], Meta(min_length=len(STAGES), max_length=len(STAGES))]  # by stage
 REGIMES: tuple[Regime, ...] = ("stream", "cache")
 
 
@@ -57,26 +58,11 @@ class MicroRow(Row, kw_only=True):
     unique_states: float
     nonzero_buckets: float
     kernel: ContenderName
-    ns_per_group: float
+    ns_per_group: Positive
     gweights_per_s: float
     bytes_moved: int
     bytes_per_s: float
-    samples_ns: list[int]
-    speedup: OptionalNumber = UNSET
-    speedup_low: OptionalNumber = UNSET
-    speedup_high: OptionalNumber = UNSET
-    speedup_mainline: OptionalNumber = UNSET
-    speedup_mainline_low: OptionalNumber = UNSET
-    speedup_mainline_high: OptionalNumber = UNSET
-    speedup_tq2_0: OptionalNumber = UNSET
-    speedup_tq2_0_low: OptionalNumber = UNSET
-    speedup_tq2_0_high: OptionalNumber = UNSET
-    speedup_int8: OptionalNumber = UNSET
-    speedup_int8_low: OptionalNumber = UNSET
-    speedup_int8_high: OptionalNumber = UNSET
-    roofline_share: OptionalNumber = UNSET
-    roofline_share_low: OptionalNumber = UNSET
-    roofline_share_high: OptionalNumber = UNSET
+    samples_ns: Times
     # A plain read has none of the rest.
     isa: str | UnsetType = UNSET  # an Isa, or "native" for a tree's dot product
     error: OptionalNumber = UNSET
@@ -91,7 +77,7 @@ class MicroRow(Row, kw_only=True):
     depth: OptionalNumber = UNSET
     depth_low: OptionalNumber = UNSET
     depth_high: OptionalNumber = UNSET
-    stage_shares: list[list[float]] | UnsetType = UNSET  # [sample][stage]
+    stage_shares: list[Shares] | UnsetType = UNSET  # by sample
     cycles_source: Literal["counted", "estimated from time"] | UnsetType = UNSET
     cycles_per_row: OptionalNumber = UNSET
     cycles_per_weight: OptionalNumber = UNSET
@@ -99,18 +85,6 @@ class MicroRow(Row, kw_only=True):
     uops: OptionalNumber = UNSET
     l1_misses: OptionalNumber = UNSET
     llc_misses: OptionalNumber = UNSET
-
-    @property
-    def vs_stock(self) -> Ratio | None:
-        return Ratio.of(self.speedup, self.speedup_low, self.speedup_high)
-
-    @property
-    def vs_mainline(self) -> Ratio | None:
-        return Ratio.of(self.speedup_mainline, self.speedup_mainline_low, self.speedup_mainline_high)
-
-    @property
-    def vs_int8(self) -> Ratio | None:
-        return Ratio.of(self.speedup_int8, self.speedup_int8_low, self.speedup_int8_high)
 
     @property
     def stage_ns(self) -> dict[str, float]:

@@ -1,7 +1,7 @@
 """The record of logits against stock, and how it is shown."""
 
 from collections.abc import Callable, Iterable
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import UNSET, UnsetType
 
@@ -14,7 +14,7 @@ from ....reference.matvec import TOLERANCE
 from ..columns import Column, number, side_notes, slashed, stock_note, table_of
 from ..evidence import Evidence, standing
 from ..figures import Drawn, Plot, colour, legend_below, model_name, new_figure
-from ..peer_notes import peer_notes, with_peers
+from ..peer_notes import ours_alone, peer_notes
 from ..peer_rows import PeerParityRow
 from ..record import NOT_FINITE, CacheSettings, KernelRow, Reading, Record, dense_row
 from ..statistics import Cells, Estimate, Number, OptionalNumber, given, mean_over_tokens, share_of, with_interval
@@ -132,10 +132,12 @@ class Parity(Record[ParitySettings, ParityRow], tag="parity", kw_only=True):
             title += (
                 "" if first.quality_meaningful else " Warning: that is absurd, so these figures are not meaningful."
             )
-        columns = _SIDE + ([] if random else _QUALITY) + _CHECKS
+        columns: list[Column[Any]] = [("kernel", lambda r: r.label), ("isa", lambda r: r.isa)]
+        columns += [] if random else _FROM_STOCK + ours_alone(_QUALITY)
+        columns += [*ours_alone(_CHECKS), ("check", lambda r: r.outcome if r in self.rows else r.check or "no result")]
         return [
             f"{plain(title)} {stock_note(self)}",
-            table_of([*self.rows, *self.peer_rows], with_peers(columns, _OF_PEERS)),
+            table_of([*self.rows, *self.peer_rows], columns),
             *peer_notes(self),
             *(_peer_scope(peer) for peer in self.peer_rows if not peer.error),
             *side_notes(self, self.rows),
@@ -170,11 +172,12 @@ def best_quality(evidence: Evidence, fits: Callable[[Parity], object]) -> Parity
     return max((r for r in plain_ones if r.rows[0].quality_meaningful and fits(r)), key=rank, default=None)
 
 
-_SIDE: list[Column[ParityRow]] = [("kernel", lambda r: r.label), ("isa", lambda r: r.isa)]
-_QUALITY: list[Column[ParityRow]] = [
-    ("Mean KLD", lambda r: number(r.mean_kld, ".4f", missing="not finite")),
+_FROM_STOCK: list[Column[Any]] = [
+    ("Mean KLD", lambda r: number(r.mean_kld, ".4f", missing="not finite" if r.fault else "")),
     ("median/99%/max", lambda r: slashed(".4f", r.median_kld, r.p99_kld, r.max_kld)),
     ("Same top p", lambda r: number(r.same_top, ".1%")),
+]
+_QUALITY: list[Column[ParityRow]] = [
     ("PPL", lambda r: number(r.ppl, ".2f")),
     ("Mean KLD vs f32", lambda r: number(r.mean_kld_f32, ".4f")),
     ("Same top vs f32", lambda r: number(r.same_top_f32, ".1%")),
@@ -195,16 +198,7 @@ def _error_text(row: ParityRow) -> str:
 _CHECKS: list[Column[ParityRow]] = [
     ("max matmul error", _error_text),
     ("share", lambda r: number(r.kernel_share, ".3g")),
-    ("check", lambda r: r.outcome),
 ]
-_OF_PEERS: dict[str, Callable[[PeerParityRow], object]] = {
-    "kernel": lambda r: r.label,
-    "isa": lambda r: r.isa,
-    "Mean KLD": lambda r: number(r.mean_kld, ".4f"),
-    "median/99%/max": lambda r: slashed(".4f", r.median_kld, r.p99_kld, r.max_kld),
-    "Same top p": lambda r: number(r.same_top, ".1%"),
-    "check": lambda r: r.check or "no result",
-}
 
 
 def _peer_scope(peer: PeerParityRow) -> str:
@@ -241,21 +235,20 @@ def _plot_dial(evidence: Evidence) -> Drawn:
     scored, micro = best_quality(evidence, lambda r: FINE in distances_from_f32(r)), best_microbench(evidence)
     if not scored or not micro or not micro.sweep("dial", "cache"):
         return None
-    points = {}
-    for kernel, kld in distances_from_f32(scored).items():
-        setting = f"{FINE}:{kernel.dial}"  # bitstate is dial 0
-        if kernel.name in (BITSTATE, FINE) and kernel.phases == PHASES and (speed := micro.row(setting, "dial")):
-            points[setting] = (given(speed.speedup), kld)
+
+    def speed(kernel: str) -> float | None:
+        ratio = (row := micro.row(kernel, "dial")) and micro.ratio(row, "speedup")
+        return ratio.value if ratio else None
+
+    dials = (own for own in distances_from_f32(scored) if own.name in (BITSTATE, FINE) and own.phases == PHASES)
+    points = {f"{FINE}:{own.dial}": (speed(f"{FINE}:{own.dial}"), distances_from_f32(scored)[own]) for own in dials}
     figure, (axis,) = new_figure(f"The dial of bitstate-fine, on {model_name(scored)}")
     curve = zip(*(points[setting] for setting in sorted(points)), strict=True)
     axis.semilogy(*curve, color=colour(BITSTATE), label=f"{FINE}, by its dial")
     for setting, point in points.items():
         axis.annotate(setting.partition(":")[2], point, xytext=(4, -8), textcoords="offset points")
-    control, loss = micro.row(INT8, "dial"), distances_from_f32(scored).get(INT8)
-    for kernel, own in {
-        INT8: (control and given(control.speedup), loss),
-        STOCK: (1, scored.rows[0].stock_kld_f32),
-    }.items():
+    others = {INT8: (speed(INT8), distances_from_f32(scored).get(INT8)), STOCK: (1, scored.rows[0].stock_kld_f32)}
+    for kernel, own in others.items():
         if all(own):
             axis.semilogy(*own, linestyle="", markersize=6, color=colour(kernel), label=kernel)
     axis.set(xlabel="speed over stock, 2048 x 2048 in cache", ylabel="mean KLD from f32")

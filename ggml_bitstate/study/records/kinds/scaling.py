@@ -10,7 +10,7 @@ from ....base.markup import plain, table
 from ..columns import Column, number, side_notes, table_of
 from ..evidence import Evidence
 from ..figures import Drawn, Plot, colour, legend_below, model_name, new_figure, plain_ticks
-from ..record import NOT_FINITE, KernelRow, Reading, Record
+from ..record import NOT_FINITE, Count, KernelRow, Positive, Reading, Record, Times, require_pairs
 from ..statistics import Cells, Estimate, paired_speedup, timed_samples, tokens_a_second, with_interval
 
 CHECKED_THREADS = 2
@@ -22,17 +22,20 @@ class ScalingSettings(Struct):
     n_gen: int
     repetitions: int
     probe_threads: int
-    read_bytes_per_s: float  # on all the usable cores
-    two_thread_read_bytes_per_s: float
+    read_bytes_per_s: Positive  # on all the usable cores
+    two_thread_read_bytes_per_s: Positive
 
 
 class ScalingRow(KernelRow, kw_only=True):
-    bytes_per_token: int
-    one_thread_ts: float
+    bytes_per_token: Count
+    one_thread_ts: Positive
     two_thread_ts: float
-    one_thread_ns: list[int]
-    two_thread_ns: list[int]
+    one_thread_ns: Times
+    two_thread_ns: Times
     logits_finite: bool
+
+    def __post_init__(self) -> None:
+        require_pairs(self.one_thread_ns, self.two_thread_ns)
 
     @property
     def fault(self) -> str | None:

@@ -10,7 +10,7 @@ from ....base.isas import Isa
 from ....base.markup import plain, printable
 from ..columns import Column, number, side_notes, slashed, stock_note, table_of
 from ..peer_notes import peer_notes
-from ..record import CacheSettings, KernelRow, PeerRow, Reading, Record
+from ..record import CacheSettings, Count, KernelRow, PeerRow, Reading, Record, Times, require_pairs
 from ..statistics import Cells, Estimate, Number, Ratio, median_of, paired_speedup, with_interval
 
 
@@ -32,10 +32,10 @@ class ServeSettings(CacheSettings):
 class Waits(Struct):
     """Each list has a time for each repetition."""
 
-    first_token_ns: list[int]  # in the first turn, as the clients' mean
-    later_first_token_ns: list[int]  # the same in later turns, if there are any
-    token_ns: list[int]  # of decoding, over the tokens of all clients
-    whole_ns: list[int]
+    first_token_ns: Times  # in the first turn, as the clients' mean
+    later_first_token_ns: list[Count]  # the same in later turns, if there are any
+    token_ns: Times  # of decoding, over the tokens of all clients
+    whole_ns: Times
     latency_p50_ms: float  # between two pieces of one answer
     latency_p95_ms: float
     latency_p99_ms: float
@@ -84,6 +84,10 @@ FIGURES = (
 class ServeBench(Record[ServeSettings, ServeRow], tag="serve-bench", kw_only=True):
     TITLE = "Speed through the server"
     peers: list[PeerServeRow]
+
+    def __post_init__(self) -> None:
+        for figure in FIGURES:
+            require_pairs(*(figure.times(row) for row in self.sides if row.waits))
 
     @property
     def peer_rows(self) -> list[PeerServeRow]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 
 from ....base.isas import Isa
 from ....base.kernel_names import BITSTATE, Kernel
@@ -12,8 +12,8 @@ from ....base.markup import plain, table
 from ..crossover import clear_crossover
 from ..evidence import Evidence, standing
 from ..figures import Drawn, Plot, legend_below, new_figure, plain_ticks
-from ..record import Reading, Record, Row
-from ..statistics import Cells, Number, Ratio
+from ..record import Positive, Reading, Record, Row, require_pairs
+from ..statistics import Cells, Ratio, paired_speedup, with_interval
 
 BATCH, INPUTS = 32, 64
 Regime = Literal["cache", "stream", "batch"]
@@ -37,13 +37,21 @@ class SpanRow(Row, kw_only=True):
     wide: bool  # the wide form was the kernel's faster one
     gweights_per_s: float
     int8_gweights_per_s: float
-    speedup_int8: Number
-    speedup_int8_low: Number
-    speedup_int8_high: Number
+    samples_ps: list[Positive] = field(
+        default_factory=list
+    )  # for each weight of each token, by round; format 1 has none
+    int8_samples_ps: list[Positive] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        require_pairs(self.samples_ps, self.int8_samples_ps)
 
     @property
     def vs_int8(self) -> Ratio | None:
-        return Ratio.of(self.speedup_int8, self.speedup_int8_low, self.speedup_int8_high)
+        return (
+            paired_speedup(self.int8_samples_ps, self.samples_ps)
+            if self.samples_ps
+            else self.stored_ratio("speedup_int8")
+        )
 
 
 class Spans(Record[SpanSettings, SpanRow], tag="spans"):
@@ -102,7 +110,8 @@ class Spans(Record[SpanSettings, SpanRow], tag="spans"):
             yield Reading(f"{row.kernel} ({row.matrix}, span {row.span}, {row.regime})", "speed over int8", row.vs_int8)
 
     def derived(self, row: SpanRow) -> Cells:
-        return {"crossover_span": crossover_span(self.curves[row.kernel, row.matrix][row.regime])}
+        curve = self.curves[row.kernel, row.matrix][row.regime]
+        return with_interval("speedup_int8", row.vs_int8) | {"crossover_span": crossover_span(curve)}
 
 
 def best_by_isa(evidence: Evidence) -> dict[Isa, Spans]:
@@ -121,9 +130,9 @@ def _matrix_title(row: SpanRow) -> str:
 
 def _draw(axis: Any, isa: Isa, by_regime: dict[Regime, list[SpanRow]]) -> None:
     for regime, curve in by_regime.items():
-        spans, ratios = [row.span for row in curve], [row.speedup_int8 for row in curve]
+        spans = [row.span for row in curve]
+        ratios, lows, highs = np.array([row.vs_int8 or [None] * 3 for row in curve], float).T
         (line,) = axis.semilogx(spans, ratios, label=TITLES[regime])
-        lows, highs = np.array([(row.speedup_int8_low, row.speedup_int8_high) for row in curve], float).T
         axis.fill_between(spans, lows, highs, color=line.get_color(), alpha=0.15, linewidth=0)
         plain_ticks(axis.xaxis, spans)
         axis.set_title(f"{isa}, {_matrix_title(curve[0])}")

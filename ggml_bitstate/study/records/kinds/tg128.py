@@ -2,15 +2,16 @@
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Annotated, Any
 
 import numpy as np
-from msgspec import UNSET, UnsetType
+from msgspec import UNSET, Meta, UnsetType
 
 from ....base.cache_types import F16_CACHE
 from ....base.heads import DENSE
 from ....base.isas import Isa
-from ....base.kernel_names import BITSTATE, INT8, INT8_MAPPED, STOCK, Kernel
+from ....base.kernel_names import BITSTATE, INT8, INT8_MAPPED, MAINLINE, STOCK
 from ....base.markup import plain, printable, table
 from ....base.setups import Setup
 from ..columns import Column, number, side_notes, slashed, stock_note, table_of
@@ -27,23 +28,31 @@ from ..figures import (
     short_name,
     stacked_bars,
 )
-from ..peer_notes import peer_notes, with_peers
+from ..peer_notes import ours_alone, peer_notes
 from ..peer_rows import PeerSpeedRow
-from ..record import NOT_FINITE, CacheSettings, KernelRow, Reading, Record, dense_row, row_of
+from ..record import (
+    NOT_FINITE,
+    CacheSettings,
+    Count,
+    KernelRow,
+    Positive,
+    Reading,
+    Record,
+    Times,
+    dense_row,
+    require_pairs,
+    row_of,
+    speed_over,
+)
 from ..stages import STAGES
 from ..statistics import (
     Cells,
     Number,
-    OptionalNumber,
-    Ratio,
-    paired_speedup,
     timed_samples,
     tokens_a_second,
-    with_interval,
 )
 from .microbench import Microbench, best_microbench, draw_cost_split, draw_roofline
 
-CONTROL_COLUMNS = {"speedup_int8": INT8, "speedup_int8_mapped": INT8_MAPPED}
 DECODE, PROMPT = "decode", "prompt"  # the main steps of a study
 
 
@@ -65,62 +74,37 @@ class SpeedRow(KernelRow, kw_only=True):
     n_depth: int
     avg_ts: float
     stddev_ts: float
-    median_ts: float
-    samples_ns: list[int]
+    median_ts: Positive
+    samples_ns: Times
     load_seconds: float
     peak_rss_bytes: int
-    bytes_per_token: int
-    read_bytes_per_s: float
+    bytes_per_token: Count
+    read_bytes_per_s: Positive
     latency_p50_ms: Number = None
     latency_p95_ms: Number = None
     latency_p99_ms: Number = None
-    roofline_share: Number = None
-    op_ms: dict[str, float] | UnsetType = UNSET
+    op_ms: dict[str, Annotated[float, Meta(ge=0)]] | UnsetType = UNSET
     stage_ms: dict[str, float] | UnsetType = UNSET
-    speedup: OptionalNumber = UNSET
-    speedup_low: OptionalNumber = UNSET
-    speedup_high: OptionalNumber = UNSET
-    speedup_mainline: OptionalNumber = UNSET
-    speedup_mainline_low: OptionalNumber = UNSET
-    speedup_mainline_high: OptionalNumber = UNSET
-    speedup_head: OptionalNumber = UNSET
-    speedup_head_low: OptionalNumber = UNSET
-    speedup_head_high: OptionalNumber = UNSET
-    speedup_peer: OptionalNumber = UNSET
-    speedup_peer_low: OptionalNumber = UNSET
-    speedup_peer_high: OptionalNumber = UNSET
     logits_finite: bool | UnsetType = UNSET
 
     @property
-    def vs_stock(self) -> Ratio | None:
-        return Ratio.of(self.speedup, self.speedup_low, self.speedup_high)
-
-    @property
-    def vs_mainline(self) -> Ratio | None:
-        return Ratio.of(self.speedup_mainline, self.speedup_mainline_low, self.speedup_mainline_high)
-
-    @property
-    def vs_dense_head(self) -> Ratio | None:
-        return Ratio.of(self.speedup_head, self.speedup_head_low, self.speedup_head_high)
+    def roofline_share(self) -> float | None:
+        return self.bytes_per_token * self.median_ts / self.read_bytes_per_s if self.n_gen else None
 
     @property
     def fault(self) -> str | None:
         return NOT_FINITE if self.logits_finite is False else None
-
-    def over(self, rival: "SpeedRow | PeerSpeedRow") -> Ratio:
-        """Its speed, over that of another row of the same record."""
-        return paired_speedup(rival.samples_ns, self.samples_ns)
 
     def token_split(self) -> dict[str, float]:
         """The median token's milliseconds, by the instrumented run's shares.
 
         `unsplit` is all of stock's matmuls; for our kernels, their waits.
         """
-        if self.op_ms is UNSET or self.stage_ms is UNSET:
-            raise ValueError("the row has no cost split")
+        if not (self.op_ms and any(self.op_ms.values())):
+            return {}
         scale = 1000 / self.median_ts / sum(self.op_ms.values())
         ops = {op: ms * scale for op, ms in self.op_ms.items()}
-        stages = {stage: self.stage_ms.get(stage, 0.0) * scale for stage in STAGES}
+        stages = {stage: (self.stage_ms or {}).get(stage, 0.0) * scale for stage in STAGES}
         unsplit = max(0.0, ops.pop("ternary", 0) - sum(stages.values()))
         return stages | {"unsplit": unsplit, "dense head": ops.pop("head", 0.0), "other ops": sum(ops.values())}
 
@@ -135,6 +119,7 @@ class Tg128(Record[SpeedSettings, SpeedRow], tag="tg128", kw_only=True):
     def __post_init__(self) -> None:
         if len(self.steps_us) != len(self.rows):
             raise ValueError("steps_us does not have one entry for each row")
+        require_pairs(*(row.samples_ns for row in self.rows), *(peer.samples_ns for peer in self.timed_peers))
 
     def row(self, kernel: str) -> SpeedRow | None:
         return dense_row(self.rows, kernel)
@@ -156,10 +141,6 @@ class Tg128(Record[SpeedSettings, SpeedRow], tag="tg128", kw_only=True):
         """What a user would otherwise run."""
         return [*self.timed_peers, *filter(None, [self.row(STOCK)])]
 
-    def gain(self, row: SpeedRow) -> Ratio | None:
-        """Over the fastest rival."""
-        return row.over(max(self.rivals, key=lambda rival: rival.median_ts or 0)) if self.rivals else None
-
     @property
     def isa(self) -> Isa | None:
         """That of our kernels, since --isa leaves stock alone."""
@@ -168,11 +149,6 @@ class Tg128(Record[SpeedSettings, SpeedRow], tag="tg128", kw_only=True):
     @property
     def occasion(self) -> str:
         return f"{self.rows[0].test} on {self.model.name}, {self.settings.n_threads} threads, {self.isa}"
-
-    def against(self, row: SpeedRow, rival: Kernel) -> Ratio | None:
-        """Over that kernel with the same head, if it is there."""
-        other = row_of(self.rows, Setup(rival, row.head))
-        return row.over(other) if other and other is not row else None
 
     def table(self) -> list[str]:
         first, settings = self.rows[0], self.settings
@@ -185,15 +161,19 @@ class Tg128(Record[SpeedSettings, SpeedRow], tag="tg128", kw_only=True):
         title += " Every side was loaded again for each repetition." if settings.reloaded else ""
         if settings.timed_by is not UNSET:
             title += f" Every speed is {settings.timed_by}'s, and the latency is from one more repetition."
-        peers: list[Column[SpeedRow]] = [
-            (f"vs {peer.label}", functools.partial(SpeedRow.over, rival=peer)) for peer in self.timed_peers
-        ]
-        controls: list[Column[SpeedRow]] = [
-            (f"vs {rival}", functools.partial(self.against, rival=rival)) for rival in (INT8_MAPPED, INT8)
+        ratios = {f"vs {peer.label}": f"speedup_over_{printable(peer.label)}" for peer in self.timed_peers} | _RATIOS
+        shared: list[Column[Any]] = [
+            ("kernel", lambda r: r.label),
+            ("isa", lambda r: r.isa),
+            (
+                "t/s",
+                lambda r: f"{number(r.avg_ts, '.1f')} ± {number(r.stddev_ts, '.1f')}" if r.samples_ns else "no result",
+            ),
+            *((header, functools.partial(self.ratio, name=name)) for header, name in ratios.items()),
         ]
         return [
             f"{plain(title)} {stock_note(self)}",
-            table_of([*self.rows, *self.peer_rows], with_peers(_SPEED + peers + controls + _REST, _OF_PEERS)),
+            table_of([*self.rows, *self.peer_rows], shared + ours_alone(_OF_OUR_SIDES)),
             *peer_notes(self),
             *side_notes(self, self.rows),
         ]
@@ -202,8 +182,10 @@ class Tg128(Record[SpeedSettings, SpeedRow], tag="tg128", kw_only=True):
         if not self.settings.n_gen:
             return []
         splits = {row.label: row.token_split() for row in self.rows}
-        parts = [part for part in self.rows[0].token_split() if any(split[part] for split in splits.values())]
-        lines = [[label, *(number(split[part] or None, ".2f") for part in parts)] for label, split in splits.items()]
+        parts = [part for part in self.rows[0].token_split() if any(split.get(part) for split in splits.values())]
+        lines = [
+            [label, *(number(split.get(part) or None, ".2f") for part in parts)] for label, split in splits.items()
+        ]
         title = (
             "Milliseconds of the median token, by thread 0's shares. Unsplit is stock's matmuls, or a kernel's waits."
         )
@@ -212,31 +194,41 @@ class Tg128(Record[SpeedSettings, SpeedRow], tag="tg128", kw_only=True):
     def readings(self) -> Iterable[Reading]:
         for row in self.rows:
             yield Reading(row.label, "t/s", tokens_a_second(row.n_prompt + row.n_gen, row.samples_ns))
-            yield Reading(row.label, "speed over stock", row.vs_stock if row.setup != Setup(STOCK) else None)
-            yield Reading(row.label, "speed over int8", self.against(row, INT8))
-            for peer in self.timed_peers:
-                yield Reading(row.label, f"speed over {peer.label}", row.over(peer))
+            yield Reading(row.label, "speed over stock", self.ratio(row, "speedup"))
+            yield Reading(row.label, "speed over int8", self.ratio(row, "speedup_int8"))
+            yield from (
+                Reading(row.label, f"speed over {peer.label}", speed_over(row, peer)) for peer in self.timed_peers
+            )
         for peer in self.timed_peers:
             yield Reading(peer.label, "t/s", tokens_a_second(peer.n_prompt + peer.n_gen, peer.samples_ns))
 
     def derived(self, row: SpeedRow | PeerSpeedRow) -> Cells:
-        found: Cells = {"row_scales": None if self.row_scales is UNSET else self.row_scales}
-        found |= self.settings.cache_cells
-        for name, control in CONTROL_COLUMNS.items():
-            other = row_of(self.rows, Setup(control, row.head if isinstance(row, SpeedRow) else DENSE))
-            ratio = paired_speedup(other.samples_ns, row.samples_ns) if other and row.samples_ns else None
-            found |= with_interval(name, ratio)
-        found |= with_interval("speedup_rival", self.gain(row) if isinstance(row, SpeedRow) else None)
-        for peer in self.timed_peers if row.samples_ns else ():
-            found |= with_interval(
-                f"speedup_over_{printable(peer.label)}", paired_speedup(peer.samples_ns, row.samples_ns)
-            )
-        if isinstance(row, SpeedRow) and row.op_ms:
+        found: Cells = {
+            "row_scales": None if self.row_scales is UNSET else self.row_scales,
+            **self.settings.cache_cells,
+        }
+        if isinstance(row, SpeedRow):
+            found["roofline_share"] = row.roofline_share
             found |= {f"split_{part.replace(' ', '_')}_ms": ms for part, ms in row.token_split().items()}
         return found
 
     def samples(self, row: SpeedRow | PeerSpeedRow) -> Iterable[Cells]:
         return timed_samples(row.samples_ns, row.n_prompt + row.n_gen)
+
+    def rivals_of(self, row: SpeedRow | PeerSpeedRow) -> dict[str, SpeedRow | PeerSpeedRow | None]:
+        """The controls are taken with the row's own head."""
+        ours = row.setup if isinstance(row, SpeedRow) else None
+        head = ours.head if ours else DENSE
+        return {
+            "speedup": self.row(STOCK),
+            "speedup_mainline": self.row(MAINLINE) if ours else None,
+            "speedup_head": row_of(self.rows, replace(ours, head=DENSE)) if ours and head != DENSE else None,
+            "speedup_int8": row_of(self.rows, Setup(INT8, head)),
+            "speedup_int8_mapped": row_of(self.rows, Setup(INT8_MAPPED, head)),
+            "speedup_peer": next(iter(self.timed_peers), None),
+            "speedup_rival": max(self.rivals, key=lambda own: own.median_ts or 0, default=None) if ours else None,
+            **{f"speedup_over_{printable(peer.label)}": peer for peer in self.timed_peers},
+        }
 
 
 def best_speed(evidence: Evidence, fits: Callable[[Tg128], object]) -> Tg128 | None:
@@ -256,21 +248,14 @@ def best_decode(evidence: Evidence, kernels: Sequence[str] = (BITSTATE,)) -> Tg1
     return best_speed(evidence, lambda record: record.settings.n_gen and all(map(record.row, kernels)))
 
 
-_SPEED: list[Column[SpeedRow]] = [
-    ("kernel", lambda r: r.label),
-    ("isa", lambda r: r.isa),
-    ("t/s", lambda r: f"{r.avg_ts:.1f} ± {r.stddev_ts:.1f}"),
-]
-_OF_PEERS: dict[str, Callable[[PeerSpeedRow], object]] = {
-    "kernel": lambda r: r.label,
-    "isa": lambda r: r.isa,
-    "t/s": lambda r: "no result" if r.error else f"{r.avg_ts:.1f} ± {r.stddev_ts:.1f}",
-    "vs stock (95%)": lambda r: r.vs_stock,
+_RATIOS = {
+    "vs int8-mapped": "speedup_int8_mapped",
+    "vs int8": "speedup_int8",
+    "vs stock (95%)": "speedup",
+    "vs mainline": "speedup_mainline",
+    "vs dense head": "speedup_head",
 }
-_REST: list[Column[SpeedRow]] = [
-    ("vs stock (95%)", lambda r: r.vs_stock),
-    ("vs mainline", lambda r: r.vs_mainline),
-    ("vs dense head", lambda r: r.vs_dense_head),
+_OF_OUR_SIDES: list[Column[SpeedRow]] = [
     ("p50/p95/p99 ms", lambda r: slashed(".1f", r.latency_p50_ms, r.latency_p95_ms, r.latency_p99_ms)),
     ("roofline", lambda r: number(r.roofline_share, ".0%")),
     ("load s", lambda r: number(r.load_seconds, ".1f")),
