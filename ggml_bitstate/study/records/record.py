@@ -173,7 +173,12 @@ class Record(Struct, Generic[S, R], kw_only=True, tag_field="kind"):
 
     @property
     def is_quick(self) -> bool:
-        return self.study is not UNSET and self.study.quick
+        return getattr(self.settings, "quick", self.study is not UNSET and self.study.quick)
+
+    @property
+    def is_aside(self) -> bool:
+        """Whether it is of another model or condition than the report's main questions are about."""
+        return False
 
     @property
     def isa(self) -> Isa | None:

@@ -72,10 +72,6 @@ class Ratio(Estimate):
     def is_tie(self) -> bool:
         return not (self.is_above(1) or self.is_below(1))
 
-    @property
-    def outcome(self) -> str:
-        return "cannot be told from" if self.is_tie else "beats" if self.is_above(1) else "loses to"
-
     def __str__(self) -> str:
         return self.text(".2f", "x").replace(")", ", a tie)" if self.is_tie else ")")
 

@@ -8,7 +8,7 @@ from msgspec import UNSET
 
 from ...base.errors import BitStateError
 from ...base.messages import log
-from ..records.evidence import by_origin, standing
+from ..records.evidence import by_origin, rank
 from ..records.files import records_at
 from ..records.record import AnyRecord
 from ..records.statistics import Estimate
@@ -74,7 +74,7 @@ def read_side(path: Path) -> list[AnyRecord]:
 
 def _occasions(side: list[AnyRecord]) -> list[Occasion]:
     found: dict[tuple[str, str], Occasion] = {}
-    for record in sorted(side, key=standing):
+    for record in sorted(side, key=rank):
         own = found.setdefault((record.kind(), record.occasion), Occasion(record.kind(), record.occasion))
         own.steps |= set() if record.study is UNSET else {record.study.topic}
         own.figures |= {(r.subject, r.name): r.estimate for r in record.readings() if r.estimate}

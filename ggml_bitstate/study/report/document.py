@@ -16,14 +16,12 @@ from ..records.files import load_records
 from ..records.kinds import KINDS, PLOTS
 from ..records.record import AnyRecord
 from . import headline
-from .answer import answer
 from .folder import HTML, README, publish, require_free
 from .frames import NAMES as FRAMES
 from .frames import frame_of
 from .map_picture import MAP
 from .page import one_file
-from .peers import against_peers
-from .summary import evidence_of, opening, summary_of
+from .summary import evidence_of, opening, speeds_of, summary_of
 
 TITLE = "# Does state-domain reduction compete?"
 VERDICTS, LATEX = "tables/verdicts.md", "tables/headline.tex"
@@ -104,7 +102,7 @@ def require_place_for_report(folder: Path) -> None:
 
 
 def write_report(folder: Path, figures: str = "png") -> str:
-    """Returns its opening, any lines on peers, and the answer in five lines."""
+    """Returns its opening and its tables of speeds."""
     if not folder.is_dir():
         raise BitStateError(
             f"{folder} is not a folder: give one that holds records, or make some with `bitstate study`."
@@ -117,9 +115,9 @@ def write_report(folder: Path, figures: str = "png") -> str:
     if not groups:
         raise BitStateError(f"{folder} holds no usable record: make some with `bitstate study`.")
     pages = {VERDICTS: "\n\n".join(["# The verdicts", *evidence_of(groups[0])]) + "\n"} | _pages(groups)
-    sheets, peers = _sheets(groups), against_peers(groups)
+    sheets = _sheets(groups)
     pictures, images = _plots(groups[0], 1, figures)
-    summary = "\n\n".join([TITLE, *summary_of(groups[0], pictures, peers), *_contents(groups, pages, damaged)])
+    summary = "\n\n".join([TITLE, *summary_of(groups[0], pictures, groups[1:]), *_contents(groups, pages, damaged)])
     for number, group in enumerate(groups[1:], 2):
         pictures, more = _plots(group, number, figures)
         images |= more
@@ -128,10 +126,11 @@ def write_report(folder: Path, figures: str = "png") -> str:
     texts = pages | sheets | {HTML: one_file(summary, pages, images)}
     rows = ", ".join(f"[{Path(name).stem}]({name})" for name in sheets)
     ending = f"[{HTML}]({HTML}) holds all of this in one file. Every figure is also in a CSV file: {rows}."
-    if not (speeds := headline.headline(groups[0])).empty:
-        texts[LATEX] = headline.as_latex(speeds)
-        ending += f" The first table is also [in LaTeX]({LATEX})."
+    frames = (headline.idea_against_int8(groups[0]), headline.against_rivals(groups[0]))
+    if latex := "\n".join(headline.as_latex(frame) for frame in frames if not frame.empty):
+        texts[LATEX] = latex
+        ending += f" The tables of speeds are also [in LaTeX]({LATEX})."
     publish(folder, f"{summary}\n\n{ending}", images | {name: text.encode() for name, text in texts.items()})
     for failure in (failure for group in groups[1:] for failure in group.failures):
         log.warning(f"on another machine or build, {failure}")
-    return "\n\n".join([*opening(groups[0]), *peers, answer(groups[0])])
+    return "\n\n".join([*opening(groups[0]), *speeds_of(groups[0], groups[1:])])

@@ -7,20 +7,16 @@ from ...base.markup import plain, table
 from ..records.columns import portability_note
 from ..records.evidence import Evidence
 from ..records.kinds.microbench import best_microbench
+from ..records.kinds.tg128 import Tg128
 from ..records.record import AnyRecord
 from . import headline, verdict, win_map
-from .answer import alarms, answer, more_cores, more_states, one_line
+from .answer import alarms, one_line
 
 NAMES = (
     "A *kernel* is the routine that multiplies weights by activations. Ours, bitstate, rounds activations to 8-bit "
     "logarithms (LNS8) and sums them in the state domain, and bitstate-fine:4 is its finest rounding. The control, "
     "int8, is ordinary multiply-add, and stock is llama.cpp without our kernels. KLD is how far predictions move, and "
     "brackets hold 95% intervals. The proposal is judged by seven criteria."
-)
-MORE_NAMES = (
-    "Mainline is llama.cpp's own Q2_0, and f32 rounds no activation. The control int8-mapped does without repacking. "
-    "The brief's own variants are decoded, direct8, tile64, histogram, which counts by popcount, and lns, which adds "
-    "as logarithms. The page of verdicts says what each kernel is."
 )
 
 
@@ -38,24 +34,27 @@ def opening(group: Evidence, picture: Sequence[str] = ()) -> list[str]:
     return [*alarms(group), one_line(group), *picture, NAMES, verdict.criteria_lines(group), setting]
 
 
-def summary_of(group: Evidence, pictures: dict[str, str], peers: Sequence[str] = ()) -> list[str]:
-    """`pictures` has each plot's Markdown, by name. The length does not grow with the number of records."""
-    speeds = headline.headline(group)
-    sections: dict[str, Sequence[str | None]] = {
-        "Against what you would otherwise run": [
-            *([] if speeds.empty else [headline.as_markdown(speeds), headline.CAPTION]),
-            win_map.qualities(group),
-            *peers,
-        ],
-        "In more detail": [MORE_NAMES, f"{answer(group)}\n- **In hardware:** {win_map.in_hardware(group)}"],
-        "More states": [more_states(group)],
-        "More cores": [more_cores(group)],
-        "Plots": [text for name, text in pictures.items() if name != "map"],
-    }
-    parts = opening(group, [pictures["map"]] if "map" in pictures else [])
-    for title, paragraphs in sections.items():
-        parts += [f"## {title}", *filter(None, paragraphs)] if any(paragraphs) else []
-    return parts
+def speeds_of(group: Evidence, others: Sequence[Evidence] = ()) -> list[str]:
+    """With the peers of `others` too, since a user's records may lie among ours."""
+    parts = []
+    if not (idea := headline.idea_against_int8(group)).empty:
+        parts += ["## The idea against int8", headline.as_markdown(idea), win_map.qualities(group)]
+    for own in [group, *(other for other in others if other.best(Tg128, lambda record: record.timed_peers))]:
+        if not (rivals := headline.against_rivals(own)).empty:
+            title = "## Against what you would otherwise run" + ("" if own is group else f", on {plain(own.cpu)}")
+            parts += [title, headline.as_markdown(rivals), headline.RIVALS_CAPTION]
+    return list(filter(None, parts))
+
+
+def summary_of(group: Evidence, pictures: dict[str, str], others: Sequence[Evidence] = ()) -> list[str]:
+    """`pictures` has each plot's Markdown, by name."""
+    plots = [text for name, text in pictures.items() if name != "map"]
+    return [
+        *opening(group, [pictures["map"]] if "map" in pictures else []),
+        *speeds_of(group, others),
+        *("## In hardware", win_map.in_hardware(group)),
+        *(["## Plots", *plots] if plots else []),
+    ]
 
 
 def evidence_of(group: Evidence) -> list[str]:

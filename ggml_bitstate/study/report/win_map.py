@@ -15,7 +15,7 @@ from ..records.evidence import Evidence
 from ..records.kinds.hardware import Hardware, verdict
 from ..records.kinds.parity import EVEN_ROWS
 from ..records.kinds.spans import TITLES, best_by_isa
-from ..records.kinds.tg128 import Tg128, best_speed
+from ..records.kinds.tg128 import Tg128
 from ..records.record import AnyRecord
 from ..records.statistics import Ratio
 from .accuracy import Quality, accuracy, quality_of
@@ -57,20 +57,16 @@ def has_one_gain(record: Tg128) -> bool:
 
 
 def _in_llama_cpp(e: Evidence, kernel: Kernel) -> Iterator[Cell]:
-    def place(record: Tg128) -> tuple[str, str, Isa | None]:
+    def place(record: Tg128) -> tuple[str, str, Isa] | None:
         work = "decoding in llama.cpp" if record.settings.n_gen else "a prompt in llama.cpp"
+        work += ", with experts" if record.model.experts else ""
         span = BY_SIGNS if record.model.types == [Q1_0.name] else BY_ROW if record.row_scales else BY_GROUP
-        return span, work + (", with experts" if record.model.experts else ""), record.isa
+        return (span, work, record.isa) if record.isa and over_int8(record, kernel) else None
 
-    def best_at(wanted: tuple[str, str, Isa | None]) -> Tg128 | None:
-        return best_speed(e, lambda own: place(own) == wanted and over_int8(own, kernel))
-
-    decoding_first = sorted(e.sound(Tg128), key=lambda own: (bool(own.model.experts), not own.settings.n_gen))
-    for wanted in dict.fromkeys(map(place, decoding_first)):
-        record = best_at(wanted)
-        if record and record.isa and (ratio := over_int8(record, kernel)):
-            quality = quality_of(e, kernel, has_one_gain(record))
-            yield Cell(record, *wanted[:2], record.isa, kernel, quality, ratio, record.rows[0].test)
+    found = e.best_for_each(Tg128, place).items()
+    for where, record in sorted(found, key=lambda own: (bool(own[1].model.experts), not own[1].settings.n_gen)):
+        if ratio := over_int8(record, kernel):
+            yield Cell(record, *where, kernel, quality_of(e, kernel, has_one_gain(record)), ratio, record.rows[0].test)
 
 
 def _in_one_product(e: Evidence, kernel: Kernel) -> Iterator[Cell]:

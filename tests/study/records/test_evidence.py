@@ -12,7 +12,7 @@ from made_up import (
     parity,
 )
 
-from ggml_bitstate.study.records.evidence import by_origin, standing
+from ggml_bitstate.study.records.evidence import by_origin, rank
 from ggml_bitstate.study.records.kinds.parity import best_quality
 from ggml_bitstate.study.records.kinds.tg128 import Tg128
 from ggml_bitstate.study.records.record import StudyMark
@@ -34,7 +34,7 @@ OLD, NEW = "2027", "2028"
     ids=["isa", "full", "not quick", "newer", "undisturbed", "isa though disturbed"],
 )
 def test_the_order_of_standing(better, worse):
-    assert standing(better) > standing(worse)
+    assert rank(better) > rank(worse)
     assert evidence(better, worse).best(type(better)) is evidence(worse, better).best(type(better)) is better
 
 

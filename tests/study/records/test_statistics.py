@@ -71,7 +71,7 @@ def test_an_estimate_without_an_interval_is_never_exact():
     assert (
         known.times(Estimate(5, 1)) == known.times(Estimate(5, None, 9)) == Estimate(2, 1).times(5) == (10, None, None)
     )
-    assert Estimate.of(float("nan"), 1, 2) is None and Estimate.of(1, float("inf"), 2) == (1, None, 2)
+    assert Estimate.of(float("nan"), 1, 2) is None and Estimate.of(1, float("inf"), 2) == (1, None, None)
 
 
 def test_arithmetic_keeps_the_ends_in_order():
@@ -81,13 +81,13 @@ def test_arithmetic_keeps_the_ends_in_order():
 @pytest.mark.parametrize(
     ("ratio", "outcome", "text"),
     [
-        (Ratio(1.2, 1.1, 1.3), "beats", "1.20x (1.10-1.30)"),
-        (Ratio(0.8, 0.7, 0.9), "loses to", "0.80x (0.70-0.90)"),
-        (Ratio(1.2, 1, 1.3), "cannot be told from", "1.20x (1.00-1.30, a tie)"),
-        (Ratio(0.8, 0.7, 1), "cannot be told from", "0.80x (0.70-1.00, a tie)"),
-        (Ratio(9), "cannot be told from", "9.00x"),
-        (Ratio.exact(2), "beats", "2.00x"),
+        (Ratio(1.2, 1.1, 1.3), (True, False), "1.20x (1.10-1.30)"),
+        (Ratio(0.8, 0.7, 0.9), (False, True), "0.80x (0.70-0.90)"),
+        (Ratio(1.2, 1, 1.3), (False, False), "1.20x (1.00-1.30, a tie)"),
+        (Ratio(0.8, 0.7, 1), (False, False), "0.80x (0.70-1.00, a tie)"),
+        (Ratio(9), (False, False), "9.00x"),
+        (Ratio.exact(2), (True, False), "2.00x"),
     ],
 )
 def test_a_ratio_wins_only_if_all_of_it_does(ratio, outcome, text):
-    assert (ratio.outcome, str(ratio)) == (outcome, text)
+    assert ((ratio.is_above(1), ratio.is_below(1)), str(ratio)) == (outcome, text)

@@ -7,8 +7,6 @@ from made_up import (
     changed,
     decode,
     evidence,
-    micro,
-    micro_row,
     on,
     parity,
     span_row,
@@ -16,50 +14,49 @@ from made_up import (
 )
 
 from ggml_bitstate.base.encoding import Encoding
+from ggml_bitstate.study.records.evidence import by_origin
+from ggml_bitstate.study.records.files import records_at
 from ggml_bitstate.study.records.peer_rows import PeerSpeedRow
 from ggml_bitstate.study.records.record import StudyMark
 from ggml_bitstate.study.report import headline, win_map
 from ggml_bitstate.study.report.accuracy import Quality, quality_of
-from ggml_bitstate.study.report.answer import answer, more_states, one_line
+from ggml_bitstate.study.report.answer import one_line
 
 FINEST, SCORES = "bitstate-fine:4", {"bitstate-fine:4": 0.0003, "int8": 0.0007}
 
 
-def lines(*records):
-    return answer(evidence(*records)).splitlines()
+def claim(*records):
+    return re.search(r"at ([\d.]+x)", one_line(evidence(*records)))[1]
 
 
-def test_the_answer_leads_with_both_controls_at_equal_quality():
-    speeds = decode(**{"bitstate": 4, "bitstate-fine": 3, "bitstate-fine:4": 2, "int8": 4, "int8-mapped": 1})
-    quality = parity(512, **{"bitstate-fine": 0.0015, "bitstate-fine:4": 0.0003, "int8": 0.0007})
-    first, second = lines(speeds, quality)[:2]
-    assert "bitstate-fine:4 beats int8-mapped at 2.00x and loses to int8 at 0.50x" in first
-    assert "beats int8-mapped at 4.00x and cannot be told from int8" in second and "no prefetch" in second
-    assert all("With avx2" in line for line in (first, second))
+def test_the_answer_is_of_the_fastest_kernel_at_equal_quality():
+    speeds = decode(**{"bitstate": 4, "bitstate-fine": 3, "bitstate-fine:4": 2, "int8": 4})
+    assert claim(speeds, parity(**{"bitstate-fine": 0.0015}, **SCORES)) == "0.50x"
+    assert claim(speeds, parity(**{"bitstate-fine": 0.0007}, **SCORES)) == "0.75x"
 
 
 def test_a_slower_instruction_set_never_takes_the_headline_and_is_always_named():
     best, later = decode(bitstate=2, int8=4), decode("portable", "2027-06-01T00:00:00+00:00", bitstate=0.1, int8=0.1)
-    assert lines(best, later)[:2] == lines(best)[:2]
-    assert all("With portable" in line for line in lines(later)[:2])
-    sweep = [micro_row("bitstate", sweep="states", states=n, adders=9) for n in (1, 2)]
-    assert "With avx2" in more_states(evidence(micro(*sweep), changed(micro(*sweep, isa="portable"), created="2028")))
+    assert claim(best, later) == "0.50x"
+    assert list(headline.idea_against_int8(evidence(best, later)).instructions) == ["avx2", "portable"]
+
+
+def test_one_question_has_one_figure_wherever_it_is_shown(committed):
+    (group,) = by_origin(records_at(committed))
+    figure = re.search(r"at (\S+x \(\S+\))", one_line(group))[1]
+    table = headline.idea_against_int8(group).query("model == 'shape:bonsai2-2b' and test.str.startswith('tg')")
+    assert list(table[f"{FINEST} over int8"]) == [f"{figure}, as accurate"] and figure in win_map.map_table(group)
 
 
 def test_another_encoding_or_a_side_step_never_takes_the_headline():
-    main = decode(created="2026-01-01T00:00:00+00:00", study=StudyMark("decode: bitstate", False, 2, None), bitstate=2)
-    aside = decode(study=StudyMark("BitNet decode: bitstate", False, 2, None), bitstate=3)
-    assert "stock at 2.00x" in lines(main, aside)[0]
-    assert (
-        "stock at 2.00x"
-        in lines(decode(bitstate=2), decode(created="2028-01-01", encoding=Encoding("brief"), bitstate=5))[0]
-    )
+    main = decode(created="2026", study=StudyMark("decode: bitstate", False, 2, None), bitstate=2, int8=1)
+    aside = decode(study=StudyMark("BitNet decode: bitstate", False, 2, None), bitstate=3, int8=1)
+    brief = decode(created="2028", encoding=Encoding("brief"), bitstate=5, int8=1)
+    assert claim(main, aside) == claim(decode(bitstate=2, int8=1), brief) == "2.00x"
 
 
 def test_the_control_is_found_in_any_tg128_record():
-    newer = decode(created="2027-06-01T00:00:00+00:00", bitstate=3)
-    assert "loses to int8 at 0.50x" in lines(decode(bitstate=2, int8=4), newer)[1]
-    assert lines(newer)[1].endswith("not measured.")
+    assert claim(decode(bitstate=2, int8=4), decode(created="2028", bitstate=3)) == "0.50x"
 
 
 @pytest.mark.parametrize(
@@ -112,10 +109,9 @@ def test_the_map_calls_a_win_only_beyond_the_noise_and_every_cell_has_its_qualit
         "a row WINS unknown",
         "a row WINS unknown tie unknown",
     ]
-    assert "2 of 4 cases. Its wins need one scale for a row (quality unknown), and 1 of them ran" in answer(both)
 
 
-def test_the_headline_table_starts_with_peers_and_its_gain_is_over_the_fastest():
+def test_the_headline_table_starts_with_peers_and_its_ratio_is_over_the_fastest():
     def peer(name, speed, **more):
         test = {"test": "tg128", "n_threads": 2, "n_prompt": 0, "n_gen": 128, "n_depth": 0}
         return PeerSpeedRow(kernel=name, median_ts=speed, samples_ns=[1000 / speed] * 9, **test, **more)
@@ -123,11 +119,11 @@ def test_the_headline_table_starts_with_peers_and_its_gain_is_over_the_fastest()
     raced = decode(int8=4, bitstate=2)
     raced = changed(raced, rows=[changed(raced.rows[0], median_ts=1), *raced.rows[1:]])
     slow = peer("peer:slow", 0.5, copy_type="Q4_0", isa="portable")
-    peers = [slow, peer("peer:fast", 2, isa=raced.isa), peer("peer:broken", 9, error="x")]
+    peers = [slow, peer("peer:fast", 2, isa=raced.isa, other_graph="no rotation"), peer("peer:broken", 9, error="x")]
     later = on("a_b & 5%\n", decode(created="2028", int8=9))
-    frame = headline.headline(evidence(on(later.model.name, raced, peers=peers), later, parity(**SCORES)))
+    frame = headline.against_rivals(evidence(on(later.model.name, raced, peers=peers), later))
     (row,) = frame.to_dict("records")
-    assert list(row)[2:] == ["peer:slow", "peer:fast", "stock", "int8", "gain", "bitstate over int8"]
-    assert (row["peer:slow"], row["peer:fast"]) == ("0.5 (Q4_0, portable)", "2.0")
-    assert (row["gain"][:5], row["bitstate over int8"]) == ("2.00x", "0.50x, coarser")
+    assert list(row)[2:] == ["peer:slow", "peer:fast", "stock", "int8", "ours over the fastest"]
+    assert (row["peer:slow"], row["peer:fast"]) == ("0.5 (Q4_0, portable)", "2.0 (no rotation)")
+    assert row["ours over the fastest"].startswith("2.00x")
     assert r"a\_b \& 5\%  & " in headline.as_latex(frame)

@@ -6,10 +6,10 @@ import nbclient
 import nbformat
 from conftest import ROOT
 
-AS_IN_THE_README = 'print(headline.droplevel("model").to_csv(sep="|", header=False), end="")'
+AS_IN_THE_README = 'for own in (idea, rivals): print(own.droplevel("model").to_csv(sep="|", header=False), end="")'
 
 
-def test_it_rebuilds_the_readmes_table_and_draws_a_plot(committed, tmp_path, monkeypatch):
+def test_it_rebuilds_the_readmes_tables_and_draws_a_plot(committed, tmp_path, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     notebook = nbformat.read(committed / "notebook.ipynb", as_version=4)
     notebook.cells.append(nbformat.v4.new_code_cell(AS_IN_THE_README))
@@ -17,4 +17,4 @@ def test_it_rebuilds_the_readmes_table_and_draws_a_plot(committed, tmp_path, mon
     assert any("image/png" in output.get("data", {}) for output in notebook.cells[-2].outputs)
     rebuilt = "".join(own.text for own in notebook.cells[-1].outputs).splitlines()
     readme = re.sub(r" ?\| ?", "|", (ROOT / "README.md").read_text().replace(", coarser", ""))
-    assert len(rebuilt) == 9 and sorted(rebuilt) == sorted(re.findall(r"\|((?:tg|pp)\d.*)\|", readme))
+    assert len(rebuilt) == 17 and sorted(rebuilt) == sorted(re.findall(r"\|((?:tg|pp)\d.*)\|", readme))

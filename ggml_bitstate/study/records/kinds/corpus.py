@@ -9,8 +9,7 @@ from ....base.kernel_names import STOCK
 from ....base.markup import plain
 from ....base.programs import PERPLEXITY
 from ..columns import Column, number, side_notes, stock_note, table_of
-from ..evidence import Evidence
-from ..record import NOT_FINITE, KernelRow, Reading, Record, dense_row, require_pairs
+from ..record import NOT_FINITE, KernelRow, Reading, Record, require_pairs
 from ..statistics import Cells, Estimate, Number, exponential, given, mean_of, share_of, with_interval
 
 NORMAL_95 = 1.96  # standard errors
@@ -67,9 +66,6 @@ class Corpus(Record[CorpusSettings, CorpusRow], tag="corpus"):
             return None
         return exponential(mean_of((np.array(row.chunk_nll, float) - np.array(stock.chunk_nll, float)).tolist()))
 
-    def row(self, kernel: str) -> CorpusRow | None:
-        return dense_row(self.rows, kernel)
-
     def table(self) -> list[str]:
         own, stock = self.settings, self.rows[0]
 
@@ -109,7 +105,3 @@ class Corpus(Record[CorpusSettings, CorpusRow], tag="corpus"):
 
     def samples(self, row: CorpusRow) -> Iterable[Cells]:
         return ({"chunk": i, "sample_nll": nll} for i, nll in enumerate(row.chunk_nll))
-
-
-def best_corpus(evidence: Evidence, kernel: str) -> Corpus | None:
-    return evidence.best(Corpus, lambda record: record.row(kernel) and record.model.stand_in != "random")

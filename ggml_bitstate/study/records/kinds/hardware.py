@@ -79,10 +79,6 @@ class Hardware(Record[HardwareSettings, HardwareRow], tag="rtl"):
     TITLE = "In hardware"
 
     @property
-    def is_quick(self) -> bool:
-        return self.settings.quick
-
-    @property
     def occasion(self) -> str:
         return self.settings.liberty
 

@@ -45,12 +45,6 @@ class Layers(Record[ParitySettings, LayerLossRow], tag="layers"):
         rows = (row for row in self.rows if row.setup == setup and row.layer != ALL)
         return sorted(rows, key=lambda row: -(given(row.mean_kld_f32) or 0))
 
-    def outliers(self, setup: Setup) -> list[LayerLossRow]:
-        """Those that lose clearly more than the median layer, worst first."""
-        rows = self.worst_first(setup)
-        median = rows[len(rows) // 2].kld
-        return [row for row in rows if median and row.kld and row.kld.is_above(median)]
-
     def table(self) -> list[str]:
         columns: list[Column[LayerLossRow]] = [
             ("kernel", lambda r: r.label),

@@ -37,10 +37,6 @@ class Microbench(Record[MicroSettings, MicroRow], tag="microbench"):
             require_pairs(*(row.samples_ns for row in self.sweep(case.sweep, case.regime) if row.case == case))
 
     @property
-    def is_quick(self) -> bool:
-        return self.settings.quick
-
-    @property
     def isa(self) -> Isa:
         return self.settings.isa
 

@@ -12,7 +12,7 @@ from ....base.markup import plain
 from ....base.setups import Setup
 from ....reference.matvec import TOLERANCE
 from ..columns import Column, number, side_notes, slashed, stock_note, table_of
-from ..evidence import Evidence, standing
+from ..evidence import Evidence
 from ..figures import Drawn, Plot, colour, legend_below, model_name, new_figure
 from ..peer_notes import ours_alone, peer_notes
 from ..peer_rows import PeerParityRow
@@ -97,6 +97,10 @@ class Parity(Record[ParitySettings, ParityRow], tag="parity", kw_only=True):
     def peer_rows(self) -> list[PeerParityRow]:
         return self.peers or []
 
+    @property
+    def is_aside(self) -> bool:
+        return self.model.name.startswith((EVEN_ROWS, UNEVEN_ROWS))
+
     def row(self, kernel: str) -> ParityRow | None:
         return dense_row(self.rows, kernel)
 
@@ -163,13 +167,8 @@ class Parity(Record[ParitySettings, ParityRow], tag="parity", kw_only=True):
 
 
 def best_quality(evidence: Evidence, fits: Callable[[Parity], object]) -> Parity | None:
-    """The longest text wins here, since short ones are for the slow kernels. A rounded cache would blur the kernels."""
-
-    def rank(record: Parity) -> tuple[bool, int, tuple[int, bool, int, str]]:
-        return not record.model.name.startswith((EVEN_ROWS, UNEVEN_ROWS)), record.settings.n_tokens, standing(record)
-
-    plain_ones = (record for record in evidence.sound(Parity) if record.settings.cache == F16_CACHE)
-    return max((r for r in plain_ones if r.rows[0].quality_meaningful and fits(r)), key=rank, default=None)
+    """Of those whose figures say something of the kernels. A rounded cache would blur them."""
+    return evidence.best(Parity, lambda r: r.settings.cache == F16_CACHE and r.rows[0].quality_meaningful and fits(r))
 
 
 _FROM_STOCK: list[Column[Any]] = [

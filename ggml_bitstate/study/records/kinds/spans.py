@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 import numpy as np
-from msgspec import Struct, field
+from msgspec import UNSET, Struct, UnsetType
 
 from ....base.isas import Isa
 from ....base.kernel_names import BITSTATE, Kernel
 from ....base.markup import plain, table
 from ..crossover import clear_crossover
-from ..evidence import Evidence, standing
+from ..evidence import Evidence
 from ..figures import Drawn, Plot, legend_below, new_figure, plain_ticks
 from ..record import Positive, Reading, Record, Row, require_pairs
 from ..statistics import Cells, Ratio, paired_speedup, with_interval
@@ -37,29 +37,21 @@ class SpanRow(Row, kw_only=True):
     wide: bool  # the wide form was the kernel's faster one
     gweights_per_s: float
     int8_gweights_per_s: float
-    samples_ps: list[Positive] = field(
-        default_factory=list
-    )  # for each weight of each token, by round; format 1 has none
-    int8_samples_ps: list[Positive] = field(default_factory=list)
+    samples_ps: list[Positive] | UnsetType = UNSET  # by round, for a weight and token
+    int8_samples_ps: list[Positive] | UnsetType = UNSET
 
     def __post_init__(self) -> None:
-        require_pairs(self.samples_ps, self.int8_samples_ps)
+        require_pairs(self.samples_ps or (), self.int8_samples_ps or ())
 
     @property
     def vs_int8(self) -> Ratio | None:
-        return (
-            paired_speedup(self.int8_samples_ps, self.samples_ps)
-            if self.samples_ps
-            else self.stored_ratio("speedup_int8")
-        )
+        if self.samples_ps and self.int8_samples_ps:
+            return paired_speedup(self.int8_samples_ps, self.samples_ps)
+        return self.stored_ratio("speedup_int8")
 
 
 class Spans(Record[SpanSettings, SpanRow], tag="spans"):
     TITLE = "The span of a scale"
-
-    @property
-    def is_quick(self) -> bool:
-        return self.settings.quick
 
     @property
     def isa(self) -> Isa:
@@ -115,9 +107,9 @@ class Spans(Record[SpanSettings, SpanRow], tag="spans"):
 
 
 def best_by_isa(evidence: Evidence) -> dict[Isa, Spans]:
-    """For each instruction set, the record that speaks for bitstate."""
-    fitting = (record for record in evidence.sound(Spans) if any(row.kernel == BITSTATE for row in record.rows))
-    return {record.isa: record for record in sorted(fitting, key=standing)}
+    return evidence.best_for_each(
+        Spans, lambda own: own.isa if any(row.kernel == BITSTATE for row in own.rows) else None
+    )
 
 
 def crossover_span(curve: list[SpanRow]) -> int | None:

@@ -1,7 +1,7 @@
 """The record of decode and prompt speed, and how it is shown."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -15,7 +15,7 @@ from ....base.kernel_names import BITSTATE, INT8, INT8_MAPPED, MAINLINE, STOCK
 from ....base.markup import plain, printable, table
 from ....base.setups import Setup
 from ..columns import Column, number, side_notes, slashed, stock_note, table_of
-from ..evidence import Evidence, standing
+from ..evidence import Evidence
 from ..figures import (
     ERROR_COLOUR,
     Drawn,
@@ -125,8 +125,10 @@ class Tg128(Record[SpeedSettings, SpeedRow], tag="tg128", kw_only=True):
         return dense_row(self.rows, kernel)
 
     @property
-    def is_plain(self) -> bool:
-        return not self.settings.n_depth and self.settings.cache == F16_CACHE
+    def is_aside(self) -> bool:
+        """Attention at a depth dilutes what the kernels do. A study's other steps have other models or kernels."""
+        is_main_step = self.study is UNSET or self.study.topic in (DECODE, PROMPT)
+        return bool(self.settings.n_depth) or self.settings.cache != F16_CACHE or not is_main_step
 
     @property
     def peer_rows(self) -> list[PeerSpeedRow]:
@@ -231,21 +233,9 @@ class Tg128(Record[SpeedSettings, SpeedRow], tag="tg128", kw_only=True):
         }
 
 
-def best_speed(evidence: Evidence, fits: Callable[[Tg128], object]) -> Tg128 | None:
-    """A study's steps on other models and instruction sets stand behind its main ones, and behind any command's.
-
-    Before all that, an empty F16 context goes first, since attention at a depth dilutes what the kernels do.
-    """
-
-    def is_main(record: Tg128) -> bool:
-        return record.study is UNSET or record.study.topic in (DECODE, PROMPT)
-
-    return max(filter(fits, evidence.sound(Tg128)), key=lambda r: (r.is_plain, is_main(r), standing(r)), default=None)
-
-
 def best_decode(evidence: Evidence, kernels: Sequence[str] = (BITSTATE,)) -> Tg128 | None:
     """Of those with all of `kernels`."""
-    return best_speed(evidence, lambda record: record.settings.n_gen and all(map(record.row, kernels)))
+    return evidence.best(Tg128, lambda record: record.settings.n_gen and all(map(record.row, kernels)))
 
 
 _RATIOS = {
