@@ -8,6 +8,7 @@ from ggml_bitstate.base.kernel_names import Kernel
 from ggml_bitstate.base.setups import Setup
 from ggml_bitstate.models.resolve import resolve
 from ggml_bitstate.study.experiments import parity
+from ggml_bitstate.study.measure.rig import Rig
 from ggml_bitstate.study.measure.text import DEFAULT_TEXT, read_text
 from ggml_bitstate.verify.matmuls import max_matmul_error
 from ggml_bitstate.verify.worker import Worker
@@ -27,7 +28,7 @@ def model(request):
 @pytest.mark.parametrize("kernel", MAX_KLD)
 def test_logits_and_matmuls(built, model, kernel):
     setups = [Setup(Kernel(kernel))]
-    (row,) = parity.measure(built, model, setups, read_text(DEFAULT_TEXT), SCORED[kernel], 2, with_f32=False).rows
+    (row,) = parity.measure(Rig(built, model, 2), setups, read_text(DEFAULT_TEXT), SCORED[kernel], with_f32=False).rows
     assert row.max_matmul_error <= 1e-4 and row.kernel_share > 0
     assert row.quality_meaningful == (model.stand_in != "random")
     if row.quality_meaningful:
@@ -40,7 +41,7 @@ def test_parity_fails_on_a_wrong_kernel(built, small, monkeypatch):
     """Another kernel runs under bitstate's name. Its logits are closer to stock's; only matmuls can tell."""
     real, wrong = Setup.variables, {Setup(Kernel("bitstate")): Setup(Kernel("int8"))}
     monkeypatch.setattr(Setup, "variables", lambda setup, *rest: real(wrong.get(setup, setup), *rest))
-    record = parity.measure(built, small, [Setup(Kernel("bitstate"))], read_text(DEFAULT_TEXT, 999), 16, 2)
+    record = parity.measure(Rig(built, small, 2), [Setup(Kernel("bitstate"))], read_text(DEFAULT_TEXT, 999), 16)
     assert [row.kernel for row in record.rows if row.check == "failed"] == ["bitstate"]
     assert record.rows[0].kernel_share == 0
 

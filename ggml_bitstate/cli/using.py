@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ..run.request import Request
 from ..run.tools import chat_serve
-from ..run.tools.command import run_tool
+from ..run.tools.command import run_command_line
 from .shared import model_text
 
 
@@ -14,7 +14,9 @@ def _request(options: Namespace) -> Request:
 
 
 def run(options: Namespace) -> None:
-    run_tool(options.tool[1:] if options.tool[:1] == ["--"] else options.tool, _request(options), options.source)
+    run_command_line(
+        options.tool[1:] if options.tool[:1] == ["--"] else options.tool, _request(options), options.source
+    )
 
 
 def _passed(options: Namespace, *names: str) -> list[str]:

@@ -25,6 +25,7 @@ from ggml_bitstate.models.resolve import resolve
 from ggml_bitstate.models.writer import write_gguf
 from ggml_bitstate.reference.matvec import relative_error
 from ggml_bitstate.study.measure.capture import token_inputs
+from ggml_bitstate.study.measure.rig import Rig
 from ggml_bitstate.verify.worker import Worker
 
 WEIGHTS = bitnet.Weights.random()
@@ -281,7 +282,7 @@ def test_the_shape_has_the_real_files_tensors_and_size():
 
 
 def test_the_shape_has_the_real_models_zeros(built, bitstate):
-    inputs = token_inputs(built, resolve("shape:bitnet-tiny"), 2)
+    inputs = token_inputs(Rig(built, resolve("shape:bitnet-tiny"), 2))
     assert np.mean(inputs["ffn_down"] == 0) == pytest.approx(0.6, abs=0.03) and inputs["ffn_up"].all()
     facts = bitstate.json("inspect", "shape:bitnet-tiny", "--scan")
     assert (facts["zero_share"], facts["wide_matrices"]) == (54 / 128, 14)

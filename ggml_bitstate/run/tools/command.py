@@ -110,7 +110,7 @@ def prepare(
     return Command(made.bin / call.tool, call.arguments, call.env | own, plan)
 
 
-def run_tool(words: list[str], request: Request, source: str | None) -> NoReturn:
+def run_command_line(words: list[str], request: Request, source: str | None) -> NoReturn:
     tool, *arguments = words or [""]
     call = Invocation(tool, arguments)
     call.env["GGML_BITSTATE_REPORT"] = "1"

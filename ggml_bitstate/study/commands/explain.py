@@ -24,6 +24,7 @@ from ...reference.worked import LNS_BITS, Worked, work_through
 from ...run.order_trial import resolve_in_order
 from ...verify.tree_trial import trusted_build
 from ..measure.capture import SKIPPED, watch_inputs
+from ..measure.rig import Rig
 from ..measure.room import check_fit
 
 PATHS = {
@@ -87,7 +88,7 @@ def _stored(model: Model, tensor: Tensor, row: int, columns: slice) -> tuple[Arr
 def _input_of(model: Model, tensor: Tensor, source: str | None) -> Array:
     model.require_tokenizer()
     check_fit(model, [Setup(STOCK)], [threads := machine.usable_cores()], Context(SKIPPED + 1))
-    x = dict(watch_inputs(trusted_build(source), model, threads, taken=1)).get(tensor.name)
+    x = dict(watch_inputs(Rig(trusted_build(source), model, threads), taken=1)).get(tensor.name)
     if x is None or not np.isfinite(x).all():
         raise BitStateError(f"running {model.name} gave {tensor.name} no finite input: type one with --activations.")
     return x

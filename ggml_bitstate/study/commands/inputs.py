@@ -24,6 +24,7 @@ from ...run.mixing import Mix
 from ...run.order_trial import resolve_in_order
 from ...verify.tree_trial import trusted_build
 from ..experiments import microbench, parity
+from ..measure.rig import Rig
 from ..measure.room import check_fit, usable_heads
 from ..records.files import check_folder
 
@@ -73,9 +74,15 @@ def check_kernel_files(setups: list[Setup], isa: Isa | None) -> None:
         microbench.check(kernel, isa)
 
 
-def model_for_activations(options: Namespace, default: str) -> Model:
+def rig_for(options: Namespace, model: Model, threads: int | None = None, tools: tuple[str, ...] = ()) -> Rig:
+    """It waits for the build."""
+    made, isa = trusted_build(options.source, tools), getattr(options, "isa", None)
+    return Rig(made, model, threads or machine.usable_cores(), isa, options.source)
+
+
+def rig_for_activations(options: Namespace, default: str) -> Rig:
     with building(options):
         model = named_model(options, default)
         model.require_tokenizer()
         check_fit(model, [parity.BASELINE], [machine.usable_cores()], Context(parity.CONTEXT))
-    return model
+    return rig_for(options, model)

@@ -2,7 +2,6 @@
 
 from argparse import Namespace
 
-from ...base import machine
 from ...base.errors import BitStateError
 from ...base.kernel_names import BITSTATE, INT8, TREE_DOTS, Kernel
 from ...base.messages import log
@@ -15,7 +14,7 @@ from ..records.files import check_folder
 from ..rtl import tools as rtl_tools
 from ..rtl.choices import chosen_designs
 from ..rtl.synthesis import first_buffer
-from .inputs import kernels_from_files, model_for_activations
+from .inputs import kernels_from_files, rig_for_activations
 from .outputs import deliver
 
 
@@ -27,12 +26,10 @@ def _contender(name: str) -> str:
 def _spans(options: Namespace) -> int:
     for name in (kernels := options.kernel or [BITSTATE]):
         Kernel.require_among(name, spans.SWEPT_KERNELS)
-    model = model_for_activations(options, spans.model_for(options.quick))
+    rig = rig_for_activations(options, spans.model_for(options.quick))
     rounds = options.repetitions or microbench.default_rounds(options.quick)
-    record = spans.measure(
-        trusted_build(options.source), model, list(map(Kernel, kernels)), rounds, options.quick, options.isa
-    )
-    return deliver([record], model, options)
+    record = spans.measure(rig, list(map(Kernel, kernels)), rounds, options.quick)
+    return deliver([record], rig.model, options)
 
 
 def run_microbench(options: Namespace) -> int:
@@ -55,9 +52,9 @@ def run_microbench(options: Namespace) -> int:
         model, made = None, trusted_build(options.source) if wants_tree else None
         tiles = microbench.gaussian_tiles()
     else:
-        model, made = model_for_activations(options, "demo"), trusted_build(options.source)
-        tiles = pooled(capture(made, model, machine.usable_cores()))
-    facts = model or microbench.GAUSSIAN
+        rig = rig_for_activations(options, "demo")
+        model, made, tiles = rig.model, rig.build, pooled(capture(rig))
+    facts = model.describe() if model else microbench.GAUSSIAN
     record = microbench.measure(made, facts, tiles, kernels or None, rounds, options.quick, options.isa, custom)
     return deliver([record], model, options)
 
@@ -70,9 +67,9 @@ def run_rtl(options: Namespace) -> int:
     check_folder(options.results)
     if options.emit:
         log.info(f"wrote {len(hardware.emit(designs, options.emit))} cores to {options.emit}")
-    model = model_for_activations(options, "demo-rows")
-    record = hardware.measure(trusted_build(options.source), model, designs, liberty, options.quick)
-    return deliver([record], model, options)
+    rig = rig_for_activations(options, "demo-rows")
+    record = hardware.measure(rig, designs, liberty, options.quick)
+    return deliver([record], rig.model, options)
 
 
 def run_gpu(options: Namespace) -> int:

@@ -10,7 +10,6 @@ from ...base.heads import DENSE
 from ...base.programs import PERPLEXITY
 from ...models.context_bytes import Context
 from ...run.memory import require_sane_context
-from ...verify.tree_trial import trusted_build
 from ..experiments import against_peers, corpus, layers, parity
 from ..experiments.tg128 import after_stock
 from ..measure import text
@@ -19,7 +18,7 @@ from ..measure.peers.peer import peers_from, require_program
 from ..measure.room import check_fit
 from ..measure.tasks import DEFAULT_TASKS, read_tasks
 from ..records.record import AnyRecord
-from .inputs import building, cache_types, check_kernel_files, model_and_setups
+from .inputs import building, cache_types, check_kernel_files, model_and_setups, rig_for
 from .outputs import deliver
 
 
@@ -41,20 +40,17 @@ def run_parity(options: Namespace) -> int:
             model, parity.sides_for(setups), [threads], Context(parity.CONTEXT, *cache_types(options)), options.isa
         )
     loaded_peers = load_peers(peers, model, flags_are_for_bench=False)
-    made, checks = trusted_build(options.source), not options.no_matmul_check
+    rig, checks = rig_for(options, model, threads), not options.no_matmul_check
     record = parity.measure(
-        made,
-        model,
+        rig,
         setups,
         prose,
         options.n_tokens,
-        threads,
-        options.isa,
         check_matmuls=checks,
         cache=cache_types(options),
     )
     if peers:
-        against_peers.add_answers(record, made, model, loaded_peers, prose, options.isa)
+        against_peers.add_answers(record, rig, loaded_peers, prose)
     return deliver([record], model, options)
 
 
@@ -74,9 +70,10 @@ def run_quality(options: Namespace) -> int:
             raise BitStateError("--layers chooses the tensors itself: leave out --only and --rest.")
 
     def measurements() -> Iterator[AnyRecord]:
+        rig = rig_for(options, model, threads, (PERPLEXITY,))
         material = corpus.Material(prose, tasks, options.ctx_size, options.chunks)
-        yield corpus.measure(options.source, model, after_stock(setups), material, threads, options.isa)
+        yield corpus.measure(rig, after_stock(setups), material)
         if options.layers:
-            yield layers.measure(trusted_build(options.source), model, by_layer, prose, threads, options.isa)
+            yield layers.measure(rig, by_layer, prose)
 
     return deliver(measurements(), model, options)

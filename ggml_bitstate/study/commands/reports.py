@@ -7,17 +7,16 @@ from ...base import machine
 from ...base.errors import BitStateError
 from ...base.kernel_names import BITSTATE
 from ...base.messages import log
+from ...base.setups import setups_of
 from ...models.context_bytes import Context
-from ...verify.tree_trial import trusted_build
 from ..experiments import parity
-from ..experiments.study import run_study
-from ..experiments.tg128 import setups_for
+from ..experiments.study import Study, run_study
+from ..experiments.tg128 import after_stock
 from ..measure.peers.peer import peers_from
 from ..measure.room import check_fit, warn_of_busy_cores
-from ..measure.study import Study
 from ..records.files import load_records, save
 from ..report.document import require_place_for_report, write_report
-from .inputs import building, named_model
+from .inputs import building, named_model, rig_for
 from .outputs import exit_status, show
 
 
@@ -27,14 +26,13 @@ def _report(folder: Path, figures: str = "png") -> None:
 
 
 def run_whole_study(options: Namespace) -> int:
-    peers = tuple(peers_from(options.peers))
+    peers = peers_from(options.peers)
     with building(options):
         model, threads = named_model(options), options.threads or machine.usable_cores()
         model.require_tokenizer()
         require_place_for_report(options.results)
-        check_fit(model, setups_for([BITSTATE]), [threads], Context(parity.CONTEXT))
-    build = trusted_build(options.source)
-    study, made = Study(build, model, threads, options.quick, options.isa, options.source, peers), []
+        check_fit(model, after_stock(setups_of([BITSTATE])), [threads], Context(parity.CONTEXT))
+    study, made = Study(rig_for(options, model, threads), options.quick, peers), []
     warn_of_busy_cores(threads)
     earlier = {} if options.fresh else load_records(options.results)[0]
     for record, measured, is_new in run_study(study, earlier.values()):

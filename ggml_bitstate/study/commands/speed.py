@@ -10,7 +10,6 @@ from ...cli.shared import model_text
 from ...models.context_bytes import Context
 from ...run.memory import require_sane_context
 from ...run.request import Request
-from ...verify.tree_trial import trusted_build
 from ..experiments import against_peers, scaling, serve_bench, tg128
 from ..experiments.tg128 import after_stock
 from ..measure.bench import Test
@@ -20,7 +19,7 @@ from ..measure.peers.peer import peers_from, require_program
 from ..measure.room import check_fit, warn_of_busy_cores
 from ..records.kinds.scaling import CHECKED_THREADS
 from ..records.kinds.tg128 import Tg128
-from .inputs import building, cache_types, check_kernel_files, model_and_setups, named_model
+from .inputs import building, cache_types, check_kernel_files, model_and_setups, named_model, rig_for
 from .outputs import deliver
 
 
@@ -47,9 +46,9 @@ def _project(options: Namespace) -> int:
         require_sane_context(model, tokens, "-n")
         for setup in setups:
             check_fit(model, [setup, setup], [CHECKED_THREADS], Context(tokens), options.isa)
-    made = trusted_build(options.source)
+    rig = rig_for(options, model)
     warn_of_busy_cores(CHECKED_THREADS)
-    record = scaling.measure(made, model, after_stock(setups), tokens, options.repetitions, options.isa)
+    record = scaling.measure(rig, after_stock(setups), tokens, options.repetitions)
     return deliver([record], model, options)
 
 
@@ -71,15 +70,13 @@ def run_tg128(options: Namespace) -> int:
         copy = Context(max(options.n_depth), *cache_types(options)).state_bytes(model) if any(options.n_depth) else 0
         check_fit(model, setups, threads, Context(context, *cache_types(options), other_bytes=copy), options.isa)
     loaded_peers = load_peers(peers, model)
-    made = trusted_build(options.source, (BENCH,) if peers else ())
+    rig = rig_for(options, model, tools=(BENCH,) if peers else ())
     warn_of_busy_cores(max(threads))
 
     def measure(test: Test) -> Tg128:
         if peers:
-            return against_peers.measure_speed(
-                options.source, model, setups, loaded_peers, test, options.repetitions, options.isa
-            )
-        return tg128.measure(made, model, setups, test, options.repetitions, options.isa, options.reload)
+            return against_peers.measure_speed(rig, setups, loaded_peers, test, options.repetitions)
+        return tg128.measure(rig, setups, test, options.repetitions, options.reload)
 
     return deliver(map(measure, tests), model, options)
 
@@ -99,10 +96,10 @@ def run_serve_bench(options: Namespace) -> int:
         serve_bench.servers_for(model_text(options, "demo"), model, requests, load, options.source) for load in loads
     ]
     loaded_peers = load_peers(peers, model, flags_are_for_bench=False)
-    made = trusted_build(options.source, (SERVER,))
+    rig = rig_for(options, model, threads, (SERVER,))
     warn_of_busy_cores(threads)
     records = (
-        serve_bench.measure(made, model, own, loaded_peers, load, options.repetitions)
+        serve_bench.measure(rig, own, loaded_peers, load, options.repetitions)
         for own, load in zip(servers, loads, strict=True)
     )
     return deliver(records, model, options)

@@ -1,17 +1,13 @@
 """The LNS8 states of real activations by layer, with the brief's fixed base and with a gain for each tile."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from ...build.builder import Build
-from ...models.model import Model
 from ...reference import lns8
 from ...reference.blocks import Array
 from ..measure.capture import TAKEN, pooled, unique_states
-from ..measure.provenance import provenance
-from ..measure.study import Step, Study
+from ..measure.rig import Rig
 from ..records.kinds.activations import Activations, LayerRow, TokenCount
 
 
@@ -51,10 +47,6 @@ def _row(layer: str, x: Array) -> LayerRow:
     )
 
 
-def measure(build: Build, model: Model, layers: dict[str, Array]) -> Activations:
+def measure(rig: Rig, layers: dict[str, Array]) -> Activations:
     rows = [_row(layer, x) for layer, x in {**layers, "all": pooled(layers)}.items()]
-    return Activations(**provenance(build, model), settings=TokenCount(TAKEN), rows=rows)
-
-
-def steps(study: Study) -> Iterator[Step]:
-    yield Step("activations", study.trained, lambda: measure(study.build, study.trained, study.layers))
+    return Activations(**rig.provenance(), settings=TokenCount(TAKEN), rows=rows)

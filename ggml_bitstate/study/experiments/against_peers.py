@@ -1,48 +1,38 @@
 """tg128 and parity with peers: the user's own builds of llama.cpp, beside our kernels."""
 
-import functools
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
-from ...base import machine
 from ...base.isas import Isa
-from ...base.kernel_names import BITSTATE, FINEST, INT8
 from ...base.messages import log, track
 from ...base.programs import BENCH
 from ...base.setups import Setup
-from ...build.builder import Build
-from ...models.model import Model
 from ...reference.blocks import Array
-from ...run.choice import best_head, best_kernel
-from ...verify.process import WorkerProcess, start_worker
-from ...verify.tree_trial import trusted_build
+from ...verify.process import WorkerProcess
 from ...verify.worker import Worker
 from ..measure.bench import Test
 from ..measure.peers import speed
-from ..measure.peers.loading import LoadedPeer, load_peers
+from ..measure.peers.loading import LoadedPeer
 from ..measure.peers.logits import MOST_CONTEXT, Chunking, SavedLogits, saved_logits
 from ..measure.peers.peer import PeerFailed
 from ..measure.peers.rounds import SLOWEST_PEER, Results
-from ..measure.study import Step, Study
-from ..measure.text import DEFAULT_TEXT, read_text
-from ..measure.tools import Tool
+from ..measure.rig import Rig
 from ..records.kinds.parity import Parity
 from ..records.kinds.tg128 import Tg128
 from ..records.peer_notes import caveats
 from ..records.peer_rows import PeerParityRow, PeerSpeedRow
 from ..records.record import PeerRow
 from ..records.statistics import given, mean_over_tokens
-from . import parity, tg128
+from . import tg128
 from .parity import BASELINE, STEP, divergence, log_softmax, same_top
-from .tg128 import after_stock, rates, set_times
+from .tg128 import rates, set_times
 
 # Rounding explains a peer's mean KLD up to a multiple of stock's own from f32, and always up to a floor. A trained
 # model's floor allows for a quantised head. Random weights have logits that hardly move, and get almost none.
@@ -69,18 +59,11 @@ def _speed_row(loaded: LoadedPeer, test: Test, times: Results[int]) -> PeerSpeed
 
 
 def measure_speed(
-    source: str | None,
-    model: Model,
-    setups: list[Setup],
-    loaded_peers: Sequence[LoadedPeer],
-    test: Test,
-    repetitions: int,
-    isa: Isa | None,
+    rig: Rig, setups: list[Setup], loaded_peers: Sequence[LoadedPeer], test: Test, repetitions: int
 ) -> Tg128:
     """Every speed is llama-bench's. One repetition in our own harness adds what that cannot give, such as latency."""
-    tool = Tool(BENCH, trusted_build(source, (BENCH,)), model, test.n_threads, isa)
-    record = tg128.measure(tool.build, model, setups, test, 1, isa)
-    times, ran_as = speed.by_llama_bench(tool, setups, loaded_peers, test, repetitions)
+    record = tg128.measure(rig, setups, test, 1)
+    times, ran_as = speed.by_llama_bench(rig, setups, loaded_peers, test, repetitions)
     record.settings = msgspec.structs.replace(record.settings, repetitions=repetitions, reloaded=True, timed_by=BENCH)
     for row in record.rows:
         row.isa, row.kernel_share, row.ops, row.attention_share = ran_as[row.setup]
@@ -155,14 +138,12 @@ def _against(loaded: LoadedPeer, workers: list[WorkerProcess], text: str, record
         return _distances(workers, saved, loaded.peer.name)
 
 
-def add_answers(
-    record: Parity, build: Build, model: Model, loaded_peers: Sequence[LoadedPeer], text: str, isa: Isa | None
-) -> Parity:
+def add_answers(record: Parity, rig: Rig, loaded_peers: Sequence[LoadedPeer], text: str) -> Parity:
     """Gives each peer a row, and each of our rows its distance from the first peer that ran."""
     record.peers = [PeerParityRow(**msgspec.structs.asdict(loaded.row)) for loaded in loaded_peers]
     with ExitStack() as stack:
         workers = [
-            stack.enter_context(start_worker(build, model, setup, MOST_CONTEXT, record.settings.n_threads, isa))
+            stack.enter_context(rig.worker(setup, MOST_CONTEXT))
             for setup in dict.fromkeys([BASELINE, *(row.setup for row in record.rows)])
         ]
         for loaded, row in zip(loaded_peers, record.peers, strict=True):
@@ -180,37 +161,3 @@ def add_answers(
                 own.same_top_peer = float(np.mean(distances[own.setup].same_top))
     warn_of_peers(record.peers, None)
     return record
-
-
-# The study
-
-
-def _quality_step(study: Study, setups: list[Setup], tokens: int) -> Parity:
-    """The peers' flags are left out, since they are for llama-bench."""
-    text = read_text(DEFAULT_TEXT, parity.characters_for(tokens))
-    loaded_peers = load_peers([replace(peer, arguments=()) for peer in study.peers], study.model)
-    record = parity.measure(study.build, study.model, setups, text, tokens, study.threads, study.isa)
-    return add_answers(record, study.build, study.model, loaded_peers, text, study.isa)
-
-
-def steps(study: Study) -> Iterator[Step]:
-    """Our sides are what `chat` would run, and the idea at its fastest and at equal quality."""
-    if not study.peers:
-        return
-    model, threads = study.model, study.threads
-    chosen = best_kernel([model], study.isa, machine.resources())
-    kernels = dict.fromkeys([chosen, INT8, BITSTATE, *([] if study.quick else [FINEST])])
-    ours = [Setup(kernel, best_head([model])) for kernel in kernels]
-    who = ", ".join(f"{peer.name} {peer.identity}" for peer in study.peers)
-
-    def timed(setups: list[Setup], test: Test, repetitions: int) -> Tg128:
-        loaded_peers = load_peers(study.peers, model)
-        return measure_speed(study.source, model, after_stock(setups), loaded_peers, test, repetitions, study.isa)
-
-    full = {Test(threads, n_gen=128): 7, Test(threads, n_prompt=512): 3}
-    for test, repetitions in ({Test(threads, n_gen=16): 3} if study.quick else full).items():
-        for batch in study.batches(model, ours, test.context, after_stock):
-            name = f"{test} with peers: {', '.join(map(str, batch))}, {who}"
-            yield Step(name, model, functools.partial(timed, batch, test, repetitions))
-    run = functools.partial(_quality_step, study, [Setup(chosen)], 32 if study.quick else 128)
-    yield Step(f"answers of peers: {who}", model, run)

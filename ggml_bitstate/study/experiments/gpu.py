@@ -10,7 +10,7 @@ from ...reference.blocks import GROUP
 from ..gpu.device import Gpu
 from ..gpu.job import Job, Product
 from ..measure.interleaving import interleaved
-from ..measure.provenance import provenance
+from ..measure.rig import provenance
 from ..records.kinds.gpu import BALLOT, DP4A, READ, GpuRecord, GpuRow, GpuSettings
 from .microbench import GAUSSIAN
 

@@ -11,11 +11,9 @@ import numpy as np
 from ...base import machine, storage
 from ...base.background import in_parallel
 from ...base.messages import progress
-from ...build.builder import Build
-from ...models.model import Model
 from ...reference.blocks import Array, unpack
 from ..measure.capture import token_inputs, watch_inputs
-from ..measure.provenance import provenance
+from ..measure.rig import Rig
 from ..records.cores import Shape
 from ..records.kinds.hardware import BUFFER_BIT_UM2, STORED_COLUMNS, Hardware, HardwareRow, HardwareSettings
 from ..rtl import cases, gate_proof, order, simulation, synthesis, tools
@@ -34,13 +32,13 @@ class RealMatrix(NamedTuple):
     trits: Array
 
 
-def real_layer(build: Build, model: Model) -> list[RealMatrix]:
+def real_layer(rig: Rig) -> list[RealMatrix]:
     """One token's input to each matrix of a layer, with that matrix's first rows. The widest comes first."""
     found = []
-    for name, x in dict(watch_inputs(build, model, machine.usable_cores(), taken=1)).items():
-        tensor = model.tensors[name]
-        if tensor.format and tensor.layer == min(LAYER, model.setting("block_count") - 1):
-            codes = unpack(next(model.chunks(tensor, ROWS * len(x))), tensor.format)[0]
+    for name, x in dict(watch_inputs(rig, taken=1)).items():
+        tensor = rig.model.tensors[name]
+        if tensor.format and tensor.layer == min(LAYER, rig.model.setting("block_count") - 1):
+            codes = unpack(next(rig.model.chunks(tensor, ROWS * len(x))), tensor.format)[0]
             found.append(RealMatrix(x, codes.reshape(-1, len(x)).view(np.int8) - 1))
     return sorted(found, key=lambda matrix: -len(matrix.activations))
 
@@ -154,10 +152,10 @@ def _row(design: Design, material: Material, folder: Path) -> HardwareRow:
     )
 
 
-def measure(build: Build, model: Model, designs: list[Design], liberty: Path, quick: bool) -> Hardware:
+def measure(rig: Rig, designs: list[Design], liberty: Path, quick: bool) -> Hardware:
     from ..rtl import stores
 
-    layer, inputs = real_layer(build, model), token_inputs(build, model, machine.usable_cores())
+    layer, inputs = real_layer(rig), token_inputs(rig)
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
         bank = _synthesised("the store", lambda: stores.plain_bank(PLAIN_BANK), liberty, Path(scratch))
@@ -172,7 +170,7 @@ def measure(build: Build, model: Model, designs: list[Design], liberty: Path, qu
                 rows.append(row)
                 advance(len(rows), len(designs))
     settings = HardwareSettings(quick, liberty.name, storage.digest(liberty.read_bytes()), tools.versions(), CHIP_ROWS)
-    return Hardware(**provenance(build, model), settings=settings, rows=rows)
+    return Hardware(**rig.provenance(), settings=settings, rows=rows)
 
 
 def emit(designs: list[Design], folder: Path) -> list[Path]:

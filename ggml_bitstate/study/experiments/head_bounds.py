@@ -1,33 +1,28 @@
 """How many rows each bound on the planes head lets through to stage 2, on real hidden states."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 
 import gguf
 import numpy as np
 
 from ...base.heads import HEAD_TOP_K
-from ...build.builder import Build
-from ...models.model import Model
-from ...models.resolve import resolve
 from ...reference import planes
 from ...reference.blocks import Array
 from ..measure.capture import watch_inputs
-from ..measure.provenance import provenance
-from ..measure.study import Step, Study
+from ..measure.rig import Rig
 from ..records.kinds.activations import TokenCount
 from ..records.kinds.head_bounds import BoundRow, HeadBounds
 
 TOKENS = 32
 
 
-def _scores_and_bounds(build: Build, model: Model, threads: int) -> dict[str, Array]:
+def _scores_and_bounds(rig: Rig) -> dict[str, Array]:
     """Each as [row, token]: exact scores, estimates from the first planes, and bounds on what those miss."""
-    head = model.head
+    head = rig.model.head
     assert head
-    h = np.stack([x for name, x in watch_inputs(build, model, threads, TOKENS) if name == head.name]).astype(float)
+    h = np.stack([x for name, x in watch_inputs(rig, TOKENS) if name == head.name]).astype(float)
     parts = defaultdict(list)
-    for chunk in model.chunks(head, 1 << 19):
+    for chunk in rig.model.chunks(head, 1 << 19):
         trits, scale = planes.encode(gguf.dequantize(chunk, gguf.GGMLQuantizationType(head.type_id)))
         full = planes.decode(trits, scale)
         parts["exact"].append(full @ h.T)
@@ -46,8 +41,8 @@ def _passed(exact: Array, estimate: Array, miss: Array, k: int, seeded: bool) ->
     return float(np.mean(np.sum(estimate + miss >= floor, axis=0)))
 
 
-def measure(build: Build, model: Model, threads: int) -> HeadBounds:
-    found = _scores_and_bounds(build, model, threads)
+def measure(rig: Rig) -> HeadBounds:
+    found = _scores_and_bounds(rig)
     exact, rows = found["exact"], []
     for bound, estimate, miss, seeded in (
         ("planes 0-3, s (40/2187) sum|h|, against the k-th lower bound", found["estimate4"], found["sum"], False),
@@ -63,10 +58,4 @@ def measure(build: Build, model: Model, threads: int) -> HeadBounds:
             head_rows=len(exact),
         )
         rows.append(row)
-    return HeadBounds(**provenance(build, model), settings=TokenCount(TOKENS), rows=rows)
-
-
-def steps(study: Study) -> Iterator[Step]:
-    if not study.quick:
-        model = resolve("demo+f16")
-        yield Step("head bounds", model, lambda: measure(study.build, model, study.threads))
+    return HeadBounds(**rig.provenance(), settings=TokenCount(TOKENS), rows=rows)

@@ -18,17 +18,14 @@ from ...base.setups import Setup
 from ...build.builder import Build
 from ...kernels import native
 from ...kernels.native import ffi
-from ...models.model import Model
 from ...models.shapes import random_codes
 from ...reference import lns8
 from ...reference.blocks import GROUP, Array
 from ...run.memory import require_memory
 from ..measure import counters
-from ..measure.capture import pooled
 from ..measure.contenders import Contender, Problem, is_in
-from ..measure.provenance import provenance
 from ..measure.race import Race, Timing
-from ..measure.study import Step, Study
+from ..measure.rig import provenance
 from ..records.contenders import ContenderName
 from ..records.kinds.microbench import Microbench, MicroSettings
 from ..records.kinds.microbench_rows import REGIMES, Case, MicroRow, disturbance_in
@@ -190,7 +187,7 @@ def _measured(race: Race, case: Case, names: list[str], tiles: Array, rounds: in
 
 def measure(
     build: Build | None,
-    model: Model | ModelFacts,
+    model: ModelFacts,
     tiles: Array,
     kernels: list[str] | None,
     rounds: int,
@@ -224,11 +221,3 @@ def measure(
 
 def default_rounds(quick: bool) -> int:
     return 3 if quick else 15
-
-
-def steps(study: Study) -> Iterator[Step]:
-    def run() -> Microbench:
-        rounds = default_rounds(study.quick)
-        return measure(study.build, study.trained, pooled(study.layers), None, rounds, study.quick, study.isa)
-
-    yield Step("microbench", study.trained, run)

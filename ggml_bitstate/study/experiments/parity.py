@@ -1,7 +1,6 @@
 """Logits against stock's and against the f32 kernel's, with every side fed the same tokens."""
 
-import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -10,28 +9,20 @@ from msgspec import Struct
 
 from ...base import storage
 from ...base.cache_types import F16_CACHE, CacheTypes
-from ...base.catalogue import Role, kernels_in
-from ...base.encoding import BRIEF, BRIEF_GENERIC, DEFAULT, Encoding
 from ...base.errors import BitStateError
 from ...base.heads import DENSE, HEAD_TOP_K
-from ...base.isas import Isa
-from ...base.kernel_names import BITSTATE, F32, FINE, FINEST, INT8, INT8_GROUPS, STOCK, Kernel
+from ...base.kernel_names import F32, STOCK
 from ...base.messages import log, track
-from ...base.setups import Setup, setups_of
-from ...build.builder import Build
+from ...base.setups import Setup
 from ...kernels.rounding import Rounding
-from ...models.model import Model
-from ...models.resolve import resolve
 from ...models.weight_bytes import has_row_scales
 from ...reference.blocks import Array
 from ...run.order_trial import ABSURD_PERPLEXITY
 from ...verify.matmuls import checked_tokens, max_matmul_error
-from ...verify.process import WorkerProcess, start_worker
+from ...verify.process import WorkerProcess
 from ...verify.worker import Worker
-from ..measure.provenance import provenance, what_ran
-from ..measure.study import STUDIED_HEADS, Step, Study
-from ..measure.text import DEFAULT_TEXT, read_text
-from ..records.kinds.parity import BITS_OF_ROUNDINGS, BY_BITS, EVEN_ROWS, Parity, ParityRow, ParitySettings
+from ..measure.rig import Rig, what_ran
+from ..records.kinds.parity import Parity, ParityRow, ParitySettings
 
 CONTEXT = 512  # tokens between clearings of the cache, which bounds memory
 STEP = 32  # tokens whose logits are held at once
@@ -39,10 +30,6 @@ MIN_TOKENS = 16
 CHARACTERS_PER_TOKEN = 32  # at most, for deciding how much of a text to read
 MOST_CHARACTERS = 1 << 26
 BASELINE, YARDSTICK = Setup(STOCK), Setup(F32)
-LONG_TEXT = 2048  # tokens, which tell a same-top share to about one part in a hundred
-GENERIC_TEXT = 1024  # fewer, since its kernel is slow
-VARIED_ENCODINGS = ("floor=1", "phases=4")
-STUDIED_ROUNDINGS = [f"{storage.EXAMPLES / file}:{name}" for name, (file, _, _) in BITS_OF_ROUNDINGS.items()]
 
 
 def rounding_setups(texts: Iterable[str]) -> list[Setup]:
@@ -176,13 +163,10 @@ def _row(worker: WorkerProcess, scores: dict[Setup, _Scores], tokens: list[int],
 
 
 def measure(
-    build: Build,
-    model: Model,
+    rig: Rig,
     setups: list[Setup],
     text: str,
     n_tokens: int,
-    threads: int,
-    isa: Isa | None = None,
     with_f32: bool = True,
     check_matmuls: bool = True,
     cache: CacheTypes = F16_CACHE,
@@ -191,9 +175,7 @@ def measure(
     with ExitStack() as stack:
 
         def start(setup: Setup) -> WorkerProcess:
-            return stack.enter_context(
-                start_worker(build, model, setup, CONTEXT, threads, isa, watch=True, cache=cache)
-            )
+            return stack.enter_context(rig.worker(setup, CONTEXT, watch=True, cache=cache))
 
         workers = [start(BASELINE)]
         tokens = workers[0].call(Worker.tokenize, text)[: n_tokens + 1]
@@ -205,7 +187,7 @@ def measure(
         scores = _score(workers, tokens)
         worker_of = {worker.setup: worker for worker in workers}
         rows = [_row(worker_of[setup], scores, tokens, check_matmuls) for setup in setups]
-    if model.stand_in == "random":
+    if rig.model.stand_in == "random":
         log.warning("on random weights KLD, same top and perplexity are not meaningful; only max_matmul_error is")
     elif (perplexity := scores[BASELINE].perplexity) >= ABSURD_PERPLEXITY:
         log.warning(
@@ -213,50 +195,14 @@ def measure(
             "model is trained as ternary, that its rotation keys are intact, and that the text is prose"
         )
     return Parity(
-        **provenance(build, model, setups),
+        **rig.provenance(setups),
         settings=ParitySettings(
-            len(tokens) - 1, threads, storage.digest(repr(tokens)), type_k=cache.keys, type_v=cache.values
+            len(tokens) - 1, rig.threads, storage.digest(repr(tokens)), type_k=cache.keys, type_v=cache.values
         ),
         rows=rows,
         kld=[[float(f"{value:.3g}") for value in scores[setup].kld] for setup in setups],
-        row_scales=has_row_scales(model),
+        row_scales=has_row_scales(rig.model),
     )
-
-
-def steps(study: Study) -> Iterator[Step]:
-    def comparison(name: str, model: Model, setups: list[Setup], tokens: int, with_f32: bool = True) -> Iterator[Step]:
-        text = read_text(DEFAULT_TEXT, characters_for(tokens))
-        for batch in study.batches(model, setups, CONTEXT, sides_for):
-            run = functools.partial(
-                measure, study.build, model, batch, text, tokens, study.threads, study.isa, with_f32
-            )
-            yield Step(f"{name}: {', '.join(map(str, batch))}", model, run)
-
-    def dense(names: Iterable[str]) -> list[Setup]:
-        return [Setup(Kernel(name)) for name in names]
-
-    def under(*encodings: Encoding) -> list[Setup]:
-        return setups_of([BITSTATE], encodings=encodings)
-
-    tuned = list(kernels_in(Role.TUNED))
-    if study.quick:
-        yield from comparison("quality", study.trained, dense(tuned), 32)
-        return
-    around_the_default = [f"{FINE}:{FINE.dial + step}" for step in (-1, 0, 1)]
-    with_dials = [own for name in tuned for own in (around_the_default if name == FINE else [name])]
-    yield from comparison("quality", study.trained, dense(with_dials), 256)
-    yield from comparison("long text", study.trained, under(DEFAULT, BRIEF), LONG_TEXT, with_f32=False)
-    if not study.trained.order:  # I2_S has its scales apart
-        yield from comparison("generic product", study.trained, under(BRIEF_GENERIC), GENERIC_TEXT, with_f32=False)
-    yield from comparison("encodings", study.trained, under(*map(Encoding, VARIED_ENCODINGS)), 128)
-    yield from comparison(BY_BITS, study.trained, rounding_setups(STUDIED_ROUNDINGS), 128)
-    yield from comparison(
-        "quality by row", resolve(f"{EVEN_ROWS}+f16"), dense([BITSTATE, FINEST, INT8, INT8_GROUPS]), 256
-    )
-    yield from comparison(
-        "pure LNS", study.trained, dense([BITSTATE, *(f"lns:{b}" for b in (0, 4, 6)), "lns-whole"]), 48
-    )
-    yield from comparison("head quality", resolve("demo+f16"), [Setup(INT8, head) for head in STUDIED_HEADS], 128)
 
 
 def _can_be_ranked(base: Array, other: Array) -> Array:

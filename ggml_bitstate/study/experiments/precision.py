@@ -4,14 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...build.builder import Build
-from ...models.model import Model
 from ...models.shapes import random_codes
 from ...reference import fractional, lns8, phases
 from ...reference.blocks import Array
-from ..measure.capture import pooled
-from ..measure.provenance import provenance
-from ..measure.study import Step, Study
+from ..measure.rig import Rig
 from ..records.kinds.precision import Precision, PrecisionRow, PrecisionSettings, Sums
 from ..records.statistics import TAIL
 
@@ -46,7 +42,7 @@ def _whole_rows(tiles: Array, rng: np.random.Generator) -> Iterator[tuple[Sums, 
         yield "whole rows, as LNS8", bits, fractional.to_float(fractional.to_state(total, bits), 0), exact
 
 
-def measure(build: Build, model: Model, tiles: Array) -> Precision:
+def measure(rig: Rig, tiles: Array) -> Precision:
     rng = np.random.default_rng(0)
     sums: dict[tuple[Sums, int | None], list[tuple[Array, Array]]] = {}
     for x in (tile for tile in tiles[:TILES] if tile.any()):
@@ -71,8 +67,4 @@ def measure(build: Build, model: Model, tiles: Array) -> Precision:
         row = PrecisionRow(case=case, bits=precision_bits, error=error, wrong_sign=wrong_sign, sums=len(want))
         row.error_low, row.error_high = _interval(pairs, rng)
         rows.append(row)
-    return Precision(**provenance(build, model), settings=PrecisionSettings(TILES, ROWS), rows=rows)
-
-
-def steps(study: Study) -> Iterator[Step]:
-    yield Step("precision", study.trained, lambda: measure(study.build, study.trained, pooled(study.layers)))
+    return Precision(**rig.provenance(), settings=PrecisionSettings(TILES, ROWS), rows=rows)

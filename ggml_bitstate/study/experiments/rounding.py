@@ -1,23 +1,14 @@
 """What rounding loses when a whole token shares one gain, as in the wide forms: LNS8 against int8."""
 
-import functools
-from collections.abc import Iterator
-
 import numpy as np
 
 from ...base.kernel_names import BITSTATE, FINE, INT8, Kernel
-from ...build.builder import Build
-from ...models.model import Model
-from ...models.resolve import resolve
 from ...reference.blocks import Array
 from ...reference.matvec import rounded_input
 from ..measure.capture import TAKEN, token_inputs
-from ..measure.provenance import provenance
-from ..measure.study import Step, Study
+from ..measure.rig import Rig
 from ..records.kinds.activations import TokenCount
-from ..records.kinds.parity import UNEVEN_ROWS
 from ..records.kinds.rounding import Rounding, RoundingRow
-from .spans import model_for
 
 DISTINCT_INPUTS = ("attn_q", "attn_output", "ffn_up", "ffn_down")
 
@@ -40,13 +31,7 @@ def rounding_row(matrix: str, x: Array) -> RoundingRow:
     )
 
 
-def measure(build: Build, model: Model, threads: int) -> Rounding:
-    inputs = token_inputs(build, model, threads)
+def measure(rig: Rig) -> Rounding:
+    inputs = token_inputs(rig)
     rows = [rounding_row(matrix, inputs[matrix]) for matrix in DISTINCT_INPUTS]
-    return Rounding(**provenance(build, model), settings=TokenCount(TAKEN), rows=rows)
-
-
-def steps(study: Study) -> Iterator[Step]:
-    for name in [model_for(study.quick)] + ([] if study.quick else [UNEVEN_ROWS]):
-        model = resolve(name)
-        yield Step("rounding", model, functools.partial(measure, study.build, model, study.threads))
+    return Rounding(**rig.provenance(), settings=TokenCount(TAKEN), rows=rows)

@@ -11,7 +11,6 @@ from ...base.heads import DENSE
 from ...base.kernel_names import STOCK
 from ...base.programs import PROGRAMS, SERVER
 from ...base.setups import Ran, Setup
-from ...build.builder import Build
 from ...models.model import Model
 from ...models.shapes import LONE_BYTES
 from ...run.memory import CONTEXT_STEP
@@ -21,7 +20,7 @@ from ...run.tools.invocation import Invocation
 from ..measure.conversations import NEW_TOKENS, Conversations, Load, Timed
 from ..measure.peers.loading import LoadedPeer
 from ..measure.peers.rounds import in_rounds
-from ..measure.provenance import provenance, what_ran
+from ..measure.rig import Rig, what_ran
 from ..measure.running import run_program
 from ..measure.tools import reported_in
 from ..records.kinds.serve_bench import PeerServeRow, ServeBench, ServeRow, ServeSettings, Waits
@@ -80,23 +79,24 @@ def _waits(runs: Sequence[Timed]) -> Waits:
 
 
 def measure(
-    build: Build,
-    model: Model,
+    rig: Rig,
     servers: dict[Setup, Command],
     loaded_peers: Sequence[LoadedPeer],
     load: Load,
     rounds: int,
 ) -> ServeBench:
-    vocabulary, ran = model.tensors["token_embd.weight"].rows, dict[Setup, Ran]()
+    vocabulary, ran = rig.model.tensors["token_embd.weight"].rows, dict[Setup, Ran]()
     # Random weights write bytes that are not UTF-8, which one server holds back and another fails on.
-    banned = LONE_BYTES if model.stand_in == "random" else ()
+    banned = LONE_BYTES if rig.model.stand_in == "random" else ()
 
     def run_ours(setup: Setup) -> Timed:
         command, clients = servers[setup], Conversations(load, vocabulary, banned)
         variables = command.env | {"GGML_BITSTATE_REPORT": "1"}
         ended = run_program(command.program, [], [*command.arguments, *clients.address], variables, client=clients)
         if problem := ended.problem or (None if clients.timed else clients.problem):
-            raise BitStateError(f"{SERVER} {problem} ({model.name}, {setup}). The end of its log:\n{ended.end_of_log}")
+            raise BitStateError(
+                f"{SERVER} {problem} ({rig.model.name}, {setup}). The end of its log:\n{ended.end_of_log}"
+            )
         assert clients.timed
         ran[setup] = reported_in(ended.log, setup.kernel)
         return clients.timed
@@ -119,7 +119,7 @@ def measure(
         peer.error = results.errors.get(peer.kernel)
         peer.waits = None if peer.error else _waits(results.peers[peer.kernel])
     record = ServeBench(
-        **provenance(build, model),
+        **rig.provenance(),
         settings=settings,
         rows=[
             ServeRow(**what_ran(setup, ran[setup]), n_ctx=command.plan.context or 0, waits=_waits(results.ours[setup]))

@@ -5,7 +5,6 @@ groups of 128 can run any span too, so each kernel is credited with the faster o
 inputs, the control may also skip their columns, as it does in a model.
 """
 
-import functools
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,26 +12,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...base import machine
 from ...base.catalogue import KERNELS
 from ...base.errors import BitStateError
-from ...base.isas import Isa
-from ...base.kernel_names import BITSTATE, FINEST, INT8, Kernel
+from ...base.kernel_names import INT8, Kernel
 from ...base.messages import track
-from ...build.builder import Build
 from ...kernels import native
 from ...models.bitnet_shapes import ZERO_WEIGHTS
-from ...models.model import Model
-from ...models.resolve import resolve
 from ...models.shapes import random_codes
 from ...reference.blocks import GROUP, Array
 from ..measure.capture import token_inputs
 from ..measure.contenders import Problem
-from ..measure.provenance import provenance
 from ..measure.race import Race, Timing, timings_of
-from ..measure.study import Step, Study
+from ..measure.rig import Rig
 from ..records.kinds.spans import BATCH, INPUTS, TITLES, Regime, SpanRow, Spans, SpanSettings
-from .microbench import default_rounds
 
 SWEPT_KERNELS = tuple(name for name, kernel in KERNELS.items() if kernel.has_wide_form and kernel.in_state_domain)
 
@@ -101,23 +93,16 @@ def _point(
         )
 
 
-def measure(build: Build, model: Model, kernels: list[Kernel], rounds: int, quick: bool, isa: Isa | None) -> Spans:
-    """The activations are those of `model`, repeated or cut to the width; the weights are random."""
-    inputs, race = token_inputs(build, model, machine.usable_cores()), Race(build, isa)
+def measure(rig: Rig, kernels: list[Kernel], rounds: int, quick: bool) -> Spans:
+    """The activations are the rig's model's, repeated or cut to the width; the weights are random."""
+    inputs, race = token_inputs(rig), Race(rig.build, rig.isa)
     matrices = QUICK_MATRICES if quick else MATRICES
     if absent := [swept.matrix for swept in matrices if swept.matrix not in inputs]:
-        raise BitStateError(f"{model.name} has no ternary {absent[0]} to take activations from: leave MODEL out.")
+        raise BitStateError(f"{rig.model.name} has no ternary {absent[0]} to take activations from: leave MODEL out.")
     points = [(swept, regime, span) for swept in matrices for regime in TITLES for span in swept.spans]
     rows = [
         row
         for swept, regime, span in track(points, "scale spans", "points")
         for row in _point(race, kernels, swept, span, inputs[swept.matrix], regime, rounds)
     ]
-    return Spans(**provenance(build, model), settings=SpanSettings(rounds, quick, isa or native.best_isa()), rows=rows)
-
-
-def steps(study: Study) -> Iterator[Step]:
-    model, rounds = resolve(model_for(study.quick)), default_rounds(study.quick)
-    for isa in study.isas:
-        run = functools.partial(measure, study.build, model, [BITSTATE, FINEST], rounds, study.quick, isa)
-        yield Step(study.named("spans", isa), model, run)
+    return Spans(**rig.provenance(), settings=SpanSettings(rounds, quick, rig.isa or native.best_isa()), rows=rows)

@@ -1,44 +1,31 @@
 """Decode and prompt speed, as llama-bench defines them, with the sides interleaved."""
 
-import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from contextlib import ExitStack
+from dataclasses import replace
 
 import numpy as np
 
-from ...base.catalogue import Role, kernels_in
-from ...base.heads import DENSE, SKETCH, Head
-from ...base.isas import Isa
-from ...base.kernel_names import BITSTATE, FINEST, INT8, INT8_MAPPED, MAINLINE, STOCK, Kernel
+from ...base.kernel_names import STOCK
 from ...base.messages import log, track
-from ...base.setups import Setup, setups_of
-from ...build.builder import Build
+from ...base.setups import Setup
 from ...models.context_bytes import Context
-from ...models.model import Model
-from ...models.resolve import resolve
 from ...models.weight_bytes import bytes_per_token, has_row_scales, second_stage_bytes
-from ...verify.process import WorkerProcess, start_worker
+from ...verify.process import WorkerProcess
 from ...verify.worker import Worker
 from ..measure.bandwidth import Probe
 from ..measure.bench import Test
-from ..measure.contenders import is_in
 from ..measure.interleaving import interleaved
-from ..measure.provenance import provenance, what_ran
-from ..measure.study import STUDIED_HEADS, Step, Study
-from ..records.kinds.tg128 import DECODE, PROMPT, SpeedRow, SpeedSettings, Tg128
+from ..measure.rig import Rig, what_ran
+from ..records.kinds.tg128 import SpeedRow, SpeedSettings, Tg128
 
 HIGH_SPREAD = 0.10
 PROFILED_TOKENS = 16
-BITNET = "shape:bitnet-2b4t:TQ2_0"  # in that type, so that stock is mainline's own kernel
 
 
 def after_stock(setups: Iterable[Setup]) -> list[Setup]:
     """Stock first, since every speed-up is against it."""
     return list(dict.fromkeys([Setup(STOCK), *setups]))
-
-
-def setups_for(kernels: Iterable[Kernel], heads: Sequence[Head] = (DENSE,)) -> list[Setup]:
-    return after_stock(setups_of(kernels, heads))
 
 
 def _add_cost_split(row: SpeedRow, worker: WorkerProcess, test: Test) -> None:
@@ -91,11 +78,9 @@ def _row(worker: WorkerProcess, test: Test, steps: list[list[int]], bandwidth: f
     return row
 
 
-def measure(
-    build: Build, model: Model, setups: list[Setup], test: Test, repetitions: int, isa: Isa | None, reload: bool = False
-) -> Tg128:
+def measure(rig: Rig, setups: list[Setup], test: Test, repetitions: int, reload: bool = False) -> Tg128:
     """Where a process's weights happen to lie can move its speed by a fifth. With `reload`, intervals show that."""
-    probe = Probe(test.n_threads)
+    rig, probe = replace(rig, threads=test.n_threads), Probe(test.n_threads)
     context = test.context + 1  # for the token that shows whether the logits are finite
     workers: dict[Setup, WorkerProcess] = {}
 
@@ -103,8 +88,7 @@ def measure(
         if reload or not repetition:
             stack.close()
             for setup in order:
-                started = start_worker(build, model, setup, context, test.n_threads, isa, cache=test.cache)
-                workers[setup] = stack.enter_context(started)
+                workers[setup] = stack.enter_context(rig.worker(setup, context, cache=test.cache))
                 workers[setup].call(Worker.bench, min(test.n_prompt, 64), min(test.n_gen, 4), 0, 0)
         probe.sample()
 
@@ -112,53 +96,17 @@ def measure(
         return workers[setup].call(Worker.bench, test.n_prompt, test.n_gen, test.n_depth, repetition)
 
     with ExitStack() as stack:
-        rounds = track(range(repetitions), f"{test} on {model.name}, {test.n_threads} threads", "repetitions")
+        rounds = track(range(repetitions), f"{test} on {rig.model.name}, {test.n_threads} threads", "repetitions")
         steps = interleaved(setups, rounds, time, before_round)
         bandwidth = float(np.median(probe.best()))
         rows = [_row(workers[setup], test, own, bandwidth) for setup, own in zip(setups, steps, strict=True)]
     return Tg128(
-        **provenance(build, model, setups),
+        **rig.provenance(setups),
         settings=SpeedSettings(
             **test.sizes, type_k=test.cache.keys, type_v=test.cache.values, repetitions=repetitions, reloaded=reload
         ),
         rows=rows,
         steps_us=[(np.array(own) // 1000).tolist() for own in steps],
         read_bytes_per_s=probe.best(),
-        row_scales=has_row_scales(model),
+        row_scales=has_row_scales(rig.model),
     )
-
-
-def _comparison(
-    study: Study, name: str, model: Model, setups: list[Setup], test: Test, repetitions: int, isa: Isa | None
-) -> Iterator[Step]:
-    stock, *others = setups
-    reload = name == DECODE and not study.quick
-    for batch in study.batches(model, others, test.context, lambda some: [stock, *some]):
-        run = functools.partial(measure, study.build, model, [stock, *batch], test, repetitions, isa, reload)
-        yield Step(f"{study.named(name, isa)}: {', '.join(map(str, batch))}", model, run)
-
-
-def steps(study: Study) -> Iterator[Step]:
-    threads, model, isa = study.threads, study.model, study.isa
-    compared = functools.partial(_comparison, study)
-    # In this order the headline's kernels stay together when memory splits the step.
-    leading = (BITSTATE, INT8, INT8_MAPPED, FINEST, MAINLINE)
-    fast = setups_for(Kernel(name) for name in leading if is_in(study.build, name))
-    slow = setups_for(Kernel(name) for name in kernels_in(*Role) if name not in leading)
-    if study.quick:
-        yield from compared(DECODE, model, fast, Test(threads, n_gen=16), 3, isa)
-        yield from compared("slow kernels", model, slow, Test(threads, n_gen=1), 1, isa)
-        return
-    yield from compared(DECODE, model, fast, Test(threads, n_gen=128), 9, isa)
-    yield from compared("slow kernels", model, slow, Test(threads, n_gen=8), 3, isa)
-    yield from compared(PROMPT, model, fast, Test(threads, n_prompt=512), 3, isa)
-    bitnet, three = resolve(BITNET), setups_for([BITSTATE, FINEST, INT8])
-    with_sketch = setups_for([BITSTATE, FINEST, INT8], [SKETCH])
-    every_head = after_stock(with_sketch + setups_for([INT8], [DENSE, *STUDIED_HEADS]))
-    for own in study.isas:
-        if own != isa:
-            yield from compared(DECODE, model, three, Test(threads, n_gen=32), 9, own)
-            yield from compared(PROMPT, model, three, Test(threads, n_prompt=128), 6, own)
-        setups = every_head if own == isa else with_sketch
-        yield from compared("BitNet decode", bitnet, setups, Test(threads, n_gen=16), 9, own)
-        yield from compared("BitNet prompt", bitnet, three, Test(threads, n_prompt=128), 9, own)

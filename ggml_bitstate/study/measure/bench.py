@@ -1,20 +1,11 @@
 """A test as llama-bench defines it: what that program is told, and what it must answer."""
 
 from dataclasses import dataclass, replace
-from typing import Annotated, TypedDict
+from typing import Annotated, Any
 
 import msgspec
 
 from ...base.cache_types import F16_CACHE, CacheTypes
-
-
-class Sizes(TypedDict):
-    """The fields by which a record names a test."""
-
-    n_threads: int
-    n_prompt: int
-    n_gen: int
-    n_depth: int
 
 
 @dataclass(frozen=True)
@@ -28,8 +19,9 @@ class Test:
     cache: CacheTypes = F16_CACHE
 
     @property
-    def sizes(self) -> Sizes:
-        return Sizes(n_threads=self.n_threads, n_prompt=self.n_prompt, n_gen=self.n_gen, n_depth=self.n_depth)
+    def sizes(self) -> dict[str, Any]:
+        """The fields by which a record names a test."""
+        return {"n_threads": self.n_threads, "n_prompt": self.n_prompt, "n_gen": self.n_gen, "n_depth": self.n_depth}
 
     @property
     def context(self) -> int:

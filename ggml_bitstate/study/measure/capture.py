@@ -8,51 +8,49 @@ from ...base.errors import CheckFailed
 from ...base.kernel_names import STOCK
 from ...base.messages import log
 from ...base.setups import Setup
-from ...build.builder import Build
-from ...models.model import Model
 from ...reference import lns8
 from ...reference.blocks import GROUP, Array
-from ...verify.process import start_worker
 from ...verify.worker import Worker
 from .checks import likely_cause
+from .rig import Rig
 from .text import DEFAULT_TEXT, read_text
 
 SKIPPED, TAKEN = 32, 8  # tokens; the first of a text are not typical
 
 
-def watch_inputs(build: Build, model: Model, threads: int, taken: int = TAKEN) -> list[tuple[str, Array]]:
+def watch_inputs(rig: Rig, taken: int = TAKEN) -> list[tuple[str, Array]]:
     """Each watched matrix's name and input, token after token."""
-    with start_worker(build, model, Setup(STOCK), SKIPPED + taken, threads, watch=True) as worker:
+    with rig.worker(Setup(STOCK), SKIPPED + taken, watch=True) as worker:
         tokens = worker.call(Worker.tokenize, read_text(DEFAULT_TEXT, 4000))
         worker.call(Worker.prompt, tokens[:SKIPPED])
         return [(name, x) for name, x, *_ in worker.call(Worker.watch, tokens[SKIPPED : SKIPPED + taken])]
 
 
-def capture(build: Build, model: Model, threads: int) -> dict[str, Array]:
+def capture(rig: Rig) -> dict[str, Array]:
     """Distinct tiles of 128 activations, by layer."""
     tiles: dict[str, dict[bytes, Array]] = defaultdict(dict)
     broken = False
-    for name, x in watch_inputs(build, model, threads):
-        if (tensor := model.tensors[name]).format:
+    for name, x in watch_inputs(rig):
+        if (tensor := rig.model.tensors[name]).format:
             layer = "head" if tensor.layer is None else str(tensor.layer)
             whole = x[: len(x) // GROUP * GROUP].reshape(-1, GROUP)
             tiles[layer] |= {tile.tobytes(): tile for tile in whole if np.isfinite(tile).all()}
             broken |= not np.isfinite(x).all()
     if not any(tiles.values()):
-        raise CheckFailed(f"{model.name} failed: it gives no finite activations; {likely_cause(model)}.")
+        raise CheckFailed(f"{rig.model.name} failed: it gives no finite activations; {likely_cause(rig.model)}.")
     if broken:
-        log.warning(f"activations that are not finite are left out; {likely_cause(model)}")
+        log.warning(f"activations that are not finite are left out; {likely_cause(rig.model)}")
     return {layer: np.stack(list(own.values())) for layer, own in tiles.items() if own}
 
 
-def token_inputs(build: Build, model: Model, threads: int) -> dict[str, Array]:
+def token_inputs(rig: Rig) -> dict[str, Array]:
     """Whole inputs as [token or layer, column], by the kind of matrix that takes them, such as ffn_down."""
     found = defaultdict(list)
-    for name, x in watch_inputs(build, model, threads):
-        if (tensor := model.tensors[name]).format and tensor.layer is not None and np.isfinite(x).all():
+    for name, x in watch_inputs(rig):
+        if (tensor := rig.model.tensors[name]).format and tensor.layer is not None and np.isfinite(x).all():
             found[name.split(".")[2], len(x)].append(x)
     if not found:
-        raise CheckFailed(f"{model.name} failed: its layers give no finite activations; {likely_cause(model)}.")
+        raise CheckFailed(f"{rig.model.name} failed: its layers give no finite activations; {likely_cause(rig.model)}.")
     return {kind: np.stack(inputs) for (kind, _), inputs in found.items()}
 
 

@@ -1,17 +1,15 @@
 """One of llama.cpp's own programs on our build, for a measurement that is to be theirs."""
 
 import re
-from dataclasses import asdict, dataclass
 
 from ...base.errors import BitStateError
 from ...base.isas import Isa
 from ...base.kernel_names import STOCK, Kernel
 from ...base.programs import PROGRAMS
 from ...base.setups import Ran, Setup
-from ...build.builder import Build
 from ...kernels.rounding_server import variables_for
 from ...models.loadable import file_for
-from ...models.model import Model
+from .rig import Rig
 from .running import Ended, run_program
 
 _RAN = re.compile(r"(?m)^bitstate: (\S+) \((\S+)\) ran ([\d.]+)% of the ternary weights$")
@@ -27,28 +25,14 @@ def reported_in(log: str, kernel: Kernel) -> Ran:
     return Ran(isa, share, " ".join(_OPS.findall(log)).split(), attention)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Output(Ended):
-    ran: Ran
-
-
-@dataclass(frozen=True)
-class Tool:
-    """`build` must hold the program."""
-
-    name: str
-    build: Build
-    model: Model
-    threads: int
-    isa: Isa | None
-
-    def run(self, setup: Setup, *arguments: object) -> Output:
-        shards = file_for(setup, self.model, self.build).paths
-        with variables_for(setup, self.isa, PROGRAMS[self.name].only_times) as variables:
-            variables["GGML_BITSTATE_REPORT"] = "1"
-            ended = run_program(self.build.bin / self.name, shards, ["-t", self.threads, *arguments], variables)
-        if ended.problem:
-            raise BitStateError(
-                f"{self.name} {ended.problem} ({self.model.name}, {setup}). The end of its log:\n{ended.end_of_log}"
-            )
-        return Output(**asdict(ended), ran=reported_in(ended.log, setup.kernel))
+def run_tool(rig: Rig, name: str, setup: Setup, *arguments: object) -> Ended:
+    """The rig's build must hold the program."""
+    shards = file_for(setup, rig.model, rig.build).paths
+    with variables_for(setup, rig.isa, PROGRAMS[name].only_times) as variables:
+        variables["GGML_BITSTATE_REPORT"] = "1"
+        ended = run_program(rig.build.bin / name, shards, ["-t", rig.threads, *arguments], variables)
+    if ended.problem:
+        raise BitStateError(
+            f"{name} {ended.problem} ({rig.model.name}, {setup}). The end of its log:\n{ended.end_of_log}"
+        )
+    return ended

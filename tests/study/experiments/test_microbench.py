@@ -99,7 +99,7 @@ def test_a_disturbed_run_is_measured_again(built, small, monkeypatch, capsys, ba
     monkeypatch.setattr(race, "timings_of", scripted)
     monkeypatch.setattr(race.machine, "last_level_cache", lambda: 0)
     monkeypatch.setattr(measuring, "cases", lambda _: [Case("headline", regime, 64) for regime in ("cache", "stream")])
-    record = measuring.measure(built, small, TILES, ["bitstate"], 1, True, None)
+    record = measuring.measure(built, small.describe(), TILES, ["bitstate"], 1, True, None)
     assert (record.settings.attempts, bool(record.disturbance)) == (attempts, bad_runs > attempts)
     assert np.unique(record.row("bitstate", "headline").samples_ns) == (2e6 if record.disturbance else 5e5)
     assert capsys.readouterr().err.count("measured again") == attempts - 1

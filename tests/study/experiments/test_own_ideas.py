@@ -15,7 +15,7 @@ from ggml_bitstate.base import machine
 from ggml_bitstate.kernels.rounding import Rounding
 from ggml_bitstate.reference import lns8
 from ggml_bitstate.reference.matvec import int8_groups, relative_error
-from ggml_bitstate.study.experiments.parity import STUDIED_ROUNDINGS
+from ggml_bitstate.study.experiments.study import STUDIED_ROUNDINGS
 
 BANDS = ROOT / "examples/bands.h"
 ROUNDINGS = """

@@ -4,9 +4,11 @@ import msgspec
 import pytest
 
 from ggml_bitstate.base.kernel_names import BITSTATE
+from ggml_bitstate.base.setups import setups_of
 from ggml_bitstate.study.experiments import llama_bench, tg128
-from ggml_bitstate.study.experiments.tg128 import measure, setups_for
-from ggml_bitstate.study.measure.study import Study
+from ggml_bitstate.study.experiments.tg128 import after_stock, measure
+from ggml_bitstate.study.measure import rig
+from ggml_bitstate.study.measure.rig import Rig
 from ggml_bitstate.study.records.files import load_records
 from ggml_bitstate.study.records.kinds.scaling import CORES
 
@@ -29,9 +31,9 @@ def test_the_projection_is_linear_up_to_the_memorys_limit_and_is_checked(built, 
 
 @pytest.mark.parametrize(("reload", "loads"), [(False, 2), (True, 6)])
 def test_reloading_gives_each_repetition_new_processes(built, small, monkeypatch, reload, loads):
-    opened, real = [], tg128.start_worker
-    monkeypatch.setattr(tg128, "start_worker", lambda *given, **named: opened.append(given) or real(*given, **named))
-    record = measure(built, small, setups_for([BITSTATE]), tg128.Test(1, n_gen=1), 3, None, reload)
+    opened, real = [], rig.start_worker
+    monkeypatch.setattr(rig, "start_worker", lambda *given, **named: opened.append(given) or real(*given, **named))
+    record = measure(Rig(built, small, 1), after_stock(setups_of([BITSTATE])), tg128.Test(1, n_gen=1), 3, reload)
     assert (len(opened), record.settings.reloaded, record.row_scales) == (loads, reload, False)
     assert [(row.kernel, row.kernel_share, len(row.samples_ns)) for row in record.rows] == [
         ("stock", 1, 3),
@@ -40,7 +42,7 @@ def test_reloading_gives_each_repetition_new_processes(built, small, monkeypatch
 
 
 def test_llama_bench_runs_each_kernel_and_leaves_a_record(built, small):
-    record = llama_bench.measure(Study(built, small, 1, False, None), tokens=2, rounds=2)
+    record = llama_bench.measure(Rig(built, small, 1), tokens=2, rounds=2)
     assert [(row.kernel, row.kernel_share, len(row.samples_ns)) for row in record.rows] == [
         (kernel, 1, 2) for kernel in ("stock", *llama_bench.KERNELS)
     ]

@@ -12,9 +12,12 @@ from conftest import NOT_COMMITTED, ROOT, Command
 from samples import write_small
 
 from ggml_bitstate import BitStateError
+from ggml_bitstate.base import machine
 from ggml_bitstate.base.catalogue import KERNELS
 from ggml_bitstate.base.markup import plain
 from ggml_bitstate.study.experiments import microbench
+from ggml_bitstate.study.experiments.study import Study
+from ggml_bitstate.study.measure.rig import Rig
 from ggml_bitstate.study.records.crossover import crossover
 from ggml_bitstate.study.records.evidence import Evidence
 from ggml_bitstate.study.records.files import load_records
@@ -237,3 +240,11 @@ def test_the_committed_records_open_whole_and_give_a_full_report(committed, tmp_
     assert len(report.splitlines()) <= 120 and "not measured" not in report
     assert all((copy / link).exists() for link in re.findall(r"\]\(([^)]*)\)", report))
     assert report.partition("<!--")[0] == (committed / "README.md").read_text().partition("<!--")[0]
+
+
+def test_a_full_study_has_the_steps_of_the_committed_one(built, small, committed, monkeypatch):
+    monkeypatch.setattr(Study, "on", lambda own, _: own.rig)
+    monkeypatch.setattr(machine, "isas", lambda: ["portable", "avx2"])
+    monkeypatch.setattr(machine, "usable_cores", lambda: 2)
+    recorded = [record.study.step for record in load_records(committed)[0].values() if record.study]
+    assert sorted(step.name for step in Study(Rig(built, small, 2), quick=False).steps()) == sorted(recorded)

@@ -21,12 +21,11 @@ from ggml_bitstate.models import cached_copies
 from ggml_bitstate.models.model import open_model
 from ggml_bitstate.models.resolve import resolve
 from ggml_bitstate.reference.weights import dequantize
-from ggml_bitstate.study.experiments import against_peers
-from ggml_bitstate.study.experiments.study import run_study
+from ggml_bitstate.study.experiments.study import Study, run_study
 from ggml_bitstate.study.measure import bench, running
 from ggml_bitstate.study.measure.peers import peer
 from ggml_bitstate.study.measure.peers.logits import Chunking
-from ggml_bitstate.study.measure.study import Study
+from ggml_bitstate.study.measure.rig import Rig
 from ggml_bitstate.study.records.files import load_records, save
 
 pytestmark = pytest.mark.llama
@@ -196,10 +195,10 @@ def test_a_peer_scores_about_as_many_tokens_as_the_text_allows(wanted, text, exp
 
 
 def test_a_study_starts_with_its_peers_and_resumes_unless_they_change(built, release, small, tmp_path, monkeypatch):
-    monkeypatch.setattr("ggml_bitstate.study.experiments.study._IN_ORDER", (against_peers,))
+    monkeypatch.setattr(Study, "steps", Study.against_peers)
 
     def studied(*flags):
-        study = Study(built, small, 1, True, None, peers=tuple(peer.peers_from([("--peer", str(theirs)), *flags])))
+        study = Study(Rig(built, small, 1), True, peers=tuple(peer.peers_from([("--peer", str(theirs)), *flags])))
         made = [record for record, _, is_new in run_study(study, load_records(tmp_path / "r")[0].values()) if is_new]
         for record in made:
             save(record, tmp_path / "r")
@@ -208,7 +207,11 @@ def test_a_study_starts_with_its_peers_and_resumes_unless_they_change(built, rel
     theirs = release()
     assert studied() == [("tg128", None), ("parity", None)] and studied() == []
     assert studied(("--peer-args", "--poll 0")) == [("tg128", None), ("parity", None)]
-    assert not list(against_peers.steps(Study(built, small, 1, True, None)))
+    monkeypatch.undo()
+    assert [
+        "peers" in next(Study(Rig(built, small, 1), True, own).steps()).name
+        for own in ([], peer.peers_from([("--peer", str(theirs))]))
+    ] == [False, True]
 
 
 def test_flags_belong_to_the_peer_before_them_or_to_all(release, small):

@@ -12,6 +12,7 @@ from samples import gaussian
 from ggml_bitstate.models.resolve import resolve
 from ggml_bitstate.reference import lns8
 from ggml_bitstate.study.experiments import hardware
+from ggml_bitstate.study.measure.rig import Rig
 from ggml_bitstate.study.records.cores import (
     BITSTATE,
     BITSTATE_COLUMN,
@@ -46,7 +47,7 @@ def generator():
 
 @pytest.fixture(scope="module")
 def layer(built):
-    return hardware.real_layer(built, resolve("demo"))
+    return hardware.real_layer(Rig(built, resolve("demo"), 2))
 
 
 @pytest.fixture(scope="module")

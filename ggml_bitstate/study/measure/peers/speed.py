@@ -6,7 +6,8 @@ from dataclasses import replace
 from ....base.programs import BENCH
 from ....base.setups import Ran, Setup
 from ..bench import Test, bench_arguments, bench_result
-from ..tools import Tool
+from ..rig import Rig
+from ..tools import reported_in, run_tool
 from .loading import LoadedPeer
 from .peer import Peer, PeerFailed
 from .rounds import Results, in_rounds
@@ -36,14 +37,14 @@ def _time_peer(loaded: LoadedPeer, test: Test, most_seconds: float) -> int:
 
 
 def by_llama_bench(
-    tool: Tool, setups: Sequence[Setup], loaded_peers: Sequence[LoadedPeer], test: Test, rounds: int
+    rig: Rig, setups: Sequence[Setup], loaded_peers: Sequence[LoadedPeer], test: Test, rounds: int
 ) -> tuple[Results[int], dict[Setup, Ran]]:
     """Nanoseconds, and what ran on each of our sides."""
-    ran: dict[Setup, Ran] = {}
+    rig, ran = replace(rig, threads=test.n_threads).with_tool(BENCH), dict[Setup, Ran]()
 
     def time_ours(setup: Setup) -> int:
-        output = tool.run(setup, *bench_arguments(test), *test.cache.arguments())
-        ran[setup] = output.ran
+        output = run_tool(rig, BENCH, setup, *bench_arguments(test), *test.cache.arguments())
+        ran[setup] = reported_in(output.log, setup.kernel)
         return bench_result(output.results, test).nanoseconds
 
     title = f"{test} by {BENCH}, {test.n_threads} threads"
