@@ -14,10 +14,11 @@ from ..base import storage
 from ..base.catalogue import PQ2_0, Q2_0, Format
 from ..base.errors import BitStateError
 from ..base.messages import log, say_once
-from ..reference.blocks import Array, pack, shared_scales, unpack
+from ..reference.blocks import Array, shared_scales, unpack
 from .copy_writer import KeyChanges, write_copy
 from .header import TERNARY, TYPES, Header, Metadata, Tensor, read_header
 from .model import DENSE_TYPES, Model, open_model
+from .recoding import recoded
 from .repairs import Repair, repairs_for
 from .writer import NewTensor, f32
 
@@ -95,24 +96,13 @@ class Form:
         span = TYPES[self.type_id][1]
         return all(
             tensor.shape[0] % span == 0
-            and (span <= fmt.weights or all(_scales_for(span, own, fmt) is not None for own in model.chunks(tensor)))
+            and (
+                span <= fmt.weights
+                or all(shared_scales(*unpack(own, fmt), span) is not None for own in model.chunks(tensor))
+            )
             for tensor in model.tensors.values()
             if (fmt := tensor.format)
         )
-
-
-def _scales_for(span: int, chunk: Array, fmt: Format) -> Array | None:
-    return shared_scales(*unpack(chunk, fmt), span)
-
-
-def _repacked(chunk: Array, source: Format, target: Format, name: str) -> Array:
-    codes, scales = unpack(chunk, source)
-    if (own := shared_scales(codes, scales, target.weights) if target.weights > source.weights else scales) is None:
-        raise BitStateError(
-            f"{name} has a scale for each {source.weights} weights, and this tree reads only groups of "
-            f"{target.weights}: use the default tree."
-        )
-    return pack(codes, own, target)
 
 
 def _as_q4_0(chunk: Array, source: Format) -> Array:
@@ -123,17 +113,20 @@ def _as_q4_0(chunk: Array, source: Format) -> Array:
     return np.concatenate([each[:, None].view(np.uint8), low | high << 4], axis=1)
 
 
-def _converted(model: Model, tensor: Tensor, target: Tensor) -> Iterator[Array]:
-    for chunk in model.chunks(tensor):
+def _stored_as(model: Model, tensor: Tensor, target: Tensor) -> NewTensor:
+    def changed(chunk: Array) -> Array:
         if target.type_id == (tensor.format or tensor).type_id:
-            yield chunk
-        elif tensor.format and target.format:
-            yield _repacked(chunk, tensor.format, target.format, f"{tensor.name} of {model.name}")
-        elif tensor.format and target.type_id == Q4_0:
-            yield _as_q4_0(chunk, tensor.format)
-        else:
-            values = gguf.dequantize(chunk, gguf.GGMLQuantizationType(tensor.type_id)).astype(np.float32)
-            yield gguf.quantize(values, gguf.GGMLQuantizationType(target.type_id))
+            return chunk
+        if tensor.format:
+            return _as_q4_0(chunk, tensor.format)
+        values = gguf.dequantize(chunk, gguf.GGMLQuantizationType(tensor.type_id)).astype(np.float32)
+        return gguf.quantize(values, gguf.GGMLQuantizationType(target.type_id))
+
+    if target.format and target.format is not tensor.format:
+        return replace(recoded(model, tensor, target.format, scale_apart=True), legacy=target.legacy)
+    return NewTensor(
+        tensor.name, tensor.shape, target.type_id, lambda: map(changed, model.chunks(tensor)), target.legacy
+    )
 
 
 def _must_be_f32(tensor: Tensor) -> bool:
@@ -147,8 +140,7 @@ def _new_tensors(model: Model, header: Header, retype: Retype) -> Iterator[NewTe
     scale_tensors = model.scale_tensors
     for tensor in (t for t in header.tensors if t.name not in scale_tensors):
         target = replace(tensor, type_id=F32) if _must_be_f32(tensor) else retype(tensor)
-        chunks = functools.partial(_converted, model, tensor, target)
-        yield NewTensor(tensor.name, tensor.shape, target.type_id, chunks, target.legacy)
+        yield _stored_as(model, tensor, target)
         if not tensor.is_i2_s:
             continue
         if tensor.layer is None or not tensor.is_matrix:
@@ -213,11 +205,6 @@ def loadable(model: Model, formats: dict[int, Format]) -> Model:
         fmt = tensor.format
         if fmt is None or formats.get(tensor.stored_id) is fmt:
             return tensor
-        if formats.get(fmt.type_id) is not fmt and tensor.shape[0] % PQ2_0.weights:
-            raise BitStateError(
-                f"{tensor.name} of {model.name} is {tensor.shape[0]} wide, and this tree reads only groups of "
-                f"{PQ2_0.weights}: use the default tree."
-            )
         return replace(tensor, type_id=(fmt if formats.get(fmt.type_id) is fmt else PQ2_0).type_id, legacy=False)
 
     def described(t: Tensor) -> str:
@@ -225,6 +212,11 @@ def loadable(model: Model, formats: dict[int, Format]) -> Model:
 
     if not (moved := [t for t in model.tensors.values() if readable(t) is not t]):
         return repaired(model)
+    if any(t.format is Q2_0 and readable(t).format is PQ2_0 for t in moved) and not Form(PQ2_0.type_id).holds(model):
+        raise BitStateError(
+            f"{model.name} has a scale for each 64 weights, and this tree reads only groups of 128: "
+            "use the default tree."
+        )
     kinds, targets = (" and ".join(sorted(set(map(described, own)))) for own in (moved, map(readable, moved)))
     say_once(
         f"this tree cannot read the {kinds} in {model.name}: using a {targets} copy; your file is untouched", model.path

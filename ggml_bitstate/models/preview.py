@@ -13,9 +13,9 @@ from huggingface_hub import HfFileSystem
 
 from ..base.errors import BitStateError
 from ..base.messages import log
-from .conversion import MOST_ROUNDING, RUN, change_by_levelling
 from .header import MAX_HEADER, header_of
 from .model import DENSE_TYPES, Model, require_language_model
+from .recoding import MOST_ROUNDING, RUN, change_by_levelling
 
 BLOCK_BYTES, SAMPLED_WEIGHTS = 1 << 20, 1 << 12
 

@@ -13,8 +13,8 @@ from samples import TOKENS, logits
 
 from ggml_bitstate import BitStateError
 from ggml_bitstate.models.checkpoints.weights import open_checkpoint
-from ggml_bitstate.models.conversion import _weights
 from ggml_bitstate.models.model import open_model
+from ggml_bitstate.models.recoding import weights_of
 from ggml_bitstate.models.resolve import resolve
 from ggml_bitstate.reference.matvec import relative_error
 from ggml_bitstate.run import cache
@@ -29,7 +29,7 @@ def own_cache(tmp_path, monkeypatch, built):
 
 
 def weights(model):
-    return {name: np.concatenate(list(_weights(model, tensor))) for name, tensor in model.tensors.items()}
+    return {name: np.concatenate(list(weights_of(model, tensor))) for name, tensor in model.tensors.items()}
 
 
 def edit_json(path, **changes):

@@ -15,7 +15,7 @@ from ggml_bitstate import BitStateError, dequantize
 from ggml_bitstate.base.catalogue import PQ2_0, Q2_0, TERNARY_TYPES
 from ggml_bitstate.base.errors import CheckFailed
 from ggml_bitstate.cli.main import main
-from ggml_bitstate.models import cached_copies, conversion
+from ggml_bitstate.models import cached_copies, conversion, recoding
 from ggml_bitstate.models.model import open_model
 from ggml_bitstate.models.writer import dense
 
@@ -48,7 +48,7 @@ def as_dense(kind, change=lambda values: values):
 
 @pytest.mark.parametrize(("first", "second"), list(itertools.permutations(TERNARY_TYPES, 2)))
 def test_every_pair_of_types(tmp_path, first, second, monkeypatch):
-    monkeypatch.setattr(conversion, "CHUNK_WEIGHTS", 50_000)
+    monkeypatch.setattr(recoding, "CHUNK_WEIGHTS", 50_000)
     mask = 2 if "Q1_0" in (first, second) else 3
     source = write_small(
         tmp_path / "m.gguf", edit=lambda t: recoded(t, lambda c, _: (c & mask, np.array([0.0123]))), **ROUND
@@ -177,7 +177,7 @@ def test_one_wrong_weight_is_caught(tmp_path, monkeypatch):
         codes[-1, -1] = (codes[-1, -1] + 1) % 3
         return pack(codes, scales, fmt)
 
-    monkeypatch.setattr(conversion, "pack", faulty)
+    monkeypatch.setattr(recoding, "pack", faulty)
     with pytest.raises(CheckFailed, match="differs after conversion"):
         converted(source := write_small(tmp_path / "m.gguf"), "PTQ1_0")
     assert list(tmp_path.iterdir()) == [source]
