@@ -74,7 +74,6 @@ def _cached_copies() -> Iterator[Item]:
             stale = None if origin.is_unchanged else "its original has changed or gone"
         except (OSError, ValueError):
             kind, stale = "copy of a model", "its original is not recorded"
-            copies = copies or [path for path in files if path.suffix == ".gguf"]  # the first release wrote no stamps
         notes = list(_named(folder, r"\..+\.(written|lock)"))
         making = [folder / path.stem[1:] for path in notes if path.suffix == ".lock"]
         if copies == files:  # otherwise the origin stays, so that what is left is never taken for a copy

@@ -44,12 +44,12 @@ class Tally(Struct):
     head_tokens: int
     head_rescored: int
     head_cut: int
-    ops: dict[str, int] = {}  # how often each of ours ran
-    states_in_place: int = 0  # recurrent ones that were not gathered into a copy
-    unread_bytes: int = 0  # behind closed gates, while profiling
-    trial_error: float = 0  # the worst of the op on trial
-    attention_scores: int = 0
-    our_attention_scores: int = 0
+    ops: dict[str, int]  # how often each of ours ran
+    states_in_place: int  # recurrent ones that were not gathered into a copy
+    unread_bytes: int  # behind closed gates, while profiling
+    trial_error: float  # the worst of the op on trial
+    attention_scores: int
+    our_attention_scores: int
 
     def share_of(self, kernel: Kernel) -> float:
         return self.weights.get(STOCK if kernel.is_stock else kernel.name, 0) / max(1, sum(self.weights.values()))

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from msgspec import UNSET
-
 from ...base.catalogue import PQ2_0, PTQ1_0
 from ...base.markup import plain, table
 from .record import AnyRecord, KernelRow
@@ -48,15 +46,13 @@ def stock_note(record: AnyRecord) -> str:
 
 
 def _ops_note(record: AnyRecord, rows: Sequence[KernelRow]) -> list[str]:
-    """An older record does not say which ops ran."""
-    lists = {"Patches skipped": record.build.tree.skipped} if record.build.tree.skipped else {}
-    if record.build.ops_off is not UNSET:
-        ran = dict.fromkeys(name for row in rows for name in row.ops or ())
-        lists = {"Our ops that ran": list(ran), "Ops turned off": record.build.ops_off}
-        lists["Patches skipped"] = record.build.tree.skipped
-    if variables := record.build.variables:
-        lists["Variables set"] = [f"{name}={value}" for name, value in variables.items()]
-    sentences = [f"{title}: {', '.join(names) or 'none'}." for title, names in lists.items()]
+    lists = {
+        "Our ops that ran": list(dict.fromkeys(name for row in rows for name in row.ops or ())),
+        "Ops turned off": record.build.ops_off,
+        "Patches skipped": record.build.tree.skipped,
+        "Variables set": [f"{name}={value}" for name, value in (record.build.variables or {}).items()],
+    }
+    sentences = [f"{title}: {', '.join(names)}." for title, names in lists.items() if names]
     shares = [share for row in rows if (share := given(row.attention_share)) is not None]
     if (least := min(shares, default=1)) < 1:
         sentences.append(f"The tree's own attention ran {1 - least:.0%} of the scores.")

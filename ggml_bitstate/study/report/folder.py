@@ -23,15 +23,15 @@ def _kept(path: Path) -> BitStateError:
 
 
 def _own_files(folder: Path) -> set[str]:
-    """What the last report wrote, and nobody has changed since. An older report lists its files without digests."""
+    """What the last report wrote, and nobody has changed since."""
     if not os.path.lexists(readme := folder / README):
         return set()
     text = readme.read_text(encoding="utf-8", errors="replace") if readme.is_file() else ""
     if MARK not in text:
         raise _kept(readme)
     digests = dict(re.findall(rf"<!-- ({_FILE}) (\w+) -->", text))
-    listed = {name for name in digests or re.findall(rf"\]\(({_FILE})\)", text) if (folder / name).is_file()}
-    return {README, *(n for n in listed if not digests or digests[n] == _digest((folder / n).read_bytes()))}
+    kept = {name for name in digests if (folder / name).is_file()}
+    return {README, *(name for name in kept if digests[name] == _digest((folder / name).read_bytes()))}
 
 
 def require_free(folder: Path, names: Iterable[str]) -> None:
