@@ -3,13 +3,14 @@
 import errno
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path
 
 import huggingface_hub
+from huggingface_hub import CachedRevisionInfo
 from huggingface_hub.constants import HF_HUB_CACHE
 
 from ..base.catalogue import TERNARY_TYPES, format_names
@@ -52,22 +53,26 @@ def download(repository: str, name: str, revision: str | None = None) -> Path:
         raise _unreachable(repository, error) from None
 
 
-def _downloaded_before(repository: str, revision: str | None) -> dict[str, Path]:
-    """The files of a snapshot in the hub's cache that holds weights, by their names in the repository.
+def cached_revisions() -> Iterator[tuple[str, CachedRevisionInfo]]:
+    """Of the models in the hub's cache, with their repositories."""
+    repositories = huggingface_hub.scan_cache_dir().repos if Path(HF_HUB_CACHE).is_dir() else ()
+    return ((own.repo_id, revision) for own in repositories if own.repo_type == "model" for revision in own.revisions)
 
-    The folders are read directly, since snapshot_download refuses a snapshot that lacks any of the repository's files.
-    """
-    folder = Path(HF_HUB_CACHE) / f"models--{repository.replace('/', '--')}"
-    ref = folder / "refs" / (revision or "main")
-    if ref.is_file():
-        snapshots = [folder / "snapshots" / ref.read_text().strip()]
-    else:
-        snapshots = list(folder.glob(f"snapshots/{revision}*")) if revision else []
-    if not revision:  # main may have moved on since the file was downloaded
-        named = {path.read_text().strip() for path in folder.glob("refs/**/*") if path.is_file()}
-        earlier = [path for path in folder.glob("snapshots/*") if path.name not in named] if snapshots else []
-        snapshots += sorted(earlier, key=lambda path: path.stat().st_mtime, reverse=True)
-    held = ({path.relative_to(s).as_posix(): path for path in s.rglob("*") if path.is_file()} for s in snapshots)
+
+def _downloaded_before(repository: str, revision: str | None) -> dict[str, Path]:
+    """The files of a cached revision that holds weights, by their names. Main may have moved on since they came."""
+
+    def is_wanted(own: CachedRevisionInfo) -> bool:
+        return (
+            revision in own.refs or own.commit_hash.startswith(revision)
+            if revision
+            else "main" in own.refs or not own.refs
+        )
+
+    found = [own for name, own in cached_revisions() if name == repository and is_wanted(own)]
+    found = found if revision or any(own.refs for own in found) else []
+    found.sort(key=lambda own: (bool(own.refs), own.last_modified), reverse=True)
+    held = ({f.file_path.relative_to(own.snapshot_path).as_posix(): f.file_path for f in own.files} for own in found)
     return next((files for files in held if any(name.endswith((".gguf", ".safetensors")) for name in files)), {})
 
 

@@ -6,14 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from huggingface_hub import constants, scan_cache_dir
-
 from ..base import storage
 from ..base.errors import BitStateError
 from ..models import cached_copies
 from ..models.checkpoints.cached import is_current
 from ..models.header import read_header
-from ..models.hub import HubName
+from ..models.hub import HubName, cached_revisions
 from ..models.model import SHARD, Model, open_model
 from ..models.resolve import hub_name
 from .cache import stand_in_items
@@ -42,17 +40,11 @@ def _stand_ins() -> Iterator[Ready]:
 
 def _snapshots() -> dict[Path, HubName]:
     """The hub's cached revisions of models, by their folders."""
-    if not Path(constants.HF_HUB_CACHE).is_dir():
-        return {}
     return {
-        revision.snapshot_path.resolve(): HubName(
-            repository.repo_id,
-            None,
-            None if "main" in revision.refs else min(revision.refs, default=revision.commit_hash),
+        own.snapshot_path.resolve(): HubName(
+            name, None, None if "main" in own.refs else min(own.refs, default=own.commit_hash)
         )
-        for repository in scan_cache_dir().repos
-        for revision in repository.revisions
-        if repository.repo_type == "model"
+        for name, own in cached_revisions()
     }
 
 
