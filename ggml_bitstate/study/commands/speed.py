@@ -13,11 +13,12 @@ from ...run.request import Request
 from ..experiments import against_peers, scaling, serve_bench, tg128
 from ..experiments.tg128 import after_stock
 from ..measure.bench import Test
-from ..measure.conversations import Load
+from ..measure.conversations import NEW_TOKENS
 from ..measure.peers.loading import load_peers
 from ..measure.peers.peer import peers_from, require_program
 from ..measure.room import check_fit, warn_of_busy_cores
 from ..records.kinds.scaling import CHECKED_THREADS
+from ..records.kinds.serve_bench import ServeSettings
 from ..records.kinds.tg128 import Tg128
 from .inputs import building, cache_types, check_kernel_files, model_and_setups, named_model, rig_for
 from .outputs import deliver
@@ -87,9 +88,9 @@ def run_serve_bench(options: Namespace) -> int:
         Request.of(kernel, options.head, options.isa, only=options.only, rest=options.rest) for kernel in options.kernel
     ]
     threads = options.threads or machine.usable_cores()
-    loads = [
-        Load(threads, options.n_prompt, options.n_gen, options.turns, n, cache_types(options)) for n in options.clients
-    ]
+    sizes = (threads, options.n_prompt, options.n_gen, options.turns, NEW_TOKENS)
+    cache = {"type_k": options.cache_type_k, "type_v": options.cache_type_v}
+    loads = [ServeSettings(*sizes, clients, options.repetitions, **cache) for clients in options.clients]
     with building(options):
         model = named_model(options)
     servers = [
@@ -98,8 +99,5 @@ def run_serve_bench(options: Namespace) -> int:
     loaded_peers = load_peers(peers, model, flags_are_for_bench=False)
     rig = rig_for(options, model, threads, (SERVER,))
     warn_of_busy_cores(threads)
-    records = (
-        serve_bench.measure(rig, own, loaded_peers, load, options.repetitions)
-        for own, load in zip(servers, loads, strict=True)
-    )
+    records = (serve_bench.measure(rig, own, loaded_peers, load) for own, load in zip(servers, loads, strict=True))
     return deliver(records, model, options)

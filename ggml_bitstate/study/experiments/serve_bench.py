@@ -17,7 +17,7 @@ from ...run.memory import CONTEXT_STEP
 from ...run.request import Request
 from ...run.tools.command import Command, prepare
 from ...run.tools.invocation import Invocation
-from ..measure.conversations import NEW_TOKENS, Conversations, Load, Timed
+from ..measure.conversations import Conversations, Timed
 from ..measure.peers.loading import LoadedPeer
 from ..measure.peers.rounds import in_rounds
 from ..measure.rig import Rig, what_ran
@@ -27,12 +27,12 @@ from ..records.kinds.serve_bench import PeerServeRow, ServeBench, ServeRow, Serv
 from .against_peers import warn_of_peers
 
 
-def _context(load: Load) -> int:
+def _context(load: ServeSettings) -> int:
     """That holds every conversation, also where a server splits it among its slots."""
     return load.clients * -(-load.tokens // CONTEXT_STEP) * CONTEXT_STEP
 
 
-def _as_serve_would(model_text: str, request: Request, load: Load, source: str | None) -> Command:
+def _as_serve_would(model_text: str, request: Request, load: ServeSettings, source: str | None) -> Command:
     """With more slots or a longer context only where `serve`'s own would keep a client waiting."""
 
     def prepared(*more: object) -> Command:
@@ -49,7 +49,7 @@ def _as_serve_would(model_text: str, request: Request, load: Load, source: str |
 
 
 def servers_for(
-    model_text: str, model: Model, requests: Sequence[Request], load: Load, source: str | None
+    model_text: str, model: Model, requests: Sequence[Request], load: ServeSettings, source: str | None
 ) -> dict[Setup, Command]:
     """Stock's comes first."""
     model.require_tokenizer()
@@ -82,8 +82,7 @@ def measure(
     rig: Rig,
     servers: dict[Setup, Command],
     loaded_peers: Sequence[LoadedPeer],
-    load: Load,
-    rounds: int,
+    load: ServeSettings,
 ) -> ServeBench:
     vocabulary, ran = rig.model.tensors["token_embd.weight"].rows, dict[Setup, Ran]()
     # Random weights write bytes that are not UTF-8, which one server holds back and another fails on.
@@ -109,18 +108,14 @@ def measure(
             raise peer.failure(SERVER, ended, ended.problem if ended.hung else clients.problem)
         return clients.timed
 
-    settings = ServeSettings(
-        load.n_threads, load.n_prompt, load.n_gen, load.turns, NEW_TOKENS, load.clients, rounds,
-        type_k=load.cache.keys, type_v=load.cache.values,
-    )  # fmt: skip
-    results = in_rounds(f"{settings.test} by {SERVER}", rounds, list(servers), run_ours, loaded_peers, run_peer)
+    results = in_rounds(f"{load.test} by {SERVER}", load.repetitions, list(servers), run_ours, loaded_peers, run_peer)
     peers = [PeerServeRow(**msgspec.structs.asdict(loaded.row)) for loaded in loaded_peers]
     for peer in peers:
         peer.error = results.errors.get(peer.kernel)
         peer.waits = None if peer.error else _waits(results.peers[peer.kernel])
     record = ServeBench(
         **rig.provenance(),
-        settings=settings,
+        settings=load,
         rows=[
             ServeRow(**what_ran(setup, ran[setup]), n_ctx=command.plan.context or 0, waits=_waits(results.ours[setup]))
             for setup, command in servers.items()

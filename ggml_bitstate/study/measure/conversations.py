@@ -12,29 +12,11 @@ from itertools import pairwise
 import msgspec
 import numpy as np
 
-from ...base.cache_types import CacheTypes
 from ...run.tools.chat_serve import LOOPBACK
+from ..records.kinds.serve_bench import ServeSettings
 
 NEW_TOKENS = 64  # that each later turn adds to the prompt
 _WARM_UP_TOKENS = 8
-
-
-@dataclass(frozen=True)
-class Load:
-    n_threads: int
-    n_prompt: int
-    n_gen: int
-    turns: int
-    clients: int
-    cache: CacheTypes
-
-    def prompt_tokens(self, turn: int) -> int:
-        return self.n_prompt + NEW_TOKENS * turn
-
-    @property
-    def tokens(self) -> int:
-        """Of context, that one conversation needs. A server keeps one spare for its next step, and ends at another."""
-        return self.prompt_tokens(self.turns - 1) + self.n_gen + 2
 
 
 class _Timings(msgspec.Struct):
@@ -95,7 +77,7 @@ class Conversations:
     chat templates leave out reasoning. The clients start each turn together.
     """
 
-    def __init__(self, load: Load, vocabulary: int, banned: Sequence[int] = ()) -> None:
+    def __init__(self, load: ServeSettings, vocabulary: int, banned: Sequence[int] = ()) -> None:
         self._load, self._sampling = load, {"seed": 1, "logit_bias": [[token, False] for token in banned]}
         tokens = np.random.default_rng(0).integers(0, vocabulary, (1 + load.clients, load.tokens))
         self._warm_up, *self._prompts = tokens.tolist()

@@ -8,13 +8,13 @@ import psutil
 import pytest
 
 from ggml_bitstate import load_results
-from ggml_bitstate.base.cache_types import CacheTypes
 from ggml_bitstate.build.builder import build
 from ggml_bitstate.cli.main import main
 from ggml_bitstate.run.request import Request
 from ggml_bitstate.study.experiments.serve_bench import servers_for
 from ggml_bitstate.study.measure import running
-from ggml_bitstate.study.measure.conversations import Answer, Load, Timed
+from ggml_bitstate.study.measure.conversations import Answer, Timed
+from ggml_bitstate.study.records.kinds.serve_bench import ServeSettings
 
 SHORT = ("-p", 100, "-n", 12, "-t", 1)
 
@@ -72,7 +72,7 @@ def test_each_side_is_timed_with_one_client_and_with_several(bitstate, peer, sma
 
 def test_our_servers_are_those_of_serve_unless_a_client_would_wait(programs, small, chosen):
     def flags(n_prompt, clients):
-        load = Load(1, n_prompt, 8, 1, clients, CacheTypes())
+        load = ServeSettings(1, n_prompt, 8, 1, 64, clients, 1)
         _, call = servers_for(str(small.path), small, [Request.of("auto", "dense")], load, None).values()
         return call
 

@@ -23,6 +23,14 @@ class ServeSettings(CacheSettings):
     clients: int
     repetitions: int
 
+    def prompt_tokens(self, turn: int) -> int:
+        return self.n_prompt + self.n_new * turn
+
+    @property
+    def tokens(self) -> int:
+        """Of context, that one conversation needs. A server keeps one spare for its next step, and ends at another."""
+        return self.prompt_tokens(self.turns - 1) + self.n_gen + 2
+
     @property
     def test(self) -> str:
         clients, turns = (f"{n} {noun}{'s' * (n > 1)}" for n, noun in ((self.clients, "client"), (self.turns, "turn")))
