@@ -26,8 +26,7 @@ from ..measure.peers.rounds import SLOWEST_PEER, Results
 from ..measure.rig import Rig
 from ..records.kinds.parity import Parity
 from ..records.kinds.tg128 import Tg128
-from ..records.peer_notes import caveats
-from ..records.peer_rows import PeerParityRow, PeerSpeedRow
+from ..records.peers import PeerParityRow, PeerSpeedRow, caveats
 from ..records.record import PeerRow
 from ..records.statistics import given, mean_over_tokens
 from . import tg128

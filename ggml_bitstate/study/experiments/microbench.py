@@ -26,9 +26,8 @@ from ..measure import counters
 from ..measure.contenders import Contender, Problem, is_in
 from ..measure.race import Race, Timing
 from ..measure.rig import provenance
-from ..records.contenders import ContenderName
 from ..records.kinds.microbench import Microbench, MicroSettings
-from ..records.kinds.microbench_rows import REGIMES, Case, MicroRow, disturbance_in
+from ..records.kinds.microbench_rows import REGIMES, Case, ContenderName, MicroRow, disturbance_in
 from ..records.statistics import LEAST_FOR_SIGN_TEST, median_of
 from .precision import BITS
 

@@ -16,8 +16,8 @@ from ...base import storage
 from ...base.errors import BitStateError
 from ...base.kernel_names import FileKernel, Kernel
 from ...base.messages import log
-from .contenders import ContenderName
 from .kinds import KINDS
+from .kinds.microbench_rows import ContenderName
 from .record import FORMAT, AnyRecord, Row, speed_over
 from .statistics import Cells, with_interval
 

@@ -147,6 +147,8 @@ R = TypeVar("R", bound=Row)
 
 class Record(Struct, Generic[S, R], kw_only=True, tag_field="kind"):
     TITLE: ClassVar[str]  # of its section in the report
+    IS_TIMED: ClassVar[bool] = False  # inside llama.cpp
+    THREADS: ClassVar[int | None] = None  # if no setting says
 
     format: int = FORMAT
     created: str
@@ -182,13 +184,15 @@ class Record(Struct, Generic[S, R], kw_only=True, tag_field="kind"):
 
     @property
     def isa(self) -> Isa | None:
-        """The instruction set that its times depend on. None if it has no times."""
-        return None
+        """The instruction set that its times depend on: that of our kernels, since --isa leaves stock alone."""
+        sides = [row for row in self.rows if isinstance(row, KernelRow) and self.IS_TIMED]
+        ours = [row.isa for row in sides if not row.kernel.is_stock] or [row.isa for row in sides]
+        return ours[0] if ours else getattr(self.settings, "isa", None)
 
     @property
     def threads(self) -> int | None:
         """None if no figure depends on them, and they were not recorded."""
-        return getattr(self.settings, "n_threads", None)
+        return getattr(self.settings, "n_threads", self.THREADS)
 
     @property
     def occasion(self) -> str:

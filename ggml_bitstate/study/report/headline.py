@@ -10,8 +10,7 @@ from ...base.setups import Setup
 from ..records.columns import number
 from ..records.evidence import Evidence
 from ..records.kinds.tg128 import SpeedRow, Tg128
-from ..records.peer_notes import is_weak
-from ..records.peer_rows import PeerSpeedRow
+from ..records.peers import PeerSpeedRow, is_weak
 from ..records.record import row_of
 from .win_map import cells
 

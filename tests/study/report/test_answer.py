@@ -16,7 +16,7 @@ from made_up import (
 from ggml_bitstate.base.encoding import Encoding
 from ggml_bitstate.study.records.evidence import by_origin
 from ggml_bitstate.study.records.files import records_at
-from ggml_bitstate.study.records.peer_rows import PeerSpeedRow
+from ggml_bitstate.study.records.peers import PeerSpeedRow
 from ggml_bitstate.study.records.record import StudyMark
 from ggml_bitstate.study.report import headline, win_map
 from ggml_bitstate.study.report.accuracy import Quality, quality_of

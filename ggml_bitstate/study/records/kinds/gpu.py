@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 from ....base.markup import plain
 from ..columns import Column, number, table_of
 from ..record import Positive, Reading, Record, Row, require_pairs
-from ..statistics import Cells, Number, Ratio, median_of, paired_speedup, with_interval
+from ..statistics import Cells, Number, median_of
 
 BALLOT, DP4A, READ = "ballot", "dp4a", "plain_read"
 LARGEST_ERROR = 1e-4
@@ -55,9 +55,9 @@ class GpuRecord(Record[GpuSettings, GpuRow], tag="gpu"):
     def failures(self) -> list[str]:
         return [f"{r.kernel} failed at {r.case}: it differs from its reference" for r in self.rows if not r.is_right]
 
-    def against(self, row: GpuRow, kernel: str) -> Ratio | None:
-        other = next((own for own in self.rows if (own.kernel, own.case) == (kernel, row.case)), None)
-        return paired_speedup(other.samples_ns, row.samples_ns) if other and other is not row else None
+    def rivals_of(self, row: GpuRow) -> dict[str, GpuRow | None]:
+        beside = {own.kernel: own for own in self.rows if own.case == row.case and own is not row}
+        return {"speedup_dp4a": beside.get(DP4A), "share_of_bandwidth": beside.get(READ)}
 
     def table(self) -> list[str]:
         columns: list[Column[GpuRow]] = [
@@ -66,8 +66,8 @@ class GpuRecord(Record[GpuSettings, GpuRow], tag="gpu"):
             ("groups a thread", lambda r: r.slice_groups),
             ("us", lambda r: number(median_of(r.samples_ns).value, ".1f", 1e-3)),
             ("GB/s", lambda r: number(r.bytes / median_of(r.samples_ns).value, ".0f")),
-            ("share of bandwidth", lambda r: (share := self.against(r, READ)) and share.text(".0%")),
-            ("vs dp4a (95%)", lambda r: self.against(r, DP4A)),
+            ("share of bandwidth", lambda r: (share := self.ratio(r, "share_of_bandwidth")) and share.text(".0%")),
+            ("vs dp4a (95%)", lambda r: self.ratio(r, "speedup_dp4a")),
             ("wrong integers", lambda r: f"{r.mismatches} of {r.integers}"),
         ]
         title = (
@@ -79,12 +79,6 @@ class GpuRecord(Record[GpuSettings, GpuRow], tag="gpu"):
     def readings(self) -> Iterable[Reading]:
         for row in self.rows:
             yield Reading(f"{row.kernel} ({row.case})", "ns", median_of(row.samples_ns))
-
-    def derived(self, row: GpuRow) -> Cells:
-        return {
-            **with_interval("speedup_dp4a", self.against(row, DP4A)),
-            **with_interval("share_of_bandwidth", self.against(row, READ)),
-        }
 
     def samples(self, row: GpuRow) -> Iterable[Cells]:
         return ({"repetition": i, "sample_ns": ns} for i, ns in enumerate(row.samples_ns))

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from ....base.isas import Isa
 from ....base.kernel_names import INT8, INT8_MAPPED, MAINLINE, STOCK
 from ....base.markup import plain
 from ....base.programs import BENCH
@@ -26,13 +25,10 @@ class BenchRow(KernelRow, kw_only=True):
 
 class LlamaBench(Record[BenchSettings, BenchRow], tag="llama-bench"):
     TITLE = "Speed in llama-bench"
+    IS_TIMED = True
 
     def __post_init__(self) -> None:
         require_pairs(*(row.samples_ns for row in self.rows))
-
-    @property
-    def isa(self) -> Isa | None:
-        return next((row.isa for row in self.rows if not row.kernel.is_stock), None)
 
     @property
     def occasion(self) -> str:

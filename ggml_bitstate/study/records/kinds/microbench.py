@@ -10,12 +10,11 @@ from ....base.kernel_names import BASELINES, BITSTATE, INT8, INT8_MAPPED, MAINLI
 from ....base.markup import plain, table
 from ....reference.blocks import GROUP
 from ..columns import Column, number, stock_note, table_of
-from ..crossover import clear_crossover
 from ..evidence import Evidence
 from ..figures import Drawn, Plot, colour, legend_below, new_figure, stacked_bars
 from ..record import Reading, Record, require_pairs
 from ..stages import STAGES
-from ..statistics import Cells, given, median_of
+from ..statistics import Cells, clear_crossover, given, median_of
 from .microbench_rows import REGIMES, MicroRow, Regime, Sweep, disturbance_in
 
 
@@ -29,20 +28,13 @@ class MicroSettings(Struct):
 
 class Microbench(Record[MicroSettings, MicroRow], tag="microbench"):
     TITLE = "Microbenchmark"
+    THREADS = 1
 
     def __post_init__(self) -> None:
         if any(len(row.stage_ns) < len(STAGES) for row in self.rows if row.kernel not in (*TREE_DOTS, READ)):
             raise ValueError("the time of a stage is missing")
         for case in {row.case for row in self.rows}:
             require_pairs(*(row.samples_ns for row in self.sweep(case.sweep, case.regime) if row.case == case))
-
-    @property
-    def isa(self) -> Isa:
-        return self.settings.isa
-
-    @property
-    def threads(self) -> int:
-        return 1
 
     @property
     def occasion(self) -> str:

@@ -7,8 +7,8 @@ import numpy as np
 from msgspec import UNSET, Meta, UnsetType
 
 from ....base.catalogue import Role, kernels_in
+from ....base.kernel_names import READ, TREE_DOTS, Kernel
 from ....reference.blocks import GROUP
-from ..contenders import ContenderName
 from ..record import Positive, Row, Times
 from ..stages import STAGES
 from ..statistics import Estimate, OptionalNumber, Ratio, given, median_of, paired_speedup
@@ -19,6 +19,15 @@ Sweep = Literal["headline", "reuse", "width", "states", "zeros", "precision", "d
 Regime = Literal["cache", "stream"]  # one matrix again and again, or copy after copy from memory
 Shares = Annotated[list[float], Meta(min_length=len(STAGES), max_length=len(STAGES))]  # by stage
 REGIMES: tuple[Regime, ...] = ("stream", "cache")
+
+
+class ContenderName(str):
+    """A kernel, with its dial as it was written, or one of TREE_DOTS, or READ."""
+
+    def __new__(cls, text: str) -> "ContenderName":
+        if text not in (*TREE_DOTS, READ):
+            Kernel(text)
+        return super().__new__(cls, text)
 
 
 @dataclass(frozen=True)

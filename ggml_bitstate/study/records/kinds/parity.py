@@ -14,8 +14,7 @@ from ....reference.matvec import TOLERANCE
 from ..columns import Column, number, side_notes, slashed, stock_note, table_of
 from ..evidence import Evidence
 from ..figures import Drawn, Plot, colour, legend_below, model_name, new_figure
-from ..peer_notes import ours_alone, peer_notes
-from ..peer_rows import PeerParityRow
+from ..peers import PeerParityRow, ours_alone, peer_notes
 from ..record import NOT_FINITE, CacheSettings, KernelRow, Reading, Record, dense_row
 from ..statistics import Cells, Estimate, Number, OptionalNumber, given, mean_over_tokens, share_of, with_interval
 from .microbench import best_microbench

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 import numpy as np
 from msgspec import Struct
 
-from ....base.isas import Isa
 from ....base.markup import plain, table
 from ..columns import Column, number, side_notes, table_of
 from ..evidence import Evidence
@@ -50,14 +49,8 @@ class ScalingRow(KernelRow, kw_only=True):
 
 class Scaling(Record[ScalingSettings, ScalingRow], tag="scaling"):
     TITLE = "More cores"
-
-    @property
-    def isa(self) -> Isa | None:
-        return self.rows[-1].isa
-
-    @property
-    def threads(self) -> int:
-        return CHECKED_THREADS
+    IS_TIMED = True
+    THREADS = CHECKED_THREADS
 
     @property
     def occasion(self) -> str:

@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from ....base.isas import Isa
 from ....base.markup import plain, printable
 from ..columns import Column, number, side_notes, slashed, stock_note, table_of
-from ..peer_notes import peer_notes
+from ..peers import peer_notes
 from ..record import CacheSettings, Count, KernelRow, PeerRow, Reading, Record, Times, require_pairs
 from ..statistics import Cells, Estimate, Number, Ratio, median_of, paired_speedup, with_interval
 
@@ -91,6 +90,7 @@ FIGURES = (
 
 class ServeBench(Record[ServeSettings, ServeRow], tag="serve-bench", kw_only=True):
     TITLE = "Speed through the server"
+    IS_TIMED = True
     peers: list[PeerServeRow]
 
     def __post_init__(self) -> None:
@@ -109,10 +109,6 @@ class ServeBench(Record[ServeSettings, ServeRow], tag="serve-bench", kw_only=Tru
     def rivals(self) -> list[AnyRow]:
         """Stock, and each peer that ran."""
         return [self.rows[0], *(peer for peer in self.peers if peer.waits)]
-
-    @property
-    def isa(self) -> Isa | None:
-        return self.rows[-1].isa
 
     @property
     def occasion(self) -> str:

@@ -9,11 +9,10 @@ from msgspec import UNSET, Struct, UnsetType
 from ....base.isas import Isa
 from ....base.kernel_names import BITSTATE, Kernel
 from ....base.markup import plain, table
-from ..crossover import clear_crossover
 from ..evidence import Evidence
 from ..figures import Drawn, Plot, legend_below, new_figure, plain_ticks
 from ..record import Positive, Reading, Record, Row, require_pairs
-from ..statistics import Cells, Ratio, paired_speedup, with_interval
+from ..statistics import Cells, Ratio, clear_crossover, paired_speedup, with_interval
 
 BATCH, INPUTS = 32, 64
 Regime = Literal["cache", "stream", "batch"]
@@ -52,14 +51,7 @@ class SpanRow(Row, kw_only=True):
 
 class Spans(Record[SpanSettings, SpanRow], tag="spans"):
     TITLE = "The span of a scale"
-
-    @property
-    def isa(self) -> Isa:
-        return self.settings.isa
-
-    @property
-    def threads(self) -> int:
-        return 1
+    THREADS = 1
 
     @property
     def occasion(self) -> str:
@@ -108,7 +100,7 @@ class Spans(Record[SpanSettings, SpanRow], tag="spans"):
 
 def best_by_isa(evidence: Evidence) -> dict[Isa, Spans]:
     return evidence.best_for_each(
-        Spans, lambda own: own.isa if any(row.kernel == BITSTATE for row in own.rows) else None
+        Spans, lambda own: own.settings.isa if any(row.kernel == BITSTATE for row in own.rows) else None
     )
 
 

@@ -10,7 +10,6 @@ from msgspec import UNSET, Meta, UnsetType
 
 from ....base.cache_types import F16_CACHE
 from ....base.heads import DENSE
-from ....base.isas import Isa
 from ....base.kernel_names import BITSTATE, INT8, INT8_MAPPED, MAINLINE, STOCK
 from ....base.markup import plain, printable, table
 from ....base.setups import Setup
@@ -28,8 +27,7 @@ from ..figures import (
     short_name,
     stacked_bars,
 )
-from ..peer_notes import ours_alone, peer_notes
-from ..peer_rows import PeerSpeedRow
+from ..peers import PeerSpeedRow, ours_alone, peer_notes
 from ..record import (
     NOT_FINITE,
     CacheSettings,
@@ -111,6 +109,7 @@ class SpeedRow(KernelRow, kw_only=True):
 
 class Tg128(Record[SpeedSettings, SpeedRow], tag="tg128", kw_only=True):
     TITLE = "Speed in llama.cpp"
+    IS_TIMED = True
     steps_us: list[list[list[int]]]  # [row][repetition][token]
     read_bytes_per_s: list[float]
     row_scales: bool | UnsetType = UNSET  # the model has one scale a row
@@ -142,11 +141,6 @@ class Tg128(Record[SpeedSettings, SpeedRow], tag="tg128", kw_only=True):
     def rivals(self) -> list[SpeedRow | PeerSpeedRow]:
         """What a user would otherwise run."""
         return [*self.timed_peers, *filter(None, [self.row(STOCK)])]
-
-    @property
-    def isa(self) -> Isa | None:
-        """That of our kernels, since --isa leaves stock alone."""
-        return next((row.isa for row in self.rows if not row.kernel.is_stock), self.rows[0].isa)
 
     @property
     def occasion(self) -> str:
