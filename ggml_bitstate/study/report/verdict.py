@@ -4,8 +4,8 @@ A criterion has one or more cases. Its first decides it: the brief's own claim, 
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from enum import Enum
+from typing import NamedTuple
 
 from ...base.catalogue import KERNELS
 from ...base.encoding import BRIEF, BRIEF_GENERIC, DEFAULT
@@ -73,8 +73,7 @@ def at_least(figure: Estimate, threshold: float) -> Verdict:
     return Verdict.FALSIFIED if figure.is_below(threshold) else Verdict.INCONCLUSIVE
 
 
-@dataclass(frozen=True)
-class Judged:
+class Judged(NamedTuple):
     """A figure of one record, and the threshold that it must keep to."""
 
     record: AnyRecord
@@ -84,15 +83,8 @@ class Judged:
     threshold: float
     is_timed: bool = False
 
-    @property
-    def verdict(self) -> Verdict:
-        if self.is_timed and self.record.disturbance:
-            return Verdict.INCONCLUSIVE
-        return self.rule(self.value, self.threshold)
 
-
-@dataclass(frozen=True)
-class Finding:
+class Finding(NamedTuple):
     case: str  # a phrase, such as "against int8"
     kernel: str
     figure: str
@@ -103,7 +95,8 @@ class Finding:
 
     @property
     def verdict(self) -> Verdict:
-        return self.judged.verdict
+        own = self.judged
+        return Verdict.INCONCLUSIVE if own.is_timed and own.record.disturbance else own.rule(own.value, own.threshold)
 
     @property
     def verdict_text(self) -> str:

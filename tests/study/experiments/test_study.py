@@ -138,11 +138,6 @@ def test_plots_for_a_paper_are_a_column_wide_and_the_same_every_time(bitstate, t
     assert contents(folder) == before
 
 
-def test_the_dial_is_plotted_beside_int8(committed):
-    figure = document._PLOTS["dial"].draw(Evidence(load_records(committed)[0]))
-    assert "int8" in [line.get_label() for line in figure.axes[0].lines]
-
-
 def test_damaged_records_are_named_and_machines_are_kept_apart(folder):
     answer, good = write_report(folder), record_of(folder, "tg128")
     (folder / "cut.json").write_text(json.dumps(good)[:500])

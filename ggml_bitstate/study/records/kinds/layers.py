@@ -5,8 +5,6 @@ from collections.abc import Iterable
 from ....base.markup import plain
 from ....base.setups import Setup
 from ..columns import Column, number, side_notes, table_of
-from ..evidence import Evidence
-from ..figures import ERROR_COLOUR, Drawn, Plot, colour, model_name, new_figure
 from ..record import NOT_FINITE, KernelRow, Reading, Record
 from ..statistics import Estimate, Number, given
 from .parity import ParitySettings
@@ -62,24 +60,3 @@ class Layers(Record[ParitySettings, LayerLossRow], tag="layers"):
 
     def readings(self) -> Iterable[Reading]:
         return (Reading(f"{r.label}, layer {r.layer}", "mean KLD from f32", r.kld) for r in self.rows)
-
-
-def _plot(evidence: Evidence) -> Drawn:
-    if not (record := evidence.best(Layers)):
-        return None
-    first = record.rows[0]
-    losses = {row.layer: row.kld for row in record.rows if row.setup == first.setup and row.layer != ALL and row.kld}
-    figure, (axis,) = new_figure(f"What {first.label} loses in each layer of {model_name(record)}")
-    errors = [(kld.high or kld.value) - kld.value for kld in losses.values()]
-    values = [kld.value for kld in losses.values()]
-    axis.bar(range(len(losses)), values, yerr=errors, color=colour(first.kernel), ecolor=ERROR_COLOUR)
-    axis.set_xticks(range(len(losses)), [layer.replace("$", "") for layer in losses], rotation=90, fontsize=6)
-    axis.set(xlabel="the one layer that is rounded", ylabel="mean KLD from f32", ylim=(0, None))
-    return figure
-
-
-PLOTS = {
-    "layers": Plot(
-        _plot, "One layer is rounded at a time. A bar that stands out is a layer that finer rounding would repay."
-    )
-}

@@ -6,8 +6,7 @@ from typing import Any, Literal
 from msgspec import UNSET, UnsetType
 
 from ....base.cache_types import F16_CACHE
-from ....base.catalogue import PHASES
-from ....base.kernel_names import BITSTATE, FINE, INT8, STOCK, Kernel
+from ....base.kernel_names import BITSTATE, STOCK, Kernel
 from ....base.markup import plain
 from ....base.setups import Setup
 from ....reference.matvec import TOLERANCE
@@ -17,7 +16,6 @@ from ..figures import Drawn, Plot, colour, legend_below, model_name, new_figure
 from ..peers import PeerParityRow, ours_alone, peer_notes
 from ..record import NOT_FINITE, CacheSettings, KernelRow, Reading, Record, dense_row
 from ..statistics import Cells, Estimate, Number, OptionalNumber, given, mean_over_tokens, share_of, with_interval
-from .microbench import best_microbench
 from .tg128 import best_decode
 
 # Stand-ins with one scale a row. Their quality stands beside that of the model under study, and never in its place.
@@ -229,32 +227,6 @@ def _plot_quality(evidence: Evidence) -> Drawn:
     return figure
 
 
-def _plot_dial(evidence: Evidence) -> Drawn:
-    scored, micro = best_quality(evidence, lambda r: FINE in distances_from_f32(r)), best_microbench(evidence)
-    if not scored or not micro or not micro.sweep("dial", "cache"):
-        return None
-
-    def speed(kernel: str) -> float | None:
-        ratio = (row := micro.row(kernel, "dial")) and micro.ratio(row, "speedup")
-        return ratio.value if ratio else None
-
-    dials = (own for own in distances_from_f32(scored) if own.name in (BITSTATE, FINE) and own.phases == PHASES)
-    points = {f"{FINE}:{own.dial}": (speed(f"{FINE}:{own.dial}"), distances_from_f32(scored)[own]) for own in dials}
-    figure, (axis,) = new_figure(f"The dial of bitstate-fine, on {model_name(scored)}")
-    curve = zip(*(points[setting] for setting in sorted(points)), strict=True)
-    axis.semilogy(*curve, color=colour(BITSTATE), label=f"{FINE}, by its dial")
-    for setting, point in points.items():
-        axis.annotate(setting.partition(":")[2], point, xytext=(4, -8), textcoords="offset points")
-    others = {INT8: (speed(INT8), distances_from_f32(scored).get(INT8)), STOCK: (1, scored.rows[0].stock_kld_f32)}
-    for kernel, own in others.items():
-        if all(own):
-            axis.semilogy(*own, linestyle="", markersize=6, color=colour(kernel), label=kernel)
-    axis.set(xlabel="speed over stock, 2048 x 2048 in cache", ylabel="mean KLD from f32")
-    axis.margins(0.15)
-    legend_below(figure, axis, 3)
-    return figure
-
-
 def _plot_bits(evidence: Evidence) -> Drawn:
     if not (record := evidence.best(Parity, lambda own: own.study and own.study.topic == BY_BITS)):
         return None
@@ -273,11 +245,6 @@ PLOTS = {
         _plot_quality,
         "Right is faster and lower is more accurate. A kernel wins outright only if no other lies to its right "
         "and below it.",
-    ),
-    "dial": Plot(
-        _plot_dial,
-        "Each step of the dial pays speed for accuracy, and 0 is plain bitstate. Compare the first step that is as "
-        "low as int8 with how far right int8 lies.",
     ),
     "bits": Plot(_plot_bits, "For a given number of bits, the lower curve is the better way to round an activation."),
 }

@@ -2,13 +2,10 @@
 
 from collections.abc import Iterable
 
-import numpy as np
 from msgspec import Struct
 
 from ....base.markup import plain, table
 from ..columns import Column, number, side_notes, table_of
-from ..evidence import Evidence
-from ..figures import Drawn, Plot, colour, legend_below, model_name, new_figure, plain_ticks
 from ..record import NOT_FINITE, Count, KernelRow, Positive, Reading, Record, Times, require_pairs
 from ..statistics import Cells, Estimate, paired_speedup, timed_samples, tokens_a_second, with_interval
 
@@ -111,30 +108,3 @@ class Scaling(Record[ScalingSettings, ScalingRow], tag="scaling"):
     def samples(self, row: ScalingRow) -> Iterable[Cells]:
         for threads, times in ((1, row.one_thread_ns), (CHECKED_THREADS, row.two_thread_ns)):
             yield from (sample | {"n_threads": threads} for sample in timed_samples(times, self.settings.n_gen))
-
-
-def _plot(evidence: Evidence) -> Drawn:
-    if not (record := evidence.best(Scaling)):
-        return None
-    title = f"A projection to more cores on {model_name(record)}. Only the marks were measured"
-    figure, axes = new_figure(title, [1.5] * len(record.bandwidths))
-    cores, ticks = np.geomspace(1, CORES[-1], 100), (1, CHECKED_THREADS, *CORES)
-    for axis, (name, bandwidth) in zip(axes, record.bandwidths.items(), strict=True):
-        for row in record.rows:
-            own = colour(row.kernel)
-            (marks,) = axis.semilogx(ticks[:2], (row.one_thread_ts, row.two_thread_ts), color=own, label=row.label)
-            projected = [row.projected_ts(n, bandwidth) for n in cores]
-            axis.plot(cores, projected, color=own, marker="", linestyle=marks.get_linestyle())
-        plain_ticks(axis.xaxis, ticks)
-        axis.set(xlabel="cores", ylabel="tokens/s", title=name, ylim=(0, 1.1 * axis.dataLim.ymax))
-    legend_below(figure, axes[0], 3)
-    return figure
-
-
-PLOTS = {
-    "scaling": Plot(
-        _plot,
-        "This is a projection, and not a measurement. Each curve flattens where memory binds, and from there "
-        "kernels that read the same bytes are equally fast.",
-    )
-}
