@@ -13,7 +13,7 @@ from ..base.encoding import DEFAULT, WORDS
 from ..base.errors import safe_to_show
 from ..base.kernel_names import AUTO, BASELINES
 from ..run.tools.flags import FREE_TEXT
-from .commands import overview
+from .commands import COMMANDS, overview
 
 USAGE = "bitstate COMMAND [--help] ...   or   bitstate --version"
 _MODEL = "a GGUF, a checkpoint's folder, demo, shape:NAME, or owner/repo[:TYPE or :FILE][@REVISION] on Hugging Face"
@@ -157,9 +157,11 @@ def parser() -> argparse.ArgumentParser:
     )
     threads = "threads (default: the usable cores)"
 
-    def command(name: str, summary: str, *shared: str) -> argparse.ArgumentParser:
+    def command(name: str, *shared: str, more: str = "") -> argparse.ArgumentParser:
         epilog = _kernel_list() if {"sides", "kernels"} & set(shared) else None
-        sub = commands.add_parser(name, description=summary, epilog=epilog, formatter_class=layout)
+        sub = commands.add_parser(
+            name, description=COMMANDS[name].purpose + more, epilog=epilog, formatter_class=layout
+        )
         if "model" in shared:
             sub.add_argument("model", nargs="?", metavar="MODEL", help=_MODEL)
             sub.add_argument("-m", "--model", dest="model_flag", metavar="MODEL", help="the same, as a flag")
@@ -212,50 +214,41 @@ def parser() -> argparse.ArgumentParser:
         return sub
 
     running = ("model", "source", "isa", "memory", "chosen", "encoding")
-    sub = command("chat", "talk to a model, or get one answer; further flags go to llama-cli", *running)
+    sub = command("chat", *running, more="; further flags go to llama-cli")
     sub.add_argument("-p", "--prompt", help="print the answer to this, and to any piped input, and end")
     sub.add_argument("-n", "--n-predict", type=int, metavar="N", help="the most tokens in an answer")
 
-    sub = command("serve", "serve a model with OpenAI's API; further flags go to llama-server", *running)
+    sub = command("serve", *running, more="; further flags go to llama-server")
     sub.add_argument("--host", help="default: 127.0.0.1")
     sub.add_argument("--port", type=number(0, 65_535), help="default: 8080")
 
-    command("pull", "download and prepare a model without running it, and print its path", "model", "source")
-    command("list", "show the models that are ready, downloaded ones included", "output")
+    command("pull", "model", "source", more=", and print its path")
+    command("list", "output")
 
-    sub = command("convert", "write a GGUF or a checkpoint in a ternary type, losslessly", "model")
+    sub = command("convert", "model")
     sub.add_argument("--round-scales", action="store_true", help="let a tensor's float32 scale be rounded to fp16")
     sub.add_argument("--round-weights", action="store_true", help="level magnitudes in a block that are within 1%%")
     sub.add_argument("--type", required=True, help=format_names())
     sub.add_argument("--out", required=True, type=Path, metavar="FILE", help="a new file")
 
-    sub = command("cache", "list what is stored, and remove one item, what is stale, or everything", "output")
+    sub = command("cache", "output")
     sub.add_argument("action", nargs="?", choices=("list", "remove", "clean"), default="list")
     sub.add_argument("name", nargs="?", metavar="NAME", help="for remove")
     sub.add_argument("--all", action="store_true", help="for remove: everything that is not in use")
 
     measuring = ("model", "source", "isa", "memory", "results")
-    command("build", "fetch, patch and build llama.cpp", "source")
+    command("build", "source")
 
-    sub = command("inspect", "say what a model holds, and which kernels take it", "model", "output")
+    sub = command("inspect", "model", "output")
     sub.add_argument("--scan", action="store_true", help="read every weight: zeros, +2 codes, unusual scales")
 
-    sub = command("make-model", "write a stand-in model")
+    sub = command("make-model")
     sub.add_argument("name", metavar="NAME", help="demo, demo-rows, demo-even or shape:NAME")
     sub.add_argument("--type", help=f"{format_names()} (default: as published)")
     sub.add_argument("--head", help="a dense head: f16, bf16 or q8_0")
     sub.add_argument("--out", type=Path, metavar="FILE", help="a new file (default: the cache)")
 
-    sub = command(
-        "tg128",
-        "measure tokens a second and latency against stock",
-        *measuring,
-        "output",
-        "sides",
-        "peers",
-        "kernel-file",
-        "cache",
-    )
+    sub = command("tg128", *measuring, "output", "sides", "peers", "kernel-file", "cache")
     sub.add_argument("-t", "--threads", type=numbers(1, 512), help=threads)
     sub.add_argument("-n", "--n-gen", type=numbers(0), default=[128], help="tokens to generate (default: 128)")
     sub.add_argument("-p", "--n-prompt", type=numbers(0), default=[0], help="tokens in a prompt test (default: none)")
@@ -264,8 +257,7 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--reload", action="store_true", help="load every side again for each repetition")
     sub.add_argument("--project", action="store_true", help="instead, time 1 and 2 threads, and project to 32 cores")
 
-    summary = "time conversations through each side's llama-server, as serve would start it"
-    sub = command("serve-bench", summary, *measuring, "output", "threads", "peers", "cache", "kernels", "mixed")
+    sub = command("serve-bench", *measuring, "output", "threads", "peers", "cache", "kernels", "mixed")
     sub.add_argument("-k", "--kernel", type=words, default=[AUTO], metavar="K,...", help="default: auto, as in serve")
     sub.add_argument("--head", help="as in serve")
     sub.add_argument("-p", "--n-prompt", type=number(1), default=3000, help="tokens in a first prompt (default: 3000)")
@@ -274,16 +266,12 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--clients", type=numbers(1, 256), default=[1, 4], metavar="N,...", help="at once (default: 1,4)")
     sub.add_argument("-r", "--repetitions", type=number(1), default=3, help="of each side (default: 3)")
 
-    summary = "compare logits with stock, and each matmul with its reference"
-    sub = command(
-        "parity", summary, *measuring, "output", "sides", "threads", "peers", "rounding", "kernel-file", "cache"
-    )
+    sub = command("parity", *measuring, "output", "sides", "threads", "peers", "rounding", "kernel-file", "cache")
     sub.add_argument("-f", "--file", type=Path, metavar="TEXT", help="the text to score (default: a built-in one)")
     sub.add_argument("-n", "--n-tokens", type=number(1), default=512, metavar="TOKENS", help="default: 512")
     sub.add_argument("--no-matmul-check", action="store_true", help="skip the references, which take long")
 
-    summary = "score a corpus and multiple-choice tasks with llama-perplexity, against stock"
-    sub = command("quality", summary, *measuring, "output", "sides", "threads", "rounding")
+    sub = command("quality", *measuring, "output", "sides", "threads", "rounding")
     sub.add_argument("-f", "--file", type=Path, metavar="TEXT", help="the corpus (default: a built-in text)")
     sub.add_argument(
         "-c", "--ctx-size", type=number(8), default=512, metavar="TOKENS", help="in a chunk (default: 512)"
@@ -292,14 +280,7 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--tasks", type=Path, metavar="FILE", help="as JSON Lines (default: 60 built-in ones)")
     sub.add_argument("--layers", action="store_true", help="also find the layers in which each kernel loses most")
 
-    sub = command(
-        "microbench",
-        "time one matrix-vector product, on activations from MODEL",
-        *measuring,
-        "output",
-        "kernels",
-        "kernel-file",
-    )
+    sub = command("microbench", *measuring, "output", "kernels", "kernel-file")
     sub.add_argument("-k", "--kernel", type=words, metavar="K,...", help="default: all")
     sub.add_argument("-r", "--repetitions", type=number(1), help="interleaved rounds (default: 15, or 3 if quick)")
     sub.add_argument("--quick", action="store_true", help="fewer points and rounds")
@@ -310,12 +291,11 @@ def parser() -> argparse.ArgumentParser:
     own.add_argument("--zeros", type=shares, metavar="S,...", help="the share of weights that are 0 (default: 0.33)")
     own.add_argument("--states", type=numbers(1), metavar="N,...", help="in a tile, up to 64 (default: as in MODEL)")
 
-    sub = command("study", "answer the brief on this machine, and write the report", *measuring, "threads", "peers")
+    sub = command("study", *measuring, "threads", "peers")
     sub.add_argument("--quick", action="store_true", help="about 3 minutes on two cores, instead of 45")
     sub.add_argument("--fresh", action="store_true", help="measure again what is recorded already")
 
-    summary = "simulate and synthesise the hardware cores, on activations from MODEL"
-    sub = command("rtl", summary, "model", "source", "memory", "results", "output")
+    sub = command("rtl", "model", "source", "memory", "results", "output")
     sub.add_argument("--quick", action="store_true", help="only ternary weights with a scale for 128 columns")
     sub.add_argument("--cores", type=words, metavar="C,...", help="default: the strongest, and the brief's own")
     sub.add_argument("--lanes", type=numbers(1), metavar="N,...", help="weights in a beat, for each row of an array")
@@ -324,21 +304,19 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--liberty", type=Path, metavar="FILE", help="the cell library (default: OSU's 180 nm)")
     sub.add_argument("--emit", type=Path, metavar="DIR", help="also write each core's Verilog there")
 
-    sub = command("gpu", "time state sets by ballot against dp4a, on an NVIDIA GPU", "results", "output")
+    sub = command("gpu", "results", "output")
     sub.add_argument("-r", "--repetitions", type=number(1), default=15, help="interleaved rounds (default: 15)")
 
-    sub = command("report", "turn a folder of records into README.md, tables, plots and report.html", "results")
+    sub = command("report", "results")
     sub.add_argument("folder", nargs="?", type=Path, metavar="DIR", help="default: results")
     sub.add_argument("--figures", choices=("png", "svg", "pdf"), default="png", help="write the plots in this type too")
 
-    sub = command("compare", "set two records or folders side by side, and say what differs beyond the noise", "output")
+    sub = command("compare", "output")
     sub.add_argument("a", type=Path, metavar="A", help="a record, or a folder of them")
     sub.add_argument("b", type=Path, metavar="B", help="another")
     sub.add_argument("--all", action="store_true", help="list every figure, however many there are")
 
-    sub = command(
-        "explain", "work through one group of weights, as the brief does", "model", "source", "output", "encoding"
-    )
+    sub = command("explain", "model", "source", "output", "encoding")
     sub.add_argument("--weights", type=reals, metavar="W,...", help="up to 128 of -1, 0 and 1, as --weights=-1,0,1")
     sub.add_argument("--activations", type=reals, metavar="X,...", help="one for each weight (default: MODEL's own)")
     sub.add_argument("--scale", type=real, metavar="D", help="of the typed weights (default: 1)")
@@ -346,17 +324,7 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--row", type=number(0), metavar="N", help="of that tensor (default: 0)")
     sub.add_argument("--group", type=number(0), metavar="N", help="of 128 weights in that row (default: 0)")
 
-    sub = command(
-        "run",
-        "run one of llama.cpp's tools with a kernel",
-        "tool",
-        "source",
-        "isa",
-        "memory",
-        "kernels",
-        "encoding",
-        "mixed",
-    )
+    sub = command("run", "tool", "source", "isa", "memory", "kernels", "encoding", "mixed")
     sub.add_argument("-k", "--kernel", default="bitstate", help="or auto, to choose as chat does (default: bitstate)")
     sub.add_argument("--head", help="for a dense head: sketch, planes or planes:CAP")
     sub.add_argument("tool", nargs=argparse.REMAINDER, metavar="-- TOOL ARGS", help="such as llama-cli -m demo")
