@@ -22,7 +22,7 @@ from ..measure.peers import speed
 from ..measure.peers.loading import LoadedPeer
 from ..measure.peers.logits import MOST_CONTEXT, Chunking, SavedLogits, saved_logits
 from ..measure.peers.peer import PeerFailed
-from ..measure.peers.rounds import SLOWEST_PEER, Results
+from ..measure.peers.speed import SLOWEST_PEER, Results
 from ..measure.rig import Rig
 from ..records.kinds.parity import Parity
 from ..records.kinds.tg128 import Tg128
@@ -31,7 +31,7 @@ from ..records.record import PeerRow
 from ..records.statistics import given, mean_over_tokens
 from . import tg128
 from .parity import BASELINE, STEP, divergence, log_softmax, same_top
-from .tg128 import rates, set_times
+from .tg128 import speed_fields
 
 # Rounding explains a peer's mean KLD up to a multiple of stock's own from f32, and always up to a floor. A trained
 # model's floor allows for a quantised head. Random weights have logits that hardly move, and get almost none.
@@ -49,12 +49,9 @@ def warn_of_peers(peers: Sequence[PeerRow], isa: Isa | None) -> None:
 
 
 def _speed_row(loaded: LoadedPeer, test: Test, times: Results[int]) -> PeerSpeedRow:
-    row = PeerSpeedRow(**msgspec.structs.asdict(loaded.row), test=str(test), **test.sizes)
-    row.error = times.errors.get(row.kernel)
-    if not row.error:
-        row.samples_ns = times.peers[row.kernel]
-        row.avg_ts, row.stddev_ts, row.median_ts = rates(row.kernel, test, row.samples_ns)
-    return row
+    name = loaded.peer.name
+    outcome = {"error": times.errors[name]} if name in times.errors else speed_fields(name, test, times.peers[name])
+    return PeerSpeedRow(**msgspec.structs.asdict(loaded.row) | outcome, test=str(test), **test.sizes)
 
 
 def measure_speed(
@@ -64,9 +61,12 @@ def measure_speed(
     record = tg128.measure(rig, setups, test, 1)
     times, ran_as = speed.by_llama_bench(rig, setups, loaded_peers, test, repetitions)
     record.settings = msgspec.structs.replace(record.settings, repetitions=repetitions, reloaded=True, timed_by=BENCH)
-    for row in record.rows:
-        row.isa, row.kernel_share, row.ops, row.attention_share = ran_as[row.setup]
-        set_times(row, test, times.ours[row.setup])
+    record.rows = [
+        msgspec.structs.replace(
+            row, **ran_as[row.setup]._asdict(), **speed_fields(row.label, test, times.ours[row.setup])
+        )
+        for row in record.rows
+    ]
     record.peers = [_speed_row(loaded, test, times) for loaded in loaded_peers]
     warn_of_peers(record.peers, record.isa)
     return record

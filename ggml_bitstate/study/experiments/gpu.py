@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ...base.messages import progress
+from ...base.messages import track
 from ...models.shapes import SHAPES
 from ...reference.blocks import GROUP
 from ..gpu.device import Gpu
@@ -56,10 +56,10 @@ def _rows(gpu: Gpu, product: Product, rounds: int) -> Iterator[GpuRow]:
 
 def measure(gpu: Gpu, rounds: int, sizes: Sequence[tuple[int, int]] = SIZES) -> GpuRecord:
     cases = [(rows, columns, span) for rows, columns in sizes for span in (GROUP, columns)]
-    found: list[GpuRow] = []
-    with progress("timing and checking on the GPU", "matrices", len(cases)) as advance:
-        for done, case in enumerate(cases, 1):
-            found += _rows(gpu, random_product(*case), rounds)
-            advance(done, len(cases))
+    found = [
+        row
+        for case in track(cases, "timing and checking on the GPU", "matrices")
+        for row in _rows(gpu, random_product(*case), rounds)
+    ]
     settings = GpuSettings(gpu.name, gpu.capability, gpu.cache_bytes)
     return GpuRecord(**provenance(None, GAUSSIAN), settings=settings, rows=found)

@@ -19,7 +19,7 @@ from ...run.tools.command import Command, prepare
 from ...run.tools.invocation import Invocation
 from ..measure.conversations import Conversations, Timed
 from ..measure.peers.loading import LoadedPeer
-from ..measure.peers.rounds import in_rounds
+from ..measure.peers.speed import in_rounds
 from ..measure.rig import Rig, what_ran
 from ..measure.running import run_program
 from ..measure.tools import reported_in

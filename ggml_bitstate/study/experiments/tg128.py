@@ -16,7 +16,7 @@ from ...verify.worker import Worker
 from ..measure.bandwidth import Probe
 from ..measure.bench import Test
 from ..measure.interleaving import interleaved
-from ..measure.rig import Rig, what_ran
+from ..measure.rig import Fields, Rig, what_ran
 from ..records.kinds.tg128 import SpeedRow, SpeedSettings, Tg128
 
 HIGH_SPREAD = 0.10
@@ -40,18 +40,12 @@ def _add_cost_split(row: SpeedRow, worker: WorkerProcess, test: Test) -> None:
     row.bytes_per_token += rescored // max(tally.head_tokens, 1) - tally.unread_bytes // tokens
 
 
-def rates(side: str, test: Test, samples_ns: list[int]) -> tuple[float, float, float]:
-    """The mean, the standard deviation and the median of tokens a second."""
+def speed_fields(side: str, test: Test, samples_ns: list[int]) -> Fields:
     each = (test.n_prompt + test.n_gen) * 1e9 / np.array(samples_ns)
     mean, deviation = float(each.mean()), float(each.std(ddof=1)) if len(each) > 1 else 0.0
     if deviation > HIGH_SPREAD * mean:
         log.warning(f"{side} varied by {deviation / mean:.0%}; quiet the machine or raise -r")
-    return mean, deviation, float(np.median(each))
-
-
-def set_times(row: SpeedRow, test: Test, samples_ns: list[int]) -> None:
-    row.samples_ns = samples_ns
-    row.avg_ts, row.stddev_ts, row.median_ts = rates(row.label, test, samples_ns)
+    return {"samples_ns": samples_ns, "avg_ts": mean, "stddev_ts": deviation, "median_ts": float(np.median(each))}
 
 
 def _row(worker: WorkerProcess, test: Test, steps: list[list[int]], bandwidth: float) -> SpeedRow:
@@ -60,10 +54,7 @@ def _row(worker: WorkerProcess, test: Test, steps: list[list[int]], bandwidth: f
         **what_ran(worker.setup, tally.ran(kernel)),
         test=str(test),
         **test.sizes,
-        avg_ts=0,
-        stddev_ts=0,
-        median_ts=0,
-        samples_ns=[],
+        **speed_fields(str(worker.setup), test, list(map(sum, steps))),
         load_seconds=worker.load_seconds,
         peak_rss_bytes=worker.call(Worker.peak_rss),
         bytes_per_token=bytes_per_token(worker.model, kernel, head, tally.isa_of(kernel))
@@ -74,7 +65,6 @@ def _row(worker: WorkerProcess, test: Test, steps: list[list[int]], bandwidth: f
     if test.n_gen:
         row.latency_p50_ms, row.latency_p95_ms, row.latency_p99_ms = (np.percentile(steps, [50, 95, 99]) / 1e6).tolist()
         _add_cost_split(row, worker, test)
-    set_times(row, test, [sum(repetition) for repetition in steps])
     return row
 
 

@@ -14,7 +14,6 @@ from ..records.evidence import Evidence, by_origin
 from ..records.figures import STYLE
 from ..records.files import load_records
 from ..records.kinds import KINDS, PLOTS
-from ..records.record import AnyRecord
 from . import headline
 from .folder import HTML, README, publish, require_free
 from .frames import NAMES as FRAMES
@@ -25,25 +24,14 @@ from .summary import evidence_of, opening, speeds_of, summary_of
 
 TITLE = "# Does state-domain reduction compete?"
 VERDICTS, LATEX = "tables/verdicts.md", "tables/headline.tex"
+PAGE, SHEET, GROUP_PAGE = "tables/{}.md", "tables/{}.csv", "machine-{}.md"
 DOTS_AN_INCH = 200
 _UNDATED = {"png": {}, "svg": {"Date": None}, "pdf": {"CreationDate": None}}  # so that a repeat changes nothing
 _PLOTS = {"map": MAP} | PLOTS
 
 
-def _page_name(kind: type[AnyRecord]) -> str:
-    return f"tables/{kind.kind()}.md"
-
-
-def _sheet_name(frame: str) -> str:
-    return f"tables/{frame}.csv"
-
-
-def _group_name(number: int) -> str:
-    return f"machine-{number}.md"
-
-
 def _sheets(groups: list[Evidence]) -> dict[str, str]:
-    return {_sheet_name(name): csv_text(frame) for name in FRAMES if not (frame := frame_of(groups, name)).empty}
+    return {SHEET.format(name): csv_text(frame) for name in FRAMES if not (frame := frame_of(groups, name)).empty}
 
 
 def _pages(groups: list[Evidence]) -> dict[str, str]:
@@ -60,7 +48,7 @@ def _pages(groups: list[Evidence]) -> dict[str, str]:
                 f"{plain(record.build.id)}."
             )
             parts += [f"## {plain(record.occasion)}", source, *record.table(), *record.appendix()]
-        pages[_page_name(kind)] = "\n\n".join(parts) + "\n"
+        pages[PAGE.format(kind.kind())] = "\n\n".join(parts) + "\n"
     return pages
 
 
@@ -81,12 +69,12 @@ def _plots(group: Evidence, number: int, figures: str) -> tuple[dict[str, str], 
 
 
 def _contents(groups: list[Evidence], pages: dict[str, str], damaged: dict[str, str]) -> list[str]:
-    titles = {VERDICTS: "The verdicts"} | {name: e.TITLE for e in KINDS if (name := _page_name(e)) in pages}
+    titles = {VERDICTS: "The verdicts"} | {name: e.TITLE for e in KINDS if (name := PAGE.format(e.kind())) in pages}
     parts = [
         "## Tables",
         f"The figures are in these tables: {', '.join(f'[{t}]({name})' for name, t in titles.items())}.",
     ]
-    if others := [f"[{plain(group.cpu)}]({_group_name(number)})" for number, group in enumerate(groups[1:], 2)]:
+    if others := [f"[{plain(group.cpu)}]({GROUP_PAGE.format(number)})" for number, group in enumerate(groups[1:], 2)]:
         parts += [f"Other machines and builds have pages of their own: {', '.join(others)}."]
     if damaged:
         parts += [f"Damaged records were left out. {' '.join(f'{plain(n)}: {plain(p)}.' for n, p in damaged.items())}"]
@@ -97,8 +85,8 @@ def require_place_for_report(folder: Path) -> None:
     """Before a study measures anything. Its records may start one more group."""
     numbers = range(1, len(by_origin(load_records(folder)[0])) + 2)
     plots = [f"plots/{number}-{name}.png" for number in numbers for name in _PLOTS]
-    tables = [VERDICTS, LATEX, *map(_page_name, KINDS), *map(_sheet_name, FRAMES)]
-    require_free(folder, [HTML, *plots, *tables, *map(_group_name, numbers[1:])])
+    tables = [VERDICTS, LATEX, *(PAGE.format(kind.kind()) for kind in KINDS), *map(SHEET.format, FRAMES)]
+    require_free(folder, [HTML, *plots, *tables, *map(GROUP_PAGE.format, numbers[1:])])
 
 
 def write_report(folder: Path, figures: str = "png") -> str:
@@ -122,7 +110,7 @@ def write_report(folder: Path, figures: str = "png") -> str:
         pictures, more = _plots(group, number, figures)
         images |= more
         parts = [f"# Machine and build {number}", *summary_of(group, pictures), *evidence_of(group)]
-        pages[_group_name(number)] = "\n\n".join(parts) + "\n"
+        pages[GROUP_PAGE.format(number)] = "\n\n".join(parts) + "\n"
     texts = pages | sheets | {HTML: one_file(summary, pages, images)}
     rows = ", ".join(f"[{Path(name).stem}]({name})" for name in sheets)
     ending = f"[{HTML}]({HTML}) holds all of this in one file. Every figure is also in a CSV file: {rows}."

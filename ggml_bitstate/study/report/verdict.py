@@ -14,11 +14,10 @@ from ...base.markup import listed, plain, table
 from ...base.setups import Setup
 from ..records.evidence import Evidence
 from ..records.kinds.microbench import best_microbench
-from ..records.kinds.microbench_rows import MicroRow
+from ..records.kinds.microbench_rows import STAGES, MicroRow
 from ..records.kinds.parity import Parity, best_quality
 from ..records.kinds.precision import Precision, Sums
 from ..records.record import AnyRecord, row_of
-from ..records.stages import STAGES
 from ..records.statistics import Estimate
 
 STATE_KERNELS = tuple(name for name, kernel in KERNELS.items() if kernel.in_state_domain)

@@ -21,8 +21,8 @@ from ggml_bitstate.study.measure.rig import Rig
 from ggml_bitstate.study.records.evidence import Evidence
 from ggml_bitstate.study.records.files import load_records
 from ggml_bitstate.study.records.kinds import KINDS
+from ggml_bitstate.study.records.kinds.microbench_rows import STAGES
 from ggml_bitstate.study.records.kinds.spans import Spans
-from ggml_bitstate.study.records.stages import STAGES
 from ggml_bitstate.study.records.statistics import crossover
 from ggml_bitstate.study.report import document
 from ggml_bitstate.study.report.document import write_report

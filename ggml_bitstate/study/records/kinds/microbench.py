@@ -13,9 +13,8 @@ from ..columns import Column, number, stock_note, table_of
 from ..evidence import Evidence
 from ..figures import Drawn, Plot, colour, legend_below, new_figure, stacked_bars
 from ..record import Reading, Record, require_pairs
-from ..stages import STAGES
 from ..statistics import Cells, clear_crossover, given, median_of
-from .microbench_rows import REGIMES, MicroRow, Regime, Sweep, disturbance_in
+from .microbench_rows import REGIMES, STAGES, MicroRow, Regime, Sweep, disturbance_in
 
 
 class MicroSettings(Struct):

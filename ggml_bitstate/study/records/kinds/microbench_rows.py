@@ -10,9 +10,15 @@ from ....base.catalogue import Role, kernels_in
 from ....base.kernel_names import READ, TREE_DOTS, Kernel
 from ....reference.blocks import GROUP
 from ..record import Positive, Row, Times
-from ..stages import STAGES
 from ..statistics import Estimate, OptionalNumber, Ratio, given, median_of, paired_speedup
 
+STAGES = {  # of a kernel's time, in the order of enum bs_stage
+    "encode": "encoding",
+    "build": "state-set building",
+    "route": "routing or popcount",
+    "reduce": "reduction",
+    "materialise": "materialising",
+}
 TALLEST_TILE = 512  # rows
 DISTURBED = 1.1  # the time from cache over that from memory, beyond which noise is no excuse
 Sweep = Literal["headline", "reuse", "width", "states", "zeros", "precision", "dial", "custom"]

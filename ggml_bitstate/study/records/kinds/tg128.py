@@ -42,7 +42,6 @@ from ..record import (
     row_of,
     speed_over,
 )
-from ..stages import STAGES
 from ..statistics import (
     Cells,
     Number,
@@ -50,6 +49,7 @@ from ..statistics import (
     tokens_a_second,
 )
 from .microbench import Microbench, best_microbench, draw_cost_split, draw_roofline
+from .microbench_rows import STAGES
 
 DECODE, PROMPT = "decode", "prompt"  # the main steps of a study
 
