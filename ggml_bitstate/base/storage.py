@@ -211,3 +211,11 @@ def cached_file(path: Path, write: Callable[[Path], None]) -> Path:
         stamp.write_text(state())
         hold(path)
     return path
+
+
+def read_users_file(path: Path, most_bytes: int = -1) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(most_bytes)
+    except OSError as error:
+        raise BitStateError(f"cannot read {path} ({error.strerror}): check the path and its permissions.") from None

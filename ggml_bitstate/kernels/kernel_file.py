@@ -48,10 +48,7 @@ def _compile(path: Path, text: str, isa: str) -> Path:
 def compile_kernel(file: str | os.PathLike[str], isa: str | None) -> FileKernel:
     if not isinstance(file, str | os.PathLike):
         raise BitStateError(f"kernel_file is {file!r}: pass the path of a C header.")
-    try:
-        data = (path := storage.user_path(file)).read_bytes()
-    except OSError as error:
-        raise BitStateError(f"cannot read {file} ({error.strerror}): check the path and its permissions.") from None
+    data = storage.read_users_file(path := storage.user_path(file))
     library = _compile(path, decoded(data, path), native.asked_isa(isa) or native.best_isa())
     try:
         fields = fields_in(native.entry_of(library))

@@ -61,10 +61,7 @@ class Rounding:
             raise BitStateError(
                 f"--rounding is {text!r}: write FILE.py:FUNCTION, such as examples/phases.py:sixteen_phases."
             )
-        try:
-            source = decoded((path := storage.user_path(file)).read_bytes(), path)
-        except OSError as error:
-            raise BitStateError(f"cannot read {file} ({error.strerror}): check the path and its permissions.") from None
+        source = decoded(storage.read_users_file(path := storage.user_path(file)), path)
         module = types.ModuleType(f"rounding_{storage.digest(text)}")
         module.__file__, sys.modules[module.__name__] = str(path), module
         sys.path.append(str(path.absolute().parent))

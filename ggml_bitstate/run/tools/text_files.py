@@ -3,7 +3,6 @@
 import os
 import sys
 import tempfile
-from typing import BinaryIO
 
 from ...base import storage
 from ...base.errors import BitStateError, size_text
@@ -12,19 +11,18 @@ from ...base.text import decoded
 MOST_BYTES = 1 << 30  # so that an endless source is an error
 
 
-def _read(file: BinaryIO, subject: object) -> bytes:
-    if len(data := file.read(MOST_BYTES + 1)) > MOST_BYTES:
+def _decoded(data: bytes, subject: str) -> str:
+    if len(data) > MOST_BYTES:
         raise BitStateError(f"{subject} is over {size_text(MOST_BYTES)} long: give a shorter text.")
-    return data
+    return decoded(data, subject)
 
 
 def _bytes_at(name: str) -> bytes:
-    with storage.user_path(name).open("rb") as file:
-        return _read(file, name)
+    return storage.read_users_file(storage.user_path(name), MOST_BYTES + 1)
 
 
 def file_text(name: str) -> str:
-    return decoded(_bytes_at(name), name)
+    return _decoded(_bytes_at(name), name)
 
 
 def piped_text(read_already: str | None = None) -> str:
@@ -33,7 +31,7 @@ def piped_text(read_already: str | None = None) -> str:
         return ""
     if read_already and os.path.samestat(storage.user_path(read_already).stat(), os.fstat(0)):
         return ""
-    return decoded(_read(sys.stdin.buffer, "the piped input"), "the piped input")
+    return _decoded(sys.stdin.buffer.read(MOST_BYTES + 1), "the piped input")
 
 
 def unnamed_file(data: bytes) -> str:
@@ -47,5 +45,5 @@ def unnamed_file(data: bytes) -> str:
 
 def as_utf_8(name: str) -> str:
     """The file itself if it is plain UTF-8 and can be read again, or else a copy that is."""
-    clean = decoded(data := _bytes_at(name), name).encode()
+    clean = _decoded(data := _bytes_at(name), name).encode()
     return str(path) if clean == data and (path := storage.user_path(name)).is_file() else unnamed_file(clean)
