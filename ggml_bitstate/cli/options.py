@@ -289,7 +289,7 @@ def parser() -> argparse.ArgumentParser:
     own.add_argument("--rows", type=numbers(1), metavar="N,...", help="default: 6144")
     own.add_argument("--width", "--cols", type=numbers(1), metavar="N,...", help="a multiple of 128 (default: 2048)")
     own.add_argument("--zeros", type=shares, metavar="S,...", help="the share of weights that are 0 (default: 0.33)")
-    own.add_argument("--states", type=numbers(1), metavar="N,...", help="in a tile, up to 64 (default: as in MODEL)")
+    own.add_argument("--states", type=numbers(1), metavar="N,...", help="in a group, up to 64 (default: as in MODEL)")
 
     sub = command("study", *measuring, "threads", "peers")
     sub.add_argument("--quick", action="store_true", help="about 3 minutes on two cores, instead of 45")

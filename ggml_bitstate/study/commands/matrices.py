@@ -50,12 +50,12 @@ def run_microbench(options: Namespace) -> int:
         check_folder(options.results)
         wants_tree = options.source or is_built(options.source) or any(name in TREE_DOTS for name in kernels)
         model, made = None, trusted_build(options.source) if wants_tree else None
-        tiles = microbench.gaussian_tiles()
+        groups = microbench.gaussian_groups()
     else:
         rig = rig_for_activations(options, "demo")
-        model, made, tiles = rig.model, rig.build, pooled(capture(rig))
+        model, made, groups = rig.model, rig.build, pooled(capture(rig))
     facts = model.describe() if model else microbench.GAUSSIAN
-    record = microbench.measure(made, facts, tiles, kernels or None, rounds, options.quick, options.isa, custom)
+    record = microbench.measure(made, facts, groups, kernels or None, rounds, options.quick, options.isa, custom)
     return deliver([record], model, options)
 
 

@@ -1,4 +1,4 @@
-"""The LNS8 states of real activations by layer, with the brief's fixed base and with a gain for each tile."""
+"""The LNS8 states of real activations by layer, with the brief's fixed base and with a gain for each group."""
 
 from typing import NamedTuple
 

@@ -50,7 +50,7 @@ GAUSSIAN = ModelFacts(
 )
 
 
-def gaussian_tiles() -> Array:
+def gaussian_groups() -> Array:
     """Activations after a Hadamard transform are nearly such."""
     return np.random.default_rng(0).standard_normal((INPUTS * GROUP, GROUP), np.float32)
 
@@ -75,7 +75,7 @@ def custom_cases(
     if any(width % GROUP for width in widths or ()):
         raise BitStateError(f"--width must be a multiple of {GROUP}, which is the weights that share a scale.")
     if max(states or [0]) > MOST_STATES:
-        raise BitStateError(f"--states must be {MOST_STATES} or fewer, since the encoder keeps no more in a tile.")
+        raise BitStateError(f"--states must be {MOST_STATES} or fewer, since the encoder keeps no more in a group.")
     zeros = dict.fromkeys(round(share * GROUP) for share in zero_shares or [Case.zeros / GROUP])
     counts: Sequence[int | None] = states or [None]
     found = [
@@ -98,12 +98,12 @@ def _contenders(case: Case, kernels: list[str] | None) -> list[str]:
     return list(dict.fromkeys([STOCK, *(kernels or (EVERY_KERNEL if case.sweep == "headline" else SWEPT_KERNELS))]))
 
 
-def _problem(case: Case, tiles: Array) -> Problem:
+def _problem(case: Case, activations: Array) -> Problem:
     rng, groups = np.random.default_rng(0), case.cols // GROUP
     codes = random_codes(rng, 4096, case.zeros)[rng.integers(0, 4096, case.rows * groups)].reshape(case.rows, -1)
     spans = groups // 2 if case.suits_tq2_0 else groups
     scales = rng.uniform(0.01, 0.02, (case.rows, spans)).astype(np.float16).astype(np.float32)
-    x = np.resize(tiles, (INPUTS * groups, GROUP))
+    x = np.resize(activations, (INPUTS * groups, GROUP))
     if case.states:
         states = rng.permuted(np.broadcast_to(lns8.TOP - np.arange(GROUP) % case.states, x.shape), axis=1)
         x = lns8.decode(states) * rng.choice([-1, 1], x.shape)
@@ -112,7 +112,7 @@ def _problem(case: Case, tiles: Array) -> Problem:
 
 def check(kernel: str, isa: Isa | None) -> None:
     """Against its reference, alone and in a batch, with a scale for each group and for each row."""
-    problem = _problem(Case("custom", "cache", 600, 1024), gaussian_tiles())
+    problem = _problem(Case("custom", "cache", 600, 1024), gaussian_groups())
     for own in (problem, replace(problem, tokens=9), replace(problem, scales=problem.scales[:, :1])):
         Contender(kernel, own, None, None, isa)
 
@@ -167,8 +167,10 @@ def _rounded(row: MicroRow) -> MicroRow:
     return msgspec.structs.replace(row, **{name: float(f"{value:.5g}") for name, value in floats.items()})
 
 
-def _measured(race: Race, case: Case, names: list[str], tiles: Array, rounds: int, hertz: float) -> Iterator[MicroRow]:
-    problem, streaming = _problem(case, tiles), case.regime == "stream"
+def _measured(
+    race: Race, case: Case, names: list[str], activations: Array, rounds: int, hertz: float
+) -> Iterator[MicroRow]:
+    problem, streaming = _problem(case, activations), case.regime == "stream"
     samples = rounds * (3 if case.sweep == "headline" else 1)
     with_read = streaming and case.sweep in ("headline", "custom")
     timings = race.run(
@@ -187,14 +189,14 @@ def _measured(race: Race, case: Case, names: list[str], tiles: Array, rounds: in
 def measure(
     build: Build | None,
     model: ModelFacts,
-    tiles: Array,
+    activations: Array,
     kernels: list[str] | None,
     rounds: int,
     quick: bool,
     isa: Isa | None,
     custom: Sequence[Case] = (),
 ) -> Microbench:
-    """`tiles` are activations captured from `model`; the weights are random. `custom` replaces the usual cases."""
+    """`activations` were captured from `model`; the weights are random. `custom` replaces the usual cases."""
     wanted, hertz = custom or cases(quick), counters.estimated_hertz()
     race = Race(build, isa, least_arena=max(case.padded_weights for case in wanted))
     if absent := [name for name in ([STOCK, *kernels] if kernels else TREE_DOTS) if not is_in(build, name)]:
@@ -203,7 +205,9 @@ def measure(
 
     def measured(some: Iterable[Case]) -> list[MicroRow]:
         named = ((case, [name for name in _contenders(case, kernels) if name not in absent]) for case in some)
-        return [row for case, names in named if names for row in _measured(race, case, names, tiles, rounds, hertz)]
+        return [
+            row for case, names in named if names for row in _measured(race, case, names, activations, rounds, hertz)
+        ]
 
     headline = [case for case in wanted if case.sweep == "headline"]
     rows, attempts = measured(headline), 1

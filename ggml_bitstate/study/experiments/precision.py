@@ -12,7 +12,7 @@ from ..records.kinds.precision import Precision, PrecisionRow, PrecisionSettings
 from ..records.statistics import TAIL
 
 BITS = (0, 2, 4, 6, 8, 10, 12)
-TILES, ROWS = 48, 256
+GROUPS, ROWS = 48, 256
 INPUTS, WHOLE_ROWS, ROW_GROUPS = 8, 128, 16
 RESAMPLES = 1000
 
@@ -23,17 +23,17 @@ def _cases(trits: Array, exact: Array) -> dict[Sums, Array]:
 
 
 def _interval(pairs: list[tuple[Array, Array]], rng: np.random.Generator) -> tuple[float, float]:
-    """Of the relative error, by drawing the tiles again with replacement."""
+    """Of the relative error, by drawing the groups again with replacement."""
     squares = np.array([[np.sum((got - want) ** 2), np.sum(want**2)] for got, want in pairs])
     wrong, whole = squares[rng.integers(0, len(pairs), (RESAMPLES, len(pairs)))].sum(axis=1).T
     low, high = np.quantile(np.sqrt(wrong / whole), [TAIL, 1 - TAIL])
     return float(low), float(high)
 
 
-def _whole_rows(tiles: Array, rng: np.random.Generator) -> Iterator[tuple[Sums, int, Array, Array]]:
+def _whole_rows(groups: Array, rng: np.random.Generator) -> Iterator[tuple[Sums, int, Array, Array]]:
     """The whole path, through Bonsai's scales and across the groups of a row: before its last rounding, and after."""
-    encoded = lns8.encode_groups(tiles)
-    trits = random_codes(rng, WHOLE_ROWS * len(tiles)).reshape(WHOLE_ROWS, len(tiles), -1).view(np.int8) - 1
+    encoded = lns8.encode_groups(groups)
+    trits = random_codes(rng, WHOLE_ROWS * len(groups)).reshape(WHOLE_ROWS, len(groups), -1).view(np.int8) - 1
     scales = rng.uniform(0.01, 0.02, trits.shape[:2]).astype(np.float16).astype(np.float64)
     exact = np.einsum("rgc,gc,rg->r", trits, encoded.values(), scales)
     for bits in BITS:
@@ -42,10 +42,10 @@ def _whole_rows(tiles: Array, rng: np.random.Generator) -> Iterator[tuple[Sums, 
         yield "whole rows, as LNS8", bits, fractional.to_float(fractional.to_state(total, bits), 0), exact
 
 
-def measure(rig: Rig, tiles: Array) -> Precision:
+def measure(rig: Rig, groups: Array) -> Precision:
     rng = np.random.default_rng(0)
     sums: dict[tuple[Sums, int | None], list[tuple[Array, Array]]] = {}
-    for x in (tile for tile in tiles[:TILES] if tile.any()):
+    for x in (group for group in groups[:GROUPS] if group.any()):
         encoded, trits = lns8.encode_groups(x), random_codes(rng, ROWS).view(np.int8) - 1
         codes = encoded.first[0]
         population = phases.histogram(trits, codes)
@@ -55,7 +55,7 @@ def measure(rig: Rig, tiles: Array) -> Precision:
             got = fractional.to_float(fractional.reduce(population, phases.present(codes), bits), bits)
             for case, chosen in _cases(trits, exact).items():
                 sums.setdefault((case, bits), []).append((got[chosen], exact[chosen]))
-    for own in np.resize(tiles, (INPUTS, ROW_GROUPS, tiles.shape[1])):
+    for own in np.resize(groups, (INPUTS, ROW_GROUPS, groups.shape[1])):
         for case, bits, got, want in _whole_rows(own, rng) if own.any() else ():
             size = np.linalg.norm(want)  # so that no input outweighs the rest
             sums.setdefault((case, bits), []).append((got / size, want / size))
@@ -67,4 +67,4 @@ def measure(rig: Rig, tiles: Array) -> Precision:
         row = PrecisionRow(case=case, bits=precision_bits, error=error, wrong_sign=wrong_sign, sums=len(want))
         row.error_low, row.error_high = _interval(pairs, rng)
         rows.append(row)
-    return Precision(**rig.provenance(), settings=PrecisionSettings(TILES, ROWS), rows=rows)
+    return Precision(**rig.provenance(), settings=PrecisionSettings(GROUPS, ROWS), rows=rows)

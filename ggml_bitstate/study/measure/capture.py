@@ -27,20 +27,20 @@ def watch_inputs(rig: Rig, taken: int = TAKEN) -> list[tuple[str, Array]]:
 
 
 def capture(rig: Rig) -> dict[str, Array]:
-    """Distinct tiles of 128 activations, by layer."""
-    tiles: dict[str, dict[bytes, Array]] = defaultdict(dict)
+    """Distinct groups of 128 activations, by layer."""
+    groups: dict[str, dict[bytes, Array]] = defaultdict(dict)
     broken = False
     for name, x in watch_inputs(rig):
         if (tensor := rig.model.tensors[name]).format:
             layer = "head" if tensor.layer is None else str(tensor.layer)
             whole = x[: len(x) // GROUP * GROUP].reshape(-1, GROUP)
-            tiles[layer] |= {tile.tobytes(): tile for tile in whole if np.isfinite(tile).all()}
+            groups[layer] |= {group.tobytes(): group for group in whole if np.isfinite(group).all()}
             broken |= not np.isfinite(x).all()
-    if not any(tiles.values()):
+    if not any(groups.values()):
         raise CheckFailed(f"{rig.model.name} failed: it gives no finite activations; {likely_cause(rig.model)}.")
     if broken:
         log.warning(f"activations that are not finite are left out; {likely_cause(rig.model)}")
-    return {layer: np.stack(list(own.values())) for layer, own in tiles.items() if own}
+    return {layer: np.stack(list(own.values())) for layer, own in groups.items() if own}
 
 
 def token_inputs(rig: Rig) -> dict[str, Array]:

@@ -127,7 +127,7 @@ def _states(e: Evidence) -> Iterator[Finding]:
     if record and (row := record.row("histogram", "headline")) and (stock := record.row(STOCK, "headline")):
         affordable = _reduction_over(row, stock).inverse().times(row.unique_states)
         figure = f"stock's time pays for {affordable.text('.1f')} states"
-        threshold = f"under {row.unique_states:.1f}, as in a tile of {record.model.name}"
+        threshold = f"under {row.unique_states:.1f}, as in a group of {record.model.name}"
         judged = Judged(record, affordable, "states", at_least, row.unique_states, is_timed=True)
         yield Finding("for counting by popcount", row.kernel, figure, threshold, judged, limiting_term(row))
 

@@ -16,7 +16,7 @@ class TokenCount(Struct):
 
 class LayerRow(Row, kw_only=True):
     layer: str
-    tiles: int
+    tiles: int  # groups of 128; stored records and frames keep this name
     states_fixed: float
     saturation_fixed: float
     underflow_fixed: float
@@ -42,7 +42,7 @@ class Activations(Record[TokenCount, LayerRow], tag="activations"):
             ("underflow, gain", lambda r: number(r.underflow_gain, ".2%")),
             ("error, gain", lambda r: number(r.error_gain, ".2%")),
         ]
-        title = f"Inputs of the ternary matrices of {self.model.label}, by tile of 128."
+        title = f"Inputs of the ternary matrices of {self.model.label}, by group of 128."
         return [plain(title), table_of(self.rows, columns)]
 
     def readings(self) -> Iterable[Reading]:

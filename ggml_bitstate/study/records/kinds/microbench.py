@@ -78,7 +78,7 @@ class Microbench(Record[MicroSettings, MicroRow], tag="microbench"):
         whole = dict.fromkeys(row.case for row in self.rows if row.sweep in ("headline", "custom"))
         for case in whole:
             rows = [row for row in self.rows if row.case == case]
-            states = f"{rows[0].unique_states:.1f} states in a tile"
+            states = f"{rows[0].unique_states:.1f} states in a group"
             parts += [
                 f"{case.rows} x {case.cols}, {case.zeros} zero weights in {GROUP}, {states}, {case.regime}:",
                 table_of(rows, _SPEED + ratios),
@@ -89,7 +89,7 @@ class Microbench(Record[MicroSettings, MicroRow], tag="microbench"):
             parts += _sweep_table(self.sweep("reuse", regime), lambda r: r.rows, "Row reuse N")
             parts += _crossover_table(self, regime)
             parts += _sweep_table(self.sweep("width", regime), lambda r: r.cols, "Width")
-        parts += _sweep_table(self.sweep("states", "cache"), lambda r: r.states, "States in a tile")
+        parts += _sweep_table(self.sweep("states", "cache"), lambda r: r.states, "States in a group")
         parts += _sweep_table(self.sweep("zeros", "cache"), lambda r: r.zeros, "Zero weights of 128")
         parts += _sweep_table(
             self.sweep("precision", "cache"), lambda r: r.rows, "Fractional bits of lns, at 2048 rows"

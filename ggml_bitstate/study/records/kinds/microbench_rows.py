@@ -43,7 +43,7 @@ class Case:
     rows: int = 2048
     cols: int = 2048
     zeros: int = 42  # of 128 weights
-    states: int | None = None  # in a tile; None for the captured activations
+    states: int | None = None  # in a group; None for the captured activations
 
     @property
     def groups(self) -> int:

@@ -16,7 +16,7 @@ Sums = Literal["encoding", "ordinary", "cancelling", "whole rows", "whole rows, 
 
 
 class PrecisionSettings(Struct):
-    tiles: int
+    tiles: int  # groups of 128; stored records keep this name
     rows: int
 
 
@@ -56,7 +56,7 @@ class Precision(Record[PrecisionSettings, PrecisionRow], tag="precision"):
             ("wrong sign", lambda r: number(r.wrong_sign, ".2%")),
         ]
         title = (
-            f"Pure-LNS sums of one tile against exact sums of the same codes, on activations from {self.model.label}. "
+            f"Pure-LNS sums of one group against exact sums of the same codes, on activations from {self.model.label}. "
             "Cancelling sums are the 2% nearest zero. The encoding row is LNS8's own error against FP64. "
             "Whole rows stay logarithms through their scales and across 16 groups, and are then rounded to LNS8."
         )
