@@ -1,4 +1,4 @@
-"""How activations exec_tool LNS8, by the words of csrc/encodings.def. This imports nothing heavy."""
+"""How activations become LNS8, by the words of csrc/encodings.def. This imports nothing heavy."""
 
 import contextlib
 

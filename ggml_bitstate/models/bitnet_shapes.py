@@ -32,7 +32,7 @@ def _matrix(name: str, width: int, rows: int, kind: TernaryType, output_rms: flo
     """For inputs with an RMS of 1. The outputs' mean is `closing` of their standard deviations under zero."""
     non_zero = width * (1 - ZERO_WEIGHTS / GROUP)
     scale = output_rms / np.sqrt(non_zero)
-    flipped = closing / (EMBEDDING_MEAN * np.sqrt(non_zero))  # the share of +1 that exec_tool -1
+    flipped = closing / (EMBEDDING_MEAN * np.sqrt(non_zero))  # the share of +1 that become -1
 
     def chunks() -> Iterator[Array]:
         rng = rng_for(name)

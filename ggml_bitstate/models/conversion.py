@@ -139,7 +139,7 @@ def _repairs(model: Model, target: TernaryType) -> list[Repair]:
 
 
 def convert(model: Model, target: TernaryType, path: Path) -> int:
-    """Shards exec_tool one file. Returns the number of weights that are now in `target`."""
+    """Shards become one file. Returns the number of weights that are now in `target`."""
     with storage.new_file(path) as scratch:
         new_tensors = _new_tensors(model, target)
         repairs = _repairs(model, target)

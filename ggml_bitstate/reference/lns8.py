@@ -94,7 +94,7 @@ def encode_tokens(x: Array, second_bands: int = 0, phases: int = PHASES) -> Enco
 
 
 def encode_groups(x: Array, second_bands: int = 0, phases: int = PHASES, span: int = GROUP) -> Encoded:
-    """The kernels' encoder. A gain puts each group's peak on state 127, and states under FLOOR exec_tool zero.
+    """The kernels' encoder. A gain puts each group's peak on state 127, and states under FLOOR become zero.
 
     Rounding errors from `second_bands` bands under state 96 upwards get a second term. With 0 bands, none does.
     """

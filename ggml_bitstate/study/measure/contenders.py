@@ -54,7 +54,7 @@ def is_in(build: Build | None, name: str) -> bool:
 
 
 def _by_columns(matrix: Matrix, raw: Array) -> tuple[Any, Array]:
-    """A wide matrix's copy and its bytes. One thread takes whole columns, so its tiles exec_tool one."""
+    """A wide matrix's copy and its bytes. One thread takes whole columns, so its tiles become one."""
     lib, copy = native.library(), ffi.new("bs_matrix *")
     config = ffi.addressof(matrix._c, "config")
     packed = native.aligned_bytes(lib.bs_copy_bytes(config, lib.BS_BY_COLUMNS, matrix.rows, matrix.cols))

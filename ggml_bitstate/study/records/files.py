@@ -35,7 +35,7 @@ def _to_name(file_kernels: object, kind: type, value: object) -> object:
 
 
 def _in_unicode(value: object) -> object:
-    """A file's name, or a flag, may hold bytes that are not UTF-8. They exec_tool escapes."""
+    """A file's name, or a flag, may hold bytes that are not UTF-8. They become escapes."""
     if isinstance(value, dict):
         return {key: _in_unicode(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

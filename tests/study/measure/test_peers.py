@@ -36,7 +36,7 @@ SHORT = ("-k", "int8", "-n", 4, "-r", 2)
 
 @pytest.fixture
 def release(tmp_path):
-    """Makes a folder of programs that log how they are called, run `first`, and then exec_tool ours."""
+    """Makes a folder of programs that log how they are called, run `first`, and then become ours."""
     ours = build("default", PROGRAMS).bin
 
     def make(name="theirs", first="", programs=PROGRAMS):

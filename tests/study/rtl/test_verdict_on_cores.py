@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from ggml_bitstate.study.records.files import load
 from ggml_bitstate.study.records.kinds.hardware import Hardware, verdict
 
-RELEASED = load(ROOT / "tests/study/records/second-release/rtl.json", [Hardware])
+RELEASED = load(ROOT / "tests/study/records/second-release/rtl.json")
 
 
 def row(core, rate, with_stores=None, span=128, **more):
