@@ -18,7 +18,7 @@ from .commands import COMMANDS, overview
 USAGE = "bitstate COMMAND [--help] ...   or   bitstate --version"
 _MODEL = "a GGUF, a checkpoint's folder, demo, shape:NAME, or owner/repo[:TYPE or :FILE][@REVISION] on Hugging Face"
 _LARGEST_FLOAT32 = 3.4028234e38
-_ENCODING = f"how activations exec_tool LNS8: a comma list of {WORDS}"
+_ENCODING = f"how activations become LNS8: a comma list of {WORDS}"
 _SOURCE = "another llama.cpp: DIR, GIT_URL[@REF], or prism for PrismML's fork (default: $BITSTATE_SOURCE)"
 _PEER_FLAGS = {
     "--peer": ("[NAME=]PATH", "its llama-bench, or the folder of its release or build"),
