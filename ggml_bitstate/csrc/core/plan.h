@@ -42,9 +42,6 @@ typedef struct {
 // With no `work`, only the sizes are filled in.
 bs_plan bs_plan_of(const bs_matrix * m, int64_t tokens, int nth, void * work);
 
-// The matrix's copy by columns, in the tallest tiles that suit the team.
-bs_matrix bs_columns_for(const bs_matrix * m, int nth);
-
 // A call for one token with that thread's scratch and sums. The caller adds the block and the states.
 BS_INLINE bs_call bs_call_for(const bs_plan * p, int ith, bs_probe * probe) {
     char * own = p->threads + (size_t) ith * p->thread_bytes;

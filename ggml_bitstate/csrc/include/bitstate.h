@@ -121,6 +121,7 @@ enum bs_order { BS_BY_ROWS = 1, BS_BY_COLUMNS = 2 };
 size_t bs_copy_bytes(const bs_config * config, int order, int64_t rows, int64_t cols);  // 0 if it would not be used
 // Returns 0 if `m` has no use for one. Otherwise `m` now points to `copy`, which needs bs_fill.
 int bs_lay_out_copy(bs_matrix * m, int order, bs_matrix * copy, void * packed);
+bs_matrix bs_columns_for(const bs_matrix * m, int nth);  // its copy by columns, in the tallest tiles that suit the team
 
 enum bs_stage { BS_ENCODE, BS_BUILD, BS_ROUTE, BS_REDUCE, BS_MATERIALISE, BS_STAGES };
 

@@ -54,15 +54,14 @@ def is_in(build: Build | None, name: str) -> bool:
 
 
 def _by_columns(matrix: Matrix, raw: Array) -> tuple[Any, Array]:
-    """A wide matrix's copy and its bytes. One thread takes whole columns, so its tiles become one."""
-    lib, copy = native.library(), ffi.new("bs_matrix *")
+    """A wide matrix's copy as one thread reads it, and its bytes."""
+    lib, whole, copy = native.library(), ffi.new("bs_matrix *", matrix._c[0]), ffi.new("bs_matrix *")
     config = ffi.addressof(matrix._c, "config")
     packed = native.aligned_bytes(lib.bs_copy_bytes(config, lib.BS_BY_COLUMNS, matrix.rows, matrix.cols))
-    if not lib.bs_lay_out_copy(ffi.new("bs_matrix *", matrix._c[0]), lib.BS_BY_COLUMNS, copy, pointer(packed)):
+    if not lib.bs_lay_out_copy(whole, lib.BS_BY_COLUMNS, copy, pointer(packed)):
         raise ValueError(f"{matrix.kernel} has no copy by columns of this matrix")
     lib.bs_fill(copy, PQ2_0.type_id, pointer(raw), 0, 1)
-    copy.tile_rows, copy.block_bytes, copy.tiles = copy.tile_rows * copy.tiles, copy.block_bytes * copy.tiles, 1
-    return copy, packed[: copy.bytes]
+    return ffi.new("bs_matrix *", lib.bs_columns_for(whole, 1)), packed[: copy.bytes]
 
 
 class Contender:

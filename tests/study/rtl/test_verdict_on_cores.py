@@ -5,7 +5,7 @@ from conftest import ROOT
 from msgspec.structs import replace
 
 from ggml_bitstate.study.records.files import load
-from ggml_bitstate.study.records.kinds.hardware import Hardware, verdict
+from ggml_bitstate.study.records.kinds.hardware import verdict
 
 RELEASED = load(ROOT / "tests/study/records/second-release/rtl.json")
 
