@@ -23,7 +23,7 @@ PACKAGE = Path(__file__).resolve().parents[1]
 IN_CHECKOUT = not (PACKAGE / "patches").is_dir()
 PATCHES = (PACKAGE.parent if IN_CHECKOUT else PACKAGE) / "patches"
 EXAMPLES = PATCHES.with_name("examples")
-_PART = re.compile(r"\..+\.[0-9a-f]{8}([0-9a-f]{4})?\.part")
+_PART = re.compile(r"\..+\.[0-9a-f]{8}\.part")
 
 
 def user_path(text: str | os.PathLike[str]) -> Path:

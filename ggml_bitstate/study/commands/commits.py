@@ -30,6 +30,7 @@ from ...verify.worker import Worker
 from ..measure.bench import Test
 from ..measure.interleaving import interleaved, rotated
 from ..records.statistics import paired_speedup
+from .inputs import tests_of
 
 TOKENS_A_PAIR = 32
 
@@ -114,19 +115,12 @@ def _compare(
 
 
 def _run(options: argparse.Namespace) -> int:
-    kernels, isa, model = (
-        list(map(Kernel, options.kernel)),
-        Isa.optional(options.isa),
-        resolve_in_order(options.model, "default"),
-    )
-    lengths = [(p, 0) for p in options.n_prompt if p] + [(0, n) for n in options.n_gen if n]
-    if not lengths:
-        raise BitStateError("-n and -p are both 0, so there is nothing to measure: give one a number of tokens.")
+    kernels, isa = list(map(Kernel, options.kernel)), Isa.optional(options.isa)
+    tests, model = tests_of(options, [options.threads]), resolve_in_order(options.model, "default")
     builds = [_build_of(options.old), _build_of(options.new)]
     lines: list[list[str]] = []
     for kernel, depth in itertools.product(kernels, options.n_depth):
-        tests = [Test(options.threads, p, n, depth) for p, n in lengths]
-        lines += _compare(builds, model, kernel, tests, options.repetitions, isa)
+        lines += _compare(builds, model, kernel, [t for t in tests if t.n_depth == depth], options.repetitions, isa)
     print(plain(f"{model.name} on {machine.cpu_name()}, {options.threads} threads, {options.repetitions} repetitions."))
     print()
     print(table(["kernel", "test", f"{options.old} t/s", f"{options.new} t/s", "speed-up (95%)", "RSS MB"], lines))

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from ...base import machine
 from ...base.background import meanwhile
-from ...base.cache_types import CacheTypes
+from ...base.cache_types import F16_CACHE, CacheTypes
 from ...base.encoding import DEFAULT, Encoding
-from ...base.errors import safe_to_show
+from ...base.errors import BitStateError, safe_to_show
 from ...base.heads import Head
 from ...base.isas import Isa
 from ...base.kernel_names import BITSTATE, FileKernel, Kernel
@@ -24,6 +24,7 @@ from ...run.mixing import Mix
 from ...run.order_trial import resolve_in_order
 from ...verify.tree_trial import trusted_build
 from ..experiments import microbench, parity
+from ..measure.bench import Test
 from ..measure.rig import Rig
 from ..measure.room import check_fit, usable_heads
 from ..records.files import check_folder
@@ -31,6 +32,14 @@ from ..records.files import check_folder
 
 def named_model(options: Namespace, default: str = "demo") -> Model:
     return resolve_in_order(model_text(options, default), options.source)
+
+
+def tests_of(options: Namespace, threads: list[int], cache: CacheTypes = F16_CACHE) -> list[Test]:
+    """As llama-bench reads -p, -n and -d."""
+    lengths = [(p, 0) for p in options.n_prompt if p] + [(0, n) for n in options.n_gen if n]
+    if not lengths:
+        raise BitStateError("-n and -p are both 0, so there is nothing to measure: give one a number of tokens.")
+    return [Test(t, p, n, d, cache) for t in threads for d in options.n_depth for p, n in lengths]
 
 
 def cache_types(options: Namespace) -> CacheTypes:

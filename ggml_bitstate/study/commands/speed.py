@@ -20,7 +20,7 @@ from ..measure.room import check_fit, warn_of_busy_cores
 from ..records.kinds.scaling import CHECKED_THREADS
 from ..records.kinds.serve_bench import ServeSettings
 from ..records.kinds.tg128 import Tg128
-from .inputs import building, cache_types, check_kernel_files, model_and_setups, named_model, rig_for
+from .inputs import building, cache_types, check_kernel_files, model_and_setups, named_model, rig_for, tests_of
 from .outputs import deliver
 
 
@@ -57,15 +57,12 @@ def run_tg128(options: Namespace) -> int:
     if options.project:
         return _project(options)
     threads = options.threads or [machine.usable_cores()]
-    lengths = [(p, 0) for p in options.n_prompt if p] + [(0, n) for n in options.n_gen if n]
-    if not lengths:
-        raise BitStateError("-n and -p are both 0, so there is nothing to measure: give one a number of tokens.")
+    tests = tests_of(options, threads, cache_types(options))
     peers = peers_from(options.peers)
     with building(options):
         model, setups = model_and_setups(options)
         check_kernel_files(setups, options.isa)
         setups = after_stock(setups)
-        tests = [Test(t, p, n, d, cache_types(options)) for t in threads for d in options.n_depth for p, n in lengths]
         context = max(test.context for test in tests)
         require_sane_context(model, context, "-d and -n or -p")
         copy = Context(max(options.n_depth), *cache_types(options)).state_bytes(model) if any(options.n_depth) else 0

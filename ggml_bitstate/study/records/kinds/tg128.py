@@ -42,12 +42,7 @@ from ..record import (
     row_of,
     speed_over,
 )
-from ..statistics import (
-    Cells,
-    Number,
-    timed_samples,
-    tokens_a_second,
-)
+from ..statistics import Cells, Number, timed_samples, tokens_a_second
 from .microbench import Microbench, best_microbench, draw_cost_split, draw_roofline
 from .microbench_rows import STAGES
 
