@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ...base.catalogue import KERNELS
-from ...base.markup import plain, table
+from ...base.markup import listed, plain, table
 from ..records.columns import portability_note
 from ..records.evidence import Evidence
 from ..records.kinds.microbench import best_microbench
@@ -43,6 +43,8 @@ def speeds_of(group: Evidence, others: Sequence[Evidence] = ()) -> list[str]:
         if not (rivals := headline.against_rivals(own)).empty:
             title = "## Against what you would otherwise run" + ("" if own is group else f", on {plain(own.cpu)}")
             parts += [title, headline.as_markdown(rivals), headline.RIVALS_CAPTION]
+    if models := [record.model.label for record in group.sound(Tg128)]:
+        parts += [plain(f"Timed on {listed(list(dict.fromkeys(models)))}.")]
     return list(filter(None, parts))
 
 
