@@ -6,6 +6,7 @@ import time
 
 import psutil
 import pytest
+from programs import once_it_has_children
 
 from ggml_bitstate.base import storage
 from ggml_bitstate.base.catalogue import Q2_0
@@ -62,11 +63,9 @@ def assert_all_end(processes):
 def test_a_busy_worker_ends_with_a_killed_parent(built, bitstate, tiny, tmp_path):
     command = bitstate.line("tg128", tiny.path, "-n", 100_000, "-t", 1)
     with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
-        next(line for line in process.stderr if "repetition" in line)
-        time.sleep(0.5)
-        children = psutil.Process(process.pid).children()
+        children = once_it_has_children(process, 2)
+        time.sleep(1.5)  # until both are loaded, and one is decoding
         process.kill()
-    assert len(children) == 2
     assert_all_end(children)
 
 

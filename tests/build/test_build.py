@@ -255,7 +255,8 @@ def test_a_library_in_the_working_folder_is_never_loaded(built, tmp_path):
 @pytest.mark.llama
 def test_a_neighbouring_release_loses_only_patches_for_its_tools(tmp_path, monkeypatch):
     monkeypatch.setenv("BITSTATE_VENDOR", str(tmp_path / "vendor"))
-    assert [name[:4] for name in prepared(unpacked(tmp_path, *NEIGHBOUR)).skipped] == ["0012", "0013", "0014"]
+    skipped = prepared(unpacked(tmp_path, *NEIGHBOUR)).skipped
+    assert [name[:4] for name in skipped] == ["0012", "0013", "0014", "0017", "0018", "0019"]
 
 
 @pytest.mark.trees

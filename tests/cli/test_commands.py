@@ -9,6 +9,7 @@ import time
 import numpy as np
 import psutil
 import pytest
+from programs import once_it_has_children
 from samples import write_small
 
 from ggml_bitstate.base import machine
@@ -100,11 +101,10 @@ def test_an_interruption_leaves_no_child_and_no_record(bitstate, small, tmp_path
     options = {"stderr": subprocess.PIPE, "text": True}
     options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # a background job ignores it
     with subprocess.Popen(command, cwd=tmp_path, **options) as process:
-        next(line for line in process.stderr if "repetition" in line)
-        children = psutil.Process(process.pid).children()
+        children = once_it_has_children(process, 2)
         process.send_signal(stop)
         assert "Traceback" not in process.stderr.read()
-    assert process.returncode == 130 and len(children) == 2
+    assert process.returncode == 130
     assert not any(child.is_running() for child in children) and not list(tmp_path.iterdir())
 
 

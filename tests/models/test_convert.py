@@ -172,7 +172,7 @@ def test_it_never_overwrites_and_needs_the_space(bitstate, tmp_path, monkeypatch
 
 
 def test_one_wrong_weight_is_caught(tmp_path, monkeypatch):
-    def faulty(codes, scales, fmt, pack=conversion.pack):
+    def faulty(codes, scales, fmt, pack=recoding.pack):
         codes = codes.copy()
         codes[-1, -1] = (codes[-1, -1] + 1) % 3
         return pack(codes, scales, fmt)

@@ -176,7 +176,7 @@ def test_inspect_says_which_tensors_a_kernel_leaves(bitstate, tmp_path):
         )
 
     facts = bitstate.json("inspect", write_small(tmp_path / "m.gguf", edit=edit), "--scan")
-    assert facts["kernel bitstate"] == "13 of 15 ternary matrices; 2 go to int8 (+2 codes)"
+    assert facts["kernel bitstate"] == "13 of 15 ternary matrices; 2 go to int8 (it has +2 codes)"
     assert facts["kernel int8"] == "15 of 15 ternary matrices" and facts["plus_two_codes"] > 0
     assert (facts["architecture"], facts["rotation"]) == ("qwen3", "none")
 

@@ -13,11 +13,11 @@ from ggml_bitstate.build.builder import kernels_folder
 from ggml_bitstate.cli.main import main
 from ggml_bitstate.run import cache
 
-MAKE_A_TWIN = """
+MAKE_A_COPY = """
 import sys
 from pathlib import Path
 from ggml_bitstate.base.catalogue import PQ2_0
-from ggml_bitstate.models import model, twins
+from ggml_bitstate.models import cached_copies, model
 cached_copies.loadable(model.open_model(Path(sys.argv[1])), {PQ2_0.type_id: PQ2_0})
 """
 BECOME_A_TOOL = """
@@ -45,6 +45,12 @@ def put(path, text="mine"):
     return path
 
 
+def copy_of_nothing(home, number):
+    path = put(home / f"models/twin-{number:012}/old.gguf")
+    put(storage.stamp_of(path))
+    return path
+
+
 def test_sizes_last_use_and_removal(bitstate, home):
     assert listed(bitstate) == {} and not home.exists()
     bitstate.ok("make-model", "shape:qwen3-tiny", "--type", "Q2_0")
@@ -61,7 +67,7 @@ def test_sizes_last_use_and_removal(bitstate, home):
 def test_clean_takes_what_is_stale_and_nothing_of_the_users(bitstate, home, tmp_path):
     kept, gone = (make_legacy(write_small(tmp_path / name)) for name in ("kept.gguf", "gone.gguf"))
     for path in (kept, gone):
-        subprocess.run([sys.executable, "-c", MAKE_A_TWIN, path], check=True)
+        subprocess.run([sys.executable, "-c", MAKE_A_COPY, path], check=True)
     gone.unlink()
     (twin,) = home.glob("models/*/gone.gguf")
     idle, lately = put(home / "vendor/build-0123456789ab/bin/x"), put(home / "vendor/build-ba9876543210/x")
@@ -71,7 +77,7 @@ def test_clean_takes_what_is_stale_and_nothing_of_the_users(bitstate, home, tmp_
     for folder in (idle.parent.parent, current.parent, tmp_path / "outside"):
         os.utime(folder, (0, time.time() - 40 * 24 * 3600))
     stale = [twin, idle, put(home / "models/demo.r0.gguf"), put(home / "downloads/llama_cpp_python-0.3.1.tar.gz")]
-    stale += [put(home / "models/.demo.r1.gguf.0123abcd.part"), put(home / "models/twin-0123456789ab/old.gguf")]
+    stale += [put(home / "models/.demo.r1.gguf.0123abcd.part"), copy_of_nothing(home, 1)]
     theirs = [put(home / "models/mine.gguf"), put(twin.with_name("mine.gguf")), put(home / "vendor/notes"), kept]
     assert sum(bool(row["stale"]) for row in listed(bitstate).values()) == len(stale)
     for _ in range(2):
@@ -108,7 +114,7 @@ def test_a_build_that_this_process_uses_is_held(bitstate, built, monkeypatch):
 
 
 def test_several_at_once_remove_each_thing_once(bitstate, home):
-    stale = [put(home / f"models/twin-{i:012}/old.gguf") for i in range(300)]
+    stale = [copy_of_nothing(home, i) for i in range(300)]
     lines = [bitstate.line("cache", *action) for action in (["clean"], [], ["clean"])]
     running = [subprocess.Popen(line, stdout=subprocess.PIPE, text=True) for line in lines]
     printed = "".join(own.communicate()[0] for own in running)
@@ -126,7 +132,7 @@ def test_a_file_may_go_after_it_was_listed(home, monkeypatch, capsys, action):
 
 
 def test_everything_of_ours_can_be_removed_at_once(bitstate, home, tmp_path):
-    subprocess.run([sys.executable, "-c", MAKE_A_TWIN, make_legacy(write_small(tmp_path / "m.gguf"))], check=True)
+    subprocess.run([sys.executable, "-c", MAKE_A_COPY, make_legacy(write_small(tmp_path / "m.gguf"))], check=True)
     put(home / "downloads/llama_cpp_python-0.3.1.tar.gz")
     put(kernels_folder() / "x")
     theirs = put(home / "models/mine.gguf")

@@ -105,10 +105,7 @@ def test_an_op_is_turned_off_where_the_trees_own_means_something_else(built, ses
 
 def test_a_record_and_its_table_name_the_ops_that_ran(bitstate, built, small, tmp_path):
     table = bitstate.ok("tg128", small.path, "-n", 1, "-r", 1).stdout
-    assert (
-        "Our ops that ran: row-ops, attention, rms-norm, products. Ops turned off: none. Patches skipped: none."
-        in table
-    )
+    assert "Our ops that ran: row-ops, attention, rms-norm, products." in table and "turned off" not in table
     assert list(load_results(tmp_path / "results").ops) == [
         "row-ops attention rms-norm",
         "products row-ops attention rms-norm",

@@ -67,7 +67,7 @@ def test_a_study_with_a_failed_check_fails_also_when_resumed(bitstate, tmp_path)
         assert done.returncode == 1 and "bitstate, bitstate-fine, int8 failed" in done.stdout, done.stderr
     assert "already recorded" in done.stderr
     report = (tmp_path / "results" / "README.md").read_text()
-    assert report.index("A check failed") < report.index("- **In llama.cpp:** not measured")
+    assert report.index("A check failed") < report.index("no record decodes a whole model")
     assert "| failed" in (tmp_path / "results/tables/tg128.md").read_text()
 
 
@@ -76,6 +76,7 @@ def test_figures_are_printed_when_their_record_cannot_be_saved(small, tmp_path, 
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr("ggml_bitstate.study.commands.outputs.save", full)
+    monkeypatch.setattr("ggml_bitstate.study.commands.reports.save", full)
     for command, expected in (("tg128", ["stock", "bitstate"]), ("parity", ["bitstate"])):
         assert main([command, str(small.path), "-n", "16", "-o", "json", "--results", str(tmp_path)]) == 2
         out, said = capsys.readouterr()

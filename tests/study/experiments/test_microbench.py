@@ -30,7 +30,7 @@ def test_the_users_own_cases_are_measured(built, bitstate, small):
         (zeros, regime) for zeros in (32, 128) for regime in ("stream", "cache")
     ]
     assert {r["kernel"] for r in rows} == {"stock", "bitstate", "read"}  # TQ2_0 has no such width
-    assert "- **In llama.cpp:** not measured" in bitstate.ok("report").stdout
+    assert "no record decodes a whole model" in bitstate.ok("report").stdout
 
 
 def test_a_case_has_the_zeros_and_states_that_it_names():

@@ -60,7 +60,7 @@ def test_a_layer_that_adds_nothing_loses_nothing(bitstate, tmp_path):
         rows["all"]["kernel_share"]
     )
     bitstate.ok("report")
-    assert (tmp_path / "results/plots/1-layers.png").exists()
+    assert "| head" in (tmp_path / "results/tables/layers.md").read_text()
 
 
 def test_a_short_text_names_both_remedies(bitstate, small, tmp_path):

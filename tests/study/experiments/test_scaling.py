@@ -16,7 +16,8 @@ from ggml_bitstate.study.records.kinds.scaling import CORES
 def test_the_projection_is_linear_up_to_the_memorys_limit_and_is_checked(built, bitstate, small, tmp_path):
     done = bitstate.ok("tg128", small.path, "--project", "-n", 2, "-r", 2)
     assert "a projection, not a measurement" in done.stdout
-    assert "This is a projection" in (bitstate.ok("report") and (tmp_path / "results/README.md").read_text())
+    bitstate.ok("report")
+    assert "a projection, not a measurement" in (tmp_path / "results/tables/scaling.md").read_text()
     (record,) = load_records(tmp_path / "results")[0].values()
     assert [(row.kernel, row.kernel_share) for row in record.rows] == [("stock", 1), ("bitstate", 1)]
     known = {"bytes_per_token": 500e6, "one_thread_ts": 20, "one_thread_ns": [900] * 6, "two_thread_ns": [500] * 6}
