@@ -14,11 +14,12 @@ import numpy as np
 
 from ...base import machine, storage
 from ...base.errors import BitStateError
+from ...base.heads import DENSE, Head
 from ...base.isas import Isa
 from ...base.kernel_names import Kernel
 from ...base.markup import plain, table
 from ...base.messages import track
-from ...base.setups import Setup
+from ...base.setups import Setup, setups_of
 from ...build.builder import Build, build
 from ...build.steps import git
 from ...cli.main import reporting_errors
@@ -82,7 +83,7 @@ def _pair(workers: list[WorkerProcess], test: Test, first: int) -> list[float]:
 
 
 def _compare(
-    builds: list[Build], model: Model, kernel: Kernel, tests: list[Test], repetitions: int, isa: Isa | None
+    builds: list[Build], model: Model, setup: Setup, tests: list[Test], repetitions: int, isa: Isa | None
 ) -> Iterator[list[str]]:
     """A line for each of `tests`, which have one depth.
 
@@ -92,38 +93,41 @@ def _compare(
     depth, threads = tests[0].n_depth, tests[0].n_threads
     context = depth + sum(max(t.n_prompt + t.n_gen, TOKENS_A_PAIR) for t in tests) * (repetitions if depth else 1) + 8
     pairs: dict[Test, list[list[float]]] = {test: [] for test in tests}
+    loads: list[list[float]] = []
     with ExitStack() as stack:
-        for repetition in track(range(repetitions), f"{kernel} at depth {depth}", "repetitions"):
+        for repetition in track(range(repetitions), f"{setup} at depth {depth}", "repetitions"):
             if not (depth and repetition):
                 stack.close()
                 order = rotated(range(len(builds)), repetition)
                 opened = {
-                    i: stack.enter_context(start_worker(builds[i], model, Setup(kernel), context, threads, isa))
-                    for i in order
+                    i: stack.enter_context(start_worker(builds[i], model, setup, context, threads, isa)) for i in order
                 }
                 workers = [opened[i] for i in sorted(opened)]
+                loads.append([worker.load_seconds for worker in workers])
                 for worker in workers:
                     worker.call(Worker.fill, depth)
                     worker.call(Worker.time, 4, 4, 0)
             for test in tests:
                 pairs[test].append(_pair(workers, test, repetition))
         peaks = "/".join(f"{worker.call(Worker.peak_rss) / 1e6:.0f}" for worker in workers)
+    loading = "/".join(f"{seconds:.2f}" for seconds in np.median(loads, axis=0))
     for test, own in pairs.items():
         old, new = zip(*own, strict=True)
         rates = [f"{(test.n_prompt + test.n_gen) / np.median(seconds):.1f}" for seconds in (old, new)]
-        yield [kernel, str(test), *rates, str(paired_speedup(old, new)), peaks]
+        yield [str(setup), str(test), *rates, str(paired_speedup(old, new)), loading, peaks]
 
 
 def _run(options: argparse.Namespace) -> int:
-    kernels, isa = list(map(Kernel, options.kernel)), Isa.optional(options.isa)
+    setups, isa = setups_of(map(Kernel, options.kernel), [Head(options.head)]), Isa.optional(options.isa)
     tests, model = tests_of(options, [options.threads]), resolve_in_order(options.model, "default")
     builds = [_build_of(options.old), _build_of(options.new)]
     lines: list[list[str]] = []
-    for kernel, depth in itertools.product(kernels, options.n_depth):
-        lines += _compare(builds, model, kernel, [t for t in tests if t.n_depth == depth], options.repetitions, isa)
+    for setup, depth in itertools.product(setups, options.n_depth):
+        lines += _compare(builds, model, setup, [t for t in tests if t.n_depth == depth], options.repetitions, isa)
     print(plain(f"{model.name} on {machine.cpu_name()}, {options.threads} threads, {options.repetitions} repetitions."))
     print()
-    print(table(["kernel", "test", f"{options.old} t/s", f"{options.new} t/s", "speed-up (95%)", "RSS MB"], lines))
+    speeds = [f"{options.old} t/s", f"{options.new} t/s", "speed-up (95%)"]
+    print(table(["kernel", "test", *speeds, "load s", "RSS MB"], lines))
     return 0
 
 
@@ -133,6 +137,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("new", metavar="NEW", nargs="?", default=".")
     parser.add_argument("-m", "--model", default="shape:bonsai2-2b")
     parser.add_argument("-k", "--kernel", type=words, default=["bitstate", "int8"])
+    parser.add_argument("--head", default=DENSE)
     parser.add_argument("-n", "--n-gen", type=numbers(0), default=[128])
     parser.add_argument("-p", "--n-prompt", type=numbers(0), default=[0])
     parser.add_argument("-d", "--n-depth", type=numbers(0), default=[0])
