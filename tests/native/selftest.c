@@ -592,7 +592,7 @@ static void check_delta_net(void) {
 
 // A prompt on a matrix tall enough for panels, where there is no dot instruction.
 static void check_panels(bool wide) {
-    enum { ROWS = 33 * TILE_ROWS - 5, COLS = 2 * BS_GROUP, PROMPT = PANEL_TOKENS - 1 };
+    enum { ROWS = 33 * TILE_ROWS - 5, COLS = 2 * BS_GROUP, PROMPT = 31 };
     uint8_t * raw = weights(BS_PQ2_0, ROWS, COLS, false);
     if (wide) {
         with_row_scales(raw, BS_PQ2_0, ROWS, COLS);

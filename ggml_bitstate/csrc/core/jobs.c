@@ -83,13 +83,6 @@ static void add(const bs_plan * p, void * sums, const void * terms, int tokens) 
     }
 }
 
-static void apply_factor(const bs_round * r, float * y, int64_t rows) {
-    const float factor = r->factor ? *r->factor : 1;
-    for (int64_t row = 0; r->factor && row < rows; row++) {
-        y[row] *= factor;
-    }
-}
-
 static void store_tile(const bs_round * r, const job * j, const char * sums) {
     const bs_plan * p = r->plan;
     const int64_t first = j->tile * p->m->tile_rows;
@@ -101,7 +94,7 @@ static void store_tile(const bs_round * r, const job * j, const char * sums) {
         } else {
             memcpy(y, sums, (size_t) rows * sizeof(float));
         }
-        apply_factor(r, y, rows);
+        apply_factor(r->factor, y, rows);
         if (r->gate) {
             bs_see_gates(r->gate, y, first, rows);
         }
@@ -151,34 +144,30 @@ static void tile_job(const bs_round * r, bs_call call, int64_t number) {
 
 static void panel_job(const bs_round * r, bs_call call, int64_t number) {
     const bs_plan * p = r->plan;
-    const int chunks = BS_CEIL(r->tokens, PANEL_TOKENS), token = (int) (number % chunks) * PANEL_TOKENS;
+    const int most = p->f->panel_tokens, chunks = BS_CEIL(r->tokens, most), token = (int) (number % chunks) * most;
     const int64_t first_tile = number / chunks * r->panel_tiles;
     const bs_panel panel = {
         .m = p->m,
         .first_tile = first_tile,
         .tiles = (int) BS_MIN(r->panel_tiles, p->m->tiles - first_tile),
-        .tokens = BS_MIN(PANEL_TOKENS, r->tokens - token),
+        .tokens = BS_MIN(most, r->tokens - token),
         .states = p->states + (size_t) token * p->state_bytes,
         .group_bytes = (size_t) r->tokens * p->state_bytes,
         .peaks = p->peaks + token,
         .y = r->y + (size_t) token * r->y_stride,
         .y_stride = r->y_stride,
+        .factor = r->factor,
         .scratch = call.scratch,
     };
     p->f->run_panel(&panel);
-    const int64_t first_row = first_tile * TILE_ROWS;
-    for (int t = 0; t < panel.tokens; t++) {
-        apply_factor(r, panel.y + (size_t) t * r->y_stride + first_row,
-                     BS_MIN(panel.tiles * TILE_ROWS, p->m->rows - first_row));
-    }
     bs_lap(call.probe, BS_ROUTE);
 }
 
 // Tall panels are faster, but every thread needs two. Where even short ones are too few, the jobs stay as they are.
 static void choose_panels(bs_round * r, int nth) {
     enum { JOBS_PER_THREAD = 2 };
-    const int chunks = BS_CEIL(r->tokens, PANEL_TOKENS);
-    if (!r->plan->has_panels || r->has_shifts || r->tokens < chunks * LEAST_PANEL_TOKENS) {
+    const int chunks = r->plan->has_panels ? BS_CEIL(r->tokens, r->plan->f->panel_tokens) : 0;
+    if (!chunks || r->has_shifts || r->tokens < chunks * least_panel_tokens(r->plan->f)) {
         return;
     }
     const int64_t tiles = r->plan->m->tiles;

@@ -38,9 +38,9 @@ typedef struct {
 
 enum { MOST_RUN_GROUPS = 28 };
 
-// A panel is many tiles by PANEL_TOKENS tokens, over the whole width: for a kernel that has more to share among rows
+// A panel is many tiles by a few tokens, over the whole width: for a kernel that has more to share among rows
 // than a state. It sets y itself, to the bits that `run` would give.
-enum { PANEL_TOKENS = 32, LEAST_PANEL_TILES = 4, MOST_PANEL_TILES = 16 };
+enum { LEAST_PANEL_TILES = 4, MOST_PANEL_TILES = 40 };
 
 typedef struct {
     const bs_matrix * m;
@@ -51,8 +51,18 @@ typedef struct {
     const float * peaks;  // [token], for a wide form
     float * y;            // of the first token, at row 0
     size_t y_stride;
+    const float * factor;  // as in bs_product
     void * scratch;
 } bs_panel;
+
+BS_INLINE void apply_factor(const float * factor, float * y, int rows) {
+    if (factor) {
+        const float own = *factor;
+        for (int row = 0; row < rows; row++) {
+            y[row] *= own;
+        }
+    }
+}
 
 // Some rows of a matrix in BS_ROWS, for one token.
 typedef struct {
@@ -79,8 +89,9 @@ typedef struct bs_functions {
 
     bool takes_whole_rows;  // y is its own, from zeros before the first group to floats after the last
 
-    void (*run_panel)(const bs_panel * panel);  // optional; only for a matrix with one slice and no +2 codes
+    void (*run_panel)(const bs_panel * panel);  // optional; only for a matrix with no +2 codes
     size_t panel_scratch_bytes;
+    int panel_tokens;  // the most
 
     // Of a wide form.
     size_t sum_bytes;

@@ -55,7 +55,7 @@ bs_plan bs_plan_of(const bs_matrix * m, int64_t tokens, int nth, void * work) {
     p.thread_bytes = BS_PAD(p.f->scratch_bytes) + BS_PAD(2 * job_tokens * p.sums_bytes);
     const size_t items = round * (size_t) p.steps;
     const size_t cut_tiles = p.parts ? (size_t) m->tiles : 0;
-    p.has_panels = p.f->run_panel && m->slices == 1 && !m->plus_two && round >= LEAST_PANEL_TOKENS;
+    p.has_panels = p.f->run_panel && !m->plus_two && p.round >= least_panel_tokens(p.f);
     if (p.has_panels) {
         p.thread_bytes = BS_MAX(p.thread_bytes, BS_PAD(p.f->panel_scratch_bytes));
     }

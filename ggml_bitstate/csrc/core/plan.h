@@ -5,10 +5,10 @@
 
 #include <stdatomic.h>
 
-enum {
-    ROUND_TOKENS = 64,        // prepared at a time, which bounds the work buffer
-    LEAST_PANEL_TOKENS = 28,  // of each PANEL_TOKENS, on average, since a panel costs the same for fewer
-};
+enum { ROUND_TOKENS = 64 };  // prepared at a time, which bounds the work buffer
+
+// A panel costs the same for fewer tokens, so it pays only if it is three quarters full.
+BS_INLINE int least_panel_tokens(const bs_functions * f) { return f->panel_tokens * 3 / 4; }
 
 typedef struct {
     _Alignas(BS_ALIGN) _Atomic int64_t value;

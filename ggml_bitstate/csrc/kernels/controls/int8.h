@@ -95,7 +95,8 @@ static void inspect_int8_halves(const bs_call * call) {
     .inspect = inspect_##name
 
 // With a dot instruction, multiplying takes no more operations than a panel's tables.
-#define INT8_PANELS .run_panel = HAS_DOT ? NULL : int8_panel, .panel_scratch_bytes = sizeof(panel_scratch)
+#define INT8_PANELS                                                                                                    \
+    .run_panel = HAS_DOT ? NULL : int8_panel, .panel_scratch_bytes = sizeof(panel_scratch), .panel_tokens = PANEL_TOKENS
 
 static const bs_functions * int8_form(const bs_matrix * m) {
     static const bs_functions FORMS[] = {
