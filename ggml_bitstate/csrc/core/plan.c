@@ -46,7 +46,7 @@ static void cut_the_width(bs_plan * p, int nth) {
 
 bs_plan bs_plan_of(const bs_matrix * m, int64_t tokens, int nth, void * work) {
     bs_plan p = { .m = m, .f = bs_form_of(m), .encode = bs_encoder_of(&m->config) };
-    p.round = (int) BS_MAX(1, BS_MIN(tokens, ROUND_TOKENS));
+    p.round = (int) BS_MAX(1, BS_MIN(tokens, p.f->run_panel ? PANEL_ROUND_TOKENS : ROUND_TOKENS));
     p.chunks = chunks_of(&p, nth);
     cut_the_width(&p, nth);
     const size_t round = (size_t) p.round, job_tokens = BS_CEIL(round, (size_t) p.chunks);

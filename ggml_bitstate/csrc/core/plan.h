@@ -5,7 +5,9 @@
 
 #include <stdatomic.h>
 
-enum { ROUND_TOKENS = 64 };  // prepared at a time, which bounds the work buffer
+// Tokens that are prepared at a time, which bounds the work buffer. Panels are long jobs, so it takes more of them to
+// keep the threads from waiting for each other.
+enum { ROUND_TOKENS = 64, PANEL_ROUND_TOKENS = 512 };
 
 // A panel costs the same for fewer tokens, so it pays only if it is three quarters full.
 BS_INLINE int least_panel_tokens(const bs_functions * f) { return f->panel_tokens * 3 / 4; }
