@@ -77,6 +77,7 @@ typedef struct {
     void (*attend_tiles)(const bs_attention * a, const struct bs_tile_job * job);
     void (*join_partials)(const float * const * partials, int count, int size, float * y);
     void (*delta_net)(const bs_delta_net * d);
+    void (*hadamard)(const float * x, float * y, int64_t width);
     uint64_t (*read)(const char * memory, size_t bytes, int streams, size_t ahead);
 } bs_variant;
 

@@ -8,6 +8,7 @@
 #include "../layouts/sliced.h"
 #include "../ops/attention/few_tokens.h"
 #include "../ops/attention/many_tokens.h"
+#include "../ops/butterflies.h"
 #include "../ops/delta_net.h"
 #include "../simd/needs.h"
 #include "all_kernels.h"  // written by CMake from kernels.def
@@ -34,5 +35,6 @@ const bs_variant VARIANT = {
     .attend_tiles = attend_tiles,
     .join_partials = join_partials,
     .delta_net = delta_net,
+    .hadamard = hadamard_of,
     .read = read_streams,
 };

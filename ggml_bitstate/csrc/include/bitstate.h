@@ -319,6 +319,11 @@ typedef struct bs_delta_net {
 
 int bs_delta_net_pays(const bs_delta_net * d);  // 0 if bs_run_delta_net does not take this size, or the tokens are few
 void bs_run_delta_net(int isa, const bs_delta_net * d);
+
+// The orthonormal Hadamard transform, with ggml's bits. `width` is a power of two, and `y` may be `x`.
+#define BS_LEAST_HADAMARD 64
+void bs_hadamard(int isa, const float * x, float * y, int64_t width);
+
 int bs_best_isa(void);
 // cffi: end
 
