@@ -22,6 +22,8 @@ struct dense_head {
         const ggml_tensor * t = ((dense_head *) context)->weights;
         if (t->type == GGML_TYPE_F32) {
             memcpy(out, row, t->nb[1]);
+        } else if (t->type == GGML_TYPE_F16) {  // whose to_float takes one value at a time
+            ggml_cpu_fp16_to_fp32((const ggml_fp16_t *) row, out, t->ne[0]);
         } else {
             ggml_get_type_traits(t->type)->to_float(row, out, t->ne[0]);
         }

@@ -70,21 +70,14 @@ static double dot(const float * a, const float * b, int64_t count) {
 void bs_sketch_fill(const bs_sketch * s, const bs_dense_rows * dense, int share, int shares, void * scratch) {
     const int64_t bands = BS_CEIL(s->rows, BAND_ROWS);
     const float mean_square = (float) dot(s->mean, s->mean, s->cols);
-    float * restrict across = scratch, * restrict rows = across + BAND_ROWS * s->stride;
+    float * rows = scratch;
+    memset(rows, 0, BAND_ROWS * (size_t) s->stride * sizeof *rows);  // for the columns past the head's own
     for (int64_t band = bands * share / shares; band < bands * (share + 1) / shares; band++) {
         for (int64_t i = 0; i < BAND_ROWS; i++) {
-            read_row(dense, BS_MIN(band * BAND_ROWS + i, s->rows - 1), rows + i * s->cols);
+            read_row(dense, BS_MIN(band * BAND_ROWS + i, s->rows - 1), rows + i * s->stride);
             s->norm[band * BAND_ROWS + i] = mean_square;
         }
-        for (int64_t j = 0; j < s->cols; j++) {
-            const float mean = s->mean[j];
-            BS_UNROLL
-            for (int64_t i = 0; i < BAND_ROWS; i++) {
-                across[j * BAND_ROWS + i] = rows[i * s->cols + j] - mean;
-            }
-        }
-        memset(across + s->cols * BAND_ROWS, 0, (size_t) (s->stride - s->cols) * BAND_ROWS * sizeof(float));
-        bs_variant_of(s->isa)->encode_sketch(s, band * BAND_ROWS, across);
+        bs_variant_of(s->isa)->encode_sketch(s, band * BAND_ROWS, rows, rows + BAND_ROWS * s->stride);
     }
 }
 

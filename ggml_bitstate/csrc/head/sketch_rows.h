@@ -2,25 +2,17 @@
 #pragma once
 
 #include "../core/fetch.h"
-#include "../simd/simd.h"
+#include "../ops/butterflies.h"
+#include "../simd/transpose.h"
 #include "sketch.h"
 
 #define GAUSSIAN_STEP 0.586f  // in standard deviations: the best for eight even levels
 
-BS_INLINE void butterflies(float * restrict a, float * restrict b, int64_t count, float factor) {
-    for (int64_t i = 0; i < count; i++) {
-        const float sum = a[i] + b[i], difference = a[i] - b[i];
-        a[i] = sum * factor;
-        b[i] = difference * factor;
-    }
-}
-
-// x[column][lane]. Hadamard transforms of the first and of the last columns overlap, and then the two halves are mixed,
-// so any width is spread evenly.
+// x[column][lane], with one lane or LANES. Hadamard transforms of the first and of the last columns overlap, and then
+// the two halves are mixed, so any width is spread evenly.
 BS_INLINE void rotate(const bs_sketch * s, float * x, int lanes) {
-    enum { CACHED = 256 };  // columns that go through their first passes together
     const float root_half = sqrtf(0.5f);
-    const int64_t size = (int64_t) 1 << (63 - __builtin_clzll((uint64_t) s->stride)), block = BS_MIN(size, CACHED);
+    const int64_t size = (int64_t) 1 << (63 - __builtin_clzll((uint64_t) s->stride));
     for (int turn = 0; turn < 2; turn++) {
         float * own = x + turn * (s->stride - size) * lanes;
         for (int64_t j = 0; j < size; j++) {
@@ -29,15 +21,9 @@ BS_INLINE void rotate(const bs_sketch * s, float * x, int lanes) {
                 own[j * lanes + lane] *= sign;
             }
         }
-        for (int64_t end = block; end <= size; end += block) {
-            for (int64_t span = 1; end % (2 * span) == 0; span *= 2) {
-                for (int64_t j = end - BS_MAX(block, 2 * span); j < end; j += 2 * span) {
-                    butterflies(own + j * lanes, own + (j + span) * lanes, span * lanes, root_half);
-                }
-            }
-        }
+        butterflies(own, size * lanes, lanes, root_half);
     }
-    butterflies(x, x + s->stride / 2 * lanes, s->stride / 2 * lanes, root_half);
+    butterfly_passes(x, s->stride * lanes, LANES, s->stride / 2 * lanes, 1, root_half);
 }
 
 static void rotate_one(const bs_sketch * s, float * x) { rotate(s, x, 1); }
@@ -49,41 +35,56 @@ BS_INLINE vint code_of(vfloat in_steps) {
     return __builtin_convertvector((vfloat) (choose(raised < top, (vint) raised, (vint) top) & (raised > 0)), vint);
 }
 
-// Packs one band from weights[column][row], which have had the mean row taken out. A row's scale is the one that leaves
+// Packs LANES rows from weights[column], which have had the mean row taken out. A row's scale is the one that leaves
 // its residual at right angles to it. The estimate then has no bias towards a hidden state that points along the row.
-static void encode_sketch(const bs_sketch * s, int64_t first_row, float * weights) {
-    rotate(s, weights, BAND_ROWS);
-    for (int row = 0; row < BAND_ROWS; row += LANES) {
-        vfloat squares = { 0 }, along = { 0 }, level_squares = { 0 }, per_step;
-        for (int64_t j = 0; j < s->stride; j++) {
-            const vfloat w = *(const vfloat *) (weights + j * BAND_ROWS + row);
-            squares += w * w;
-        }
-        for (int i = 0; i < LANES; i++) {
-            per_step[i] = 1 / (GAUSSIAN_STEP * sqrtf(squares[i] / (float) s->stride));
-        }
-        char * out = band_at(s, first_row) + row * (int) sizeof(uint32_t);
-        for (int64_t first = 0; first < s->stride; first += TRIPLE_COLUMNS, out += TRIPLE_BYTES) {
-            vint nibbles[SKETCH_BITS + 1] = { { 0 } };
-            for (int j = 0; j < TRIPLE_COLUMNS; j++) {
-                const vfloat w = *(const vfloat *) (weights + (first + j) * BAND_ROWS + row);
-                const vint code = code_of(w * per_step);
+BS_INLINE void encode_lanes(const bs_sketch * s, int64_t first_row, vfloat * weights) {
+    rotate(s, (float *) weights, LANES);
+    vfloat squares = { 0 }, along = { 0 }, level_squares = { 0 }, per_step;
+    for (int64_t j = 0; j < s->stride; j++) {
+        squares += weights[j] * weights[j];
+    }
+    for (int i = 0; i < LANES; i++) {
+        per_step[i] = 1 / (GAUSSIAN_STEP * sqrtf(squares[i] / (float) s->stride));
+    }
+    char * out = band_at(s, first_row) + first_row % BAND_ROWS * (int) sizeof(uint32_t);
+    for (const vfloat * w = weights; w < weights + s->stride; out += TRIPLE_BYTES) {
+        vint nibbles[SKETCH_BITS + 1] = { { 0 } };
+        for (int line = 0; line <= SKETCH_BITS; line++) {
+            BS_UNROLL
+            for (int j = 0; j < 8; j++, w++) {
+                const vint code = code_of(*w * per_step);
                 const vfloat level = to_float(code) - MIDDLE_CODE;
-                along += level * w;
+                along += level * *w;
                 level_squares += level * level;
-                nibbles[j / 8] |= shift_up(code, j % 4 * 8 + j / 4 % 2 * 4);
-            }
-            for (int line = 0; line < SKETCH_BITS; line++) {
-                const vint spare = shift_up(nibbles[SKETCH_BITS], SKETCH_BITS - line) & splat_bytes(0x88);
-                store(out + CACHE_LINE * line, nibbles[line] | spare);
+                nibbles[line] |= shift_up(code, j % 4 * 8 + j / 4 * 4);
             }
         }
-        for (int i = 0; i < LANES; i++) {
-            const float scale = squares[i] == 0 ? 0 : squares[i] / along[i];
-            s->scale[first_row + row + i] = scale;
-            s->residual[first_row + row + i] = scale * scale * level_squares[i] - squares[i];
-            s->norm[first_row + row + i] += squares[i];
+        for (int line = 0; line < SKETCH_BITS; line++) {
+            const vint spare = shift_up(nibbles[SKETCH_BITS], SKETCH_BITS - line) & splat_bytes(0x88);
+            store(out + CACHE_LINE * line, nibbles[line] | spare);
         }
+    }
+    for (int i = 0; i < LANES; i++) {
+        const float scale = squares[i] == 0 ? 0 : squares[i] / along[i];
+        s->scale[first_row + i] = scale;
+        s->residual[first_row + i] = scale * scale * level_squares[i] - squares[i];
+        s->norm[first_row + i] += squares[i];
+    }
+}
+
+// Packs one band from rows[row][column], which have the sketch's stride. The scratch holds as many floats.
+static void encode_sketch(const bs_sketch * s, int64_t first_row, const float * rows, void * scratch) {
+    vfloat * weights = scratch;
+    for (int row = 0; row < BAND_ROWS; row += LANES) {
+        for (int64_t j = 0; j < s->stride; j += 4) {
+            vint columns[4];
+            load_transposed(rows + row * s->stride + j, (size_t) s->stride * sizeof *rows, columns);
+            BS_UNROLL
+            for (int i = 0; i < 4; i++) {
+                weights[j + i] = (vfloat) columns[i] - s->mean[j + i];
+            }
+        }
+        encode_lanes(s, first_row + row, weights);
     }
 }
 
