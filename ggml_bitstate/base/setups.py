@@ -36,11 +36,12 @@ class Setup:
         """Whether the tensor of that name gets `kernel`, and not `rest`."""
         return f".{self.only}" in f".{tensor}"
 
-    def variables(self, isa: Isa | None, timed: bool = False) -> dict[str, str]:
+    def variables(self, isa: Isa | None, threads: int, timed: bool = False) -> dict[str, str]:
         """A run that is `timed` has no sampler, and stands for one that has the default."""
         own: dict[str, str] = {
             "KERNEL": self.kernel.for_the_library,
             "ISA": isa or os.environ.get("GGML_BITSTATE_ISA", ""),
+            "THREADS": str(threads),
             "HEAD": self.head if self.head.has_two_stages else DENSE,
             "HEAD_TOP": str(self.head.top_when_timed if timed else 0),
             "ENCODING": self.encoding,

@@ -17,7 +17,8 @@ from .shared import keep_stdout_for_results
 
 
 def _warn_of_unused_variables(options: Namespace) -> None:
-    unused = [f"GGML_BITSTATE_{name}" for name in ("KERNEL", "HEAD", "HEAD_TOP", "ENCODING", "TRY_OP", "ROUNDING")]
+    names = ("KERNEL", "THREADS", "HEAD", "HEAD_TOP", "ENCODING", "TRY_OP", "ROUNDING")
+    unused = [f"GGML_BITSTATE_{name}" for name in names]
     for name in filter(os.environ.get, unused if "only" in options else [*unused, ONLY, REST]):
         log.warning(f"{name} has no effect on `bitstate {options.command}`, whose flags say what runs")
 

@@ -12,7 +12,7 @@ set(generated "${PROJECT_BINARY_DIR}/generated")
 
 add_library(bitstate-kernels STATIC
     core/catalog.c core/cpu.c core/encoding.c core/experts.c core/gate.c core/inspect.c core/jobs.c core/matmul.c
-    core/pack.c core/plan.c core/plug_ins.c core/prepare.c core/variants.c
+    core/pack.c core/plan.c core/plug_ins.c core/prepare.c core/stored.c core/variants.c
     layouts/base_3_lanes.c layouts/bytes.c layouts/lanes.c layouts/layouts.c layouts/lines.c layouts/masks.c
     layouts/sliced.c head/planes.c head/sketch.c ops/attention/attention.c ops/delta_net.c ops/hadamard.c)
 target_link_libraries(bitstate-kernels PUBLIC m ${CMAKE_DL_LIBS})

@@ -64,14 +64,14 @@ def serving(rounding: Rounding, in_this_process: bool = False) -> Iterator[Serve
 
 
 @contextlib.contextmanager
-def variables_for(setup: Setup, isa: Isa | None, timed: bool) -> Iterator[dict[str, str]]:
+def variables_for(setup: Setup, isa: Isa | None, threads: int, timed: bool) -> Iterator[dict[str, str]]:
     """For a child process that runs within the block. If a rounding fails, its error replaces that of the child."""
     native.asked_isa(isa)
     if not isinstance(setup.function, Rounding):
-        yield setup.variables(isa, timed)
+        yield setup.variables(isa, threads, timed)
         return
     with serving(setup.function) as server:
         try:
-            yield setup.variables(isa, timed) | server.variables
+            yield setup.variables(isa, threads, timed) | server.variables
         finally:
             server.raise_any_failure()

@@ -37,7 +37,8 @@ class Packer:
         sample = np.concatenate(list(model.chunks(tensor))) if scan else next(model.chunks(tensor, 1))
         own, cols, rows = ffi.new("bs_matrix *"), tensor.shape[0], tensor.expert(0).rows
         sample_rows = sample.size // tensor.format.bytes_for(cols)
-        self._lib.bs_describe(own, self._config, tensor.format.type_id, pointer(sample), sample_rows, rows, cols)
+        found = self._lib.bs_survey(tensor.format.type_id, pointer(sample), sample_rows, cols, 0, 1)
+        self._lib.bs_lay_out(own, self._config, tensor.format.type_id, found, rows, cols, 1, ffi.NULL)
         reason = ffi.string(own.fallback_reason).decode() if own.fallback_reason else None
         return Packing(own.bytes * tensor.rows // rows, bool(own.wide), bool(own.split_scales), reason)
 

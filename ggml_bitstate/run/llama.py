@@ -209,7 +209,8 @@ class Llama(_Base):  # type: ignore[misc]
         path = path_without(file_for(setup, self._file, _build), _NOT_UTF_8)
         with contextlib.ExitStack() as stack:
             self.rounding, self._server = rounding, own_rounding and stack.enter_context(serving(own_rounding, True))
-            with _loading_with(setup.variables(plan.isa) | (self._server.variables if self._server else {})):
+            settings = setup.variables(plan.isa, plan.threads)
+            with _loading_with(settings | (self._server.variables if self._server else {})):
                 super().__init__(str(path), **_keywords(plan, options))
             if self._server:
                 self._ctx.decode = _checked(self._ctx.decode, self._server)

@@ -100,7 +100,7 @@ def start_worker(
     ours, theirs = multiprocessing.Pipe()
     start = f"import sys; sys.path[0] = {str(storage.PACKAGE.parent)!r}; from {Worker.__module__} import serve; "
     command = [sys.executable, "-c", f"{start}serve({os.getpid()}, {theirs.fileno()})"]
-    with variables_for(setup, isa, timed=True) as own, tempfile.TemporaryFile() as output, ours:
+    with variables_for(setup, isa, threads, timed=True) as own, tempfile.TemporaryFile() as output, ours:
         env = without_settings() | own
         env |= {"OPENBLAS_NUM_THREADS": "1", "GGML_NO_BACKTRACE": "1"}  # a backtrace would bury the assertion's text
         with theirs:

@@ -7,7 +7,7 @@ from samples import gaussian, random_raw
 from ggml_bitstate import Matrix
 from ggml_bitstate.base.catalogue import KERNELS, PQ2_0
 from ggml_bitstate.kernels import native
-from ggml_bitstate.kernels.native import ffi, pointer
+from ggml_bitstate.kernels.native import ffi
 from ggml_bitstate.models.shapes import SHAPES, contents
 
 REAL = ["bonsai2-2b", "bonsai2-4b", "bonsai2-9b", "bonsai2-27b", "bitnet-2b"]
@@ -15,10 +15,8 @@ REAL = ["bonsai2-2b", "bonsai2-4b", "bonsai2-9b", "bonsai2-27b", "bitnet-2b"]
 
 def laid_out(kernel, cols, rows, wide):
     """With no weights packed, since only the shape matters."""
-    raw = random_raw(1, cols, scale_every=cols if wide else 128)
-    matrix, raw = ffi.new("bs_matrix *"), np.tile(raw, (rows, 1))
-    lib, config = native.library(), native.configure(kernel, None)
-    lib.bs_lay_out(matrix, config, PQ2_0.type_id, pointer(raw), rows, cols, ffi.NULL)
+    matrix, lib, config = ffi.new("bs_matrix *"), native.library(), native.configure(kernel, None)
+    lib.bs_lay_out(matrix, config, PQ2_0.type_id, 0 if wide else lib.BS_MANY_SCALES, rows, cols, 1, ffi.NULL)
     assert matrix.wide == wide
     return matrix
 

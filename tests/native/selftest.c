@@ -423,7 +423,8 @@ static void check_experts(const char * kernel, int inputs_a_token, int isa, int 
         alone[i] = packed(kernel, isa, BS_TQ2_0, raw + i * stored_bytes, ROWS, COLS);
     }
     void * memory = exactly(EXPERTS * BS_PAD(bs_packed_bytes(&alone->config, BS_TQ2_0, ROWS, COLS)));
-    bs_lay_out_experts(&stack, &alone->config, BS_TQ2_0, raw, ROWS, COLS, EXPERTS, memory);
+    const int found = bs_survey(BS_TQ2_0, raw, EXPERTS * ROWS, COLS, 0, 1);
+    bs_lay_out(&stack, &alone->config, BS_TQ2_0, found, ROWS, COLS, EXPERTS, memory);
     bs_fill(&stack, BS_TQ2_0, raw, 0, 1);
     mixture job = { .product = { .m = &stack, .y = y, .y_stride = ROWS } };
     job.routing = (bs_routing){ experts, USED, x, (size_t) inputs_a_token * COLS, COLS, MANY, USED, inputs_a_token };

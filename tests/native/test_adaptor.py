@@ -63,7 +63,7 @@ def preloaded(built, tmp_path_factory):
 def test_a_graph_runs_clean(built, preloaded, name, kernel, head, cache):
     setup = Setup(Kernel(kernel), Head(head))
     path = file_for(setup, resolve(f"shape:{name}"), built).path
-    env = os.environ | setup.variables(None, timed=True) | {"GGML_BITSTATE_REPORT": "1", "LD_PRELOAD": preloaded}
+    env = os.environ | setup.variables(None, 2, timed=True) | {"GGML_BITSTATE_REPORT": "1", "LD_PRELOAD": preloaded}
     flags = f"-p 3,70 -n 3 -d 0,40 -r 1 -t 3 -fa 1 -ctk {cache} -ctv {cache}".split()
     env |= {"ASAN_OPTIONS": "detect_leaks=0", "OMP_WAIT_POLICY": "passive"}
     done = subprocess.run([built.bin / "llama-bench", "-m", path, *flags], env=env, capture_output=True, text=True)

@@ -69,12 +69,6 @@ static void run_part(const bs_round * r, bs_call call, const job * j, int part, 
     }
 }
 
-static void add_floats(float * restrict sum, const float * restrict term, int n) {
-    for (int i = 0; i < n; i++) {
-        sum[i] += term[i];
-    }
-}
-
 static void add(const bs_plan * p, void * sums, const void * terms, int tokens) {
     if (p->m->wide) {
         p->f->add(sums, terms, tokens * p->m->tile_rows);

@@ -55,6 +55,12 @@ typedef struct {
     void * scratch;
 } bs_panel;
 
+BS_INLINE void add_floats(float * restrict sum, const float * restrict term, int count) {
+    for (int i = 0; i < count; i++) {
+        sum[i] += term[i];
+    }
+}
+
 BS_INLINE void apply_factor(const float * factor, float * y, int rows) {
     if (factor) {
         const float own = *factor;

@@ -1,153 +1,8 @@
-// From the blocks of a format to the blocks of a layout.
+// The form that a kernel gives a matrix, and its size.
 #include "../layouts/lines.h"
-#include "all_codings.h"  // written by CMake from formats.def
 #include "catalog.h"
-#include "floats.h"
 
 enum { SCALE_BYTES = sizeof(uint16_t) };
-enum { FOUR_ZERO_WEIGHTS = 0x55 };  // as a byte of codes
-#define LOW_BIT_OF_EACH_CODE 0x5555555555555555
-
-#define BS_FORMAT(symbol, id, ...) static const bs_format symbol = { .type_id = id, __VA_ARGS__ };
-#include "../formats.def"
-#undef BS_FORMAT
-
-static const bs_format * const FORMATS[] = {
-#define BS_FORMAT(symbol, ...) &symbol,
-#include "../formats.def"
-#undef BS_FORMAT
-};
-
-const bs_format * bs_format_at(int index) {
-    return index >= 0 && (size_t) index < BS_COUNT(FORMATS) ? FORMATS[index] : NULL;
-}
-
-const bs_format * bs_format_of(int type) {
-    for (size_t i = 0; i < BS_COUNT(FORMATS); i++) {
-        if (FORMATS[i]->type_id == type) {
-            return FORMATS[i];
-        }
-    }
-    return NULL;
-}
-
-int bs_type_of(int id, int64_t weights, size_t bytes) {
-    for (size_t i = 0; bs_format_of(id) && i < BS_COUNT(FORMATS); i++) {
-        if (FORMATS[i]->weights == weights && (size_t) FORMATS[i]->bytes == bytes) {
-            return FORMATS[i]->type_id;
-        }
-    }
-    return -1;
-}
-
-typedef struct {
-    int type;
-    const uint8_t * raw;
-    int64_t rows, cols;
-} source;
-
-BS_INLINE void read_group_as(const bs_format * f, const source * s, int64_t row, int64_t g, bs_group * out) {
-    const int count = BS_MIN(f->weights, BS_GROUP);
-    BS_UNROLL
-    for (int done = 0; done < BS_GROUP; done += count) {
-        if (done && BS_GROUP * g + done >= s->cols) {
-            break;
-        }
-        const uint64_t weight = (uint64_t) (row * s->cols + BS_GROUP * g + done);
-        const uint8_t * block = s->raw + weight / (uint64_t) f->weights * (uint64_t) f->bytes;
-        f->coding(block + f->codes_at, (int) (weight % (uint64_t) f->weights), count,
-                  out->codes + done / CODES_PER_BYTE);
-        memcpy(&out->scale[1], block + f->scale_at, sizeof(uint16_t));
-        if (!done) {
-            out->scale[0] = out->scale[1];
-        }
-    }
-}
-
-// Past the matrix's last row or column the weights are zero. There is a case for each format so that its fields are
-// constants.
-static bs_group read_group(const source * s, int64_t row, int64_t g) {
-    bs_group out = { .scale = { 0, 0 } };
-    memset(out.codes, FOUR_ZERO_WEIGHTS, sizeof out.codes);
-    if (row >= s->rows) {
-        return out;
-    }
-    switch (s->type) {
-#define BS_FORMAT(symbol, id, ...)                                                                                     \
-    case id:                                                                                                           \
-        read_group_as(&symbol, s, row, g, &out);                                                                       \
-        break;
-#include "../formats.def"
-#undef BS_FORMAT
-    }
-    return out;
-}
-
-static bool can_split_scales(int type) { return bs_format_of(type)->weights < BS_GROUP; }
-
-static bool can_be_odd(int type) { return bs_format_of(type)->largest_code > 2 || can_split_scales(type); }
-
-// What a tensor has that most kernels cannot represent.
-typedef struct {
-    bool plus_two, split_scales;
-} oddities;
-
-static uint16_t stored_scale(const bs_format * f, const uint8_t * block) {
-    uint16_t scale;
-    memcpy(&scale, block + f->scale_at, sizeof scale);
-    return scale;
-}
-
-// Only formats of two-bit codes can be odd, and the order of those does not matter here.
-static oddities scan(const source * s) {
-    oddities found = { .plus_two = false };
-    const bs_format * f = bs_format_of(s->type);
-    const uint8_t * block = s->raw;
-    uint64_t both_bits = 0;
-    const int64_t rows = can_be_odd(s->type) ? s->rows : 0;
-    for (int64_t row = 0; row < rows; row++) {
-        for (int64_t col = 0; col < s->cols; col += f->weights, block += f->bytes) {
-            for (int at = 0; at < f->weights / CODES_PER_BYTE; at += (int) sizeof(uint64_t)) {
-                uint64_t word;
-                memcpy(&word, block + f->codes_at + at, sizeof word);
-                both_bits |= word & word >> 1;
-            }
-            found.split_scales |= col % BS_GROUP && stored_scale(f, block) != stored_scale(f, block - f->bytes);
-        }
-    }
-    found.plus_two = both_bits & LOW_BIT_OF_EACH_CODE;
-    return found;
-}
-
-static bool is_empty(const uint8_t * codes, int bytes) {
-    return codes[0] == FOUR_ZERO_WEIGHTS && !memcmp(codes, codes + 1, (size_t) bytes - 1);
-}
-
-// Finds the scale that a row's weights share, if they do. Quantisers give a block of zeros a scale of its own.
-static bool find_row_scale(const source * s, int64_t row, uint16_t * scale) {
-    const bs_format * f = bs_format_of(s->type);
-    const size_t row_bytes = bs_row_bytes(f, s->cols);
-    const uint8_t *block = s->raw + (size_t) row * row_bytes, *end = block + row_bytes;
-    *scale = stored_scale(f, block);
-    while (block < end && stored_scale(f, block) == *scale) {
-        block += f->bytes;
-    }
-    bool seen = false;
-    for (int64_t g = 0; block < end && g < s->cols / BS_GROUP; g++) {
-        const bs_group in = read_group(s, row, g);
-        for (int half = 0; half < 2; half++) {
-            if (is_empty(in.codes + half * GROUP_CODE_BYTES / 2, GROUP_CODE_BYTES / 2)) {
-                continue;
-            }
-            if (seen && in.scale[half] != *scale) {
-                return false;
-            }
-            seen = true;
-            *scale = in.scale[half];
-        }
-    }
-    return true;
-}
 
 static bool can_be_wide(const bs_config * config, int64_t cols) {
     return bs_kernels[config->kernel].has_wide_form && !config->encoding.varied && cols > BS_GROUP &&
@@ -159,24 +14,14 @@ static bool can_be_wide_as(int type, const bs_config * config, int64_t cols) {
     return !bs_format_of(type)->is_signs && can_be_wide(config, cols);
 }
 
-static bool has_row_scales(const source * s) {
-    uint16_t scale;
-    for (int64_t row = 0; row < s->rows; row++) {
-        if (!find_row_scale(s, row, &scale)) {
-            return false;
-        }
-    }
-    return true;
-}
-
-static const char * fallback_reason_for(int64_t cols, oddities found) {
+static const char * fallback_reason_for(int64_t cols, bool split_scales, bool plus_two) {
     if (cols % BS_GROUP) {
         return "its width is an odd multiple of 64";
     }
-    if (found.split_scales) {
+    if (split_scales) {
         return "the halves of a group have different scales";
     }
-    return found.plus_two ? "it has +2 codes" : NULL;
+    return plus_two ? "it has +2 codes" : NULL;
 }
 
 // Slices fix the order of a row's sum, so they must not depend on the team or the CPU. There are enough for the
@@ -215,55 +60,39 @@ size_t bs_packed_bytes(const bs_config * config, int type, int64_t rows, int64_t
     if (bs_kernel_reads_in_place(config->kernel)) {
         return (size_t) rows * bs_row_bytes(bs_format_of(type), cols);
     }
-    const int layout = layout_for(config, type), if_odd = can_split_scales(type) ? BS_LANES_HALVES : BS_LANES;
+    const bs_format * f = bs_format_of(type);
+    const int layout = layout_for(config, type), if_odd = can_split_scales(f) ? BS_LANES_HALVES : BS_LANES;
     const size_t grouped = shape_of(config, layout, false, rows, cols).bytes;
     const size_t wide = shape_of(config, layout, can_be_wide_as(type, config, cols), rows, cols).bytes;
-    const size_t odd = can_be_odd(type) ? shape_of(config, if_odd, false, rows, cols).bytes : 0;
+    const size_t odd = can_be_odd(f) ? shape_of(config, if_odd, false, rows, cols).bytes : 0;
     return BS_MAX(BS_MAX(grouped, wide), odd);
 }
 
-// For a matrix of `rows` rows that has the oddities and the scales of `s`.
-static bs_matrix laid_out(const bs_config * config, const source * s, int64_t rows) {
-    const int type = s->type;
-    const int64_t cols = s->cols;
+void bs_lay_out(bs_matrix * m, const bs_config * config, int type, int found, int64_t rows, int64_t cols,
+                int64_t experts, void * packed) {
     assert(bs_format_of(type) && rows > 0 && cols > 0 && cols % bs_format_of(type)->weights == 0);
     const bool in_place = bs_kernel_reads_in_place(config->kernel);
-    oddities found = in_place ? (oddities){ .plus_two = true } : scan(s);
-    const bool wide = can_be_wide_as(type, config, cols) && has_row_scales(s);
-    found.split_scales &= !wide;
-    const char * fallback_reason = bs_kernels[config->kernel].takes_any ? NULL : fallback_reason_for(cols, found);
+    assert(in_place || BS_IS_ALIGNED(packed, BS_ALIGN));
+    found = in_place ? BS_PLUS_TWO | BS_MANY_SCALES : found;
+    const bool wide = can_be_wide_as(type, config, cols) && !(found & BS_MANY_SCALES);
+    const bool split_scales = !wide && found & BS_SPLIT_SCALES;
+    const char * fallback_reason =
+        bs_kernels[config->kernel].takes_any ? NULL : fallback_reason_for(cols, split_scales, found & BS_PLUS_TWO);
     bs_config runs = *config;
     runs.kernel = fallback_reason ? BS_KERNEL_int8 : config->kernel;
-    bs_matrix m = shape_of(&runs, found.split_scales ? BS_LANES_HALVES : layout_for(&runs, type), wide, rows, cols);
-    m.fallback_reason = fallback_reason;
-    m.plus_two = found.plus_two;
-    m.split_scales = found.split_scales;
-    m.type = type;
-    m.stored_row_bytes = bs_row_bytes(bs_format_of(type), cols);
-    if (in_place) {
-        m.block_bytes = bs_row_bytes(bs_format_of(type), TILE_ROWS * BS_GROUP);
-        m.bytes = (size_t) rows * m.stored_row_bytes;
-    }
-    return m;
-}
-
-void bs_describe(bs_matrix * m, const bs_config * config, int type, const void * sample, int64_t sample_rows,
-                 int64_t rows, int64_t cols) {
-    *m = laid_out(config, &(source){ .type = type, .raw = sample, .rows = sample_rows, .cols = cols }, rows);
-}
-
-void bs_lay_out_experts(bs_matrix * m, const bs_config * config, int type, const void * raw, int64_t rows, int64_t cols,
-                        int64_t experts, void * packed) {
-    assert(bs_kernel_reads_in_place(config->kernel) || BS_IS_ALIGNED(packed, BS_ALIGN));
-    bs_describe(m, config, type, raw, experts * rows, rows, cols);
+    *m = shape_of(&runs, split_scales ? BS_LANES_HALVES : layout_for(&runs, type), wide, rows, cols);
+    m->fallback_reason = fallback_reason;
+    m->plus_two = (found & BS_PLUS_TWO) != 0;
+    m->split_scales = split_scales;
+    m->type = type;
+    m->stored_row_bytes = bs_row_bytes(bs_format_of(type), cols);
     m->data = packed;
     m->experts = experts;
     m->slices = experts > 1 ? 1 : m->slices;  // a team shares out experts and their tiles
-}
-
-void bs_lay_out(bs_matrix * m, const bs_config * config, int type, const void * raw, int64_t rows, int64_t cols,
-                void * packed) {
-    bs_lay_out_experts(m, config, type, raw, rows, cols, 1, packed);
+    if (in_place) {
+        m->block_bytes = bs_row_bytes(bs_format_of(type), TILE_ROWS * BS_GROUP);
+        m->bytes = (size_t) rows * m->stored_row_bytes;
+    }
 }
 
 // Wide BS_SLICED has its columns apart already.
@@ -292,42 +121,9 @@ int bs_lay_out_copy(bs_matrix * m, int order, bs_matrix * copy, void * packed) {
     return 1;
 }
 
-static void fill_tile(const bs_matrix * m, const source * s, int64_t tile) {
-    for (int g = 0; g < m->groups; g++) {
-        bs_group rows[MAX_TILE_ROWS];
-        for (int row = 0; row < m->tile_rows; row++) {
-            rows[row] = read_group(s, tile * m->tile_rows + row, g);
-        }
-        bs_layout_of(m)->pack(m, tile * m->groups + g, rows);
-    }
-    for (int64_t row = tile * m->tile_rows; m->wide && row < BS_MIN((tile + 1) * m->tile_rows, m->rows); row++) {
-        uint16_t scale;
-        find_row_scale(s, row, &scale);
-        bs_row_scales(m)[row] = bs_half_to_float(scale);
-    }
-}
-
-void bs_fill(const bs_matrix * m, int type, const void * raw, int share, int shares) {
-    assert(share >= 0 && share < shares);
-    const size_t stored_bytes = (size_t) m->rows * bs_row_bytes(bs_format_of(type), m->cols);
-    if (!bs_layout_of(m)->pack) {
-        const size_t bytes = (size_t) m->experts * stored_bytes;
-        const size_t first = bytes * (size_t) share / (size_t) shares,
-                     end = bytes * (size_t) (share + 1) / (size_t) shares;
-        memcpy(m->data + first, (const char *) raw + first, end - first);
-        return;
-    }
-    const int64_t tiles = m->experts * m->tiles;
-    for (int64_t tile = tiles * share / shares; tile < tiles * (share + 1) / shares; tile++) {
-        const int64_t expert = tile / m->tiles;
-        const bs_matrix own = bs_expert_of(m, expert);
-        const uint8_t * stored = (const uint8_t *) raw + (size_t) expert * stored_bytes;
-        fill_tile(&own, &(source){ .type = type, .raw = stored, .rows = m->rows, .cols = m->cols }, tile % m->tiles);
-    }
-}
-
 void bs_pack(bs_matrix * m, const bs_config * config, int type, const void * raw, int64_t rows, int64_t cols,
              void * packed) {
-    bs_lay_out(m, config, type, raw, rows, cols, packed);
+    const int found = bs_kernel_reads_in_place(config->kernel) ? 0 : bs_survey(type, raw, rows, cols, 0, 1);
+    bs_lay_out(m, config, type, found, rows, cols, 1, packed);
     bs_fill(m, type, raw, 0, 1);
 }

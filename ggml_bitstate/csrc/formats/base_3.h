@@ -4,29 +4,60 @@
 
 #include "format.h"
 
-static inline void base_3_run(const uint8_t * bytes, int width, int digits, uint8_t * codes) {
+enum { GROUP_VECTORS = BS_GROUP / sizeof(bytes16) };
+
+BS_INLINE bytes16 codes_of_fractions(bytes16 fractions) {
     enum { ONE_THIRD = 85, TWO_THIRDS = 170 };
-    static const uint8_t POWER[5] = { 1, 3, 9, 27, 81 };
-    for (int n = 0; n < digits; n++) {
-        for (int m = 0; m < width; m++) {
-            const uint8_t fraction = (uint8_t) (bytes[m] * POWER[n]);
-            codes[width * n + m] = (uint8_t) ((fraction > ONE_THIRD) + (fraction > TWO_THIRDS));
-        }
+    return (bytes16) (-(fractions > ONE_THIRD) - (fractions > TWO_THIRDS));  // a comparison gives -1 where it holds
+}
+
+BS_INLINE bytes16 without_leading_digits(bytes16 fractions) { return fractions + fractions + fractions; }
+
+// Drops no digit, one, and so on, in a run of `count` vectors that are `stride` apart.
+BS_INLINE void run_of(bytes16 fractions, int count, int stride, bytes16 * run) {
+    BS_UNROLL
+    for (int n = 0; n < count; n++, fractions = without_leading_digits(fractions)) {
+        run[n * stride] = fractions;
     }
+}
+
+// Takes the leading digit of each weight's fraction, and puts four in a byte.
+BS_INLINE void pack_leading_digits(const bytes16 fractions[GROUP_VECTORS], uint8_t * codes) {
+    BS_UNROLL
+    for (int half = 0; half < 2; half++) {
+        bytes16 x[CODES_PER_BYTE];
+        BS_UNROLL
+        for (int i = 0; i < CODES_PER_BYTE; i++) {
+            x[i] = codes_of_fractions(fractions[CODES_PER_BYTE * half + i]);
+        }
+        zip_four(x);
+        zip_four(x);  // x[i] now has every fourth weight from i on
+        const words8 packed = (words8) x[0] | (words8) x[1] << 2 | (words8) x[2] << 4 | (words8) x[3] << 6;
+        store_bytes(codes + sizeof *x * (size_t) half, (bytes16) packed);
+    }
+}
+
+// For each weight, a fraction whose leading digit is its code.
+BS_INLINE void base_3_fractions(const uint8_t * stored, bytes16 fractions[GROUP_VECTORS]) {
+    run_of(load_bytes(stored), 5, 1, fractions);
+    uint64_t eight;
+    uint16_t two;
+    memcpy(&eight, stored + 16, sizeof eight);
+    memcpy(&two, stored + 24, sizeof two);
+    const bytes16 twice = (bytes16) (halves2) { eight, eight },
+                  last = (bytes16) (halves2) { eight, two * 0x1000100010001u };
+    fractions[5] = twice * (bytes16) { 1, 1, 1, 1, 1, 1, 1, 1, 3, 3, 3, 3, 3, 3, 3, 3 };
+    fractions[6] = without_leading_digits(without_leading_digits(fractions[5]));
+    fractions[7] = last * (bytes16) { 81, 81, 81, 81, 81, 81, 81, 81, 1, 1, 3, 3, 9, 9, 27, 27 };
 }
 
 // One code to a byte.
 static inline void base_3_digits(const uint8_t * restrict stored, uint8_t * restrict digits) {
-    base_3_run(stored, 16, 5, digits);
-    base_3_run(stored + 16, 8, 5, digits + 16 * 5);
-    base_3_run(stored + 24, 2, 4, digits + 24 * 5);
-}
-
-static inline void pack_digits(const uint8_t * digits, uint8_t * codes) {
-    uint32_t four[GROUP_CODE_BYTES];
-    memcpy(four, digits, sizeof four);
-    for (int i = 0; i < GROUP_CODE_BYTES; i++) {
-        codes[i] = byte_of_codes(four[i]);
+    bytes16 fractions[GROUP_VECTORS];
+    base_3_fractions(stored, fractions);
+    BS_UNROLL
+    for (size_t i = 0; i < GROUP_VECTORS; i++) {
+        store_bytes(digits + i * sizeof *fractions, codes_of_fractions(fractions[i]));
     }
 }
 
@@ -34,7 +65,7 @@ static inline void base_3(const uint8_t * stored, int first, int count, uint8_t 
     (void) first;
     (void) count;
     assert(first == 0 && count == BS_GROUP);
-    uint8_t digits[BS_GROUP];
-    base_3_digits(stored, digits);
-    pack_digits(digits, codes);
+    bytes16 fractions[GROUP_VECTORS];
+    base_3_fractions(stored, fractions);
+    pack_leading_digits(fractions, codes);
 }

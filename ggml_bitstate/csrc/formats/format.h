@@ -1,7 +1,7 @@
 // How a file stores weights. A block has one fp16 scale, and a weight is (code - 1) * scale.
 #pragma once
 
-#include "../core/common.h"
+#include "../simd/bytes16.h"
 
 typedef struct {
     int type_id;         // ggml's
@@ -25,20 +25,23 @@ enum { CODES_PER_BYTE = 4, GROUP_CODE_BYTES = BS_GROUP / CODES_PER_BYTE };
 
 BS_INLINE size_t bs_row_bytes(const bs_format * f, int64_t cols) { return (size_t) (cols / f->weights * f->bytes); }
 
-// From a code in each of four bytes: the one at bit 8 k goes to bit 2 k.
-BS_INLINE uint8_t byte_of_codes(uint32_t four) { return (uint8_t) (four | four >> 6 | four >> 12 | four >> 18); }
+// What a format may hold that most kernels cannot represent.
+BS_INLINE bool can_split_scales(const bs_format * f) { return f->weights < BS_GROUP; }
+BS_INLINE bool can_be_odd(const bs_format * f) { return f->largest_code > 2 || can_split_scales(f); }
 
 // Exchanges the bits under `mask` with those `distance` above them.
-BS_INLINE uint32_t swap_within(uint32_t x, uint32_t mask, int distance) {
-    const uint32_t differ = (x ^ x >> distance) & mask;
+BS_INLINE lanes4 swap_within(lanes4 x, uint32_t mask, int distance) {
+    const lanes4 differ = (x ^ x >> distance) & mask;
     return x ^ differ ^ differ << distance;
 }
 
-// Four bytes of four codes: first within each 2 x 2 square, then the squares themselves.
-BS_INLINE uint32_t transpose_codes(uint32_t x) { return swap_within(swap_within(x, 0x00cc00cc, 6), 0x0000f0f0, 12); }
+// Each four bytes of four codes: first within each 2 x 2 square, then the squares themselves.
+BS_INLINE bytes16 transpose_codes(bytes16 x) {
+    return (bytes16) swap_within(swap_within((lanes4) x, 0x00cc00cc, 6), 0x0000f0f0, 12);
+}
 
 // 128 weights of one row, as every format is read and every layout is written.
 typedef struct {
-    uint8_t codes[GROUP_CODE_BYTES];  // in the order of two_bits.h
+    uint8_t codes[GROUP_CODE_BYTES];  // in the order of two_bits.h; for BS_SIGN_LANES, the signs as they are stored
     uint16_t scale[2];                // of each half
 } bs_group;

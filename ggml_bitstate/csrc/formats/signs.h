@@ -5,10 +5,12 @@
 
 static inline void signs(const uint8_t * stored, int first, int count, uint8_t * codes) {
     (void) first;
-    for (int i = 0; i < count / 8; i++) {
-        uint16_t spread = (uint16_t) ((stored[i] | stored[i] << 4) & 0x0f0f);
-        spread = (uint16_t) ((spread | spread << 2) & 0x3333);
-        spread = (uint16_t) ((spread << 1 | spread << 2) & 0xaaaa);  // bit j is now the high bit of code j
-        memcpy(codes + 2 * i, &spread, sizeof spread);
+    (void) count;
+    const bytes16 bits = load_bytes(stored), low = bits & LOW_NIBBLE, high = bits_at(bits, 4, LOW_NIBBLE);
+    const bytes16 nibbles[2] = { ZIP_LOW8(low, high), ZIP_HIGH8(low, high) };
+    for (size_t half = 0; half < 2; half++) {
+        const words8 pairs = ((words8) nibbles[half] | (words8) nibbles[half] << 2) & 0x3333;
+        store_bytes(codes + half * sizeof bits,
+                    (bytes16) ((pairs << 1 | pairs << 2) & 0xaaaa));  // each code's high bit
     }
 }

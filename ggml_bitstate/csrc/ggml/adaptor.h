@@ -2,6 +2,7 @@
 //   GGML_BITSTATE_KERNEL   a kernel's name; unset or "stock" leaves ternary tensors alone
 //   GGML_BITSTATE_ISA      an instruction set; unset picks the best
 //   GGML_BITSTATE_HEAD     "sketch", "planes" or "planes:CAP" for a dense output head; unset or "dense" leaves it alone
+//   GGML_BITSTATE_THREADS  how many will run the model, and so repack it; unset means up to four
 // With GGML_BITSTATE_REPORT set, the process ends by saying which kernels ran.
 #pragma once
 

@@ -2,14 +2,14 @@
 #include "ggml-cpu.h"
 #include "ggml-impl.h"
 #include "repacked.h"
+#include "threads.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstdio>
 #include <deque>
-#include <future>
 #include <mutex>
 #include <stdexcept>
-#include <thread>
 
 #include <sys/mman.h>
 
@@ -23,11 +23,6 @@ void warn_once_of_a_copy(const char * kernel) {
         fprintf(stderr, "bitstate: warning: %s runs on a copy of the weights: mmap is off, or patch 0004 was skipped\n",
                 kernel);
     });
-}
-
-void fill(const bs_matrix & matrix, int type, const void * raw) {
-    in_shares(matrix.experts * matrix.tiles,
-              [&](int share, int shares) { bs_fill(&matrix, type, raw, share, shares); });
 }
 
 size_t matrix_bytes(const bs_config & config, const ggml_tensor * t) {
@@ -44,12 +39,27 @@ void pack_ternary(repacked & own, const ggml_tensor * t, const void * raw) {
     const bool in_place = wanted.reads_in_place(t);
     char * packed = in_place ? (char *) t->data : aligned(t->data);
     const bs_config config = wanted.config_for(t);
-    bs_lay_out_experts(&matrix, &config, format_of(t), raw, t->ne[1], t->ne[0], t->ne[2], packed);
-    if (packed != raw) {
-        fill(matrix, format_of(t), raw);
-    }
-    if (order_of_copy(t) && bs_lay_out_copy(&matrix, order_of_copy(t), &own.copy, packed + matrix_bytes(config, t))) {
-        fill(own.copy, format_of(t), raw);
+    const int type = format_of(t);
+    std::atomic<int> found = 0;
+    bool has_copy = false;
+    const step survey = [&](int ith, int nth) { found |= bs_survey(type, raw, ggml_nrows(t), t->ne[0], ith, nth); };
+    const step lay_out = [&](int ith, int) {
+        if (ith == 0) {
+            bs_lay_out(&matrix, &config, type, found, t->ne[1], t->ne[0], t->ne[2], packed);
+            has_copy = order_of_copy(t) &&
+                       bs_lay_out_copy(&matrix, order_of_copy(t), &own.copy, packed + matrix_bytes(config, t));
+        }
+    };
+    const step fill = [&](int ith, int nth) {
+        bs_fill(&matrix, type, raw, ith, nth);
+        if (has_copy) {
+            bs_fill(&own.copy, type, raw, ith, nth);
+        }
+    };
+    if (packed == raw) {
+        lay_out(0, 1);
+    } else {
+        run_on_threads(wanted.threads, { survey, lay_out, fill });
     }
     if (in_place && packed != raw) {
         warn_once_of_a_copy(bs_kernel_name(wanted.config.kernel));
@@ -180,7 +190,8 @@ ggml_backend_buffer_t alloc_buffer(ggml_backend_buffer_type_t buft, size_t size)
     }
     void * memory = (void *) GGML_PAD((uintptr_t) mapping, HUGE_PAGE);
 #if defined(MADV_HUGEPAGE)
-    madvise(memory, size / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+    // A huge page lies on one socket, and holds the rows of several threads.
+    madvise(memory, size / HUGE_PAGE * HUGE_PAGE, ggml_is_numa() ? MADV_NOHUGEPAGE : MADV_HUGEPAGE);
 #endif
     ggml_backend_buffer_i iface = {};
     iface.free_buffer = free_buffer;
@@ -206,18 +217,6 @@ ggml_backend_buffer_type buffer_type(const char * (*get_name)(ggml_backend_buffe
 }
 
 }  // namespace
-
-void in_shares(int64_t most, const std::function<void(int, int)> & work) {
-    const int shares = int(std::clamp<int64_t>(std::thread::hardware_concurrency(), 1, std::min<int64_t>(most, 8)));
-    std::deque<std::future<void>> others;
-    for (int i = 1; i < shares; i++) {
-        others.push_back(std::async(std::launch::async, work, i, shares));
-    }
-    work(0, shares);
-    for (auto & other : others) {
-        other.get();
-    }
-}
 
 }  // namespace bitstate
 

@@ -2,6 +2,7 @@
 #include "ggml-cpu.h"
 #include "repacked.h"
 #include "tally.h"
+#include "threads.h"
 
 #include <cstring>
 #include <stdexcept>
@@ -91,9 +92,10 @@ void pack_sketch(repacked & own, const ggml_tensor * t) {
     const size_t scratch_bytes = BS_ALIGN + bs_sketch_scratch_bytes(t->ne[0]);
     bs_sketch_lay_out(&own.sketch, own.wanted.config.isa, &rows, t->ne[1], t->ne[0],
                       aligned(own.place + ggml_nbytes(t)), aligned(std::vector<char>(scratch_bytes).data()));
-    in_shares(t->ne[1], [&](int share, int shares) {
-        bs_sketch_fill(&own.sketch, &rows, share, shares, aligned(std::vector<char>(scratch_bytes).data()));
-    });
+    const step fill = [&](int ith, int nth) {
+        bs_sketch_fill(&own.sketch, &rows, ith, nth, aligned(std::vector<char>(scratch_bytes).data()));
+    };
+    run_on_threads(own.wanted.threads, { fill });
 }
 
 // This covers the tree's own product of one token too.

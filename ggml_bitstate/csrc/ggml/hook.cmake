@@ -20,7 +20,8 @@ function(add_bitstate_group name options)
     target_sources(${GGML_CPU_NAME} PRIVATE "${source}")
 endfunction()
 set(strict "$<$<BOOL:${BITSTATE_WERROR}>:-Werror>")
-set(adaptor abort_handler.cpp buffer.cpp heads.cpp product.cpp rounding.cpp settings.cpp tally.cpp tally_text.cpp)
+set(adaptor abort_handler.cpp buffer.cpp heads.cpp product.cpp rounding.cpp settings.cpp tally.cpp tally_text.cpp
+    threads.cpp)
 
 # Our ops need patch 0003, and only a tree that it fits has what they use.
 file(STRINGS "${BITSTATE_ROOT}/../ggml-cpu.c" offers_nodes REGEX "ggml_bitstate_run")

@@ -7,8 +7,6 @@
 #include "tally.h"
 #include "traits.h"
 
-#include <functional>
-
 namespace bitstate {
 
 // Its buffer owns this and the packed memory.
@@ -46,9 +44,6 @@ void multiply(const bs_product * products, int count, const ggml_tensor * op, co
 
 // What ggml is given for every other node.
 ggml::cpu::tensor_traits * the_passthrough_traits();
-
-// ggml has no threads yet while a model loads. Half of packing is page faults, which threads share too.
-void in_shares(int64_t most, const std::function<void(int share, int shares)> & work);
 
 // In rounding.cpp. Every thread calls the second, which takes the first's bytes off the work buffer in its `params`.
 size_t rounded_bytes(const ggml_tensor * op);

@@ -3,9 +3,11 @@
 #include "adaptor.h"
 #include "tensors.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <map>
 #include <stdexcept>
+#include <thread>
 
 namespace bitstate {
 
@@ -18,6 +20,9 @@ settings::settings() {
     kernel = name != "stock";
     sketch = head == "sketch";
     planes = head != "dense" && !sketch;
+    const int asked = atoi(variable("GGML_BITSTATE_THREADS", "0").c_str());
+    static const int usual = std::min(int(std::thread::hardware_concurrency()), GGML_DEFAULT_N_THREADS);
+    threads = std::clamp(asked > 0 ? asked : usual, 1, GGML_MAX_N_THREADS);
     char error[512];
     if (bs_configure(&config, kernel ? name.c_str() : "f32", isa.c_str(), error, sizeof error) ||
         bs_choose_encoding(&config, encoding.c_str(), error, sizeof error) ||

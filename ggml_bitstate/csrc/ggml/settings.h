@@ -14,6 +14,7 @@ struct settings {
     bs_config config, of_the_rest;
     bool kernel, planes, sketch;
     int64_t cap = 0;
+    int threads;  // that will run the model, and so repack it
     std::string only = variable("GGML_BITSTATE_ONLY", "");
     std::string rounding = variable("GGML_BITSTATE_ROUNDING", "");
 

@@ -76,7 +76,7 @@ int bs_isa_available(int isa);
 int bs_isa_has_dot(int isa);  // VNNI or SDOT; the instruction set must be available
 int bs_isa_runs_on(int isa, uint32_t features);
 int bs_kernel_takes_any(int kernel);       // 0 if some tensors fall back to int8
-int bs_kernel_reads_in_place(int kernel);  // if so, bs_lay_out may take `raw` itself as `packed`, and needs no bs_fill
+int bs_kernel_reads_in_place(int kernel);  // if so, `packed` may be `raw` itself, with no bs_survey or bs_fill
 
 typedef struct bs_matrix {
     bs_config config;              // of the kernel that runs
@@ -93,26 +93,29 @@ typedef struct bs_matrix {
     int wide;      // each row has one scale, so a token has one gain, and sums are exact over the whole row
     size_t bytes;  // of `data` that are used
     const struct bs_matrix *by_rows, *by_columns;  // see bs_lay_out_copy; may be null
-    int64_t experts;                               // 1, or see bs_lay_out_experts
+    int64_t experts;                               // 1, or see bs_lay_out
 } bs_matrix;
 
 size_t bs_packed_bytes(const bs_config * config, int type, int64_t rows, int64_t cols);
 void bs_pack(bs_matrix * m, const bs_config * config, int type, const void * raw, int64_t rows, int64_t cols,
              void * packed);
 
-// The form and the size that bs_pack would give a matrix whose rows were all like those of `sample`. It has no data.
-void bs_describe(bs_matrix * m, const bs_config * config, int type, const void * sample, int64_t sample_rows,
-                 int64_t rows, int64_t cols);
+// What the weights hold that decides a matrix's form.
+enum bs_finding {
+    BS_PLUS_TWO = 1,      // a code of +2
+    BS_SPLIT_SCALES = 2,  // a group whose halves have different scales
+    BS_MANY_SCALES = 4    // a row with more than one scale
+};
 
-// bs_pack in two steps, for a caller with threads: lay the matrix out once, then fill each of `shares` parts.
-void bs_lay_out(bs_matrix * m, const bs_config * config, int type, const void * raw, int64_t rows, int64_t cols,
-                void * packed);
+// bs_pack in three steps, for a caller with threads. Survey each of `shares` parts of the rows, and lay the matrix out
+// once by all their findings together. Then fill each part, which is the tiles that thread `share` of as many will own.
+//
+// A stack of `experts` matrices gets one form, so that they can share an encoded input. `m` describes the first, and
+// `packed` holds as many times bs_packed_bytes, each rounded up to BS_ALIGN. It may be null, to learn only the form.
+int bs_survey(int type, const void * raw, int64_t rows, int64_t cols, int share, int shares);
+void bs_lay_out(bs_matrix * m, const bs_config * config, int type, int found, int64_t rows, int64_t cols,
+                int64_t experts, void * packed);
 void bs_fill(const bs_matrix * m, int type, const void * raw, int share, int shares);
-
-// bs_lay_out for a stack of matrices, each of `rows` rows. All get one form, so that they can share an encoded input.
-// `m` describes the first. `packed` holds `experts` times bs_packed_bytes, each rounded up to BS_ALIGN.
-void bs_lay_out_experts(bs_matrix * m, const bs_config * config, int type, const void * raw, int64_t rows, int64_t cols,
-                        int64_t experts, void * packed);
 
 // Under squared ReLU, one token needs few rows of `ffn_up` and few columns of `ffn_down`. A wide matrix may have a copy
 // in which each of those lies in one piece, and so can be left unread. Batches use the matrix itself.

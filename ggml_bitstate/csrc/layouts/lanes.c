@@ -1,44 +1,41 @@
 #include "lanes.h"
 
-void bs_pack_lanes(const bs_matrix * m, int64_t block, const bs_group * rows) {
-    const bs_lanes_block out = bs_lanes_at(m, block);
-    const int spans = bs_block_scales(m);
-    for (unsigned row = 0; row < TILE_ROWS; row++) {
-        uint32_t lanes[CHUNKS];
-        memcpy(lanes, rows[row].codes, sizeof lanes);
-        for (unsigned chunk = 0; chunk < CHUNKS; chunk++) {
-            lanes[chunk] = transpose_codes(lanes[chunk]);
-        }
-        for (unsigned chunk = 0; chunk < CHUNKS; chunk++) {
-            memcpy(bs_lanes_codes(&out, chunk, row), lanes + chunk, sizeof *lanes);
-        }
-        for (int span = 0; span < spans; span++) {
-            out.scale[span * TILE_ROWS + row] = rows[row].scale[span];
-        }
+// Four lanes from each of four rows, from byte `at` of their codes on, as a vector of those rows for each lane.
+BS_INLINE void lanes_across(const bs_group * rows, size_t at, bytes16 lanes[VECTOR_LANES]) {
+    BS_UNROLL
+    for (int row = 0; row < VECTOR_LANES; row++) {
+        lanes[row] = load_bytes(rows[row].codes + at);
     }
+    transpose_lanes(lanes);
 }
 
-// The high bits of 32 codes.
-static uint32_t signs_of(uint64_t codes) {
-    codes = codes >> 1 & 0x5555555555555555;
-    codes = (codes | codes >> 1) & 0x3333333333333333;
-    codes = (codes | codes >> 2) & 0x0f0f0f0f0f0f0f0f;
-    codes = (codes | codes >> 4) & 0x00ff00ff00ff00ff;
-    codes = (codes | codes >> 8) & 0x0000ffff0000ffff;
-    return (uint32_t) (codes | codes >> 16);
+void bs_pack_lanes(const bs_matrix * m, int64_t block, const bs_group * rows) {
+    const bs_lanes_block out = bs_lanes_at(m, block);
+    for (unsigned row = 0; row < TILE_ROWS; row += VECTOR_LANES) {
+        BS_UNROLL
+        for (unsigned first = 0; first < CHUNKS; first += VECTOR_LANES) {
+            bytes16 lanes[VECTOR_LANES];
+            lanes_across(rows + row, first * sizeof(uint32_t), lanes);
+            BS_UNROLL
+            for (unsigned i = 0; i < VECTOR_LANES; i++) {
+                store_bytes(bs_lanes_codes(&out, first + i, row), transpose_codes(lanes[i]));
+            }
+        }
+    }
+    bs_pack_lane_scales(m, &out, rows);
 }
 
 void bs_pack_sign_lanes(const bs_matrix * m, int64_t block, const bs_group * rows) {
     const bs_lanes_block out = bs_lanes_as(m, block, true);
-    for (unsigned row = 0; row < TILE_ROWS; row++) {
-        uint64_t codes[STREAMS];
-        memcpy(codes, rows[row].codes, sizeof codes);
-        for (unsigned word = 0; word < STREAMS; word++) {
-            const uint32_t lane = signs_of(codes[word]);
-            memcpy(bs_lanes_codes(&out, 2 * word, row), &lane, sizeof lane);
+    for (unsigned row = 0; row < TILE_ROWS; row += VECTOR_LANES) {
+        bytes16 lanes[VECTOR_LANES];
+        lanes_across(rows + row, 0, lanes);
+        BS_UNROLL
+        for (unsigned i = 0; i < VECTOR_LANES; i++) {
+            store_bytes(bs_lanes_codes(&out, 2 * i, row), lanes[i]);
         }
-        out.scale[row] = rows[row].scale[0];
     }
+    bs_pack_lane_scales(m, &out, rows);
 }
 
 // Fetches the line of codes that is read `line` lines after the start of a block, and the scales at the same pace.

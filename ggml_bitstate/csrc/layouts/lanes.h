@@ -12,6 +12,7 @@ enum {
     CHUNK_COLUMNS = 16,
     CHUNKS = BS_GROUP / CHUNK_COLUMNS,
     LINE_ROWS = CACHE_LINE / sizeof(uint32_t),
+    VECTOR_LANES = sizeof(lanes4) / sizeof(uint32_t),  // rows that are packed together
     STREAMS = 4,
     CHUNKS_PER_STREAM = CHUNKS / STREAMS,
     PIECE_BYTES = TILE_ROWS * GROUP_CODE_BYTES / STREAMS,  // what one stream has of one block
@@ -81,6 +82,15 @@ BS_INLINE unsigned line_of(const bs_lanes_block * block, unsigned chunk, unsigne
 BS_INLINE char * bs_lanes_codes(const bs_lanes_block * block, unsigned chunk, unsigned row) {
     return bs_lanes_line(block, stream_of(block, chunk), line_of(block, chunk, row)) +
            row % LINE_ROWS * sizeof(uint32_t);
+}
+
+BS_INLINE void bs_pack_lane_scales(const bs_matrix * m, const bs_lanes_block * block, const bs_group * rows) {
+    const int spans = bs_block_scales(m), tile_rows = m->tile_rows;
+    for (int span = 0; span < spans; span++) {
+        for (int row = 0; row < tile_rows; row++) {
+            block->scale[span * tile_rows + row] = rows[row].scale[span];
+        }
+    }
 }
 
 // Fetches what one stream will have at this line of its piece when the thread has read FETCH_AHEAD more bytes.

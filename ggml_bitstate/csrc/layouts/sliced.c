@@ -11,27 +11,10 @@ static void transpose_bits(bytes16 x[8]) {
         const uint8_t mask = shift == 1 ? EVEN_BITS : shift == 2 ? EVEN_PAIRS : LOW_NIBBLE;
         BS_UNROLL
         for (int i = 0; i < 8; i++) {
-            if (i & shift) {
-                continue;
+            if (!(i & shift)) {
+                swap_between(x + i, x + i + shift, shift, mask);
             }
-            const bytes16 differ = ((bytes16) ((words8) x[i] >> shift) ^ x[i + shift]) & mask;
-            x[i + shift] ^= differ;
-            x[i] ^= (bytes16) ((words8) differ << shift);
         }
-    }
-}
-
-// Byte j of x[i] becomes byte i of x[j].
-static void transpose_bytes(bytes16 x[16]) {
-    BS_UNROLL
-    for (int pass = 0; pass < 4; pass++) {
-        bytes16 y[16];
-        BS_UNROLL
-        for (int i = 0; i < 8; i++) {
-            y[2 * i] = ZIP_LOW8(x[i], x[i + 8]);
-            y[2 * i + 1] = ZIP_HIGH8(x[i], x[i + 8]);
-        }
-        memcpy(x, y, sizeof y);
     }
 }
 

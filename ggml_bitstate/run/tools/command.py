@@ -106,7 +106,7 @@ def prepare(
         plan, made = _planned(call, program, request, source, check)
     else:
         plan, made = make_plan(request, program, [], [], machine.resources()), trusted_build(source, (call.tool,))
-    own = plan.setup.variables(plan.isa, program.only_times) | {"GGML_BITSTATE_ABORT_HANDLER": "1"}
+    own = plan.setup.variables(plan.isa, plan.threads, program.only_times) | {"GGML_BITSTATE_ABORT_HANDLER": "1"}
     return Command(made.bin / call.tool, call.arguments, call.env | own, plan)
 
 

@@ -28,7 +28,7 @@ def reported_in(log: str, kernel: Kernel) -> Ran:
 def run_tool(rig: Rig, name: str, setup: Setup, *arguments: object) -> Ended:
     """The rig's build must hold the program."""
     shards = file_for(setup, rig.model, rig.build).paths
-    with variables_for(setup, rig.isa, PROGRAMS[name].only_times) as variables:
+    with variables_for(setup, rig.isa, rig.threads, PROGRAMS[name].only_times) as variables:
         variables["GGML_BITSTATE_REPORT"] = "1"
         ended = run_program(rig.build.bin / name, shards, ["-t", rig.threads, *arguments], variables)
     if ended.problem:

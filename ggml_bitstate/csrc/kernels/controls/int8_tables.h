@@ -322,9 +322,10 @@ BS_APART void store_panel(const bs_panel * p, bool adds, const float * factor) {
             }
             if (p->m->wide) {
                 finish_int8(sums[t], bs_row_scales(p->m) + first, p->peaks[t], rows, y);
-            }
-            for (int row = 0; !p->m->wide && row < rows; row++) {
-                y[row] = adds ? y[row] + sums[t][row] : sums[t][row];
+            } else if (adds) {
+                add_floats(y, sums[t], rows);
+            } else {
+                memcpy(y, sums[t], (size_t) rows * sizeof *y);
             }
             apply_factor(factor, y, rows);
         }
