@@ -98,6 +98,11 @@ def bytes_per_token(model: Model, kernel: Kernel, head: Head = DENSE, isa: Isa |
     return sum(map(read, model.decoded_with))
 
 
+def multiply_adds_per_token(model: Model) -> int:
+    """Of the layers' matrices. A prompt takes only its last token through the head."""
+    return sum(_in_use(model, t, t.weights) for t in model.decoded_with if t.layer is not None and t.rows > 1)
+
+
 def weight_memory(model: Model, kernel: Kernel, isa: Isa | None = None) -> int:
     """A table that is only looked up stays in the file, and so do a mapped model's idle experts."""
     if kernel.reads_in_place:

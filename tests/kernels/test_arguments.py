@@ -7,7 +7,7 @@ import pytest
 from samples import gaussian, random_raw
 
 from ggml_bitstate import BitStateError, Matrix, PlanesHead, dequantize
-from ggml_bitstate.study.measure.bandwidth import Probe
+from ggml_bitstate.study.measure.rooflines import Probe
 
 RAW, X = random_raw(2, 256), gaussian(256)
 

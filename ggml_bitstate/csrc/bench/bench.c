@@ -25,6 +25,8 @@ uint64_t bs_read(int isa, const char * memory, size_t bytes, int streams, size_t
     return bs_variant_of(isa)->read(memory, bytes, streams, ahead);
 }
 
+uint64_t bs_multiply_add(int isa, uint64_t rounds) { return bs_variant_of(isa)->multiply_add_for(rounds); }
+
 uint64_t bs_add_chain(uint64_t adds) {
     uint64_t sum = 1;
     for (uint64_t i = 0; i < adds; i += 16) {

@@ -16,7 +16,8 @@ typedef struct bs_workload {
 
 void bs_repeat(const bs_matrix * m, const bs_workload * load, bs_probe * probe);
 uint64_t bs_read(int isa, const char * memory, size_t bytes, int streams, size_t ahead);
-uint64_t bs_add_chain(uint64_t adds);  // dependent additions: one a cycle
+uint64_t bs_multiply_add(int isa, uint64_t rounds);  // in int8, at the peak rate; returns how many
+uint64_t bs_add_chain(uint64_t adds);                // dependent additions: one a cycle
 
 // A perf_event_open counter of this thread in user space, to be read and closed as a file; -1 if there is none.
 int bs_counter_open(uint32_t type, uint64_t config);

@@ -79,6 +79,7 @@ typedef struct {
     void (*delta_net)(const bs_delta_net * d);
     void (*hadamard)(const float * x, float * y, int64_t width);
     uint64_t (*read)(const char * memory, size_t bytes, int streams, size_t ahead);
+    uint64_t (*multiply_add_for)(uint64_t rounds);
 } bs_variant;
 
 const bs_variant * bs_variant_of(int isa);  // null if this CPU cannot run it

@@ -1,4 +1,5 @@
 // Every kernel, compiled for one instruction set, as the table VARIANT. CMake compiles this once for each variant.
+#include "../bench/multiply.h"
 #include "../bench/read.h"
 #include "../head/planes_rows.h"
 #include "../head/sketch_rows.h"
@@ -37,4 +38,5 @@ const bs_variant VARIANT = {
     .delta_net = delta_net,
     .hadamard = hadamard_of,
     .read = read_streams,
+    .multiply_add_for = multiply_add_for,
 };

@@ -12,9 +12,9 @@ from ...base.messages import track
 from ...base.setups import Setup
 from ...models.weight_bytes import bytes_per_token
 from ...verify.worker import Worker
-from ..measure.bandwidth import Probe
 from ..measure.interleaving import interleaved
 from ..measure.rig import Rig, what_ran
+from ..measure.rooflines import Probe
 from ..records.kinds.scaling import CHECKED_THREADS, Scaling, ScalingRow, ScalingSettings
 
 WARM_UP_TOKENS = 4

@@ -5,18 +5,19 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
+from msgspec import UNSET
 
 from ...base.kernel_names import STOCK
 from ...base.messages import log, track
 from ...base.setups import Setup
 from ...models.context_bytes import Context
-from ...models.weight_bytes import bytes_per_token, has_row_scales, second_stage_bytes
+from ...models.weight_bytes import bytes_per_token, has_row_scales, multiply_adds_per_token, second_stage_bytes
 from ...verify.process import WorkerProcess
 from ...verify.worker import Worker
-from ..measure.bandwidth import Probe
 from ..measure.bench import Test
 from ..measure.interleaving import interleaved
 from ..measure.rig import Fields, Rig, what_ran
+from ..measure.rooflines import Probe, multiply_adds_per_s
 from ..records.kinds.tg128 import SpeedRow, SpeedSettings, Tg128
 
 HIGH_SPREAD = 0.10
@@ -48,7 +49,7 @@ def speed_fields(side: str, test: Test, samples_ns: list[int]) -> Fields:
     return {"samples_ns": samples_ns, "avg_ts": mean, "stddev_ts": deviation, "median_ts": float(np.median(each))}
 
 
-def _row(worker: WorkerProcess, test: Test, steps: list[list[int]], bandwidth: float) -> SpeedRow:
+def _row(worker: WorkerProcess, test: Test, steps: list[list[int]], bandwidth: float, peaks: list[float]) -> SpeedRow:
     tally, kernel, head = worker.call(Worker.tally), worker.setup.kernel, worker.setup.head
     row = SpeedRow(
         **what_ran(worker.setup, tally.ran(kernel)),
@@ -65,6 +66,9 @@ def _row(worker: WorkerProcess, test: Test, steps: list[list[int]], bandwidth: f
     if test.n_gen:
         row.latency_p50_ms, row.latency_p95_ms, row.latency_p99_ms = (np.percentile(steps, [50, 95, 99]) / 1e6).tolist()
         _add_cost_split(row, worker, test)
+    else:
+        row.multiply_adds_per_token = multiply_adds_per_token(worker.model)
+        row.multiply_adds_per_s = float(np.median(peaks))
     return row
 
 
@@ -73,6 +77,7 @@ def measure(rig: Rig, setups: list[Setup], test: Test, repetitions: int, reload:
     rig, probe = replace(rig, threads=test.n_threads), Probe(test.n_threads)
     context = test.context + 1  # for the token that shows whether the logits are finite
     workers: dict[Setup, WorkerProcess] = {}
+    peaks: list[float] = []
 
     def before_round(order: list[Setup], repetition: int) -> None:
         if reload or not repetition:
@@ -81,6 +86,8 @@ def measure(rig: Rig, setups: list[Setup], test: Test, repetitions: int, reload:
                 workers[setup] = stack.enter_context(rig.worker(setup, context, cache=test.cache))
                 workers[setup].call(Worker.bench, min(test.n_prompt, 64), min(test.n_gen, 4), 0, 0)
         probe.sample()
+        if not test.n_gen:
+            peaks.append(multiply_adds_per_s(test.n_threads))
 
     def time(setup: Setup, repetition: int) -> list[int]:
         return workers[setup].call(Worker.bench, test.n_prompt, test.n_gen, test.n_depth, repetition)
@@ -89,7 +96,7 @@ def measure(rig: Rig, setups: list[Setup], test: Test, repetitions: int, reload:
         rounds = track(range(repetitions), f"{test} on {rig.model.name}, {test.n_threads} threads", "repetitions")
         steps = interleaved(setups, rounds, time, before_round)
         bandwidth = float(np.median(probe.best()))
-        rows = [_row(workers[setup], test, own, bandwidth) for setup, own in zip(setups, steps, strict=True)]
+        rows = [_row(workers[setup], test, own, bandwidth, peaks) for setup, own in zip(setups, steps, strict=True)]
     return Tg128(
         **rig.provenance(setups),
         settings=SpeedSettings(
@@ -98,5 +105,6 @@ def measure(rig: Rig, setups: list[Setup], test: Test, repetitions: int, reload:
         rows=rows,
         steps_us=[(np.array(own) // 1000).tolist() for own in steps],
         read_bytes_per_s=probe.best(),
+        multiply_adds_per_s=peaks or UNSET,
         row_scales=has_row_scales(rig.model),
     )

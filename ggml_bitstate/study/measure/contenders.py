@@ -19,7 +19,7 @@ from ...kernels.native import ffi, pointer
 from ...reference import lns8, phases
 from ...reference.blocks import GROUP, Array, pack
 from ...reference.matvec import STOCK_TOLERANCE, TOLERANCE, matvec, relative_error
-from . import bandwidth
+from . import rooflines
 from .capture import unique_states
 
 
@@ -130,5 +130,5 @@ class Reader:
 
     def run(self, repetitions: int) -> float:
         start = time.perf_counter()
-        bandwidth.read(self._arena, self._pattern)
+        rooflines.read(self._arena, self._pattern)
         return (time.perf_counter() - start) * self.bytes / len(self._arena)

@@ -12,9 +12,9 @@ from ...build.builder import Build
 from ...kernels import native
 from ...reference.blocks import Array
 from ...run.memory import require_memory
-from .bandwidth import PATTERNS
 from .contenders import Contender, Problem, Reader
 from .interleaving import interleaved
+from .rooflines import PATTERNS
 
 SAMPLE_SECONDS = 0.004
 

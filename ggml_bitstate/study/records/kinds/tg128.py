@@ -73,6 +73,8 @@ class SpeedRow(KernelRow, kw_only=True):
     peak_rss_bytes: int
     bytes_per_token: Count
     read_bytes_per_s: Positive
+    multiply_adds_per_token: Count | UnsetType = UNSET  # of a prompt
+    multiply_adds_per_s: Positive | UnsetType = UNSET  # the machine's peak
     latency_p50_ms: Number = None
     latency_p95_ms: Number = None
     latency_p99_ms: Number = None
@@ -82,6 +84,9 @@ class SpeedRow(KernelRow, kw_only=True):
 
     @property
     def roofline_share(self) -> float | None:
+        """Decoding is set against the memory's limit, and a prompt against the arithmetic's."""
+        if self.multiply_adds_per_token and self.multiply_adds_per_s:
+            return self.multiply_adds_per_token * self.median_ts / self.multiply_adds_per_s
         return self.bytes_per_token * self.median_ts / self.read_bytes_per_s if self.n_gen else None
 
     @property
@@ -107,6 +112,7 @@ class Tg128(Record[SpeedSettings, SpeedRow], tag="tg128", kw_only=True):
     IS_TIMED = True
     steps_us: list[list[list[int]]]  # [row][repetition][token]
     read_bytes_per_s: list[float]
+    multiply_adds_per_s: list[float] | UnsetType = UNSET
     row_scales: bool | UnsetType = UNSET  # the model has one scale a row
     peers: list[PeerSpeedRow] | UnsetType = UNSET
 
@@ -143,9 +149,12 @@ class Tg128(Record[SpeedSettings, SpeedRow], tag="tg128", kw_only=True):
 
     def table(self) -> list[str]:
         first, settings = self.rows[0], self.settings
+        limit = f"read bandwidth {first.read_bytes_per_s / 1e9:.1f} GB/s"
+        if first.multiply_adds_per_s:
+            limit = f"a peak of {first.multiply_adds_per_s / 1e9:.0f} G multiply-adds a second"
         title = (
             f"{first.test} on {self.model.label}, {settings.n_threads} threads, "
-            f"{settings.repetitions} repetitions; read bandwidth {first.read_bytes_per_s / 1e9:.1f} GB/s."
+            f"{settings.repetitions} repetitions; {limit}."
         )
         if 0 < settings.n_gen < 128:
             title += " Fewer tokens than TG128."

@@ -1,4 +1,4 @@
-"""The read-bandwidth probe: the roofline for batch-1 decoding."""
+"""The machine's limits: how fast it reads, which bounds decoding, and multiplies, which bounds a prompt."""
 
 import time
 
@@ -11,6 +11,7 @@ from ...reference.blocks import Array
 
 # (interleaved streams, bytes prefetched ahead). Which is fastest depends on the CPU, so the probe takes the best.
 PATTERNS = ((1, 0), (1, 4096), (1, 8192), (4, 0), (4, 8192))
+MULTIPLYING_ROUNDS = 1 << 25  # about 50 ms
 
 
 def read(memory: Array, pattern: tuple[int, int]) -> None:
@@ -39,3 +40,12 @@ class Probe:
     def best(self) -> list[float]:
         """Bytes a second, for the pattern with the highest median."""
         return max(self.samples.values(), key=lambda samples: float(np.median(samples)))
+
+
+def multiply_adds_per_s(threads: int) -> float:
+    """One sample, in int8 and with the CPU's best instruction set."""
+    multiply, isa = native.library().bs_multiply_add, native.isa_number(native.best_isa())
+    with full_pool(threads) as pool:
+        start = time.perf_counter()
+        done: int = sum(pool.map(multiply, [isa] * threads, [MULTIPLYING_ROUNDS] * threads))
+        return done / (time.perf_counter() - start)
