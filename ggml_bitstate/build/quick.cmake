@@ -37,7 +37,8 @@ function(shorten_the_build)
     set(once "llama-(adapter|arch|chat|mmap|model[-a-z]*|quant)|llama|unicode(-data)?")
     set(other_architectures "llama-(kv-cache-(dsa[-a-z]*|dsv4|msa)|memory-hybrid-idx|moe-cache)")
     compile_together(llama loading "/(${once}|${other_architectures})")
-    compile_together(llama vocabulary "/llama-vocab" ${hot})  # it compares every token with some hundred names
+    compile_together(llama vocabulary "/llama-vocab" ${hot}
+        "-include${CMAKE_SOURCE_DIR}/ggml/src/ggml-cpu/bitstate/llama/lengths_first.h")
     compile_together(llama context
         "/llama-(batch|context|[ch]params|impl|io|kv-cache(-iswa)?|memory(-hybrid|-hybrid-iswa|-recurrent)?)" ${hot})
     compile_together(llama tokens "/llama-(grammar|graph|sampler)" ${hot})

@@ -15,11 +15,10 @@ BS_INLINE void rotate(const bs_sketch * s, float * x, int lanes) {
     const int64_t size = (int64_t) 1 << (63 - __builtin_clzll((uint64_t) s->stride));
     for (int turn = 0; turn < 2; turn++) {
         float * own = x + turn * (s->stride - size) * lanes;
-        for (int64_t j = 0; j < size; j++) {
-            const float sign = s->signs[turn * s->stride + j];
-            for (int lane = 0; lane < lanes; lane++) {
-                own[j * lanes + lane] *= sign;
-            }
+        const float * signs = s->signs + turn * s->stride;
+        for (int64_t j = 0; j < size * lanes; j += LANES) {
+            const vfloat sign = lanes == 1 ? (vfloat) load(signs + j) : splat_float(signs[j / LANES]);
+            store(own + j, (vint) ((vfloat) load(own + j) * sign));
         }
         butterflies(own, size * lanes, lanes, root_half);
     }
