@@ -7,7 +7,6 @@
 static uint64_t multiply_add_for(uint64_t rounds) {
     enum { VECTORS = REGISTERS >= 32 ? 4 : HAS_DOT ? 3 : 2, TOKENS = 4 };  // as many sums as the registers hold
     vint codes[VECTORS] = { { 0 } }, x[TOKENS] = { { 0 } }, sum[TOKENS][VECTORS] = { { { 0 } } }, all = { 0 };
-    BS_UNROLL_4
     for (uint64_t round = 0; round < rounds; round++) {
         __asm__ volatile("" : "+m"(codes), "+m"(x));  // so that no product can be kept from the last round
         BS_UNROLL
