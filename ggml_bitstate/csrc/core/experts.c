@@ -48,7 +48,7 @@ static int32_t expert_at(const bs_routing * r, int32_t slot) {
 
 // A counting sort.
 static void group_slots(const workspace * w, const bs_routing * r, int64_t experts) {
-    const int32_t slots = (int32_t) (r->tokens * r->used), most = most_in_a_group(r);
+    const int32_t slots = (int32_t) (r->tokens * r->used);
     memset(w->ends, 0, (size_t) experts * sizeof *w->ends);
     for (int32_t slot = 0; slot < slots; slot++) {
         assert(expert_at(r, slot) >= BS_NO_EXPERT && expert_at(r, slot) < experts);
@@ -59,8 +59,8 @@ static void group_slots(const workspace * w, const bs_routing * r, int64_t exper
     int32_t first = 0, groups = 0;
     for (int32_t expert = 0; expert < experts; expert++) {
         const int32_t count = w->ends[expert];
-        for (int32_t done = 0; done < count; done += most) {
-            w->groups[groups++] = (slot_group){ expert, first + done, BS_MIN(most, count - done) };
+        for (int32_t done = 0; done < count; done += w->groups[groups++].count) {
+            w->groups[groups] = (slot_group){ expert, first + done, bs_next_round(&w->encoded, count - done) };
         }
         w->ends[expert] = first;
         first += count;

@@ -136,32 +136,45 @@ static void tile_job(const bs_round * r, bs_call call, int64_t number) {
     store_tile(r, &j, sums);
 }
 
-static void panel_job(const bs_round * r, bs_call call, int64_t number) {
+// One of the round's panels of tokens, on up to MOST_PANEL_TILES tiles.
+static void run_panel(const bs_round * r, const bs_call * call, int64_t first_tile, int64_t end_tile, int chunk) {
     const bs_plan * p = r->plan;
-    const int most = p->f->panel_tokens, chunks = BS_CEIL(r->tokens, most), token = (int) (number % chunks) * most;
-    const int64_t first_tile = number / chunks * r->panel_tiles;
-    const bs_panel panel = {
+    const int token = chunk * p->f->panel_tokens;
+    bs_panel panel = {
         .m = p->m,
         .first_tile = first_tile,
-        .tiles = (int) BS_MIN(r->panel_tiles, p->m->tiles - first_tile),
-        .tokens = BS_MIN(most, r->tokens - token),
+        .tiles = (int) (end_tile - first_tile),
+        .tokens = BS_MIN(p->f->panel_tokens, r->tokens - token),
         .states = p->states + (size_t) token * p->state_bytes,
         .group_bytes = (size_t) r->tokens * p->state_bytes,
         .peaks = p->peaks + token,
-        .y = r->y + (size_t) token * r->y_stride,
-        .y_stride = r->y_stride,
         .factor = r->factor,
-        .scratch = call.scratch,
+        .scratch = call->scratch,
     };
+    for (int t = 0; t < panel.tokens; t++) {
+        panel.y[t] = output_of(r, token + t);
+    }
     p->f->run_panel(&panel);
-    bs_lap(call.probe, BS_ROUTE);
+    bs_lap(call->probe, BS_ROUTE);
+}
+
+// The panels that the round's tokens make, or 0 if they are better off without.
+static int panel_chunks(const bs_round * r) {
+    const int chunks = r->plan->has_panels && !r->has_shifts ? BS_CEIL(r->tokens, r->plan->f->panel_tokens) : 0;
+    return r->tokens < chunks * least_panel_tokens(r->plan->f) ? 0 : chunks;
+}
+
+static void panel_job(const bs_round * r, bs_call call, int64_t number) {
+    const int64_t first_tile = number / panel_chunks(r) * r->panel_tiles;
+    const int64_t end_tile = BS_MIN(first_tile + r->panel_tiles, r->plan->m->tiles);
+    run_panel(r, &call, first_tile, end_tile, (int) (number % panel_chunks(r)));
 }
 
 // Tall panels are faster, but every thread needs two. Where even short ones are too few, the jobs stay as they are.
 static void choose_panels(bs_round * r, int nth) {
     enum { JOBS_PER_THREAD = 2 };
-    const int chunks = r->plan->has_panels ? BS_CEIL(r->tokens, r->plan->f->panel_tokens) : 0;
-    if (!chunks || r->has_shifts || r->tokens < chunks * least_panel_tokens(r->plan->f)) {
+    const int chunks = panel_chunks(r);
+    if (!chunks) {
         return;
     }
     const int64_t tiles = r->plan->m->tiles;
@@ -295,7 +308,14 @@ void bs_run_tiles(const bs_plan * p, const bs_product * product, const int32_t *
     r.fetcher = fetcher_of(&r, first_tile * r.chunks, end_tile * r.chunks);
     bs_call call = bs_call_for(p, 0, probe);
     call.fetcher = &r.fetcher;
-    for (int64_t number = first_tile * r.chunks; number < end_tile * r.chunks; number++) {
+    const int64_t tiles = end_tile - first_tile, panels = BS_CEIL(tiles, MOST_PANEL_TILES);
+    const int chunks = tiles < LEAST_PANEL_TILES ? 0 : panel_chunks(&r);
+    for (int64_t number = 0; number < panels * chunks; number++) {
+        const int64_t panel = number / chunks;
+        run_panel(&r, &call, first_tile + tiles * panel / panels, first_tile + tiles * (panel + 1) / panels,
+                  (int) (number % chunks));
+    }
+    for (int64_t number = first_tile * r.chunks; !chunks && number < end_tile * r.chunks; number++) {
         tile_job(&r, call, number);
     }
 }

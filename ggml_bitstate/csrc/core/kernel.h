@@ -40,7 +40,7 @@ enum { MOST_RUN_GROUPS = 28 };
 
 // A panel is many tiles by a few tokens, over the whole width: for a kernel that has more to share among rows
 // than a state. It sets y itself, to the bits that `run` would give.
-enum { LEAST_PANEL_TILES = 4, MOST_PANEL_TILES = 40 };
+enum { LEAST_PANEL_TILES = 4, MOST_PANEL_TILES = 40, MOST_PANEL_TOKENS = 32 };
 
 typedef struct {
     const bs_matrix * m;
@@ -48,10 +48,9 @@ typedef struct {
     int tiles, tokens;
     const char * states;  // [group][token]
     size_t group_bytes;
-    const float * peaks;  // [token], for a wide form
-    float * y;            // of the first token, at row 0
-    size_t y_stride;
-    const float * factor;  // as in bs_product
+    const float * peaks;           // [token], for a wide form
+    float * y[MOST_PANEL_TOKENS];  // each token's, at row 0
+    const float * factor;          // as in bs_product
     void * scratch;
 } bs_panel;
 

@@ -60,12 +60,6 @@ static void count_unread_columns(const bs_plan * p, const bs_matrix * whole, bs_
     probe->unread_bytes += whole->bytes - p->m->bytes * read / (size_t) p->m->cols;
 }
 
-// Tokens that are too few for a last panel are left for a round of their own.
-static int next_round(const bs_plan * p, int64_t tokens_left) {
-    const int tokens = (int) BS_MIN(p->round, tokens_left), over = p->has_panels ? tokens % p->f->panel_tokens : 0;
-    return over < tokens && over < least_panel_tokens(p->f) ? tokens - over : tokens;
-}
-
 int64_t bs_matmuls(const bs_product * products, int count, const float * x, size_t x_stride, int64_t tokens,
                    void * work, const bs_team * team, bs_probe * probe) {
     assert(BS_IS_ALIGNED(work, BS_ALIGN));
@@ -93,7 +87,7 @@ int64_t bs_matmuls(const bs_product * products, int count, const float * x, size
     }
     int64_t done = 0;
     for (int64_t token = 0, end; token < tokens; token = end) {
-        const int round_tokens = next_round(plans, tokens - token);
+        const int round_tokens = bs_next_round(plans, tokens - token);
         end = token + round_tokens;
         if (token) {
             bs_barrier(team);

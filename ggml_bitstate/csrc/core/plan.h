@@ -44,6 +44,12 @@ typedef struct {
 // With no `work`, only the sizes are filled in.
 bs_plan bs_plan_of(const bs_matrix * m, int64_t tokens, int nth, void * work);
 
+// Tokens that are too few for a last panel are left for a round of their own.
+BS_INLINE int bs_next_round(const bs_plan * p, int64_t tokens_left) {
+    const int tokens = (int) BS_MIN(p->round, tokens_left), over = p->has_panels ? tokens % p->f->panel_tokens : 0;
+    return over < tokens && over < least_panel_tokens(p->f) ? tokens - over : tokens;
+}
+
 // A call for one token with that thread's scratch and sums. The caller adds the block and the states.
 BS_INLINE bs_call bs_call_for(const bs_plan * p, int ith, bs_probe * probe) {
     char * own = p->threads + (size_t) ith * p->thread_bytes;

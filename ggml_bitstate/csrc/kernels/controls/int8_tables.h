@@ -316,7 +316,7 @@ BS_APART void store_panel(const bs_panel * p, bool adds, const float * factor) {
             }
         }
         for (int t = 0; t < p->tokens; t++) {
-            float * y = p->y + (size_t) t * p->y_stride + first;
+            float * y = p->y[t] + first;
             for (int row = 0; row < TILE_ROWS; row += LINE_ROWS) {
                 fetch_to_write(y + 2 * TILE_ROWS + row);
             }
