@@ -6,6 +6,7 @@ include(CheckCCompilerFlag)
 
 option(BITSTATE_WERROR "Treat warnings as errors" OFF)
 set(BITSTATE_ISA "" CACHE STRING "The one instruction set that is built in; each other is then a module. Empty for all")
+set(BITSTATE_WITHOUT_ISAS "" CACHE STRING "Instruction sets to leave out")
 set(warnings -Wall -Wextra -Wshadow $<$<BOOL:${BITSTATE_WERROR}>:-Werror>)
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
 set(generated "${PROJECT_BINARY_DIR}/generated")
@@ -50,6 +51,9 @@ gather_sources(all_codings.h formats.def "\\.coding = ([a-z0-9_]+)" "formats/\\1
 
 # A variant is core/variant.c compiled with the flags that isas.def has for an instruction set, and any more given.
 function(add_variant name isa)
+    if (isa IN_LIST BITSTATE_WITHOUT_ISAS)
+        return()
+    endif()
     file(READ isas.def entries)
     string(REGEX MATCH "\"${isa}\",[^\"]*\"([^\"]+)\"" entry "${entries}")
     separate_arguments(flags UNIX_COMMAND "${CMAKE_MATCH_1} ${ARGN}")

@@ -8,13 +8,18 @@ import sys
 import pytest
 from conftest import ROOT
 
-from ggml_bitstate.base.catalogue import KERNELS
+from ggml_bitstate.base import machine
+from ggml_bitstate.base.catalogue import ISAS, KERNELS
 from ggml_bitstate.build.builder import CMAKE, NINJA, build_kernels
 from ggml_bitstate.kernels import native
 
 pytestmark = pytest.mark.native
 
 PORTABLE = "-DBS_STOCK_PORTABLE"
+
+
+def without_what_cannot_run():
+    return f"-DBITSTATE_WITHOUT_ISAS={';'.join(isa for isa in ISAS if isa not in machine.isas())}"
 
 
 def selftests(folder, stock_flags, flags, *options, emulator=()):
@@ -49,7 +54,9 @@ def debug_build(tmp_path_factory):
 @pytest.fixture(scope="module")
 def sanitized(debug_build):
     stock = [PORTABLE, "-march=haswell", "-march=native"]
-    return selftests(debug_build, stock, "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all")
+    return selftests(
+        debug_build, stock, "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all", without_what_cannot_run()
+    )
 
 
 @pytest.mark.usefixtures("sanitized")
@@ -65,7 +72,7 @@ def test_asan_and_ubsan_find_nothing(sanitized):
 
 def test_the_threads_do_not_race(sanitized, tmp_path):
     without_aslr = ("setarch", "-R")  # ThreadSanitizer needs its own layout of memory
-    found = selftests(tmp_path, [PORTABLE], "-O1 -fsanitize=thread", emulator=without_aslr)
+    found = selftests(tmp_path, [PORTABLE], "-O1 -fsanitize=thread", without_what_cannot_run(), emulator=without_aslr)
     assert found == sanitized
 
 
