@@ -38,6 +38,9 @@ def test_tg128_reports_and_records(bitstate, tiny, tmp_path):
     assert own["speedup_low"] <= own["speedup"] <= own["speedup_high"] and stock["speedup"] == 1
     assert 0 < own["latency_p50_ms"] <= own["latency_p99_ms"] and own["peak_rss_bytes"] > tiny.file_bytes
     assert mainline["bytes_per_token"] > stock["bytes_per_token"] and own["roofline_share"] > 0
+    in_layers = sum(t.weights for t in tiny.tensors.values() if t.layer is not None and t.rows > 1)
+    assert rows[1]["multiply_adds_per_token"] == in_layers and rows[1]["multiply_adds_per_s"] > 1e9
+    assert rows[1]["roofline_share"] == pytest.approx(in_layers * rows[1]["median_ts"] / rows[1]["multiply_adds_per_s"])
     assert own["stage_ms"].keys() == {"encode", "build", "route", "reduce", "materialise"}
     saved, damaged = load_records(tmp_path / "results")
     assert len(saved) == 2 and not damaged

@@ -300,8 +300,8 @@ def test_a_prompt_on_a_tall_matrix_gives_what_its_tokens_give_alone(isa, top_cod
     codes = np.random.default_rng(0).integers(0, top_code + 1, (2100, 256))
     codes[:2] = [[0], [2]]
     matrix = Matrix(pack(codes, np.linspace(-1, 1, 4200), PQ2_0), "PQ2_0", 256, "int8", isa)
-    x = gaussian(158, 256)  # rounds of 64, 64 and 30
+    x = gaussian(158, 256)
     x[0], x[17], x[70] = -1, 1, x[70] * 1e-36
     alone = np.stack([matrix.matvec(token) for token in x])
-    for tokens, threads in [(158, 1), (158, 3), (57, 2), (40, 2), (64, 16)]:
+    for tokens, threads in [(158, 1), (158, 3), (70, 3), (57, 2), (40, 2), (64, 16)]:
         assert np.array_equal(matrix.matvec(x[:tokens], threads), alone[:tokens]), (tokens, threads)

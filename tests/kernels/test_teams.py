@@ -5,10 +5,11 @@ import pytest
 from samples import gaussian, random_raw
 
 from ggml_bitstate import Matrix
-from ggml_bitstate.base.catalogue import KERNELS, PQ2_0
+from ggml_bitstate.base.catalogue import KERNELS, PQ2_0, Q2_0
 from ggml_bitstate.kernels import native
-from ggml_bitstate.kernels.native import ffi
+from ggml_bitstate.kernels.native import ffi, pointer
 from ggml_bitstate.models.shapes import SHAPES, contents
+from ggml_bitstate.reference.blocks import pack
 
 REAL = ["bonsai2-2b", "bonsai2-4b", "bonsai2-9b", "bonsai2-27b", "bitnet-2b"]
 
@@ -48,3 +49,20 @@ def test_so_does_a_group_that_takes_several_windows():
     x = gaussian(1152) * np.float32(10) ** np.random.default_rng(0).uniform(-3, 2, 1152)
     matrix = Matrix(random_raw(130, 1152), "PQ2_0", 1152, encoding="brief")
     assert np.array_equal(matrix.matvec(x, threads=37), matrix.matvec(x))
+
+
+@pytest.mark.parametrize("row", [0, 17, 49])
+def test_some_share_of_a_survey_finds_what_any_one_row_has(row):
+    lib, codes, scales = native.library(), np.full((50, 256), 2), np.ones((50, 4))
+
+    def found():
+        raw = pack(codes, scales.ravel(), Q2_0)
+        return sorted(lib.bs_survey(Q2_0.type_id, pointer(raw), 50, 256, share, 3) for share in range(3))
+
+    assert found() == [0, 0, 0]
+    codes[row, -1] = 3
+    assert found() == [0, 0, lib.BS_PLUS_TWO]
+    scales[row, 2:] = 2
+    assert found() == [0, 0, lib.BS_PLUS_TWO | lib.BS_MANY_SCALES]
+    scales[row, 3] = 3
+    assert found() == [0, 0, lib.BS_PLUS_TWO | lib.BS_MANY_SCALES | lib.BS_SPLIT_SCALES]

@@ -407,40 +407,40 @@ static void run_mixture(const void * job, const bs_team * team) {
 }
 
 // Every token names expert 0, which so has more than one group. Each slot must get what its expert gives alone.
-static void check_experts(const char * kernel, int inputs_a_token, int isa, int threads) {
-    enum { EXPERTS = 5, ROWS = 70, COLS = 2 * BS_GROUP, MANY = 66, USED = 2, SLOTS = MANY * USED };
-    const size_t stored_bytes = ROWS * bs_row_bytes(format_of(BS_TQ2_0), COLS);
-    uint8_t * raw = weights(BS_TQ2_0, EXPERTS * ROWS, COLS, false);
-    float *x = inputs((size_t) (MANY * inputs_a_token * COLS)), *y = exactly(SLOTS * ROWS * sizeof *y);
+static void check_experts(const char * kernel, size_t rows, int inputs_a_token, int isa, int threads) {
+    enum { EXPERTS = 5, COLS = 2 * BS_GROUP, MANY = 66, USED = 2, SLOTS = MANY * USED };
+    const size_t stored_bytes = rows * bs_row_bytes(format_of(BS_TQ2_0), COLS);
+    uint8_t * raw = weights(BS_TQ2_0, (int64_t) (EXPERTS * rows), COLS, false);
+    float *x = inputs((size_t) (MANY * inputs_a_token * COLS)), *y = exactly(SLOTS * rows * sizeof *y);
     int32_t experts[SLOTS];
     for (int slot = 0; slot < SLOTS; slot++) {
         experts[slot] = slot % USED ? 1 + (int32_t) (draw() % (EXPERTS - 1)) : 0;
     }
     experts[3] = BS_NO_EXPERT;
-    y[3 * ROWS] = y[4 * ROWS - 1] = 1;
+    y[3 * rows] = y[4 * rows - 1] = 1;
     bs_matrix alone[EXPERTS], stack;
     for (size_t i = 0; i < EXPERTS; i++) {
-        alone[i] = packed(kernel, isa, BS_TQ2_0, raw + i * stored_bytes, ROWS, COLS);
+        alone[i] = packed(kernel, isa, BS_TQ2_0, raw + i * stored_bytes, rows, COLS);
     }
-    void * memory = exactly(EXPERTS * BS_PAD(bs_packed_bytes(&alone->config, BS_TQ2_0, ROWS, COLS)));
-    const int found = bs_survey(BS_TQ2_0, raw, EXPERTS * ROWS, COLS, 0, 1);
-    bs_lay_out(&stack, &alone->config, BS_TQ2_0, found, ROWS, COLS, EXPERTS, memory);
+    void * memory = exactly(EXPERTS * BS_PAD(bs_packed_bytes(&alone->config, BS_TQ2_0, rows, COLS)));
+    const int found = bs_survey(BS_TQ2_0, raw, (int64_t) (EXPERTS * rows), COLS, 0, 1);
+    bs_lay_out(&stack, &alone->config, BS_TQ2_0, found, rows, COLS, EXPERTS, memory);
     bs_fill(&stack, BS_TQ2_0, raw, 0, 1);
-    mixture job = { .product = { .m = &stack, .y = y, .y_stride = ROWS } };
+    mixture job = { .product = { .m = &stack, .y = y, .y_stride = rows } };
     job.routing = (bs_routing){ experts, USED, x, (size_t) inputs_a_token * COLS, COLS, MANY, USED, inputs_a_token };
     job.work = exactly(bs_experts_work_bytes(&stack, &job.routing, threads));
     in_team(threads, run_mixture, &job);
     for (int slot = 0; slot < SLOTS; slot += 13) {
         float * expected = multiply(alone + experts[slot], x + slot * inputs_a_token / USED * COLS, 1, 1);
-        CHECK(!memcmp(y + slot * ROWS, expected, ROWS * sizeof *y));
+        CHECK(!memcmp(y + slot * rows, expected, rows * sizeof *y));
         free(expected);
     }
-    CHECK(y[3 * ROWS] == 0 && y[4 * ROWS - 1] == 0);
+    CHECK(y[3 * rows] == 0 && y[4 * rows - 1] == 0);
     for (int slot = 0; slot < SLOTS; slot++) {
         experts[slot] = BS_NO_EXPERT;
     }
     in_team(threads, run_mixture, &job);
-    CHECK(y[0] == 0 && y[SLOTS * ROWS - 1] == 0);
+    CHECK(y[0] == 0 && y[SLOTS * rows - 1] == 0);
     for (size_t i = 0; i < EXPERTS; i++) {
         free(alone[i].data);
     }
@@ -450,9 +450,10 @@ static void check_experts(const char * kernel, int inputs_a_token, int isa, int 
 static void check_mixtures(void) {
     for (int isa = 0; bs_isa_name(isa); isa++) {
         for (int inputs_a_token = 1; bs_isa_available(isa) && inputs_a_token <= 2; inputs_a_token++) {
-            check_experts("int8-groups", inputs_a_token, isa, THREADS);
-            check_experts("int8-mapped", inputs_a_token, isa, 1);
-            check_experts("bitstate", inputs_a_token, isa, MANY_THREADS);
+            check_experts("int8-groups", 70, inputs_a_token, isa, THREADS);
+            check_experts("int8", LEAST_PANEL_TILES * TILE_ROWS - 5, inputs_a_token, isa, 1);
+            check_experts("int8-mapped", 70, inputs_a_token, isa, 1);
+            check_experts("bitstate", 70, inputs_a_token, isa, MANY_THREADS);
         }
     }
 }
@@ -592,18 +593,18 @@ static void check_delta_net(void) {
 }
 
 // A prompt on a matrix tall enough for panels, where there is no dot instruction.
-static void check_panels(bool wide) {
-    enum { ROWS = 33 * TILE_ROWS - 5, COLS = 2 * BS_GROUP, PROMPT = 31 };
-    uint8_t * raw = weights(BS_PQ2_0, ROWS, COLS, false);
+static void check_panels(int type, bool wide) {
+    enum { ROWS = 13 * TILE_ROWS - 5, COLS = 5 * BS_GROUP, PROMPT = 31 };
+    uint8_t * raw = weights(type, ROWS, COLS, false);
     if (wide) {
-        with_row_scales(raw, BS_PQ2_0, ROWS, COLS);
+        with_row_scales(raw, type, ROWS, COLS);
     }
     float * x = inputs(PROMPT * COLS);
     for (int isa = 0; bs_isa_name(isa); isa++) {
         if (!bs_isa_available(isa)) {
             continue;
         }
-        const bs_matrix m = packed("int8", isa, BS_PQ2_0, raw, ROWS, COLS);
+        const bs_matrix m = packed("int8", isa, type, raw, ROWS, COLS);
         float *all = multiply(&m, x, PROMPT, THREADS), *last = multiply(&m, x + (PROMPT - 1) * COLS, 1, 1);
         CHECK(!memcmp(all + (PROMPT - 1) * ROWS, last, ROWS * sizeof *last));
         free(all);
@@ -704,8 +705,9 @@ static void check_ours(void) {
     check_choice_of_isa();
     check_encodings();
     check_wide_integers();
-    check_panels(false);
-    check_panels(true);
+    check_panels(BS_PQ2_0, false);
+    check_panels(BS_PQ2_0, true);
+    check_panels(BS_Q1_0, false);
     check_head();
     check_mixtures();
     check_skipping();

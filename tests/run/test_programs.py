@@ -6,6 +6,7 @@ import pickle
 import re
 import socket
 import subprocess
+import sys
 import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
@@ -106,6 +107,25 @@ def test_two_models_keep_their_own_kernels_and_leave_the_environment_alone(built
     assert not np.array_equal(*map(evaluated, models.values()))
     with pytest.raises(ggml_bitstate.BitStateError, match="unknown kernel"):
         opened(tiny.path, kernel="fast")
+
+
+LOADS_AND_FORKS = """
+import os, sys, psutil, signal
+from ggml_bitstate import Llama
+before = psutil.Process().num_threads()
+llama = Llama(sys.argv[1], kernel="int8", n_threads=11)
+print(psutil.Process().num_threads() - before)
+if not os.fork():
+    signal.alarm(60)
+    llama.eval([1, 2])
+    os._exit(0)
+sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+
+
+def test_a_model_is_repacked_on_its_own_threads_and_runs_in_a_forked_child(small):
+    started = subprocess.check_output([sys.executable, "-c", LOADS_AND_FORKS, small.path], text=True)
+    assert int(started) == (10 if sys.platform == "linux" else 0)  # OpenMP keeps its threads
 
 
 def test_a_pickled_model_keeps_its_kernel(small):
