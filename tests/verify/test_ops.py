@@ -55,15 +55,22 @@ def test_each_op_runs_and_agrees_with_the_trees_own(built, sessions, op):
     assert op_trial.objection(built, op, sessions) is None
 
 
-def test_each_op_is_used_when_none_is_on_trial(built, sessions):
-    assert {name for session in sessions for name in session.run(built, "")[1].ops} == set(OPS)
+def ops_that_run(built, sessions, monkeypatch):
+    """With fusion, and then without."""
+    fused = {name for session in sessions for name in session.run(built, "")[1].ops}
+    monkeypatch.setenv("GGML_CPU_DISABLE_FUSION", "1")
+    return fused | set(sessions[2].run(built, "")[1].ops)
+
+
+def test_each_op_is_used_when_none_is_on_trial(built, sessions, monkeypatch):
+    assert ops_that_run(built, sessions, monkeypatch) == set(OPS)
     assert not sessions[2].run(built, op_trial.NO_OP)[1].ops
 
 
 @pytest.mark.parametrize("variable", sorted({op.variable for op in OPS.values()} - {""}))
 def test_a_variable_brings_the_trees_own_op_back(built, sessions, monkeypatch, variable):
     monkeypatch.setenv(variable, "1")
-    ran = {name for session in sessions[1:] for name in session.run(built, "")[1].ops}
+    ran = ops_that_run(built, sessions, monkeypatch)
     assert ran == {op.name for op in OPS.values() if op.variable != variable}
 
 

@@ -16,14 +16,22 @@ inline bool gathers_from_a_cache(const ggml_tensor * t) {
 // The first node of a fusion after any such gather.
 inline int reader_of_state(const walk & w) { return gathers_from_a_cache(w.at(w.first)) ? w.after(w.first) : w.first; }
 
+// Where the new states go. Each snapshot has those of all the sequences side by side, and the first is the newest.
+// There are several only so that drafts can be taken back.
+struct snapshots {
+    char * data;
+    int64_t count;
+    size_t stride;
+};
+
 struct cached_state {
     static constexpr int MOST_SEQUENCES = 256;
 
     const float * of[MOST_SEQUENCES];
     extent memory, indices;
 
-    // Fails if a sequence's state would be overwritten by another's part of `replacement`.
-    bool find(const walk & w, const ggml_tensor * state, int64_t sequences, const ggml_tensor * replacement) {
+    // Fails if a sequence's state would be overwritten by another's new states.
+    bool find(const walk & w, const ggml_tensor * state, int64_t sequences, snapshots written) {
         const ggml_tensor * gather = w.at(w.first);
         const bool is_gathered = reader_of_state(w) != w.first;
         const bool is_all_of_it =
@@ -37,8 +45,11 @@ struct cached_state {
         const size_t bytes = ggml_nbytes(state) / sequences;
         for (int64_t i = 0; i < sequences; i++) {
             const char * own = memory.begin + bytes * (is_gathered ? ((const int32_t *) indices.begin)[i] : i);
-            if (own != (char *) replacement->data + bytes * i && !extent(own, bytes).is_clear_of(replacement)) {
-                return false;
+            for (int64_t age = 0; age < written.count; age++) {
+                const extent snapshot(written.data + age * written.stride, bytes * sequences);
+                if (own != snapshot.begin + bytes * i && !snapshot.is_clear_of({ own, bytes })) {
+                    return false;
+                }
             }
             of[i] = (const float *) own;
         }

@@ -21,8 +21,8 @@ constexpr int BLOCK_ROWS = 16, PAIR = 2, SIZE_MULTIPLE = 64;
 
 // The dot of x with each of two decayed rows. With UPDATES, `deltas` times the key is first added, and they are stored.
 template <bool UPDATES>
-void dot_pair(int size, float * rows, float decay, const float * key, const float * deltas, const float * x,
-              float * dots) {
+void dot_pair(int size, const float * old, float * rows, float decay, const float * key, const float * deltas,
+              const float * x, float * dots) {
 #if defined(GGML_SIMD) && !defined(__ARM_FEATURE_SVE) && !defined(__riscv_v_intrinsic)
     static_assert(SIZE_MULTIPLE % GGML_F32_STEP == 0);
     const GGML_F32_VEC decays = GGML_F32_VEC_SET1(decay);
@@ -33,7 +33,7 @@ void dot_pair(int size, float * rows, float decay, const float * key, const floa
             const int at = step + v * GGML_F32_EPR;
             const GGML_F32_VEC xs = GGML_F32_VEC_LOAD(x + at), keys = GGML_F32_VEC_LOAD(key + at);
             for (int row = 0; row < PAIR; row++) {
-                GGML_F32_VEC s = GGML_F32_VEC_MUL(GGML_F32_VEC_LOAD(rows + row * size + at), decays);
+                GGML_F32_VEC s = GGML_F32_VEC_MUL(GGML_F32_VEC_LOAD(old + row * size + at), decays);
                 if (UPDATES) {
                     s = GGML_F32_VEC_FMA(s, keys, delta[row]);
                     GGML_F32_VEC_STORE(rows + row * size + at, s);
@@ -49,6 +49,7 @@ void dot_pair(int size, float * rows, float decay, const float * key, const floa
         if (UPDATES) {
             ggml_vec_mad_f32(size, rows + row * size, key, deltas[row]);
         } else {
+            memmove(rows + row * size, old + row * size, size * sizeof(float));
             ggml_vec_scale_f32(size, rows + row * size, decay);
         }
         ggml_vec_dot_f32(size, dots + row, 0, rows + row * size, 0, x, 0, 1);
@@ -56,23 +57,34 @@ void dot_pair(int size, float * rows, float decay, const float * key, const floa
 #endif
 }
 
-void run_token(const bs_delta_net & d, int64_t t) {
+void fetch_after_pair(const float * rows, int size) {
+    for (size_t byte = 0; byte < PAIR * size * sizeof(float); byte += CACHE_LINE) {
+        fetch_to_write((const void *) (across_pages((uintptr_t) rows + byte, 1) + SPAN_BYTES));
+    }
+}
+
+// From the state `before`, which may be `d.state`, into that.
+void run_token(const bs_delta_net & d, int64_t t, const float * before) {
     const float *query = d.queries + t * d.query_stride, *key = d.keys + t * d.key_stride;
     const float decay = expf(d.log_decays[t * d.decay_stride]), beta = d.betas[t * d.beta_stride];
     for (int first = 0; first < d.size; first += BLOCK_ROWS) {
+        const float * old = before + first * d.size;
         float *rows = d.state + first * d.size, deltas[BLOCK_ROWS] = {}, dots[BLOCK_ROWS];
         for (int row = 0; row < BLOCK_ROWS; row += PAIR) {
-            dot_pair<false>(d.size, rows + row * d.size, decay, key, deltas, key, dots + row);
+            dot_pair<false>(d.size, old + row * d.size, rows + row * d.size, decay, key, deltas, key, dots + row);
         }
         for (int row = 0; row < BLOCK_ROWS; row++) {
             deltas[row] = (d.values[t * d.value_stride + first + row] - dots[row]) * beta;
         }
         for (int row = 0; row < BLOCK_ROWS; row += PAIR) {
-            const uintptr_t pair = (uintptr_t) (rows + row * d.size);
-            for (size_t byte = 0; t == 0 && byte < PAIR * d.size * sizeof(float); byte += CACHE_LINE) {
-                fetch_to_write((const void *) (across_pages(pair + byte, 1) + SPAN_BYTES));
+            const int at = row * d.size;
+            if (t == 0) {
+                fetch_after_pair(old + at, d.size);
             }
-            dot_pair<true>(d.size, rows + row * d.size, decay, key, deltas + row, query, dots + row);
+            if (old != rows) {
+                fetch_after_pair(rows + at, d.size);
+            }
+            dot_pair<true>(d.size, old + at, rows + at, decay, key, deltas + row, query, dots + row);
         }
         for (int row = 0; row < BLOCK_ROWS; row++) {
             d.outputs[t * d.output_stride + first + row] = dots[row] * d.scale;
@@ -98,11 +110,10 @@ bool delta_net_node::read(const ggml_tensor * node) {
            ggml_nelements(op) == output_floats() + snapshots * ggml_nelements(state);
 }
 
-void delta_net_node::run(int64_t sequence, int64_t head, const float * before, float * after) const {
+void delta_net_node::run(int64_t sequence, int64_t head, const float * before, float * after, size_t stride) const {
     const int64_t key_head = head % keys->ne[1], key_sequence = sequence / (sequences / keys->ne[3]);
     const int64_t head_floats = size * size;
     bs_delta_net d = {};
-    d.state = after + head * head_floats;
     d.queries = floats_at(queries, key_head, 0, key_sequence);
     d.keys = floats_at(keys, key_head, 0, key_sequence);
     d.values = floats_at(values, head, 0, sequence);
@@ -117,19 +128,22 @@ void delta_net_node::run(int64_t sequence, int64_t head, const float * before, f
     d.output_stride = size * heads;
     d.size = int(size);
     d.scale = 1 / sqrtf(float(size));
-    d.tokens = snapshots > 1 ? tokens - snapshots : tokens;
-    if (before != after) {
-        std::copy_n(before + head * head_floats, head_floats, d.state);
-    }
+    // A prompt's last tokens go one by one even without snapshots, so that its bits do not depend on the usual number.
+    constexpr int64_t USUAL_SNAPSHOTS = 4;
+    d.tokens = tokens - std::max(snapshots, USUAL_SNAPSHOTS);
+    const auto state_after = [&](int64_t t) {
+        return after + head * head_floats + std::min(tokens - 1 - t, written() - 1) * stride;
+    };
+    before += head * head_floats;
     const int64_t as_a_prompt = bs_delta_net_pays(&d) ? d.tokens : 0;
     if (as_a_prompt) {
+        d.state = state_after(0);
+        before = (const float *) memmove(d.state, before, head_floats * sizeof(float));
         bs_run_delta_net(bs_best_isa(), &d);
     }
-    for (int64_t t = as_a_prompt; t < tokens; t++) {
-        run_token(d, t);
-        if (const int64_t age = tokens - 1 - t; age > 0 && age < snapshots) {
-            std::copy_n(d.state, head_floats, d.state + age * sequences * sequence_floats());
-        }
+    for (int64_t t = as_a_prompt; t < tokens; t++, before = d.state) {
+        d.state = state_after(t);
+        run_token(d, t, before);
     }
 }
 
@@ -139,11 +153,11 @@ void delta_net(walk & w) {
         return;
     }
     float * new_state = (float *) net.outputs().end;
-    const size_t written = std::min(net.tokens, net.snapshots) * ggml_nbytes(net.state);
-    w.claim(w.first, { net.outputs(), { new_state, written } });
+    w.claim(w.first, { net.outputs(), { new_state, net.written() * ggml_nbytes(net.state) } });
     for (auto [i, end] = w.share_of(net.sequences * net.heads); i < end; i++) {
         const int64_t sequence = i / net.heads, at = sequence * net.sequence_floats();
-        net.run(sequence, i % net.heads, (const float *) net.state->data + at, new_state + at);
+        net.run(sequence, i % net.heads, (const float *) net.state->data + at, new_state + at,
+                ggml_nelements(net.state));
     }
 }
 
