@@ -22,7 +22,9 @@ class Sketch:
         rows, cols = self.weights.shape
         start = pointer(self.weights)
         self.read = ffi.callback("void(void *, char *, float *)", lambda _, row, out: ffi.memmove(out, row, 4 * cols))
-        self.score = ffi.callback("float(void *, char *)", lambda _, row: self.exact[(row - start) // (4 * cols)])
+        self.score = ffi.callback(
+            "float(void *, char *, int)", lambda _, row, t: self.exact.flat[t * rows + (row - start) // (4 * cols)]
+        )
         self.dense = ffi.new("bs_dense_rows *", [start, 4 * cols, self.read, self.score, ffi.NULL])
         self.c, self.packed = ffi.new("bs_sketch *"), native.aligned_bytes(lib.bs_sketch_bytes(rows, cols))
         scratch = pointer(native.aligned_bytes(lib.bs_sketch_scratch_bytes(cols)))
@@ -31,19 +33,13 @@ class Sketch:
             lib.bs_sketch_fill(self.c, self.dense, share, 3, scratch)
 
     def logits(self, h, k, threads=1, exact=None):
-        """With how many rows were scored in full."""
-        lib, h, y = native.library(), np.float32(h), np.empty(len(self.weights), np.float32)
-        self.exact = self.weights @ h if exact is None else exact
-        work = native.aligned_bytes(lib.bs_sketch_work_bytes(self.c, threads))
-        arguments = (
-            self.c,
-            self.dense,
-            pointer(h, "float"),
-            pointer(y, "float"),
-            k,
-            ffi.new("int64_t *"),
-            pointer(work),
-        )
+        """For one h or several, with how many rows were scored in full."""
+        lib, h = native.library(), np.float32(h)
+        y, tokens = np.empty((*h.shape[:-1], len(self.weights)), np.float32), h.size // h.shape[-1]
+        self.exact = h @ self.weights.T if exact is None else exact
+        work, buffers = native.aligned_bytes(lib.bs_sketch_work_bytes(self.c, tokens, threads)), (h, y)
+        arguments = (self.c, self.dense, *(pointer(own, "float") for own in buffers), tokens, k)
+        arguments += (ffi.new("int64_t *"), pointer(work))
         return y, sum(native.as_team(threads, lambda team: lib.bs_sketch_top_k(*arguments, team)))
 
 
@@ -59,6 +55,17 @@ def test_the_best_are_the_dense_heads_however_close_the_scores(seed, spread, k, 
     sketch = Sketch(rng.normal(size=cols) + spread * rng.normal(size=(rows, cols)))
     y, _ = sketch.logits(rng.normal(size=cols) ** rng.integers(1, 6), k, threads)
     assert top(y, k) == top(sketch.exact, k)
+
+
+@pytest.mark.parametrize("isa", native.available_isas())
+@pytest.mark.parametrize("tokens", [2, 3, 7, 16])
+def test_each_token_of_a_batch_gets_what_it_gets_alone(isa, tokens):
+    sketch, h = Sketch(gaussian(3001, 300), isa), gaussian(tokens, 300, seed=1)
+    together, _ = sketch.logits(h, 5)
+    on_threads, _ = sketch.logits(h, 5, threads=3)
+    exact = sketch.exact
+    assert np.array_equal(together, [sketch.logits(own, 5, exact=y)[0] for own, y in zip(h, exact, strict=True)])
+    assert [top(y, 5) for y in on_threads] == [top(y, 5) for y in exact]
 
 
 @pytest.mark.parametrize("cols", [576, 960, 2560])
@@ -97,6 +104,9 @@ def test_llama_cpp_decodes_the_dense_top_40(built, tmp_path, kind, tied):
         with side(built, model, "int8", head) as running:
             found[head] = running.call(Worker.logits, TOKENS)
             tally = running.call(Worker.tally)
+    with side(built, model, "int8", "sketch") as running:
+        assert [top(y, 40) for y in running.call(Worker.batch_logits, TOKENS)] == [top(y, 40) for y in found["dense"]]
+        assert running.call(Worker.tally).head_tokens == len(TOKENS)
     assert tally.head_tokens == len(TOKENS) and tally.head_rescored < 0.2 * 9001 * len(TOKENS)
     assert [top(y, 40) for y in found["sketch"]] == [top(y, 40) for y in found["dense"]]
 

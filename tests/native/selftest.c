@@ -332,7 +332,7 @@ static void check_gate(const char * kernel, int order, int isa, int threads) {
     free(raw), free(x), free(y), free(expected), free(copied), free(work), free(m.data);
 }
 
-enum { SKETCH_ROWS = 1003, SKETCH_COLS = 300 };
+enum { SKETCH_ROWS = 1003, SKETCH_COLS = 300, SKETCH_TOKENS = 7 };
 
 typedef struct {
     bs_sketch sketch;
@@ -347,36 +347,39 @@ static void read_floats(void * h, const char * row, float * out) {
     memcpy(out, row, SKETCH_COLS * sizeof *out);
 }
 
-static float score_floats(void * h, const char * row) {
+static float score_floats(void * h, const char * row, int token) {
     double sum = 0;
     for (int j = 0; j < SKETCH_COLS; j++) {
-        sum += (double) ((const float *) row)[j] * ((const float *) h)[j];
+        sum += (double) ((const float *) row)[j] * ((const float *) h)[token * SKETCH_COLS + j];
     }
     return (float) sum;
 }
 
 static void run_sketch(const void * job, const bs_team * team) {
     const sketched * s = job;
-    bs_sketch_top_k(&s->sketch, &s->dense, s->h, s->y, 1, s->next, s->work, team);
+    bs_sketch_top_k(&s->sketch, &s->dense, s->h, s->y, SKETCH_TOKENS, 1, s->next, s->work, team);
 }
 
 static void check_sketch(int isa, int threads) {
     seed = 1;
     float * w = inputs(SKETCH_ROWS * SKETCH_COLS);
-    sketched s = { .h = inputs(SKETCH_COLS), .y = exactly(SKETCH_ROWS * sizeof(float)), .next = &(int64_t){ 0 } };
+    sketched s = { .h = inputs(SKETCH_TOKENS * SKETCH_COLS), .next = &(int64_t){ 0 } };
+    s.y = exactly(SKETCH_TOKENS * SKETCH_ROWS * sizeof(float));
     s.dense = (bs_dense_rows){ (const char *) w, SKETCH_COLS * sizeof *w, read_floats, score_floats, s.h };
     void *memory = exactly(bs_sketch_bytes(SKETCH_ROWS, SKETCH_COLS)),
          *scratch = exactly(bs_sketch_scratch_bytes(SKETCH_COLS));
     bs_sketch_lay_out(&s.sketch, isa, &s.dense, SKETCH_ROWS, SKETCH_COLS, memory, scratch);
     bs_sketch_fill(&s.sketch, &s.dense, 0, 1, scratch);
-    s.work = exactly(bs_sketch_work_bytes(&s.sketch, threads));
+    s.work = exactly(bs_sketch_work_bytes(&s.sketch, SKETCH_TOKENS, threads));
     in_team(threads, run_sketch, &s);
-    float best = -INFINITY, found = -INFINITY;
-    for (int row = 0; row < SKETCH_ROWS; row++) {
-        best = fmaxf(best, score_floats(s.h, (const char *) (w + row * SKETCH_COLS)));
-        found = fmaxf(found, s.y[row]);
+    for (int t = 0; t < SKETCH_TOKENS; t++) {
+        float best = -INFINITY, found = -INFINITY;
+        for (int row = 0; row < SKETCH_ROWS; row++) {
+            best = fmaxf(best, score_floats(s.h, (const char *) (w + row * SKETCH_COLS), t));
+            found = fmaxf(found, s.y[t * SKETCH_ROWS + row]);
+        }
+        CHECK(found == best);
     }
-    CHECK(found == best);
     if (isa == 0 && threads == 1) {
         absorb(s.y, SKETCH_ROWS * sizeof(float));
     }

@@ -72,7 +72,8 @@ typedef struct {
     void (*digit_dots)(const int8_t * digits, int64_t cols, int64_t rows, const int16_t * h, int64_t * dots);
     void (*rotate)(const bs_sketch * s, float * x);
     void (*encode_sketch)(const bs_sketch * s, int64_t first_row, const float * rows, void * scratch);
-    void (*estimate)(const bs_sketch * s, const bs_sketch_input * in, int64_t first_row, int64_t end, float * y);
+    void (*estimate)(const bs_sketch * s, const bs_sketch_input * in, int tokens, int64_t first_row, int64_t end,
+                     float * y);
     void (*attend_piece)(const bs_attention * a, const struct bs_piece * piece);
     void (*attend_tiles)(const bs_attention * a, const struct bs_tile_job * job);
     void (*join_partials)(const float * const * partials, int count, int size, float * y);

@@ -143,6 +143,12 @@ int ggml_bitstate_run(const ggml_cgraph * graph, int node, ggml_compute_params *
     return w.last;
 }
 
+size_t ggml_bitstate_work_size(const ggml_tensor * node, int threads) {
+    const repacked * own = weights_of(node);
+    const bool is_sketched = own && own->sketch.rows && suits_a_sketch(node);
+    return is_sketched ? BS_ALIGN + sketch_work_bytes(*own, node, threads) : attention_work_bytes(node, threads);
+}
+
 void ggml_bitstate_order(ggml_cgraph * graph) {
     const std::pair<op_number, void (*)(ggml_cgraph *, int)> GATHERERS[] = {
         { OP_products, gather_products },

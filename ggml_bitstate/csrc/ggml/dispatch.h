@@ -16,6 +16,8 @@ void gather_products(ggml_cgraph * graph, int node);
 void gather_convolution(ggml_cgraph * graph, int node);
 void gather_delta_net(ggml_cgraph * graph, int node);
 
+size_t attention_work_bytes(const ggml_tensor * node, int threads);  // 0 for a node that it would not take
+
 // For a node that ggml is about to run alone. Returns whether one of our ops ran it.
 bool offer_alone(ggml_compute_params * params, ggml_tensor * node);
 

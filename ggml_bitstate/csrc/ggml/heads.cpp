@@ -17,7 +17,7 @@ thread_local bool is_result_final = false;  // of the product that is about to r
 // What the callbacks of bs_dense_rows are given. They use the tree's own functions, and so get its bits.
 struct dense_head {
     const ggml_tensor * weights;
-    const void * input;  // in the type that the dot product wants
+    const void * inputs[BS_FEW_TOKENS];  // in the type that the dot product wants
 
     static void read(void * context, const char * row, float * out) {
         const ggml_tensor * t = ((dense_head *) context)->weights;
@@ -30,11 +30,11 @@ struct dense_head {
         }
     }
 
-    static float score(void * context, const char * row) {
+    static float score(void * context, const char * row, int token) {
         const dense_head & own = *(dense_head *) context;
         float result;
         ggml_get_type_traits_cpu(own.weights->type)
-            ->vec_dot(int(own.weights->ne[0]), &result, 0, row, 0, own.input, 0, 1);
+            ->vec_dot(int(own.weights->ne[0]), &result, 0, row, 0, own.inputs[token], 0, 1);
         return result;
     }
 
@@ -87,7 +87,7 @@ void score_planes(const repacked & w, const float * x, size_t x_stride, float * 
 }
 
 void pack_sketch(repacked & own, const ggml_tensor * t) {
-    dense_head head = { t, nullptr };
+    dense_head head = { t, {} };
     const bs_dense_rows rows = head.rows();
     const size_t scratch_bytes = BS_ALIGN + bs_sketch_scratch_bytes(t->ne[0]);
     bs_sketch_lay_out(&own.sketch, own.wanted.config.isa, &rows, t->ne[1], t->ne[0],
@@ -98,32 +98,47 @@ void pack_sketch(repacked & own, const ggml_tensor * t) {
     run_on_threads(own.wanted.threads, { fill });
 }
 
-// This covers the tree's own product of one token too.
-size_t sketch_work_bytes(const repacked & w, const ggml_tensor * head, int threads) {
-    return BS_ALIGN + size_t(threads) * input_bytes(head) + bs_sketch_work_bytes(&w.sketch, threads);
+size_t sketch_work_bytes(const repacked & w, const ggml_tensor * op, int threads) {
+    const int tokens = int(ggml_nrows(op));
+    return BS_ALIGN + size_t(threads * tokens) * input_bytes(op->src[0]) +
+           bs_sketch_work_bytes(&w.sketch, tokens, threads);
+}
+
+bool suits_a_sketch([[maybe_unused]] const ggml_tensor * op) {
+#if defined(BITSTATE_HAS_OPS)
+    return ggml_nrows(op) <= BS_FEW_TOKENS && ggml_is_contiguous(op) && ggml_is_contiguous(op->src[1]);
+#else
+    return false;  // since we cannot see what reads the result
+#endif
 }
 
 bool score_by_sketch(const repacked & w, ggml_compute_params * params, ggml_tensor * op) {
     const ggml_tensor * head = op->src[0];
     const bs_team team = team_of(params);
-    char * work = work_of(params, sketch_work_bytes(w, head, team.nth));
+    const int tokens = int(ggml_nrows(op));
+    char * work = work_of(params, sketch_work_bytes(w, op, team.nth));
     announcement & told = announce(work, team);
     if (told.top < 1 || told.top > BS_MOST_SKETCHED_TOP) {
         team.barrier(team.context);  // before the tree's own product writes over that
         return false;
     }
     const float * h = (const float *) op->src[1]->data;
-    char *inputs = work + BS_ALIGN, *input = inputs + size_t(team.ith) * input_bytes(head);
-    dense_head dense = { head, h };
-    if (input_type(head) != GGML_TYPE_F32) {
-        ggml_get_type_traits_cpu(input_type(head))->from_float(h, input, head->ne[0]);
-        dense.input = input;
+    const auto input_at = [&](int ith, int t) {
+        return work + BS_ALIGN + size_t(ith * tokens + t) * input_bytes(head);
+    };
+    dense_head dense = { head, {} };
+    for (int t = 0; t < tokens; t++) {
+        dense.inputs[t] = h + t * head->ne[0];
+        if (input_type(head) != GGML_TYPE_F32) {
+            char * converted = input_at(team.ith, t);
+            ggml_get_type_traits_cpu(input_type(head))->from_float(h + t * head->ne[0], converted, head->ne[0]);
+            dense.inputs[t] = converted;
+        }
     }
     const bs_dense_rows rows = dense.rows();
-    tally_head(team.ith == 0,
-               bs_sketch_top_k(&w.sketch, &rows, h, (float *) op->data, told.top, &told.next,
-                               inputs + size_t(team.nth) * input_bytes(head), &team),
-               false);
+    const int64_t scored = bs_sketch_top_k(&w.sketch, &rows, h, (float *) op->data, tokens, told.top, &told.next,
+                                           input_at(team.nth, 0), &team);
+    tally_head(team.ith == 0 ? tokens : 0, scored, false);
     return true;
 }
 

@@ -92,8 +92,7 @@ ggml::cpu::tensor_traits * the_passthrough_traits() {
 // Enough for a fusion of products, since ggml takes the largest of all nodes.
 bool repacked::work_size(int threads, const ggml_tensor * op, size_t & size) {
     if (sketch.rows) {
-        size = ggml_nrows(op) == 1 ? BS_ALIGN + sketch_work_bytes(*this, op->src[0], threads) : size;
-        return ggml_nrows(op) == 1;
+        return false;  // the tree's own product may run, and ggml_bitstate_work_size sees to the sketch's
     }
     size = BS_ALIGN + (rounds() ? rounded_bytes(op) : 0);
     if (op->op == GGML_OP_MUL_MAT_ID) {
@@ -126,7 +125,7 @@ bool repacked::run(ggml_compute_params * params, ggml_tensor * op) {
         tally_op(op, &matrix.config);
     }
     if (sketch.rows) {
-        return ggml_nrows(op) == 1 && score_by_sketch(*this, params, op);
+        return suits_a_sketch(op) && score_by_sketch(*this, params, op);
     }
     if (op->op == GGML_OP_MUL_MAT_ID) {
         GGML_ASSERT(evenly_spaced(op));

@@ -50,14 +50,15 @@ size_t rounded_bytes(const ggml_tensor * op);
 ggml_tensor rounded_input(const std::string & path, const ggml_tensor * op, ggml_compute_params & params);
 
 // In heads.cpp. A sampler speaks only of the logits themselves, so rows are skipped only if no node of the graph reads
-// the head's result. The last takes one token, and returns false if every logit is wanted.
+// the head's result. The last returns false if every logit is wanted.
 void note_readers_of_the_head(int readers);
 void pack_head_rows(const settings & wanted, bs_head & head, const ggml_tensor * t, const void * raw, int64_t first,
                     int64_t rows);
 void score_planes(const repacked & w, const float * x, size_t x_stride, float * y, size_t y_stride, int64_t tokens,
                   char * work, const bs_team & team);
 void pack_sketch(repacked & own, const ggml_tensor * t);
-size_t sketch_work_bytes(const repacked & w, const ggml_tensor * head, int threads);
+bool suits_a_sketch(const ggml_tensor * op);
+size_t sketch_work_bytes(const repacked & w, const ggml_tensor * op, int threads);
 bool score_by_sketch(const repacked & w, ggml_compute_params * params, ggml_tensor * op);
 
 inline char * aligned(void * p) { return (char *) GGML_PAD((uintptr_t) p, BS_ALIGN); }

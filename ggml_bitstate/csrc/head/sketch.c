@@ -81,7 +81,7 @@ void bs_sketch_fill(const bs_sketch * s, const bs_dense_rows * dense, int share,
     }
 }
 
-// Each thread's part of the work buffer.
+// The part of the work buffer for one thread and one token.
 typedef struct {
     candidate *seeds, *best;
     float * rotated;
@@ -98,10 +98,12 @@ static workspace workspace_of(const bs_sketch * s, void * work) {
     return w;
 }
 
-size_t bs_sketch_work_bytes(const bs_sketch * s, int nth) { return (size_t) nth * workspace_of(s, NULL).bytes; }
+size_t bs_sketch_work_bytes(const bs_sketch * s, int tokens, int nth) {
+    return (size_t) tokens * (size_t) nth * workspace_of(s, NULL).bytes;
+}
 
-static workspace workspace_for(const bs_sketch * s, void * work, int ith) {
-    return workspace_of(s, (char *) work + bs_sketch_work_bytes(s, ith));
+static workspace workspace_for(const bs_sketch * s, void * work, int token, int ith, int nth) {
+    return workspace_of(s, (char *) work + bs_sketch_work_bytes(s, 1, token * nth + ith));
 }
 
 // Every thread does this for itself, which is cheaper than a barrier.
@@ -125,14 +127,14 @@ static void empty(candidate * heap, int64_t size) {
 }
 
 // While one row is scored, the next is on its way. Rows under 0 are left out.
-static int64_t score_rows(const bs_dense_rows * dense, candidate * rows, int64_t count, float * y) {
+static int64_t score_rows(const bs_dense_rows * dense, int token, candidate * rows, int64_t count, float * y) {
     int64_t scored = 0;
     for (int64_t i = 0; i < count; i++) {
         for (size_t at = 0; i + 1 < count && rows[i + 1].row >= 0 && at < dense->row_bytes; at += CACHE_LINE) {
             fetch_to_l2(dense->data + (size_t) rows[i + 1].row * dense->row_bytes + at);
         }
         if (rows[i].row >= 0) {
-            rows[i].score = dense->score(dense->context, dense->data + (size_t) rows[i].row * dense->row_bytes);
+            rows[i].score = dense->score(dense->context, dense->data + (size_t) rows[i].row * dense->row_bytes, token);
             y[rows[i].row] = rows[i].score;
             scored++;
         }
@@ -141,9 +143,8 @@ static int64_t score_rows(const bs_dense_rows * dense, candidate * rows, int64_t
 }
 
 // Runs shrink towards the end, so that reads stay sequential and threads finish together.
-static void estimate_runs(const bs_sketch * s, const bs_sketch_input * in, float * y, int64_t * next, int nth,
-                          candidate * seeds, int64_t seed_count) {
-    empty(seeds, seed_count);
+static void estimate_runs(const bs_sketch * s, const bs_sketch_input * in, const workspace * w, int tokens, float * y,
+                          int64_t * next, int nth, int64_t seeds) {
     for (;;) {
         const int64_t left = s->rows - __atomic_load_n(next, __ATOMIC_RELAXED);
         const int64_t count = CHUNK * BS_MAX(1, left / (4 * CHUNK * nth));
@@ -151,9 +152,11 @@ static void estimate_runs(const bs_sketch * s, const bs_sketch_input * in, float
         if (first >= end) {
             return;
         }
-        bs_variant_of(s->isa)->estimate(s, in, first, end, y);
-        for (int64_t row = first; row < end; row++) {
-            offer(seeds, seed_count, y[row], row);
+        bs_variant_of(s->isa)->estimate(s, in, tokens, first, end, y);
+        for (int t = 0; t < tokens; t++) {
+            for (int64_t row = first; row < end; row++) {
+                offer(w[t].seeds, seeds, y[t * s->rows + row], row);
+            }
         }
     }
 }
@@ -171,37 +174,53 @@ static variance variance_for(const bs_sketch * s, const float * h, const bs_sket
                        2 * (step * step + in->unit * in->unit) / UNIFORM };
 }
 
-int64_t bs_sketch_top_k(const bs_sketch * s, const bs_dense_rows * dense, const float * h, float * y, int64_t k,
-                        int64_t * next, void * work, const bs_team * team) {
-    assert(k >= 1 && k <= BS_MOST_SKETCHED_TOP);
-    const workspace w = workspace_for(s, work, team->ith);
-    const bs_sketch_input in = prepare(s, h, &w);
-    const int64_t seeds = BS_MAX(k, SEEDS_A_TOP * k / team->nth);
-    estimate_runs(s, &in, y, next, team->nth, w.seeds, seeds);
-    int64_t scored = score_rows(dense, w.seeds, seeds, y);
-    bs_barrier(team);
-
-    empty(w.best, k);
-    for (int ith = 0; ith < team->nth; ith++) {
-        const candidate * own = workspace_for(s, work, ith).seeds;
-        for (int64_t i = 0; i < seeds; i++) {
-            offer(w.best, k, own[i].score, own[i].row);
-        }
-    }
-    const float floor = w.best[0].score;
-    const variance v = variance_for(s, h, &in);
-    int64_t waiting = 0;
+// Scores this thread's share of the rows that may reach the floor. `waiting` has room for BS_MOST_SKETCHED_TOP.
+static int64_t score_contenders(const bs_sketch * s, const bs_dense_rows * dense, int token, float floor, variance v,
+                                candidate * waiting, float * y, const bs_team * team) {
+    int64_t count = 0, scored = 0;
     for (int64_t first = CHUNK * team->ith; first < s->rows; first += CHUNK * team->nth) {
         for (int64_t row = first; row < BS_MIN(first + CHUNK, s->rows); row++) {
             const float gap = (floor - y[row]) / DEVIATIONS;
             const bool is_out = (gap > 0) & (gap * gap > s->residual[row] * v.of_residual + s->norm[row] * v.of_norm);
-            w.best[waiting].row = (int32_t) row;
-            waiting += !is_out;
+            waiting[count].row = (int32_t) row;
+            count += !is_out;
         }
-        if (waiting + CHUNK > BS_MOST_SKETCHED_TOP) {
-            scored += score_rows(dense, w.best, waiting, y);
-            waiting = 0;
+        if (count + CHUNK > BS_MOST_SKETCHED_TOP) {
+            scored += score_rows(dense, token, waiting, count, y);
+            count = 0;
         }
     }
-    return scored + score_rows(dense, w.best, waiting, y);
+    return scored + score_rows(dense, token, waiting, count, y);
+}
+
+int64_t bs_sketch_top_k(const bs_sketch * s, const bs_dense_rows * dense, const float * h, float * y, int tokens,
+                        int64_t k, int64_t * next, void * work, const bs_team * team) {
+    assert(k >= 1 && k <= BS_MOST_SKETCHED_TOP && tokens <= BS_FEW_TOKENS);
+    const int64_t seeds = BS_MAX(k, SEEDS_A_TOP * k / team->nth);
+    workspace w[BS_FEW_TOKENS];
+    bs_sketch_input in[BS_FEW_TOKENS];
+    for (int t = 0; t < tokens; t++) {
+        w[t] = workspace_for(s, work, t, team->ith, team->nth);
+        in[t] = prepare(s, h + t * s->cols, w + t);
+        empty(w[t].seeds, seeds);
+    }
+    estimate_runs(s, in, w, tokens, y, next, team->nth, seeds);
+    int64_t scored = 0;
+    for (int t = 0; t < tokens; t++) {
+        scored += score_rows(dense, t, w[t].seeds, seeds, y + t * s->rows);
+    }
+    bs_barrier(team);
+
+    for (int t = 0; t < tokens; t++) {
+        empty(w[t].best, k);
+        for (int ith = 0; ith < team->nth; ith++) {
+            const candidate * own = workspace_for(s, work, t, ith, team->nth).seeds;
+            for (int64_t i = 0; i < seeds; i++) {
+                offer(w[t].best, k, own[i].score, own[i].row);
+            }
+        }
+        const variance v = variance_for(s, h + t * s->cols, in + t);
+        scored += score_contenders(s, dense, t, w[t].best[0].score, v, w[t].best, y + t * s->rows, team);
+    }
+    return scored;
 }

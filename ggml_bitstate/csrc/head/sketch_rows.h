@@ -87,43 +87,70 @@ static void encode_sketch(const bs_sketch * s, int64_t first_row, const float * 
     }
 }
 
-BS_INLINE vint dot_triple(const char * triple, const int8_t * x) {
-    vint sum = { 0 }, spare = { 0 };
+enum { TOKENS_TOGETHER = 4 };  // that share the unpacking of codes
+
+// Adds to each token's sum.
+BS_INLINE void dot_triple(const char * triple, const bs_sketch_input * in, int tokens, int64_t column, vint * sums) {
+    vint partial[TOKENS_TOGETHER] = { { 0 } }, spare = { 0 };
     BS_UNROLL
     for (int line = 0; line <= SKETCH_BITS; line++) {
         const vint nibbles = line < SKETCH_BITS ? load(triple + CACHE_LINE * line) : spare;
         if (line < SKETCH_BITS) {
             spare |= shift_down(nibbles & splat_bytes(0x88), SKETCH_BITS - line);
         }
-        sum = dot4(sum, nibbles & splat_bytes(7), splat_from(x + 8 * line));
-        sum = dot4(sum, shift_down(nibbles, 4) & splat_bytes(7), splat_from(x + 8 * line + 4));
+        BS_UNROLL
+        for (int t = 0; t < tokens; t++) {
+            const int8_t * x = in[t].x + column + 8 * line;
+            partial[t] = dot4(partial[t], nibbles & splat_bytes(7), splat_from(x));
+            partial[t] = dot4(partial[t], shift_down(nibbles, 4) & splat_bytes(7), splat_from(x + 4));
+        }
     }
-    return dot4_total(sum);
+    BS_UNROLL
+    for (int t = 0; t < tokens; t++) {
+        sums[t] += dot4_total(partial[t]);
+    }
 }
 
-// `first_row` starts a band.
-static void estimate(const bs_sketch * s, const bs_sketch_input * in, int64_t first_row, int64_t end, float * y) {
+// `tokens` is a constant.
+BS_INLINE void estimate_band(const bs_sketch * s, const bs_sketch_input * in, int tokens, int64_t row, float * y) {
     enum { VECTORS = BAND_ROWS / LANES, TRIPLES = BS_GROUP / TRIPLE_COLUMNS, FETCH_LINES = 4 };
-    const char * codes = band_at(s, first_row);
-    for (int64_t row = first_row; row < end; row += BAND_ROWS) {
-        vint sum[VECTORS] = { { 0 } };
-        for (int64_t j = 0; j < s->stride; j += BS_GROUP, codes += TRIPLES * TRIPLE_BYTES) {
+    const char * codes = band_at(s, row);
+    vint sums[VECTORS][TOKENS_TOGETHER] = { { { 0 } } };
+    for (int64_t j = 0; j < s->stride; j += BS_GROUP, codes += TRIPLES * TRIPLE_BYTES) {
+        BS_UNROLL
+        for (int i = 0; i < TRIPLES; i++) {
+            if (i < SKETCH_BITS) {
+                fetch_pages_ahead(codes + i * FETCH_LINES * CACHE_LINE, FETCH_LINES);
+            }
             BS_UNROLL
-            for (int t = 0; t < TRIPLES; t++) {
-                if (t < SKETCH_BITS) {
-                    fetch_pages_ahead(codes + t * FETCH_LINES * CACHE_LINE, FETCH_LINES);
-                }
-                BS_UNROLL
-                for (int v = 0; v < VECTORS; v++) {
-                    sum[v] += dot_triple(codes + t * TRIPLE_BYTES + v * VECTOR_BYTES, in->x + j + t * TRIPLE_COLUMNS);
-                }
+            for (int v = 0; v < VECTORS; v++) {
+                dot_triple(codes + i * TRIPLE_BYTES + v * VECTOR_BYTES, in, tokens, j + i * TRIPLE_COLUMNS, sums[v]);
             }
         }
+    }
+    for (int t = 0; t < tokens; t++) {
         vfloat scores[VECTORS];
         for (int v = 0; v < VECTORS; v++) {
             const vfloat scale = (vfloat) load(s->scale + row + v * LANES);
-            scores[v] = in->of_mean + scale * in->unit * (to_float(sum[v]) - in->offset);
+            scores[v] = in[t].of_mean + scale * in[t].unit * (to_float(sums[v][t]) - in[t].offset);
         }
-        memcpy(y + row, scores, (size_t) BS_MIN(BAND_ROWS, end - row) * sizeof(float));
+        memcpy(y + t * s->rows + row, scores, (size_t) BS_MIN(BAND_ROWS, s->rows - row) * sizeof(float));
+    }
+}
+
+// `first_row` starts a band, and `end` ends one or the head.
+static void estimate(const bs_sketch * s, const bs_sketch_input * in, int tokens, int64_t first_row, int64_t end,
+                     float * y) {
+    for (int64_t row = first_row; row < end; row += BAND_ROWS) {
+        int t = 0;
+        for (; t + TOKENS_TOGETHER <= tokens; t += TOKENS_TOGETHER) {
+            estimate_band(s, in + t, TOKENS_TOGETHER, row, y + t * s->rows);
+        }
+        for (; t + 2 <= tokens; t += 2) {
+            estimate_band(s, in + t, 2, row, y + t * s->rows);
+        }
+        if (t < tokens) {
+            estimate_band(s, in + t, 1, row, y + t * s->rows);
+        }
     }
 }

@@ -249,7 +249,7 @@ typedef struct bs_dense_rows {
     const char * data;
     size_t row_bytes;
     void (*read)(void * context, const char * row, float * weights);  // for packing
-    float (*score)(void * context, const char * row);                 // for bs_sketch_top_k
+    float (*score)(void * context, const char * row, int token);      // for bs_sketch_top_k
     void * context;
 } bs_dense_rows;
 
@@ -266,13 +266,15 @@ size_t bs_sketch_scratch_bytes(int64_t cols);  // for each caller of the next tw
 void bs_sketch_lay_out(bs_sketch * s, int isa, const bs_dense_rows * dense, int64_t rows, int64_t cols, void * packed,
                        void * scratch);
 void bs_sketch_fill(const bs_sketch * s, const bs_dense_rows * dense, int share, int shares, void * scratch);
-size_t bs_sketch_work_bytes(const bs_sketch * s, int nth);
+size_t bs_sketch_work_bytes(const bs_sketch * s, int tokens, int nth);
 
-// Fills y with estimates, and with `dense`'s own scores wherever a row may be among the best k. `*next` is 0, and the
-// team has passed a barrier since it was set. 1 <= k <= BS_MOST_SKETCHED_TOP. Returns the rows that this thread scored.
+// Fills y[token][row] with estimates, and with `dense`'s own scores wherever a row may be among the best k for
+// h[token][column]. `*next` is 0, and the team has passed a barrier since it was set. There are up to BS_FEW_TOKENS,
+// and 1 <= k <= BS_MOST_SKETCHED_TOP. Returns the rows that this thread scored.
 #define BS_MOST_SKETCHED_TOP 1024
-int64_t bs_sketch_top_k(const bs_sketch * s, const bs_dense_rows * dense, const float * h, float * y, int64_t k,
-                        int64_t * next, void * work, const bs_team * team);
+#define BS_FEW_TOKENS 16
+int64_t bs_sketch_top_k(const bs_sketch * s, const bs_dense_rows * dense, const float * h, float * y, int tokens,
+                        int64_t k, int64_t * next, void * work, const bs_team * team);
 
 // ggml's type ids.
 enum bs_cache_type { BS_CACHE_F32 = 0, BS_CACHE_F16 = 1, BS_CACHE_Q4_0 = 2, BS_CACHE_Q8_0 = 8, BS_CACHE_BF16 = 30 };

@@ -135,7 +135,7 @@ void prompt_attention(walk & w) {
 
 }  // namespace bitstate
 
-size_t ggml_bitstate_work_size(const ggml_tensor * node, int threads) {
-    const std::optional<bs_attention> a = bitstate::attention_of(node);
+size_t bitstate::attention_work_bytes(const ggml_tensor * node, int threads) {
+    const std::optional<bs_attention> a = attention_of(node);
     return a ? BS_ALIGN + bs_attention_work_bytes(&*a, threads) : 0;
 }
