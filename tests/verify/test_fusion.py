@@ -1,6 +1,7 @@
 """Nodes that run as one step give the bits that they give one by one, with fewer barriers."""
 
 import subprocess
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from samples import TOKENS, gaussian, random_raw, side
 from ggml_bitstate import Matrix
 from ggml_bitstate.kernels import native
 from ggml_bitstate.kernels.native import ffi, pointer
+from ggml_bitstate.models.resolve import resolve
 from ggml_bitstate.verify.worker import Worker
 
 
@@ -56,6 +58,28 @@ def test_fusion_changes_no_bit_of_prompts_small_batches_or_tokens(built, request
     fused = outputs()
     monkeypatch.setenv("GGML_CPU_DISABLE_FUSION", "1")
     assert fused.std() > 0 and np.array_equal(fused, outputs())
+
+
+@pytest.mark.parametrize("name", ["shape:bonsai2-tiny", "shape:bitnet-tiny", "shape:maple-tiny"])
+def test_a_token_has_the_same_logits_in_any_batch_of_drafts(built, name):
+    def logits(drafts, sizes):
+        tokens = iter(range(sum(sizes)))
+        with side(built, resolve(name), "int8", drafts=drafts) as running:
+            running.call(Worker.prompt, list(range(40)))
+            return np.vstack([running.call(Worker.batch_logits, list(islice(tokens, size))) for size in sizes])
+
+    alone, together = logits(0, [1] * 32), logits(3, [2, 1, 4, 16, 9])
+    dense_head = not resolve(name).head.format  # its tiles add in another order, but nothing rounds after it
+    assert np.abs(alone - together).max() <= 1e-5 * dense_head * np.abs(alone).max()
+
+
+def test_the_snapshots_for_drafts_are_written_in_place(built, tiny):
+    with side(built, tiny, "int8", drafts=3) as running:
+        running.call(Worker.prompt, [1])
+        running.call(Worker.tally)
+        running.call(Worker.batch_logits, [1, 2, 3])
+        tally = running.call(Worker.tally)
+    assert (tally.ops["convolution"], tally.ops["delta-net-in-place"], tally.states_in_place) == (3, 3, 6)
 
 
 @pytest.mark.native
