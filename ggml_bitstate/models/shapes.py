@@ -3,7 +3,7 @@
 import functools
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import gguf
 import numpy as np
@@ -167,6 +167,19 @@ def _layer(s: Shape, index: int, fmt: Format) -> list[NewTensor]:
             small |= {"attn_q_norm.weight": np.ones(s.head_size), "attn_k_norm.weight": np.ones(s.head_size)}
     ternary = [_ternary(f"blk.{index}.{name}.weight", *shape, fmt) for name, shape in matrices.items()]
     return ternary + [f32(f"blk.{index}.{name}", values) for name, values in small.items()]
+
+
+def with_mtp_layer(model: Contents) -> Contents:
+    """One more attention layer, which predicts one more token. It is in Q8_0, as PrismML publishes it."""
+    architecture, metadata, tensors = model
+    layers, width = (metadata[f"{architecture}.{key}"] for key in ("block_count", "embedding_length"))
+    last, own = f"blk.{layers - 1}.", f"blk.{layers}."
+    copies = [replace(t, name=t.name.replace(last, own)) for t in tensors if t.name.startswith(last)]
+    added = [gaussian_table(t.name, t.shape[0], t.shape[1], "q8_0") if t.shape[1:] else t for t in copies]
+    added += [gaussian_table(f"{own}nextn.eh_proj.weight", 2 * width, width, "q8_0")]
+    added += [f32(f"{own}nextn.{norm}.weight", np.ones(width)) for norm in ("enorm", "hnorm")]
+    keys = {f"{architecture}.block_count": layers + 1, f"{architecture}.nextn_predict_layers": 1}
+    return architecture, metadata | keys, [*tensors, *added]
 
 
 def byte_tokenizer(size: int) -> Metadata:

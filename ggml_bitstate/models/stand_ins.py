@@ -16,6 +16,7 @@ from .writer import HEAD_TYPES, Contents, write_gguf
 RECIPE = 1  # raise it when a stand-in's weights change, so that cached files are made again
 TRAINED = ("demo", "demo-rows", "demo-even")
 NAMES = (*TRAINED, *(f"shape:{name}" for name in (*shapes.SHAPES, *bitnet_shapes.SHAPES, *maple_shapes.SHAPES)))
+_HYBRIDS = [f"shape:{name}" for name, shape in shapes.SHAPES.items() if shape.rank]
 PREFIX = re.compile(r"demo(-rows|-even)?($|[:+])|shape:")
 
 
@@ -31,21 +32,24 @@ class StandIn:
     base: str
     format: TernaryType
     head: str | None
+    has_mtp_layer: bool = False
 
     @classmethod
     def parse(cls, text: str, type: str | None = None, head: str | None = None) -> "StandIn":
-        """NAME[:TYPE][+HEAD]."""
-        match = re.fullmatch(r"(demo[a-z-]*|shape:[^:+]*)(?::([^+]*))?(?:\+(.*))?", text)
+        """NAME[:TYPE][+HEAD][+mtp]."""
+        match = re.fullmatch(r"(demo[a-z-]*|shape:[^:+]*)(?::([^+]*))?(?:\+(.*?))??(\+(?i:mtp))?", text)
         if not match or match[1] not in NAMES:
             raise BitStateError(f"unknown stand-in {text!r}: choose from {', '.join(NAMES)}.")
         head = (head or match[3] or "").lower() or None
         if head and head not in HEAD_TYPES:
             raise BitStateError(f"unknown head type {head!r}: choose from {', '.join(HEAD_TYPES)}.")
-        return cls(match[1], type_named(type or match[2] or _usual_type(match[1]).name), head)
+        if match[4] and match[1] not in _HYBRIDS:
+            raise BitStateError(f"{match[1]} cannot have an MTP layer: choose from {', '.join(_HYBRIDS)}.")
+        return cls(match[1], type_named(type or match[2] or _usual_type(match[1]).name), head, bool(match[4]))
 
     def __str__(self) -> str:
         kind = "" if self.format is _usual_type(self.base) else f":{self.format.name}"
-        return self.base + kind + (f"+{self.head}" if self.head else "")
+        return self.base + kind + (f"+{self.head}" if self.head else "") + "+mtp" * self.has_mtp_layer
 
     def _contents(self) -> Contents:
         name = self.base.removeprefix("shape:")
@@ -59,7 +63,8 @@ class StandIn:
                 "shape:bitnet-2b4t."
             )
         if name in shapes.SHAPES:
-            return shapes.contents(shapes.SHAPES[name], self.format, self.head)
+            plain = shapes.contents(shapes.SHAPES[name], self.format, self.head)
+            return shapes.with_mtp_layer(plain) if self.has_mtp_layer else plain
         if name in maple_shapes.SHAPES:
             return maple_shapes.contents(maple_shapes.SHAPES[name], self.format, self.head)
         from . import demo  # its imports are slow

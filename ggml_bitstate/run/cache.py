@@ -57,7 +57,7 @@ def _named(folder: Path, pattern: str) -> Iterator[Path]:
 
 def stand_in_items() -> Iterator[Item]:
     names = "|".join(re.escape(name.replace(":", "-")) for name in stand_ins.NAMES)
-    for path in _named(storage.cache() / "models", rf"({names})(-[A-Z0-9_]+)?(\+\w+)?\.r\d+\.gguf"):
+    for path in _named(storage.cache() / "models", rf"({names})(-[A-Z0-9_]+)?(\+\w+){{0,2}}\.r\d+\.gguf"):
         current = path.name.removesuffix(f".r{stand_ins.RECIPE}.gguf")
         stale = "made by another version" if current == path.name else None
         name = re.sub(r"^shape-|-(?=[A-Z])", lambda found: found[0].replace("-", ":"), current)
