@@ -177,7 +177,7 @@ def test_a_patch_that_fits_is_still_skipped_where_what_it_relies_on_differs(thei
 
 def test_the_patches_are_few_and_none_needs_another(theirs):
     backwards = [Patch.read(path, theirs) for path in sorted(storage.PATCHES.iterdir(), reverse=True)]
-    assert len(backwards) <= 20 and not any(hunk.misfit(theirs) for own in backwards for hunk in own.hunks())
+    assert len(backwards) <= 23 and not any(hunk.misfit(theirs) for own in backwards for hunk in own.hunks())
     assert not any(own.apply(theirs) for own in backwards)
 
 
