@@ -7,6 +7,7 @@ from .model import Model
 
 RUNTIME_BYTES = 300 << 20  # the vocabulary and compute buffers, roughly
 FLOAT_BYTES = 4
+USUAL_DRAFTS = 3  # llama.cpp's tokens a step
 _BYTES_A_VALUE = {name.lower(): size / weights for name, weights, size in TYPES.values()}
 
 

@@ -116,6 +116,15 @@ class Model:
         return [t for t in self.tensors.values() if t.layer is not None and t.name not in decoding]
 
     @property
+    def has_mtp_layer(self) -> bool:
+        """Whether it has a multi-token-prediction layer to draft with."""
+        return bool(self.setting("nextn_predict_layers")) and any(".nextn." in name for name in self.tensors)
+
+    @property
+    def is_recurrent(self) -> bool:
+        return self.setting("ssm.state_size") > 0
+
+    @property
     def types(self) -> list[str]:
         return sorted({t.type_name for t in self.tensors.values() if t.format})
 

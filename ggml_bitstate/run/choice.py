@@ -38,12 +38,7 @@ def best_kernel(models: list[Model], isa: Isa | None, machine: Resources) -> Ker
     others = (model for model in models if not _trained_on_int8_tokens(model))
     if any(map(has_row_scales, others)):
         return INT8_GROUPS
-    # Drafts are checked in small batches, which arithmetic bounds.
-    return (
-        BASE_3
-        if all(_is_faster_in_base_3(model, isa, machine) and not has_mtp_layer(model) for model in models)
-        else INT8
-    )
+    return BASE_3 if all(_is_faster_in_base_3(model, isa, machine) for model in models) else INT8
 
 
 def _is_worth_a_sketch(model: Model) -> bool:
@@ -55,11 +50,6 @@ def best_head(models: list[Model]) -> Head:
     if any(map(_is_worth_a_sketch, models)):
         return SKETCH
     return PLANES if any(model.takes_head(PLANES) for model in models) else DENSE
-
-
-def has_mtp_layer(model: Model) -> bool:
-    """Whether it has a multi-token-prediction layer to draft with."""
-    return bool(model.setting("nextn_predict_layers")) and any(".nextn." in name for name in model.tensors)
 
 
 def head_notice(model: Model, head: Head) -> str:

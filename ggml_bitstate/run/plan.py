@@ -13,15 +13,15 @@ from ..base.machine import Resources
 from ..base.messages import log
 from ..base.programs import Program
 from ..base.setups import Setup
-from ..models.context_bytes import Context
+from ..models.context_bytes import USUAL_DRAFTS, Context
 from ..models.model import Model
-from .choice import best_head, best_kernel, has_mtp_layer, head_notice
+from .choice import best_head, best_kernel, head_notice
 from .memory import LEAST_CONTEXT, MIB, Budget
 from .request import Request
 from .sampling import Sampling, published_sampling
 
-MTP, NO_DRAFTS = "draft-mtp", "none"  # values of --spec-type; the first drafts by a model's own layer
-USUAL_DRAFTS = 3  # llama.cpp's tokens a step
+LOOKUP, MTP, NO_DRAFTS = "ngram-simple", "draft-mtp", "none"  # values of --spec-type
+LONGEST_DRAFT = 15  # with its token, the most that keep the logits that each has alone
 Notice = tuple[int, str]  # a level of the log, and the text
 
 
@@ -35,6 +35,7 @@ class Plan:
     slots: int
     context: int | None = None
     speculation: str | None = None
+    paced_drafts: int = 0  # the longest, if csrc/tools/drafts.h is to choose the length of each
     checkpoints: int | None = None
     prompt_cache_mib: int | None = None
     sampling: Sampling | None = None
@@ -72,21 +73,32 @@ class _Fitting:
             sequences=plan.slots,
             checkpoints=max(plan.checkpoints or 0, 0),
             other_bytes=MIB * max(plan.prompt_cache_mib or 0, 0) + self.request.projector_bytes,
-            drafts=(self.request.drafted_tokens or USUAL_DRAFTS) if has_drafts else 0,
+            drafts=plan.paced_drafts or ((self.request.drafted_tokens or USUAL_DRAFTS) if has_drafts else 0),
             drafts_by_mtp=MTP in kinds,
         )
 
+    def has_room(self, plan: Plan) -> bool:
+        """Beside the user's context, or else beside the shortest of ours."""
+        shortest = replace(plan, context=LEAST_CONTEXT) if plan.context is None else plan
+        return not self.request.checks_memory or self.budget(plan).left(self.context(shortest)) >= 0
+
     def with_drafts(self, plan: Plan) -> Plan:
-        """By the model's own layer, if they fit beside the user's context, or else beside the shortest of ours."""
-        if plan.speculation or len(self.models) > 1 or not (self.program.slots and has_mtp_layer(self.models[0])):
+        """By lookup, and by the model's own layer. A recurrent model keeps a state for each, so it gets few."""
+        if plan.speculation or len(self.models) > 1 or not self.program.slots:
             return plan
-        drafting = replace(plan, speculation=MTP)
-        shortest = replace(drafting, context=LEAST_CONTEXT) if plan.context is None else drafting
-        if not self.request.checks_memory or self.budget(plan).left(self.context(shortest)) >= 0:
-            return drafting
-        return plan.noting(
-            "drafts would not fit in memory, so the model's MTP layer is left unused: a lower -np or -c may help"
-        )
+        model, is_paced = self.models[0], self.request.paces_drafts
+        longest = self.request.drafted_tokens or (USUAL_DRAFTS if model.is_recurrent else LONGEST_DRAFT)
+        by_lookup = replace(plan, speculation=LOOKUP, paced_drafts=longest) if is_paced else plan
+        if model.has_mtp_layer:
+            by_both = replace(by_lookup, speculation=f"{LOOKUP},{MTP}" if is_paced else MTP)
+            if self.has_room(by_both):
+                return by_both
+        # Lookups gain only on some texts, so they are not worth a shorter context.
+        is_free = self.with_context(by_lookup).context == self.with_context(plan).context
+        if model.is_recurrent and not (is_free and self.has_room(by_lookup)):
+            return plan.noting("drafts would not fit in memory, so there are none: a lower -np or -c may help")
+        unused = "the model's MTP layer would not fit in memory, so it is left unused: a lower -np or -c may help"
+        return by_lookup.noting(unused) if model.has_mtp_layer else by_lookup
 
     def with_context(self, plan: Plan) -> Plan:
         if plan.context is not None or not self.program.generates:
@@ -145,8 +157,9 @@ def _summary(plan: Plan, request: Request, machine: Resources) -> Iterator[str]:
     if plan.threads > 0:
         is_short = request.threads is None and plan.threads < machine.usable_cores
         yield f"{plan.threads} thread{'s' * (plan.threads > 1)}" + " (other programs hold the other cores)" * is_short
-    if plan.speculation == MTP:
-        yield "speculative decoding with the MTP layer"
+    if plan.speculation != request.speculation:
+        sources = {LOOKUP: "lookup", MTP: "the MTP layer"}
+        yield "drafts by " + " and by ".join(sources[kind] for kind in str(plan.speculation).split(","))
 
 
 def make_plan(

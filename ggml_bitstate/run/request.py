@@ -23,6 +23,7 @@ class Request:
     mix: Mix = Mix()  # noqa: RUF009  (it is a tuple)
     chooses: bool = False  # the context, the threads and drafts are ours to choose too
     checks_memory: bool = True
+    paces_drafts: bool = True  # the tree can choose the length of each
 
     # llama.cpp's own settings
     context: int | None = None  # in tokens; 0 for the trained length

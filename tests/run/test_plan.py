@@ -95,6 +95,14 @@ def test_a_draft_model_counts_with_the_states_that_its_drafts_need(shaped):
     assert planned(main, request, drafts=[draft]).memory > apart + 1.5 * GB
 
 
+def test_a_recurrent_model_looks_drafts_up_only_if_that_costs_no_context(shaped):
+    roomy, tight = (planned(shaped(), free_memory=free * GB) for free in (64, 11))
+    assert (roomy.speculation, roomy.paced_drafts) == ("ngram-simple", 3) and "drafts by lookup" in said(roomy)
+    assert tight.speculation is None and "drafts would not fit" in said(tight)
+    assert planned(shaped(), replace(AUTO, paces_drafts=False)).speculation is None
+    assert planned(shaped(), tool=BENCH).speculation is None
+
+
 def test_other_programs_are_not_blamed_for_the_users_own_threads(small):
     assert "1 thread (other programs" in said(planned(small, idle_cores=1))
     assert "other programs" not in said(planned(small, replace(AUTO, threads=1), idle_cores=1))

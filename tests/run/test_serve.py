@@ -19,7 +19,7 @@ from ggml_bitstate.base.programs import PROGRAMS
 from ggml_bitstate.models import shapes
 from ggml_bitstate.models.context_bytes import RUNTIME_BYTES
 from ggml_bitstate.models.model import open_model
-from ggml_bitstate.models.writer import f32, write_gguf
+from ggml_bitstate.models.writer import write_gguf
 from ggml_bitstate.run.plan import make_plan
 from ggml_bitstate.run.request import Request
 from ggml_bitstate.run.tools import chat_serve
@@ -59,38 +59,17 @@ def test_a_models_id_is_its_name(tmp_path):
     assert chat_serve.model_id("owner/repo:PTQ1_0") == "owner/repo:PTQ1_0"
 
 
-def write_with_mtp(path, **geometry):
-    """A fifth layer that predicts one more token, in Q8_0 as PrismML publishes it."""
-    shape = replace(shapes.SHAPES["bonsai2-tiny"], **geometry)
-    architecture, keys, tensors = shapes.contents(shape, PQ2_0, None)
-    for own in [t for t in tensors if t.name.startswith("blk.3.")]:
-        name = own.name.replace("blk.3.", "blk.4.")
-        tensors.append(shapes.gaussian_table(name, *own.shape, "q8_0") if own.shape[1:] else replace(own, name=name))
-    tensors.append(shapes.gaussian_table("blk.4.nextn.eh_proj.weight", 2 * shape.width, shape.width, "q8_0"))
-    tensors += [f32(f"blk.4.nextn.{norm}.weight", np.ones(shape.width)) for norm in ("enorm", "hnorm")]
-    write_gguf(path, architecture, keys | {"qwen35.block_count": 5, "qwen35.nextn_predict_layers": 1}, tensors)
-    return path
-
-
-def test_an_mtp_layer_drafts_unless_told_not_to(bitstate, programs, tmp_path):
-    path, answers = write_with_mtp(tmp_path / "m.gguf"), []
-    for flags in ((), ("--spec-type", "none"), ("-b", 1)):
-        with serving(bitstate, path, "-c", 512, *flags) as (_, client):
-            greedy = {"temperature": 0, "presence_penalty": 0}
-            answers.append(client.chat.completions.create(model="m", messages=HI, max_tokens=8, **greedy))
-    assert [answer.timings.get("draft_n", 0) > 0 for answer in answers] == [True, False, False]
-    assert answers[0].choices[0].message.content == answers[1].choices[0].message.content != ""
-
-
 def write_with_large_states(path):
     """Each slot's recurrent state is 12 MiB."""
-    return write_with_mtp(path, rank=64)
+    shape = replace(shapes.SHAPES["bonsai2-tiny"], rank=64)
+    write_gguf(path, *shapes.with_mtp_layer(shapes.contents(shape, PQ2_0, None)))
+    return path
 
 
 def test_drafts_are_left_out_or_refused_if_they_do_not_fit(chosen, tmp_path, monkeypatch, capsys):
     path = write_with_large_states(tmp_path / "m.gguf")
     monkeypatch.setattr(machine, "free_memory", lambda: 1 << 30)
-    assert chosen(path)["--spec-type"] == "draft-mtp" and "--spec-type" not in chosen(path, "-np", "24")
+    assert "draft-mtp" in chosen(path)["--spec-type"] and "--spec-type" not in chosen(path, "-np", "24")
     assert "drafts would not fit" in capsys.readouterr().err
     with pytest.raises(BitStateError, match="lower -np"):
         chosen(path, "-np", "24", "--spec-type", "draft-mtp")

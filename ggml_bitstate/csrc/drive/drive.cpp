@@ -1,3 +1,4 @@
+#include "../../../../../src/llama-arch.h"
 #include "../ggml/adaptor.h"
 #include "../include/bitstate.h"
 #include "ggml-cpu.h"
@@ -90,6 +91,8 @@ void drive_close(drive * d) {
 }
 
 void drive_watch(drive * d, drive_watcher watcher) { d->watcher = watcher; }
+
+int drive_knows(const char * architecture) { return llm_arch_from_string(architecture) != LLM_ARCH_UNKNOWN; }
 
 int drive_vocabulary(const drive * d) { return llama_vocab_n_tokens(llama_model_get_vocab(d->model)); }
 

@@ -18,6 +18,8 @@ drive * drive_open(const char * path, int context, int threads, int watchable, i
 void drive_close(drive * d);
 void drive_watch(drive * d, drive_watcher watcher);
 
+int drive_knows(const char * architecture);
+
 int drive_vocabulary(const drive * d);
 int drive_tokenize(const drive * d, const char * text, int bytes, int32_t * tokens, int room);
 int drive_piece(const drive * d, int32_t token, char * text, int room);

@@ -19,7 +19,6 @@ from ...build.builder import Build
 from ...build.patches import read_source
 from ...models.model import Model
 from ...verify.tree_trial import trusted_build
-from ..choice import has_mtp_layer
 from ..memory import require_sane_context
 from ..plan import MTP, NO_DRAFTS, Plan, make_plan
 from ..request import Request
@@ -28,7 +27,7 @@ from . import flags as flag
 from .invocation import Invocation
 from .reading import with_flags
 
-_ORIGINS_PATCH = "0019"
+_ORIGINS_PATCH, _PACING_PATCH = "0019", "0021"
 
 
 @dataclass(frozen=True)
@@ -45,15 +44,26 @@ class Command:
         os.execve(self.program, [self.program.name, *self.arguments], self.env)
 
 
-def _can_draft_by_mtp(made: Build) -> bool:
-    return made.is_default or MTP in read_source(made.home / "llama.cpp/common/speculative.cpp")
+def _within_the_tree(request: Request, mains: list[Model], made: Build) -> Request:
+    """With only those drafts that it can make."""
+    if request.speculation or made.has_patch(_PACING_PATCH):
+        return request
+    has_drafter = MTP in read_source(made.home / "llama.cpp/common/speculative.cpp")
+    by_mtp = has_drafter and any(model.has_mtp_layer for model in mains)
+    outcome = "drafts have llama.cpp's fixed length, which may lose" if by_mtp else "there are no drafts"
+    log.info(f"patch {_PACING_PATCH} did not fit {made.tree.name}, so {outcome}")
+    return replace(request, paces_drafts=False, speculation=None if by_mtp else NO_DRAFTS)
 
 
 def _write(plan: Plan, request: Request, call: Invocation) -> None:
     """This is the one place where a plan becomes a tool's arguments. The user's own flags stay as they are."""
     call.supply(flag.THREADS, plan.threads)
     call.supply(flag.CONTEXT, plan.context if request.context is None else None)
-    call.supply(flag.SPECULATION, MTP if plan.speculation == MTP else None)
+    call.supply(flag.SPECULATION, plan.speculation if request.speculation is None else None)
+    if plan.paced_drafts:
+        call.supply(flag.DRAFTED_TOKENS, plan.paced_drafts)
+        call.supply(flag.LOOKED_UP_TOKENS, plan.paced_drafts)
+        call.env["GGML_BITSTATE_DRAFTS"] = "1"
     call.supply(flag.CHECKPOINTS, plan.checkpoints)
     call.supply(flag.PROMPT_CACHE, plan.prompt_cache_mib)
     if call.tool == SERVER and request.chooses and not call.inherited(flag.SHARED_CONTEXT):
@@ -83,9 +93,10 @@ def _planned(
         make_plan(request, program, mains, drafts, machine.resources())  # so that a refusal waits for no build
     made = trusted_build(source, (call.tool,))
 
-    if request.speculation is None and any(map(has_mtp_layer, mains)) and not _can_draft_by_mtp(made):
-        log.info(f"{made.tree.name} cannot draft with the model's MTP layer, so that is left unused")
-        request = replace(request, speculation=NO_DRAFTS)
+    for draft in drafts:
+        model_flags.require_known_architecture(draft, made)
+    if request.chooses and program.slots:
+        request = _within_the_tree(request, mains, made)
     if call.tool == SERVER and not made.has_patch(_ORIGINS_PATCH):
         log.warning(f"patch {_ORIGINS_PATCH} did not fit {made.tree.name}, so web pages may reach it: set --api-key")
     plan = make_plan(request, program, mains, drafts, machine.resources(request.needs_idle_cores))

@@ -52,6 +52,8 @@ REPACK = Option(("--repack",), ("LLAMA_ARG_REPACK",))
 NO_REPACK = Option(("-nr", "--no-repack"), ("LLAMA_ARG_NO_REPACK",))
 SPECULATION = Option(("--spec-type",), ("LLAMA_ARG_SPEC_TYPE",))
 DRAFTED_TOKENS = Option(("--spec-draft-n-max",), ("LLAMA_ARG_SPEC_DRAFT_N_MAX",))
+USUAL_SPECULATION = Option(("--spec-default",))
+LOOKED_UP_TOKENS = Option(("--spec-ngram-simple-size-m",))
 PROMPT_FILE = Option(("-f", "--file"))
 TEXT_FILES = (
     PROMPT_FILE,

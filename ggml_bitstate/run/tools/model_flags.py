@@ -6,10 +6,12 @@ from pathlib import Path
 
 from ...base import machine, storage
 from ...base.environment import variables
+from ...base.errors import BitStateError
 from ...base.messages import log
 from ...base.programs import BENCH, Program
 from ...base.setups import Setup
 from ...build.builder import Build
+from ...kernels.native import ffi
 from ...models.context_bytes import Context
 from ...models.loadable import file_for
 from ...models.model import Model, open_model
@@ -70,6 +72,16 @@ def open_models(call: Invocation, program: Program, source: str | None) -> Model
     if call.values(flag.DOWNLOAD):
         log.warning("a model that the tool downloads itself is neither checked nor converted: prefer -m or -hf")
     return {flag.MODEL: mains, flag.DRAFT: drafts}
+
+
+def require_known_architecture(draft: Model, made: Build) -> None:
+    """llama.cpp would find that out only after it has loaded the main model."""
+    architecture = str(draft.metadata.get("general.architecture"))
+    if not ffi.dlopen(str(made.drive)).drive_knows(architecture.encode(errors="replace")):
+        raise BitStateError(
+            f"the drafter {draft.name} has the architecture {architecture[:80]!r}, which {made.tree.name} lacks: use "
+            "a file of it that says `dflash`, give --source a tree that has it, or leave the drafter out."
+        )
 
 
 def name_loadable_files(call: Invocation, models: Models, setup: Setup, made: Build) -> None:

@@ -32,9 +32,14 @@ def _thinks(call: Invocation) -> bool:
     return call.last(flag.REASONING) not in flag.FALSE and call.last(flag.REASONING_BUDGET) != "0"
 
 
+def _speculation(call: Invocation) -> str | None:
+    kinds = call.values(flag.SPECULATION) + ["ngram-mod"] * len(call.positions(flag.USUAL_SPECULATION))
+    has_room_for_drafts = not 0 < (call.number(flag.MICRO_BATCH) or 0) < LEAST_SERVER_BATCH
+    return ",".join(kinds) or (None if has_room_for_drafts else NO_DRAFTS)
+
+
 def with_flags(request: Request, call: Invocation) -> Request:
     is_bench, projector = call.tool == BENCH, storage.user_path(call.last(flag.PROJECTOR) or "")
-    has_room_for_drafts = not 0 < (call.number(flag.MICRO_BATCH) or 0) < LEAST_SERVER_BATCH
     return replace(
         request,
         context=_bench_tokens(call) if is_bench else call.number(flag.CONTEXT),
@@ -43,7 +48,7 @@ def with_flags(request: Request, call: Invocation) -> Request:
         slots=call.number(flag.PARALLEL),
         checkpoints=call.number(flag.CHECKPOINTS),
         prompt_cache_mib=call.number(flag.PROMPT_CACHE),
-        speculation=",".join(call.values(flag.SPECULATION)) or (None if has_room_for_drafts else NO_DRAFTS),
+        speculation=_speculation(call),
         drafted_tokens=max(call.number(flag.DRAFTED_TOKENS) or 0, 0) or None,
         projector_bytes=projector.stat().st_size if projector.is_file() else 0,
         own_sampling=frozenset(field for field, option in flag.SAMPLING.items() if call.values(option)),
