@@ -13,18 +13,22 @@ import huggingface_hub
 from huggingface_hub import CachedRevisionInfo
 from huggingface_hub.constants import HF_HUB_CACHE
 
+from ..base import machine
 from ..base.catalogue import TERNARY_TYPES, format_names
 from ..base.errors import BitStateError
 from ..base.messages import log, say_once
+from ..base.programs import PROGRAMS, SERVER
 from . import preview
 from .checkpoints import tokenizer
 from .checkpoints.config import CONFIG, read_config
 from .checkpoints.weights import ADAPTER, INDEX, SINGLE, shard_names
-from .model import SHARD
+from .context_bytes import USUAL_DRAFTS, Context
+from .model import SHARD, Model
 
 Getter = Callable[[list[str]], list[Path]]  # from the names of a repository's files to where they are
 TAGS = {name: tuple(fmt.tags.split()) for name, fmt in TERNARY_TYPES.items()}
 LISTING_SECONDS, LISTING_SECONDS_WITH_A_COPY = 30, 3
+_ROOM_TOKENS = 8192  # of context, that a file with an MTP layer must leave room for
 _OTHER_FORM = re.compile(r"-(bf16|f16|unpacked|mlx(-\w+)?)$", re.IGNORECASE)  # ends the name of a sibling repository
 _PROJECTOR_TAGS = ("Q8_0", "F16", "BF16")  # the smallest first
 _STAND_INS = "To go on without it, use a stand-in: `demo` (trained) or `shape:bonsai2-2b` (random weights, for speed)."
@@ -103,10 +107,13 @@ def _has_tag(stem: str, tag: str) -> bool:
     return bool(re.search(rf"(?<![a-z0-9]){re.escape(tag)}(?![a-z0-9])", stem, re.IGNORECASE))
 
 
+def _words(stem: str) -> set[str]:
+    return set(re.split(r"[-_./]", stem.lower()))
+
+
 def _plainest(stems: list[str]) -> str | None:
     """The one whose name the others only add words to, as X-PQ2_0-MTP-Q8_0 does to X-PQ2_0."""
-    words = {stem: set(re.split(r"[-_./]", stem.lower())) for stem in stems}
-    return next((a for a in stems if all(words[a] < words[b] for b in stems if b != a)), None)
+    return next((a for a in stems if all(_words(a) < _words(b) for b in stems if b != a)), None)
 
 
 def choose(repository: str, files: list[str], wanted: str | None) -> list[str]:
@@ -130,6 +137,19 @@ def choose(repository: str, files: list[str], wanted: str | None) -> list[str]:
         f"{repository} has no {wanted or format_names()} file (its GGUFs: {listed}): "
         f"choose another type, or write {repository}:FILE.gguf. `bitstate convert` takes ternary weights in F16."
     )
+
+
+def _with_mtp_layer(plain: str, files: list[str]) -> list[str]:
+    """The shards of the model whose name adds MTP to that file's, if there is one."""
+    stems = {file: _stem(file) for file in sorted(files) if _has_ggufs([file])}
+    twins = {stem for stem in stems.values() if _words(_stem(plain)) | {"mtp"} <= _words(stem)} - {_stem(plain)}
+    return [file for file, stem in stems.items() if stem == _plainest(list(twins))]
+
+
+def _can_be_served_with_drafts(model: Model) -> bool:
+    context = Context(_ROOM_TOKENS, sequences=PROGRAMS[SERVER].slots, drafts=USUAL_DRAFTS, drafts_by_mtp=True)
+    weights = sum(tensor.size for tensor in model.tensors.values())
+    return model.has_mtp_layer and weights + context.memory(model) <= machine.free_memory()
 
 
 def _projectors(files: list[str]) -> list[str]:
@@ -166,8 +186,20 @@ class HubName:
                 raise _with_sibling(refusal, self.repository) from None
         names = choose(self.repository, files, self.wanted)
         if ternary and not cached >= set(names):
+            if not self.wanted and self._is_better(twin := _with_mtp_layer(names[0], files), cached):
+                log.info(f"taking {twin[0]}, whose MTP layer drafts: for the plain file, write {self}:{names[0]}")
+                return get(twin)[0]
             preview.check_gguf(self.repository, self.revision, names)
         return get(names)[0]
+
+    def _is_better(self, with_mtp_layer: list[str], cached: set[str]) -> bool:
+        """Than the plain file, which has not been downloaded."""
+        if not with_mtp_layer or _has_ggufs(cached - set(_projectors(list(cached)))):
+            return bool(cached & set(with_mtp_layer))
+        with suppress(BitStateError):  # the plain file may be sound all the same
+            model = preview.check_gguf(self.repository, self.revision, with_mtp_layer)
+            return model is not None and _can_be_served_with_drafts(model)
+        return False
 
     def fetch_projector(self) -> Path | None:
         files, _, get = self._files()

@@ -35,12 +35,15 @@ def _if_possible(repository: str) -> Iterator[None]:
         log.info(f"{repository} could not be checked before its download ({type(error).__name__})")
 
 
-def check_gguf(repository: str, revision: str | None, shards: list[str]) -> None:
+def check_gguf(repository: str, revision: str | None, shards: list[str]) -> Model | None:
+    """Returns its header, if that could be read."""
     with _if_possible(repository):
         headers = [header_of(_open(repository, revision, name), Path(f"{repository}:{name}")) for name in shards]
         model = Model(repository, headers)
         require_language_model(model, model.path, ternary=True)
         model.require_known_graph()
+        return model
+    return None
 
 
 def check_dense_weights(repository: str, revision: str | None, shards: list[str]) -> None:

@@ -18,12 +18,13 @@ from conftest import ROOT
 from samples import make_legacy, write_small, write_split
 
 from ggml_bitstate import BitStateError
-from ggml_bitstate.base.catalogue import PTQ1_0
+from ggml_bitstate.base.catalogue import PQ2_0, PTQ1_0
 from ggml_bitstate.kernels import native
-from ggml_bitstate.models import cached_copies
+from ggml_bitstate.models import cached_copies, shapes
 from ggml_bitstate.models.header import TERNARY
 from ggml_bitstate.models.hub import choose
 from ggml_bitstate.models.resolve import resolve
+from ggml_bitstate.models.writer import write_gguf
 
 BONSAI = "prism-ml/Ternary-Bonsai-2-4B-gguf"
 BONSAI_FILES = [f"Ternary-Bonsai-2-4B-{tag}.gguf" for tag in ("PQ2_0-MTP-Q8_0", "PQ2_0", "PTQ1_0", "Q2_0")]
@@ -94,6 +95,23 @@ def test_the_front_door_times_the_published_4b_repository(built, hub, tmp_path):
     row = json.loads(done.stdout)[1]
     assert (row["model"], row["kernel"], row["kernel_share"]) == (BONSAI_FILES[1], "bitstate", 1)
     assert row["isa"] == native.best_isa()
+
+
+def test_the_file_with_an_mtp_layer_is_the_default_if_it_fits_and_nothing_else_is_here(bitstate, hub, tmp_path):
+    plain, with_mtp = "m-PQ2_0.gguf", "m-PQ2_0-MTP-Q8_0.gguf"
+    for repository in ("fresh", "used", "huge"):
+        (tmp_path / repository).mkdir()
+        (tmp_path / repository / plain).symlink_to(resolve("shape:bonsai2-tiny").path)
+        (tmp_path / repository / with_mtp).symlink_to(resolve("shape:bonsai2-tiny+mtp").path)
+    assert f"for the plain file, write made/fresh:{plain}" in bitstate.ok("inspect", "made/fresh", env=hub).stderr
+    for offline in (0, 1):
+        assert bitstate.json("inspect", "made/fresh", env=hub | {"HF_HUB_OFFLINE": offline})["name"] == with_mtp
+    assert [bitstate.json("inspect", name, env=hub)["name"] for name in ("made/used:PQ2_0", "made/used")] == [plain] * 2
+
+    architecture, keys, tensors = shapes.with_mtp_layer(shapes.contents(shapes.SHAPES["bonsai2-tiny"], PQ2_0, None))
+    (tmp_path / "huge" / with_mtp).unlink()
+    write_gguf(tmp_path / "huge" / with_mtp, architecture, keys | {"qwen35.attention.key_length": 1 << 30}, tensors)
+    assert bitstate.json("inspect", "made/huge", env=hub)["name"] == plain
 
 
 def test_a_file_and_a_revision_can_be_named(bitstate, hub):
