@@ -25,12 +25,13 @@ class Setup:
     rest: Kernel = F32  # for the tensors that `only` leaves out
     rounding: str = ""  # the name of a function of the user's own, which rounds the inputs of f32
     function: RoundingFunction | None = field(default=None, compare=False)  # unless it is read from a record
+    drafts: bool = False  # through the server
 
     def __str__(self) -> str:
         kernel = str(self.kernel) if self.encoding == DEFAULT else f"{self.kernel} ({self.encoding})"
         kernel = f"{kernel} ({self.rounding})" if self.rounding else kernel
         kernel = f"{kernel} on {self.only}, else {self.rest}" if self.only else kernel
-        return kernel if self.head == DENSE else f"{kernel} + {self.head}"
+        return (kernel if self.head == DENSE else f"{kernel} + {self.head}") + " + drafts" * self.drafts
 
     def picks(self, tensor: str) -> bool:
         """Whether the tensor of that name gets `kernel`, and not `rest`."""

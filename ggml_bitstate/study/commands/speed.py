@@ -12,6 +12,7 @@ from ...run.memory import require_sane_context
 from ...run.request import Request
 from ..experiments import against_peers, scaling, serve_bench, tg128
 from ..experiments.tg128 import after_stock
+from ..measure import prompts
 from ..measure.bench import Test
 from ..measure.conversations import NEW_TOKENS
 from ..measure.peers.loading import load_peers
@@ -86,8 +87,11 @@ def run_serve_bench(options: Namespace) -> int:
     ]
     threads = options.threads or machine.usable_cores()
     sizes = (threads, options.n_prompt, options.n_gen, options.turns, NEW_TOKENS)
+    if options.text:
+        sizes = (threads, prompts.MOST_TOKENS, options.n_gen, len(prompts.prompts_of(options.text)), 0)
     cache = {"type_k": options.cache_type_k, "type_v": options.cache_type_v}
-    loads = [ServeSettings(*sizes, clients, options.repetitions, **cache) for clients in options.clients]
+    drafting = (options.text, options.drafts or bool(options.accept), tuple(options.accept))
+    loads = [ServeSettings(*sizes, clients, options.repetitions, *drafting, **cache) for clients in options.clients]
     with building(options):
         model = named_model(options)
     servers = [

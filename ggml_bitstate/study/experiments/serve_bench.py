@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 
 import msgspec
 import numpy as np
@@ -11,9 +12,11 @@ from ...base.heads import DENSE
 from ...base.kernel_names import STOCK
 from ...base.programs import PROGRAMS, SERVER
 from ...base.setups import Ran, Setup
+from ...models.context_bytes import USUAL_DRAFTS
 from ...models.model import Model
 from ...models.shapes import LONE_BYTES
 from ...run.memory import CONTEXT_STEP
+from ...run.plan import MTP, NO_DRAFTS, Plan
 from ...run.request import Request
 from ...run.tools.command import Command, prepare
 from ...run.tools.invocation import Invocation
@@ -32,18 +35,32 @@ def _context(load: ServeSettings) -> int:
     return load.clients * -(-load.tokens // CONTEXT_STEP) * CONTEXT_STEP
 
 
-def _as_serve_would(model_text: str, request: Request, load: ServeSettings, source: str | None) -> Command:
+def _synthetic_rates(load: ServeSettings, plan: Plan) -> list[str]:
+    """llama.cpp wants one for each token of the longest draft."""
+    if MTP not in (plan.speculation or ""):
+        raise BitStateError("--accept needs an MTP layer, and none runs: use a model such as shape:bonsai2-2b+mtp.")
+    longest = plan.paced_drafts or USUAL_DRAFTS
+    if len(load.accept) > longest or list(load.accept) != sorted(load.accept, reverse=True):
+        raise BitStateError(f"--accept takes up to {longest} rates, each no higher than the last, such as 0.75,0.55.")
+    return ["--spec-synth-rates", ",".join(map(str, [*load.accept, *[0] * (longest - len(load.accept))]))]
+
+
+def _as_serve_would(
+    model_text: str, request: Request, drafts: bool, load: ServeSettings, source: str | None
+) -> Command:
     """With more slots or a longer context only where `serve`'s own would keep a client waiting."""
 
     def prepared(*more: object) -> Command:
         slots = ["-np", load.clients] if load.clients > PROGRAMS[SERVER].slots else []
         arguments = ["-m", model_text, "-t", load.n_threads, *load.cache.arguments(), *slots, *more]
+        arguments += [] if drafts else ["--spec-type", NO_DRAFTS]
         return prepare(
             Invocation(SERVER, list(map(str, arguments)), inherits=False), replace(request, chooses=True), source
         )
 
     command = prepared()
     command = command if (command.plan.context or 0) >= load.clients * load.tokens else prepared("-c", _context(load))
+    command.arguments.extend(_synthetic_rates(load, command.plan) if drafts and load.accept else [])
     command.plan.announce()
     return command
 
@@ -51,7 +68,7 @@ def _as_serve_would(model_text: str, request: Request, load: ServeSettings, sour
 def servers_for(
     model_text: str, model: Model, requests: Sequence[Request], load: ServeSettings, source: str | None
 ) -> dict[Setup, Command]:
-    """Stock's comes first."""
+    """Stock's comes first, unless drafts are what is compared."""
     model.require_tokenizer()
     if load.tokens > (trained := model.setting("context_length") or load.tokens):
         raise BitStateError(
@@ -59,12 +76,14 @@ def servers_for(
             "trained for: lower -p, -n or --turns."
         )
     stock = replace(requests[0], kernel=STOCK, head=DENSE)
-    commands = [_as_serve_would(model_text, request, load, source) for request in dict.fromkeys([stock, *requests])]
-    return {command.plan.setup: command for command in commands}
+    sides = product(requests, (False, True)) if load.compares_drafts else product([stock, *requests], [False])
+    commands = {side: _as_serve_would(model_text, *side, load, source) for side in dict.fromkeys(sides)}
+    return {replace(command.plan.setup, drafts=drafts): command for (_, drafts), command in commands.items()}
 
 
 def _waits(runs: Sequence[Timed]) -> Waits:
     later = [answer.prompt_tokens_read for run in runs for turn in run.turns[1:] for answer in turn]
+    counted = [answer for run in runs for turn in run.counted for answer in turn]
     p50, p95, p99 = np.percentile([gap for run in runs for gap in run.gaps_ns], [50, 95, 99]) / 1e6
     return Waits(
         first_token_ns=[ns for run in runs if (ns := run.first_token_ns(slice(1)))],
@@ -75,6 +94,9 @@ def _waits(runs: Sequence[Timed]) -> Waits:
         latency_p95_ms=float(p95),
         latency_p99_ms=float(p99),
         later_prompt_tokens=float(np.mean(later)) if later else None,
+        drafted=sum(answer.drafted for answer in counted),
+        accepted=sum(answer.accepted for answer in counted),
+        turns_that_looped=sum(len(run.turns) - len(run.counted) for run in runs),
     )
 
 
@@ -117,7 +139,12 @@ def measure(
         **rig.provenance(),
         settings=load,
         rows=[
-            ServeRow(**what_ran(setup, ran[setup]), n_ctx=command.plan.context or 0, waits=_waits(results.ours[setup]))
+            ServeRow(
+                **what_ran(setup, ran[setup]),
+                n_ctx=command.plan.context or 0,
+                waits=_waits(results.ours[setup]),
+                drafts=setup.drafts,
+            )
             for setup, command in servers.items()
         ],
         peers=peers,

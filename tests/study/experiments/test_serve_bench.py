@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from dataclasses import replace
 
 import numpy as np
 import psutil
@@ -12,7 +13,7 @@ from ggml_bitstate.build.builder import build
 from ggml_bitstate.cli.main import main
 from ggml_bitstate.run.request import Request
 from ggml_bitstate.study.experiments.serve_bench import servers_for
-from ggml_bitstate.study.measure import running
+from ggml_bitstate.study.measure import prompts, running
 from ggml_bitstate.study.measure.conversations import Answer, Timed
 from ggml_bitstate.study.records.kinds.serve_bench import ServeSettings
 
@@ -37,13 +38,35 @@ def peer(programs, tmp_path):
 
 def test_the_figures_of_a_run():
     def answer(asked, *pieces):
-        return Answer(asked, list(pieces), 0)
+        return Answer(asked, list(pieces), 0, tokens=3)
 
     first = [answer(0, 10, 60, 70), answer(0, 50, 60, 70)]  # the first client waits while the second's prompt is read
-    run = Timed([first, [answer(80, 90, 100, 110), answer(80, 90, 120)]], n_gen=3)  # two tokens come as one piece
+    run = Timed([first, [answer(80, 90, 100, 110), answer(80, 90, 120)]])  # two tokens come as one piece
     assert (run.first_token_ns(slice(1)), run.first_token_ns(slice(1, None)), run.whole_ns) == (30, 10, 120)
     assert run.token_ns == round((20 + 30) / 8) and sorted(run.gaps_ns) == [10] * 5 + [30, 50]
-    assert Timed([first], 3).first_token_ns(slice(1, None)) is None
+    assert Timed([first]).first_token_ns(slice(1, None)) is None
+    assert Timed([first, [replace(answer(80, 90, 91), loops=True)]]).token_ns == Timed([first]).token_ns
+
+
+def test_real_requests_come_in_kinds_and_an_answer_that_loops_is_known():
+    assert all(len(prompts.prompts_of(kind)) >= 4 for kind in ("edits", "writing", "questions"))
+    assert not any(map(prompts.loops, prompts.prompts_of("edits")))
+    assert prompts.loops("Once upon a time there was a keeper. " + "He kept the light, and it was bright. " * 5)
+
+
+def test_drafts_are_timed_against_the_same_kernel_without(bitstate, programs):
+    short = (*SHORT, "-r", 1, "--clients", 1, "--turns", 1)
+    plain, drafting = bitstate.json("serve-bench", "shape:bonsai2-tiny+mtp", *short, "--accept", "1,1")
+    assert (plain["drafts"], plain["drafted"]) == (False, 0) and drafting["accepted"] > 0
+    assert drafting["ts_speedup_over_int8"] == pytest.approx(drafting["ts"] / plain["ts"])
+    assert "synthetic rates of 1/1" in drafting["test"]
+    assert "needs an MTP layer" in bitstate.refuses("serve-bench", "shape:bonsai2-tiny", *short, "--accept", "1")
+    assert "no higher" in bitstate.refuses("serve-bench", "shape:bonsai2-tiny+mtp", *short, "--accept", "0.5,1")
+
+
+def test_real_requests_get_greedy_answers(bitstate, programs):
+    table = bitstate.ok("serve-bench", "demo", "--text", "writing", "-n", 4, "-r", 1, "--clients", 1, "--drafts").stdout
+    assert "5 turns of writing, greedy" in table and "+ drafts" in table and "left out for looping" in table
 
 
 def test_each_side_is_timed_with_one_client_and_with_several(bitstate, peer, small, tmp_path):
@@ -76,7 +99,7 @@ def test_our_servers_are_those_of_serve_unless_a_client_would_wait(programs, sma
         _, call = servers_for(str(small.path), small, [Request.of("auto", "dense")], load, None).values()
         return call
 
-    told = chosen(small.path, "-t", "1")
+    told = chosen(small.path, "-t", "1", "--spec-type", "none")
     kernel, _ = told.pop("kernel"), told.pop("head")
     call = flags(100, 4)
     assert (

@@ -2,11 +2,13 @@
 
 import functools
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from ....base.markup import plain, printable
+from ....base.setups import Setup
 from ..columns import Column, number, side_notes, slashed, stock_note, table_of
 from ..peers import peer_notes
 from ..record import CacheSettings, Count, KernelRow, PeerRow, Reading, Record, Times, require_pairs
@@ -21,6 +23,11 @@ class ServeSettings(CacheSettings):
     n_new: int  # tokens that each later turn adds to the prompt
     clients: int
     repetitions: int
+    text: str | None = None  # the kind of real requests, one a turn, in place of random tokens
+    compares_drafts: bool = False
+    accept: tuple[
+        float, ...
+    ] = ()  # synthetic rates: that the first draft is accepted, that the first two are, and so on
 
     def prompt_tokens(self, turn: int) -> int:
         return self.n_prompt + self.n_new * turn
@@ -33,7 +40,9 @@ class ServeSettings(CacheSettings):
     @property
     def test(self) -> str:
         clients, turns = (f"{n} {noun}{'s' * (n > 1)}" for n, noun in ((self.clients, "client"), (self.turns, "turn")))
-        return self.cache.after(f"{clients}, {turns} of tg{self.n_gen} after pp{self.n_prompt}")
+        work = f"{self.text}, greedy, up to tg{self.n_gen}" if self.text else f"tg{self.n_gen} after pp{self.n_prompt}"
+        rates = f", drafts accepted at synthetic rates of {slashed('g', *self.accept)}" if self.accept else ""
+        return self.cache.after(f"{clients}, {turns} of {work}{rates}")
 
 
 class Waits(Struct):
@@ -47,11 +56,19 @@ class Waits(Struct):
     latency_p95_ms: float
     latency_p99_ms: float
     later_prompt_tokens: Number  # that the server read for a later turn, on average
+    drafted: int = 0  # tokens, in all repetitions
+    accepted: int = 0
+    turns_that_looped: int = 0  # in all repetitions; `token_ns` and the counts of drafts leave them out
 
 
 class ServeRow(KernelRow, kw_only=True):
     n_ctx: int
     waits: Waits
+    drafts: bool = False
+
+    @property
+    def setup(self) -> Setup:
+        return replace(super().setup, drafts=self.drafts)
 
 
 class PeerServeRow(PeerRow, kw_only=True):
@@ -107,8 +124,9 @@ class ServeBench(Record[ServeSettings, ServeRow], tag="serve-bench", kw_only=Tru
 
     @property
     def rivals(self) -> list[AnyRow]:
-        """Stock, and each peer that ran."""
-        return [self.rows[0], *(peer for peer in self.peers if peer.waits)]
+        """Stock, or each kernel without its drafts; and each peer that ran."""
+        own = [row for row in self.rows if not row.drafts] if self.settings.compares_drafts else self.rows[:1]
+        return [*own, *(peer for peer in self.peers if peer.waits)]
 
     @property
     def occasion(self) -> str:
@@ -117,7 +135,7 @@ class ServeBench(Record[ServeSettings, ServeRow], tag="serve-bench", kw_only=Tru
     def table(self) -> list[str]:
         own = self.settings
         title = f"{own.test} on {self.model.label}, {own.n_threads} threads, {own.repetitions} repetitions."
-        title += f" Each later turn adds {own.n_new} tokens." if own.turns > 1 else ""
+        title += f" Each later turn adds {own.n_new} tokens." if own.turns > 1 and not own.text else ""
         title += " Tokens a second are of all clients together." if own.clients > 1 else ""
         medians: list[Column[AnyRow]] = [
             ("kernel", lambda r: r.label),
@@ -126,10 +144,12 @@ class ServeBench(Record[ServeSettings, ServeRow], tag="serve-bench", kw_only=Tru
             ("p50/p95/p99 ms", _latencies),
             ("tokens read in a later turn", lambda r: r.waits and number(r.waits.later_prompt_tokens, ".0f")),
         ]
+        medians += [("drafts accepted", _acceptance)] if own.compares_drafts else []
+        medians += [("turns left out for looping", lambda r: r.waits and r.waits.turns_that_looped)] if own.text else []
         parts = [f"{plain(title)} {stock_note(self)}", table_of(self.sides, medians)]
         for rival in self.rivals:
             ratios: list[Column[AnyRow]] = [
-                (f"speed over {rival.label} (95%)", lambda r: r.label),
+                (f"speed over {rival.label} (95%{', synthetic rates' * bool(own.accept)})", lambda r: r.label),
                 *(
                     (figure.title.removesuffix(", s"), functools.partial(figure.speedup, rival=rival))
                     for figure in FIGURES
@@ -149,6 +169,7 @@ class ServeBench(Record[ServeSettings, ServeRow], tag="serve-bench", kw_only=Tru
         found: Cells = {"test": own.test, "clients": own.clients, **own.cache_cells}
         for name in ("latency_p50_ms", "latency_p95_ms", "latency_p99_ms", "later_prompt_tokens"):
             found[name] = getattr(row.waits, name, None)
+        found |= {name: getattr(row.waits, name, None) for name in ("drafted", "accepted")}
         for figure in FIGURES:
             found |= with_interval(figure.name, figure.of(row))
             for rival in self.rivals:
@@ -165,6 +186,10 @@ class ServeBench(Record[ServeSettings, ServeRow], tag="serve-bench", kw_only=Tru
 def _median_text(figure: Figure, row: AnyRow) -> str | None:
     estimate = figure.of(row)
     return estimate and f"{estimate.value:.{1 if figure.is_rate else 2}f}"
+
+
+def _acceptance(row: AnyRow) -> str | None:
+    return f"{row.waits.accepted} of {row.waits.drafted}" if row.waits and row.waits.drafted else None
 
 
 def _latencies(row: AnyRow) -> str:
