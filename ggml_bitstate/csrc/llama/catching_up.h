@@ -12,7 +12,8 @@ inline void compute_only_what_is_stored(ggml_cgraph * graph) {
     std::set<const ggml_tensor *> needed;
     for (int i = ggml_graph_n_nodes(graph) - 1; i >= 0; i--) {
         ggml_tensor * node = ggml_graph_node(graph, i);
-        if (node->op == GGML_OP_SET_ROWS || needed.count(node)) {
+        const bool is_in_a_cache = node->view_src && node->view_src->buffer;  // the graph has no memory yet
+        if (is_in_a_cache || needed.count(node)) {
             needed.insert(node->src, node->src + GGML_MAX_SRC);
         } else {
             node->flags &= ~GGML_TENSOR_FLAG_COMPUTE;
