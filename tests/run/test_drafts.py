@@ -80,6 +80,15 @@ def test_busy_slots_keep_their_own_answers(bitstate, programs):
     assert counts(*answers)[1] > 0
 
 
+def test_an_answer_that_fills_the_context_is_as_long_with_drafts(bitstate, programs):
+    lengths = []
+    for flags in (NONE, ()):
+        with serving(bitstate, "shape:qwen3-tiny", "-c", 256, *flags) as (_, client):
+            last = [answer(client, prompt=PROMPT[first:], grammar='root ::= "lookups"{15}') for first in range(4)]
+        lengths.append([own["tokens_predicted"] for own in last])
+    assert lengths[0] == lengths[1] and max(lengths[0]) < 99 and counts(*last)[1] > 0
+
+
 def test_an_mtp_layer_that_is_always_wrong_soon_stops(bitstate, programs):
     drafted = {}
     for rates in ("0,0,0", "1,1,1"):
