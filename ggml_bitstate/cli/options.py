@@ -61,6 +61,11 @@ def shares(text: str) -> list[float]:
     return found
 
 
+def rates(text: str) -> list[float]:
+    """Shares, of which some may be the same."""
+    return [share for word in text.split(",") for share in shares(word)]
+
+
 def real(text: str) -> float:
     try:
         value = float(text.replace("\N{MINUS SIGN}", "-"))
@@ -266,7 +271,7 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--clients", type=numbers(1, 256), default=[1, 4], metavar="N,...", help="at once (default: 1,4)")
     sub.add_argument("-r", "--repetitions", type=number(1), default=3, help="of each side (default: 3)")
     sub.add_argument("--drafts", action="store_true", help="time each kernel with drafts and without, and not stock")
-    sub.add_argument("--accept", type=shares, default=[], metavar="S,...", help="made-up rates for MTP's drafts")
+    sub.add_argument("--accept", type=rates, default=[], metavar="S,...", help="made-up rates for MTP's drafts")
     sub.add_argument("--text", choices=("edits", "writing", "questions"), help="real requests, for -p and --turns")
 
     sub = command("parity", *measuring, "output", "sides", "threads", "peers", "rounding", "kernel-file", "cache")

@@ -59,7 +59,7 @@ def test_drafts_are_timed_against_the_same_kernel_without(bitstate, programs):
     plain, drafting = bitstate.json("serve-bench", "shape:bonsai2-tiny+mtp", *short, "--accept", "1,1")
     assert (plain["drafts"], plain["drafted"]) == (False, 0) and drafting["accepted"] > 0
     assert drafting["ts_speedup_over_int8"] == pytest.approx(drafting["ts"] / plain["ts"])
-    assert "synthetic rates of 1/1" in drafting["test"]
+    assert "synthetic rates of 1.0/1.0" in drafting["test"]
     assert "needs an MTP layer" in bitstate.refuses("serve-bench", "shape:bonsai2-tiny", *short, "--accept", "1")
     assert "no higher" in bitstate.refuses("serve-bench", "shape:bonsai2-tiny+mtp", *short, "--accept", "0.5,1")
 

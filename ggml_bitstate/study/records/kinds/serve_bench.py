@@ -41,7 +41,7 @@ class ServeSettings(CacheSettings):
     def test(self) -> str:
         clients, turns = (f"{n} {noun}{'s' * (n > 1)}" for n, noun in ((self.clients, "client"), (self.turns, "turn")))
         work = f"{self.text}, greedy, up to tg{self.n_gen}" if self.text else f"tg{self.n_gen} after pp{self.n_prompt}"
-        rates = f", drafts accepted at synthetic rates of {slashed('g', *self.accept)}" if self.accept else ""
+        rates = f", drafts accepted at synthetic rates of {'/'.join(map(str, self.accept))}" if self.accept else ""
         return self.cache.after(f"{clients}, {turns} of {work}{rates}")
 
 
