@@ -55,7 +55,8 @@ def pristine(tmp_path_factory):
         "ggml/include/*",
         "ggml/src/*.*",
         "ggml/src/ggml-cpu/*.*",
-        "common/common.h",
+        "common/common.*",
+        "common/speculative.*",
         "common/sampling.cpp",
         "tools/cli/*",
         "tools/completion/*",
@@ -253,10 +254,10 @@ def test_a_library_in_the_working_folder_is_never_loaded(built, tmp_path):
 
 
 @pytest.mark.llama
-def test_a_neighbouring_release_loses_only_patches_for_its_tools(tmp_path, monkeypatch):
+def test_a_neighbouring_release_loses_only_patches_for_its_tools_and_drafters(tmp_path, monkeypatch):
     monkeypatch.setenv("BITSTATE_VENDOR", str(tmp_path / "vendor"))
     skipped = prepared(unpacked(tmp_path, *NEIGHBOUR)).skipped
-    assert [name[:4] for name in skipped] == ["0012", "0013", "0014", "0017", "0018", "0019"]
+    assert [name[:4] for name in skipped] == ["0012", "0013", "0014", "0017", "0018", "0019", "0021", "0022"]
 
 
 @pytest.mark.trees

@@ -91,16 +91,17 @@ def test_int8_stays_in_base_3_when_the_wider_form_would_not_fit(shaped):
 
 def test_a_draft_model_counts_with_the_states_that_its_drafts_need(shaped):
     main, draft, request = shaped(), shaped("bonsai2-2b"), replace(AUTO, context=512, checkpoints=0, prompt_cache_mib=0)
-    apart = planned(main, request).memory + planned(draft, request).memory
+    apart = sum(planned(model, replace(request, speculation="none")).memory for model in (main, draft))
     assert planned(main, request, drafts=[draft]).memory > apart + 1.5 * GB
 
 
 def test_a_recurrent_model_looks_drafts_up_only_if_that_costs_no_context(shaped):
-    roomy, tight = (planned(shaped(), free_memory=free * GB) for free in (64, 11))
+    model = shaped()
+    roomy, tight = (planned(model, free_memory=free * GB) for free in (64, 11))
     assert (roomy.speculation, roomy.paced_drafts) == ("ngram-simple", 3) and "drafts by lookup" in said(roomy)
     assert tight.speculation is None and "drafts would not fit" in said(tight)
-    assert planned(shaped(), replace(AUTO, paces_drafts=False)).speculation is None
-    assert planned(shaped(), tool=BENCH).speculation is None
+    assert planned(model, replace(AUTO, paces_drafts=False)).speculation is None
+    assert planned(model, tool=BENCH).speculation is None
 
 
 def test_other_programs_are_not_blamed_for_the_users_own_threads(small):
