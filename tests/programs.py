@@ -7,7 +7,6 @@ import sys
 import time
 
 import openai
-import psutil
 
 FRANCE = "What is the capital of France?"
 SHORT = ("-n", 12, "--temp", 0, "-c", 256)
@@ -54,12 +53,3 @@ def post(client, path, **body):
 def template(build, name):
     """The flags for one of the chat templates in llama.cpp's tree."""
     return "--chat-template-file", build.home / f"llama.cpp/models/templates/{name}.jinja"
-
-
-def once_it_has_children(process, count):
-    """The workers of a measurement, which start after its first line of progress."""
-    next(line for line in process.stderr if "repetition" in line)
-    while len(children := psutil.Process(process.pid).children()) < count:
-        assert process.poll() is None
-        time.sleep(0.05)
-    return children

@@ -6,7 +6,7 @@ import time
 
 import psutil
 import pytest
-from programs import once_it_has_children
+from processes import once_it_has_children
 
 from ggml_bitstate.base import storage
 from ggml_bitstate.base.catalogue import Q2_0

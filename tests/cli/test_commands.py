@@ -9,7 +9,7 @@ import time
 import numpy as np
 import psutil
 import pytest
-from programs import once_it_has_children
+from processes import once_it_has_children
 from samples import write_small
 
 from ggml_bitstate.base import machine

@@ -27,7 +27,7 @@ def top_k(*arguments, **options):
         (lambda: Matrix(RAW, "PQ2_0", "256"), "cols is '256'"),
         (lambda: Matrix(RAW, 142, 256), "unknown type 142"),
         (lambda: Matrix("text", "PQ2_0", 256), "raw is a str"),
-        (lambda: Matrix(RAW, "PQ2_0", 256, None), "unknown kernel None"),
+        (lambda: Matrix(RAW, "PQ2_0", 256, 3), "unknown kernel 3"),
         (lambda: Matrix(RAW, "PQ2_0", 256, isa=2), "'2' is not available"),
         (lambda: dequantize([0] * 34, "PQ2_0"), "raw is a list"),
         (lambda: dequantize(np.zeros(17, object), "PQ2_0"), "pass the blocks as bytes"),
