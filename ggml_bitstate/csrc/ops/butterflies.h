@@ -10,7 +10,7 @@
 BS_INLINE vfloat butterflies_within(vfloat v, int least, float factor) {
     BS_UNROLL
     for (int distance = least; distance < LANES; distance *= 2) {
-        vfloat partner;
+        vfloat partner = v;
         vuint sign;
         BS_UNROLL
         for (int i = 0; i < LANES; i++) {

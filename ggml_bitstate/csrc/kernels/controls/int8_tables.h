@@ -110,9 +110,10 @@ BS_INLINE void sum_signs(const panel_scratch * w, int lane, int first_bit, int b
     BS_UNROLL
     for (int bit = 0; bit < bits; bit++) {
         const vword x = sign_inputs(w, lane, first_bit + bit, v);
+        const int known = 1 << bit;
         BS_UNROLL
-        for (int i = 0; i < 1 << bit; i++) {
-            sums[i + (1 << bit)] = sums[i] + x;
+        for (int i = 0; i < known; i++) {
+            sums[i + known] = sums[i] + x;
             sums[i] -= x;
         }
     }
