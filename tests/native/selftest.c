@@ -675,29 +675,6 @@ static void break_contract(int kernel) {
     multiply(&m, inputs(BS_GROUP), 1, 1);
 }
 
-#if defined(__x86_64__) && !defined(BS_SIMDE)
-static bool is_best_for(uint32_t features, const char * name) {
-    int best = 0;
-    for (int isa = 0; bs_isa_name(isa); isa++) {
-        best = bs_isa_runs_on(isa, features) ? isa : best;
-    }
-    return !strcmp(bs_isa_name(best), name);
-}
-
-static void check_choice_of_isa(void) {
-    const uint32_t haswell = BS_CPU_AVX2 | BS_CPU_FMA | BS_CPU_F16C | BS_CPU_POPCNT | BS_CPU_BMI | BS_CPU_BMI2;
-    const uint32_t skylake = haswell | BS_CPU_AVX512F | BS_CPU_AVX512BW | BS_CPU_AVX512DQ | BS_CPU_AVX512VL;
-    const uint32_t cascade_lake = skylake | BS_CPU_AVX512VNNI;
-    CHECK(is_best_for(haswell, "avx2") && is_best_for(skylake, "avx512") && is_best_for(cascade_lake, "avx512vnni"));
-    CHECK(is_best_for(cascade_lake | BS_CPU_AVX512VPOPCNTDQ, "avx512vnni"));
-    for (uint32_t lacking = BS_CPU_AVX2; lacking & haswell; lacking *= 2) {
-        CHECK(is_best_for(cascade_lake & ~lacking, "portable"));
-    }
-}
-#else
-static void check_choice_of_isa(void) {}
-#endif
-
 // With a kernel's number as its argument, it breaks that kernel's contract instead.
 static void check_ours(void) {
     for (int kernel = 0; kernel < BS_KERNELS; kernel++) {
@@ -705,7 +682,6 @@ static void check_ours(void) {
     }
     check_products("bitstate-fine:p4", BS_PQ2_0, MAX_TILE_ROWS + 3, 2 * BS_GROUP, false);
     check_products("bitstate-fine:p2", BS_PQ2_0, MAX_TILE_ROWS + 3, 2 * BS_GROUP, false);
-    check_choice_of_isa();
     check_encodings();
     check_wide_integers();
     check_panels(BS_PQ2_0, false);

@@ -92,6 +92,21 @@ def test_neon_matches_portable_c_under_qemu(sanitized, tmp_path):
     assert found == (sanitized[0], ["portable", "neon", "neon-dotprod"])
 
 
+def test_each_kind_of_cpu_gets_its_instruction_set():
+    """This also compiles AVX-512 where the CPU lacks it, which the builds under sanitizers do not."""
+    build_kernels("portable", "avx2", "avx512", "avx512vnni")
+
+    def best_for(features):
+        bits = sum(getattr(native.library(), f"BS_CPU_{name}") for name in features)
+        return [isa for number, isa in enumerate(ISAS) if native.library().bs_isa_runs_on(number, bits)][-1]
+
+    haswell = {"AVX2", "FMA", "F16C", "POPCNT", "BMI", "BMI2"}
+    skylake = haswell | {"AVX512F", "AVX512BW", "AVX512DQ", "AVX512VL"}
+    ice_lake = skylake | {"AVX512VNNI", "AVX512VPOPCNTDQ"}
+    assert [best_for(cpu) for cpu in (haswell, skylake, ice_lake)] == ["avx2", "avx512", "avx512vnni"]
+    assert {best_for(ice_lake - {lacking}) for lacking in haswell} == {"portable"}
+
+
 @pytest.mark.parametrize(
     ("cpu", "best"), [("Haswell", "avx2"), ("Haswell,-f16c", "portable"), ("Haswell,-bmi2", "portable")]
 )
