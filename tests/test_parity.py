@@ -8,6 +8,7 @@ from ggml_bitstate.base.kernel_names import Kernel
 from ggml_bitstate.base.setups import Setup
 from ggml_bitstate.models.resolve import resolve
 from ggml_bitstate.study.experiments import parity
+from ggml_bitstate.study.experiments.study import LONG_TEXT
 from ggml_bitstate.study.measure.rig import Rig
 from ggml_bitstate.study.measure.text import DEFAULT_TEXT, read_text
 from ggml_bitstate.verify.matmuls import max_matmul_error
@@ -17,7 +18,7 @@ MAX_KLD = {"bitstate": 0.025, "bitstate-fine": 0.004, "int8": 0.003}
 MIN_SAME_TOP, PERPLEXITY_WITHIN = 0.9, 0.05
 # Each CPU rounds the other ops differently, and so draws another sample. bitstate is nearest the limit, and needs a
 # long text to stay three standard errors from it.
-SCORED = {"bitstate": parity.LONG_TEXT, "bitstate-fine": 256, "int8": 256}
+SCORED = {"bitstate": LONG_TEXT, "bitstate-fine": 256, "int8": 256}
 
 
 @pytest.fixture(scope="module")

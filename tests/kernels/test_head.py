@@ -105,7 +105,8 @@ def test_the_commands_take_a_head(built, bitstate):
     model = "shape:qwen3-tiny+f16"
     rows = bitstate.json("tg128", model, "-k", "int8", "--head", "planes:50,q8_0", "-n", 2, "-r", 1)
     assert [(r["kernel"], r["head"]) for r in rows][1:] == [("int8", h) for h in ("dense", "planes:50", "q8_0")]
-    assert rows[2]["bytes_per_token"] == rows[1]["bytes_per_token"] - 384 * (1001 - 50)
+    scales = 4096  # a float for each row, padded
+    assert rows[2]["bytes_per_token"] == rows[1]["bytes_per_token"] - 384 * (1001 - 50) + scales
     exact, capped = bitstate.json("parity", model, "-k", "int8", "--head", "planes,planes:50", "-n", 16)
     assert exact["head_top1"] > 0.9 and exact["head_cut"] == 0 and capped["head_rescored"] == 50
     assert "planes:CAP" in bitstate.refuses("tg128", model, "--head", "planes:0")

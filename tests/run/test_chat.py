@@ -243,7 +243,7 @@ def test_llama_is_quiet_and_chooses_unless_given_a_kernel(built):
 
 @pytest.mark.llama
 def test_llama_and_chat_make_the_same_choices(chosen, small, capsys):
-    chosen(small.path, "-t", "1", tool="llama-cli")
+    chosen(small.path, "-t", "1", "--spec-type", "none", tool="llama-cli")  # Llama cannot draft
     script = "import sys, ggml_bitstate as g; print(g.Llama(sys.argv[1], n_threads=1).n_threads_batch)"
     done = python(script, small.path)
     assert (done.stdout, done.stderr) == ("1\n", capsys.readouterr().err)
