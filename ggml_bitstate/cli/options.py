@@ -16,7 +16,7 @@ from ..run.tools.flags import FREE_TEXT
 from .commands import COMMANDS, overview
 
 USAGE = "bitstate COMMAND [--help] ...   or   bitstate --version"
-_MODEL = "a GGUF, a checkpoint's folder, demo, shape:NAME, or owner/repo[:TYPE or :FILE][@REVISION] on Hugging Face"
+_MODEL = "a name such as bonsai2-2b, a GGUF, a checkpoint's folder, owner/repo[:TYPE or :FILE], demo or shape:NAME"
 _LARGEST_FLOAT32 = 3.4028234e38
 _ENCODING = f"how activations become LNS8: a comma list of {WORDS}"
 _SOURCE = "another llama.cpp: DIR, GIT_URL[@REF], or prism for PrismML's fork (default: $BITSTATE_SOURCE)"

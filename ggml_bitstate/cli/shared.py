@@ -8,13 +8,14 @@ from collections.abc import Callable
 
 from ..base import markup
 from ..base.errors import BitStateError
+from ..models.published import menu
 
 
 def model_text(options: Namespace, default: str | None = None) -> str:
     if options.model and options.model_flag:
         raise BitStateError("the model is given twice: keep either MODEL or -m.")
     if not (text := options.model or options.model_flag or default):
-        raise BitStateError(f"name the model: bitstate {options.command} MODEL.")
+        raise BitStateError(f"name the model: bitstate {options.command} MODEL. {menu()}")
     return str(text)
 
 

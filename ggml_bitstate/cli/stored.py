@@ -14,6 +14,7 @@ from ..build.builder import build
 from ..kernels import native
 from ..models import cached_copies
 from ..models.header import TERNARY
+from ..models.published import menu
 from ..run import cache
 from ..run.order_trial import resolve_in_order
 from ..verify.tree_trial import trusted_build
@@ -35,7 +36,7 @@ def list_models(options: Namespace) -> None:
     shown = [[model.name, model.type, size_text(model.bytes), model.kind] for model in models]
     print_data(options.output, list(map(asdict, models)), lambda: table(["MODEL", "type", "size", "what"], shown))
     if not models:
-        log.info("no model is ready: get one with `bitstate pull owner/repo`, or try `bitstate chat demo`")
+        log.info("no model is ready: get one with `bitstate pull NAME` or `bitstate chat NAME`. " + menu())
 
 
 @dataclass(frozen=True)

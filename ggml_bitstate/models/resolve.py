@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from ..base import storage
 from ..base.errors import BitStateError
 from .model import Model, open_model
+from .published import in_full, menu
 from .stand_ins import PREFIX, StandIn
 
 if TYPE_CHECKING:
@@ -25,11 +26,12 @@ _HUB_NAME = re.compile(
 
 
 def hub_name(text: str) -> "HubName":
-    """owner/repo[:TYPE or :FILE.gguf], with @REVISION after either part."""
-    name = _HUB_NAME.fullmatch(text)
+    """A short name or owner/repo, then [:TYPE or :FILE.gguf], with @REVISION after either part."""
+    name = _HUB_NAME.fullmatch(in_full(text))
     if not name or name["repository"].lower().endswith(".gguf") or (name["before"] and name["after"]):
         raise BitStateError(
-            f"{text} does not exist: give a path, demo, shape:NAME, or owner/repo[:TYPE or :FILE][@REVISION]."
+            f"{text} does not exist: give a path, a name, demo, shape:NAME, or owner/repo[:TYPE or :FILE][@REVISION]. "
+            + menu()
         )
     from .hub import HubName  # its imports are slow
 

@@ -11,8 +11,9 @@ from ..base.errors import BitStateError
 from ..models import cached_copies
 from ..models.checkpoints.cached import is_current
 from ..models.header import read_header
-from ..models.hub import HubName, cached_revisions
+from ..models.hub import HubName, cached_revisions, choose
 from ..models.model import SHARD, Model, open_model
+from ..models.published import PUBLISHED
 from ..models.resolve import hub_name
 from .cache import stand_in_items
 
@@ -68,15 +69,26 @@ def _checkpoints(snapshots: dict[Path, HubName]) -> Iterator[Ready]:
                 yield Ready.of(Model(name, [read_header(path)]), "converted checkpoint")
 
 
+def _short_names(on_hub: HubName, files: list[str]) -> dict[str, str]:
+    """By the file that the name stands for, if that is among those downloaded."""
+    for name, model in PUBLISHED.items():
+        if on_hub == HubName(model.repository) and not os.path.lexists(name):
+            with suppress(BitStateError):
+                return {choose(model.repository, files, model.file or model.type)[0]: name}
+    return {}
+
+
 def _downloads(snapshots: dict[Path, HubName]) -> Iterator[Ready]:
     """A file that is not a ternary model, or that lacks a shard, is left out."""
     for folder, on_hub in snapshots.items():
-        for path in (path for path in folder.rglob("*") if path.name.lower().endswith(".gguf")):
-            if (shard := SHARD.fullmatch(path.name)) and int(shard[2]) > 1:
+        files = [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.suffix.lower() == ".gguf"]
+        short_names = _short_names(on_hub, files)
+        for file in files:
+            if (shard := SHARD.fullmatch(file)) and int(shard[2]) > 1:
                 continue
-            name = _name(replace(on_hub, wanted=path.relative_to(folder).as_posix()), path)
+            name = short_names.get(file) or _name(replace(on_hub, wanted=file), folder / file)
             with suppress(BitStateError):
-                yield Ready.of(open_model(path, name), "download")
+                yield Ready.of(open_model(folder / file, name), "download")
 
 
 def ready_models() -> list[Ready]:

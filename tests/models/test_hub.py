@@ -22,8 +22,10 @@ from ggml_bitstate.base.catalogue import PQ2_0, PTQ1_0
 from ggml_bitstate.kernels import native
 from ggml_bitstate.models import cached_copies, shapes
 from ggml_bitstate.models.header import TERNARY
-from ggml_bitstate.models.hub import choose
-from ggml_bitstate.models.resolve import resolve
+from ggml_bitstate.models.hub import HubName, choose
+from ggml_bitstate.models.published import PUBLISHED
+from ggml_bitstate.models.resolve import hub_name, resolve
+from ggml_bitstate.models.stand_ins import StandIn
 from ggml_bitstate.models.writer import write_gguf
 
 BONSAI = "prism-ml/Ternary-Bonsai-2-4B-gguf"
@@ -273,3 +275,32 @@ def test_pull_makes_the_copy_that_a_run_would_make(bitstate, built, tmp_path):
     model = make_legacy(write_small(tmp_path / "old.gguf"))
     pulled = bitstate.ok("pull", model).stdout.strip()
     assert pulled != str(model) and pulled == str(cached_copies.loadable(resolve(str(model)), built.formats).path)
+
+
+def test_a_short_name_is_downloaded_and_listed_and_a_path_wins_over_it(bitstate, hub, tmp_path):
+    hub |= {"BITSTATE_CACHE": tmp_path / "cache"}
+    assert bitstate.ok("pull", "Bonsai2-4B", env=hub).stdout.strip().endswith(BONSAI_FILES[1])
+    assert [model["name"] for model in bitstate.json("list", env=hub)] == ["bonsai2-4b"]
+    write_small(tmp_path / "bonsai2-4b")
+    assert bitstate.ok("pull", "bonsai2-4b", env=hub).stdout.strip().endswith("bonsai2-4b")
+    assert [model["name"] for model in bitstate.json("list", env=hub)] == [f"{BONSAI}:{BONSAI_FILES[1]}"]
+
+
+def test_a_short_name_takes_a_type_and_a_revision():
+    assert hub_name("bonsai2-4b:PTQ1_0@v1") == HubName(BONSAI, "PTQ1_0", "v1")
+    maple = PUBLISHED["maple"]
+    assert hub_name("maple@v1") == HubName(maple.repository, maple.file, "v1")
+    assert hub_name("maple:other.gguf").wanted == "other.gguf"
+
+
+@pytest.mark.parametrize("words", [("list",), ("chat",), ("pull",), ("chat", "bonsai", "-p", "Hi"), ("pull", "llama3")])
+def test_a_newcomer_is_shown_the_names_and_their_sizes(bitstate, hub, tmp_path, words):
+    said = bitstate(*words, env=hub | {"BITSTATE_CACHE": tmp_path / "cache"}).stderr
+    assert re.search(r"bonsai2-2b +517.0 MB", said) and all(f"  {name} " in said for name in PUBLISHED)
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_a_name_has_the_type_and_the_size_of_its_shape(name):
+    stand_in = StandIn.parse(f"shape:{name.replace('2.5', '2')}")
+    size = sum(tensor.size for tensor in stand_in._contents()[2])
+    assert (stand_in.format.name, size) == (PUBLISHED[name].type, pytest.approx(PUBLISHED[name].bytes, rel=0.04))
