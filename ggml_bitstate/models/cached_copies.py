@@ -161,31 +161,38 @@ def _key_changes(model: Model, header: Header, shards: list[list[NewTensor]]) ->
     return KeyChanges.of(repairs_for(model) if header is model.headers[0] else [], values)
 
 
-def _write_cached_copy(header: Header, changes: KeyChanges, tensors: list[NewTensor], purpose: str, path: Path) -> None:
-    log.info(f"copying {header.path.name} to {path.parent} {purpose}")
+def _write_cached_copy(
+    header: Header, changes: KeyChanges, tensors: list[NewTensor], notices: list[str], path: Path
+) -> None:
+    for notice in notices:
+        log.info(notice)
     with storage.new_file(path) as scratch:
         write_copy(header, changes, tensors, scratch, path.name)
 
 
-def _announced_repairs(model: Model) -> list[Repair]:
-    """Those that change a key."""
+def _key_repairs(model: Model) -> list[Repair]:
+    """Any other is only an assumption, which no copy records, so it is said on every run."""
     for repair in (repairs := repairs_for(model)):
-        say_once(f"{model.name}: {repair.notice}", model.name)
+        if not repair.values:
+            say_once(f"{model.name}: {repair.notice}", model.name)
     return [repair for repair in repairs if repair.values]
 
 
-def _cached_copy(model: Model, purpose: str, retype: Retype) -> Model:
-    """It has the repairs too."""
+def _cached_copy(model: Model, purpose: str, retype: Retype, *reasons: str) -> Model:
+    """It has the repairs too. They and the `reasons` are said only when it is made."""
     origin = Origin(purpose, [SourceFile.of(header.path) for header in model.headers])
-    settings = [*map(repr, _announced_repairs(model)), *([model.order.name] if model.order else [])]
+    repairs = _key_repairs(model)
+    settings = [*map(repr, repairs), *([model.order.name] if model.order else [])]
+    notices = [*reasons, *(f"{model.name}: {repair.notice}" for repair in repairs)]
     if widened := sum(map(_must_be_f32, model.tensors.values())):
-        say_once(f"{model.name}: {widened} small tensors, such as norms, are widened exactly to F32", model.name)
+        notices.append(f"{model.name}: {widened} small tensors, such as norms, are widened exactly to F32")
         settings.append("F32")
     folder = origin.folder(*settings)
     shards = [list(_new_tensors(model, header, retype)) for header in model.headers]
     copies = []
     for header, tensors in zip(model.headers, shards, strict=True):
-        write = functools.partial(_write_cached_copy, header, _key_changes(model, header, shards), tensors, purpose)
+        said = [*(notices if header is model.headers[0] else []), f"copying {header.path.name} to {folder} {purpose}"]
+        write = functools.partial(_write_cached_copy, header, _key_changes(model, header, shards), tensors, said)
         copies.append(read_header(storage.cached_file(folder / header.path.name, write)))
     origin.note_in(folder)
     return Model(model.name, copies)
@@ -193,7 +200,7 @@ def _cached_copy(model: Model, purpose: str, retype: Retype) -> Model:
 
 def repaired(model: Model) -> Model:
     """The model itself, or a copy with the repairs that it needs and every matrix as it is."""
-    if _announced_repairs(model) or any(map(_must_be_f32, model.tensors.values())):
+    if _key_repairs(model) or any(map(_must_be_f32, model.tensors.values())):
         return _cached_copy(model, "with repairs", lambda tensor: tensor)
     return model
 
@@ -218,10 +225,8 @@ def loadable(model: Model, formats: dict[int, Format]) -> Model:
             "use the default tree."
         )
     kinds, targets = (" and ".join(sorted(set(map(described, own)))) for own in (moved, map(readable, moved)))
-    say_once(
-        f"this tree cannot read the {kinds} in {model.name}: using a {targets} copy; your file is untouched", model.path
-    )
-    return _cached_copy(model, f"with {kinds} as {targets}", readable)
+    reason = f"this tree cannot read the {kinds} in {model.name}: using a {targets} copy; your file is untouched"
+    return _cached_copy(model, f"with {kinds} as {targets}", readable, reason)
 
 
 def stored_as(model: Model, form: Form) -> Model:

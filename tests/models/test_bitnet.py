@@ -175,6 +175,7 @@ def test_each_repair_has_one_notice_and_the_file_is_untouched(bitstate, publishe
     done = bitstate.ok("parity", published, "-k", "bitstate,int8", "-n", 20, "--i2s-order", "GROUP_128")
     for notice in ("squared ReLU", "llama-bpe", "chat template", "using a TQ2_0 copy"):
         assert sum(notice in line for line in done.stderr.splitlines()) == 1, done.stderr
+    assert not bitstate.ok("pull", published, "--i2s-order", "GROUP_128").stderr  # its copy exists now
     assert "Stock is the tree's own path" in done.stdout
     assert "DEGRADED" not in done.stderr and published.read_bytes() == before
     assert bitstate.json("inspect", published, "--i2s-order", "group_64")["i2s_order"] == "GROUP_64"
