@@ -6,7 +6,6 @@ import multiprocessing
 import os
 import re
 import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
@@ -14,20 +13,20 @@ from typing import IO, Concatenate, ParamSpec, TypeVar
 
 from gguf import GGMLQuantizationType
 
-from ..base import storage
 from ..base.cache_types import F16_CACHE, CacheTypes
 from ..base.environment import without_settings
 from ..base.errors import BitStateError
 from ..base.isas import Isa
 from ..base.kernel_names import STOCK
 from ..base.messages import log
+from ..base.python import calling
 from ..base.setups import Setup
 from ..build.builder import Build
 from ..build.steps import signal_name
 from ..kernels.rounding_server import variables_for
 from ..models.loadable import file_for
 from ..models.model import Model
-from .worker import ContextOptions, Failed, Worker
+from .worker import ContextOptions, Failed, Worker, serve
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -98,8 +97,7 @@ def start_worker(
     model = file_for(setup, model, build)
     # multiprocessing's own Process would run the user's main script again, and cannot be given an environment or a log.
     ours, theirs = multiprocessing.Pipe()
-    start = f"import sys; sys.path[0] = {str(storage.PACKAGE.parent)!r}; from {Worker.__module__} import serve; "
-    command = [sys.executable, "-c", f"{start}serve({os.getpid()}, {theirs.fileno()})"]
+    command = [*calling(serve), str(os.getpid()), str(theirs.fileno())]
     with variables_for(setup, isa, threads, timed=True) as own, tempfile.TemporaryFile() as output, ours:
         env = without_settings() | own
         env |= {"OPENBLAS_NUM_THREADS": "1", "GGML_NO_BACKTRACE": "1"}  # a backtrace would bury the assertion's text

@@ -197,11 +197,11 @@ def _end_with(parent: int) -> None:
     os._exit(1)
 
 
-def serve(parent: int, descriptor: int) -> None:
-    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+def serve(parent: str, descriptor: str) -> None:
+    threading.Thread(target=_end_with, args=(int(parent),), daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
     worker = Worker()
-    with Connection(descriptor) as connection, contextlib.suppress(EOFError):
+    with Connection(int(descriptor)) as connection, contextlib.suppress(EOFError):
         while True:
             method, arguments = connection.recv()
             try:
