@@ -1,6 +1,7 @@
 """Runs the programs that people run, for the tests."""
 
 import contextlib
+import os
 import socket
 import subprocess
 import sys
@@ -20,15 +21,20 @@ def python(script, *arguments):
     return done
 
 
+def strings(variables):
+    return {name: str(value) for name, value in variables.items()}
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as free:
         return free.getsockname()[1]
 
 
 @contextlib.contextmanager
-def serving(bitstate, *arguments, log=subprocess.DEVNULL):
+def serving(bitstate, *arguments, log=subprocess.DEVNULL, env=None):
     port = free_port()
-    with subprocess.Popen(bitstate.line("serve", *arguments, "--port", port), stderr=log) as server:
+    line, environment = bitstate.line("serve", *arguments, "--port", port), os.environ | strings(env or {})
+    with subprocess.Popen(line, stderr=log, cwd=bitstate.folder, env=environment) as server:
         connection = openai.DefaultHttpxClient(trust_env=False)
         client = openai.OpenAI(
             base_url=f"http://127.0.0.1:{port}/v1", api_key="-", max_retries=0, http_client=connection

@@ -6,6 +6,7 @@
 #include "log.h"
 
 #include <algorithm>
+#include <atomic>
 #include <set>
 #include <stdexcept>
 #include <string>
@@ -64,8 +65,23 @@ inline void check_tools(const common_chat_templates_inputs & inputs, const commo
     if (required && (!shown || session.grammar().empty())) {
         throw std::invalid_argument(problem);
     }
-    if (!shown) {
+    static std::atomic<bool> is_said;
+    if (!shown && !is_said.exchange(true)) {
         LOG_WRN("%s\n", problem);
+    }
+}
+
+// Thinking gets half of the request's limit, unless it has a budget already.
+inline void leave_room_for_a_required_call(common_json & request, const common_chat_templates_inputs & inputs,
+                                           int servers_budget) {
+    if (inputs.tool_choice != COMMON_CHAT_TOOL_CHOICE_REQUIRED || servers_budget >= 0 ||
+        request.contains("reasoning_budget_tokens") || request.contains("thinking_budget_tokens")) {
+        return;
+    }
+    for (const char * const field : { "max_tokens", "max_completion_tokens", "n_predict" }) {
+        if (request.contains(field) && request.at(field).is_number_integer() && request.at(field).get<int>() > 1) {
+            request["reasoning_budget_tokens"] = request.at(field).get<int>() / 2;
+        }
     }
 }
 
