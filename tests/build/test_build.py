@@ -57,6 +57,9 @@ def pristine(tmp_path_factory):
         "ggml/src/ggml-cpu/*.*",
         "common/common.*",
         "common/speculative.*",
+        "common/console.cpp",
+        "common/chat-auto-parser-generator.cpp",
+        "common/parsers/*",
         "common/sampling.cpp",
         "tools/cli/*",
         "tools/completion/*",
@@ -178,7 +181,7 @@ def test_a_patch_that_fits_is_still_skipped_where_what_it_relies_on_differs(thei
 
 def test_the_patches_are_few_and_none_needs_another(theirs):
     backwards = [Patch.read(path, theirs) for path in sorted(storage.PATCHES.iterdir(), reverse=True)]
-    assert len(backwards) <= 23 and not any(hunk.misfit(theirs) for own in backwards for hunk in own.hunks())
+    assert len(backwards) <= 26 and not any(hunk.misfit(theirs) for own in backwards for hunk in own.hunks())
     assert not any(own.apply(theirs) for own in backwards)
 
 
@@ -257,7 +260,7 @@ def test_a_library_in_the_working_folder_is_never_loaded(built, tmp_path):
 def test_a_neighbouring_release_loses_only_patches_for_its_tools_and_drafters(tmp_path, monkeypatch):
     monkeypatch.setenv("BITSTATE_VENDOR", str(tmp_path / "vendor"))
     skipped = prepared(unpacked(tmp_path, *NEIGHBOUR)).skipped
-    assert [name[:4] for name in skipped] == ["0012", "0013", "0014", "0017", "0018", "0019", "0021", "0022"]
+    assert [int(name[:4]) for name in skipped] == [12, 13, 14, 17, 18, 19, 21, 22, 25, 26]
 
 
 @pytest.mark.trees
