@@ -31,6 +31,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     compileall.compile_dir(ROOT / "ggml_bitstate", quiet=1)  # for the many child processes, which may not write it
+    os.environ["LLAMA_ARG_UI"] = "0"  # or every server would begin to make its page, where there is Node
     if config.getoption("--quick"):
         os.environ["BITSTATE_SOURCE"] = "/a-test-that-needs-llama.cpp-must-be-marked-llama"
         os.environ["BITSTATE_CMAKE_FLAGS"] = "-DCMAKE_C_FLAGS_RELEASE=-O1"  # sooner compiled, and with assertions

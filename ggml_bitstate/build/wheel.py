@@ -17,6 +17,7 @@ from ..base.environment import variables
 from ..base.errors import BitStateError
 from ..base.messages import log
 from .builder import Build, build, build_kernels
+from .page import LEAST_NODE, has_node, whole_page
 from .prebuilt import MANIFEST, Manifest
 from .sources import PINNED_SHA256, PINNED_VERSION, download_package
 from .steps import run_logged
@@ -61,11 +62,12 @@ def _copy_licences(into: Path) -> None:
                 path.write_bytes(content.read())
 
 
-def stage(made: Build, targets: tuple[str, ...], isa: str, into: Path) -> None:
+def stage(made: Build, targets: tuple[str, ...], isa: str, page: Path, into: Path) -> None:
     """Fills what the wheel installs as its `prebuilt` folder."""
     shutil.copytree(made.bin, into / "bin")
     shutil.copy(build_kernels(), into / "bin")
     shutil.copytree(made.home / "llama_cpp", into / "llama_cpp", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(page, into / "page")
     _copy_licences(into / "licences")
     if any(b"libgomp.so" in library.read_bytes() for library in made.bin.glob("libggml-cpu*")):
         _copy_gomp_licences(into / "licences/libgomp")
@@ -89,11 +91,17 @@ def make_wheel(out: Path) -> Path:
         raise BitStateError(f"this {platform.machine()} CPU lacks {' and '.join(_BASELINES)}: build on one that has.")
     if earlier := next(out.glob(f"ggml_bitstate-*{platform.machine()}.whl"), None):
         raise BitStateError(f"{earlier} exists already: remove it, or choose another --out.")
+    if not has_node():
+        raise BitStateError(
+            f"a wheel carries the chat page: install Node.js {'.'.join(map(str, LEAST_NODE))} or later."
+        )
     out.mkdir(parents=True, exist_ok=True)
     flags = {"BITSTATE_CMAKE_FLAGS": " ".join([*_FLAGS, *_BASELINES[isa]]), "CFLAGS": "", "CXXFLAGS": ""}
     log.info(f"building for every CPU with {isa}; your own compiler flags are left out")
     with variables(flags), tempfile.TemporaryDirectory(prefix="bitstate-wheel-") as scratch:
-        stage(build("default", TARGETS), TARGETS, isa, Path(scratch, "prebuilt"))
+        made = build("default", TARGETS)
+        log.info("making the chat page")
+        stage(made, TARGETS, isa, whole_page(made), Path(scratch, "prebuilt"))
         wheel = _packed(Path(scratch, "prebuilt"), Path(scratch))
         with storage.new_file(out / wheel.name) as copy:
             shutil.copyfile(wheel, copy)

@@ -115,6 +115,8 @@ def _builds() -> Iterator[Item]:
     for path in _named(home, f"(build|kernels)-{_DIGEST}"):
         lock = sources if path.name.startswith("build") else path
         yield Item(path.name, "build", path, [path], [lock], None if path in current else _idle(path))
+    for path in _named(home, f"page-{_DIGEST}"):
+        yield Item(path.name, "the server's chat page", path, [path], [path], _idle(path))
     for path in _named(home / "trees", _DIGEST):
         used = path / "llama.cpp" if (path / "llama.cpp").is_dir() else path
         yield Item(f"tree-{path.name}", "another tree and its build", used, [path], [path / "llama.cpp"], _idle(used))

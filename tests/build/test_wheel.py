@@ -14,6 +14,7 @@ from conftest import ROOT
 from ggml_bitstate.base import machine, storage
 from ggml_bitstate.base.catalogue import C_SOURCES
 from ggml_bitstate.build import prebuilt, wheel
+from ggml_bitstate.build.page import SMALL_PAGE
 
 TINY = "shape:qwen3-tiny"
 MATVEC = "import ggml_bitstate as g; print(g.Matrix(b'\\0<' + b'\\xaa' * 32, 'PQ2_0', 128, 'f32').matvec([1] * 128)[0])"
@@ -51,7 +52,7 @@ def staged(programs, tmp_path_factory):
     package = tmp_path_factory.mktemp("site") / "ggml_bitstate"
     shutil.copytree(storage.PACKAGE, package)
     shutil.copytree(storage.PATCHES, package / "patches")
-    wheel.stage(programs, TOOLS, machine.best_isa(), package / "prebuilt")
+    wheel.stage(programs, TOOLS, machine.best_isa(), SMALL_PAGE, package / "prebuilt")
     return package.parent
 
 
@@ -103,6 +104,7 @@ def test_the_platform_wheel_serves_every_cpu_with_avx2(tmp_path):
     subprocess.run(install, check=True)
     installed = Installed(tmp_path / "site", tmp_path)
     assert check_that_everything_runs(installed)["build"]["native"] is False
+    assert "Open Font License" in (installed.package / "prebuilt/page/licences.txt").read_text()
     qemu, bench = shutil.which("qemu-x86_64"), installed.package / "prebuilt/bin/llama-bench"
     model = installed.ok("-m", "ggml_bitstate", "pull", TINY).strip()
     for kernel in ("stock", "int8", "bitstate"):
