@@ -155,10 +155,11 @@ def has_vector_popcount() -> bool:
     return best_isa() == "avx512vnni" and "avx512_vpopcntdq" in _cpu_flags()
 
 
-def free_memory() -> int:
+def free_memory(freed: int = 0) -> int:
+    """Once programs that hold `freed` bytes have ended."""
     memory: Any = psutil.virtual_memory()
     # macOS keeps few pages free, and gives up or compresses all but the wired ones on demand.
-    limits = [int(memory.total - memory.wired if platform.system() == "Darwin" else memory.available)]
+    limits = [int(memory.total - memory.wired if platform.system() == "Darwin" else memory.available + freed)]
     names = ("memory.max", "memory.limit_in_bytes")
     caps = (_read(f"{folder}/{name}") for folder in _cgroup_folders("memory") for name in names)
     limits += [int(text) for text in caps if text.strip().isdigit()]

@@ -7,6 +7,7 @@ from ..base.encoding import DEFAULT, Encoding
 from ..base.heads import DENSE, Head
 from ..base.isas import Isa
 from ..base.kernel_names import AUTO, BITSTATE, Kernel
+from ..base.machine import Resources
 from ..kernels import native
 from .memory import checks_memory
 from .mixing import Mix
@@ -24,6 +25,8 @@ class Request:
     chooses: bool = False  # the context, the threads and drafts are ours to choose too
     checks_memory: bool = True
     paces_drafts: bool = True  # the tree can choose the length of each
+    takes_any_type: bool = False  # of model, and not only ternary ones
+    resources: Resources | None = None  # to plan for, in place of what the machine has now
 
     # llama.cpp's own settings
     context: int | None = None  # in tokens; 0 for the trained length
