@@ -160,6 +160,8 @@ def _summary(plan: Plan, request: Request, machine: Resources) -> Iterator[str]:
     if plan.speculation != request.speculation:
         sources = {LOOKUP: "lookup", MTP: "the MTP layer"}
         yield "drafts by " + " and by ".join(sources[kind] for kind in str(plan.speculation).split(","))
+    if plan.sampling:
+        yield f"the sampling of {plan.sampling.family}"
 
 
 def make_plan(
@@ -190,9 +192,8 @@ def make_plan(
     plan = replace(plan, setup=request.mix.applied_to(plan.setup, mains))
     if warning := too_many_threads(plan.threads, machine):
         plan = plan.noting(warning, logging.WARNING)
+    if program.generates and mains and request.own_sampling is not None:
+        plan = replace(plan, sampling=published_sampling(mains[-1], request.own_sampling))
     if request.chooses:
-        plan = plan.noting(f"running with {', '.join(_summary(plan, request, machine))}")
-    samples = program.generates and mains and request.own_sampling is not None
-    if samples and (sampling := published_sampling(mains[-1], request.own_sampling or frozenset())):
-        plan = replace(plan, sampling=sampling).noting(sampling.notice(request.thinks))
-    return plan
+        return plan.noting(f"running with {', '.join(_summary(plan, request, machine))}")
+    return plan.noting(plan.sampling.notice(request.thinks)) if plan.sampling else plan
