@@ -13,7 +13,7 @@ class Entry(NamedTuple):
 GROUPS = {
     "Run a model": {
         "chat": Entry("cli.using:chat", "talk to a model, or get one answer"),
-        "serve": Entry("cli.using:serve", "serve a model with OpenAI's API"),
+        "serve": Entry("cli.using:serve", "serve models to a browser and to API clients"),
         "pull": Entry("cli.stored:pull", "download and prepare a model"),
         "list": Entry("cli.stored:list_models", "show the models that are ready"),
         "inspect": Entry("cli.files:inspect_model", "say what a model holds"),

@@ -28,6 +28,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     return reporting_errors(run)
 
 
+def bitstate(*words: str) -> int:
+    return main(words)
+
+
 def _drop_unwritten_output() -> None:
     """Python would try it again as it ends, and print that failure too."""
     try:

@@ -12,7 +12,7 @@ from ..base.catalogue import ISAS, KERNELS, format_names
 from ..base.encoding import DEFAULT, WORDS
 from ..base.errors import safe_to_show
 from ..base.kernel_names import AUTO, BASELINES
-from ..run.tools.flags import FREE_TEXT
+from . import passing
 from .commands import COMMANDS, overview
 
 USAGE = "bitstate COMMAND [--help] ...   or   bitstate --version"
@@ -20,6 +20,7 @@ _MODEL = "a name such as bonsai2-2b, a GGUF, a checkpoint's folder, owner/repo[:
 _LARGEST_FLOAT32 = 3.4028234e38
 _ENCODING = f"how activations become LNS8: a comma list of {WORDS}"
 _SOURCE = "another llama.cpp: DIR, GIT_URL[@REF], or prism for PrismML's fork (default: $BITSTATE_SOURCE)"
+_THREADS = "threads (default: the usable cores)"
 _PEER_FLAGS = {
     "--peer": ("[NAME=]PATH", "its llama-bench, or the folder of its release or build"),
     "--peer-args": (
@@ -119,37 +120,65 @@ def _with_peer_args_joined(words: list[str]) -> list[str]:
     return [f"{word}={next(left, '')}" if word == "--peer-args" else word for word in left]
 
 
-def _ours_and_passed(sub: argparse.ArgumentParser, words: list[str]) -> tuple[list[str], list[str]]:
-    """Only an exact flag is ours, since argparse would read llama.cpp's -np as our -n. The first bare word is MODEL."""
-    actions = {flag: action for action in sub._actions for flag in action.option_strings}
-    ours: list[str] = []
-    passed: list[str] = []
-    left, before, has_model = iter(words), "", False
-    for word in left:
-        action = None if before in FREE_TEXT else actions.get(word.partition("=")[0])
-        if word == "--":
-            passed += left
-        elif action:
-            value = None if action.nargs == 0 or "=" in word else next(left, None)
-            ours.append(word if value is None else f"{action.option_strings[-1]}={value}")
-            has_model |= action.dest == "model_flag"
-        elif has_model or word.startswith("-") or before.startswith("-"):
-            passed.append(word)
-        else:
-            ours.append(word)
-            has_model = True
-        before = "" if action or before in FREE_TEXT else word
-    return ours, passed
-
-
 def parse(words: list[str]) -> argparse.Namespace:
     """For chat and serve, what is not ours is kept as `passed`."""
     top = parser()
     if words[:1] not in (["chat"], ["serve"]):
         return top.parse_args(_with_peer_args_joined(words))
     commands = next(action for action in top._actions if isinstance(action, argparse._SubParsersAction))
-    ours, passed = _ours_and_passed(commands.choices[words[0]], words[1:])
-    return top.parse_args([words[0], *ours], argparse.Namespace(passed=passed))
+    ours, passed = passing.sort(commands.choices[words[0]], words[1:])
+    return argparse.Namespace(**vars(top.parse_args([words[0], *ours])) | {"passed": passed})
+
+
+def _add_shared(sub: argparse._ActionsContainer, *shared: str) -> None:
+    """The kinds of option that several commands have."""
+    if "model" in shared:
+        sub.add_argument("model", nargs="?", metavar="MODEL", help=_MODEL)
+        sub.add_argument("-m", "--model", dest="model_flag", metavar="MODEL", help="the same, as a flag")
+    if {"model", "tool"} & set(shared):
+        sub.add_argument(
+            "--i2s-order", metavar="ORDER", help="of an I2_S file: GROUP_128 or GROUP_64 (default: by trial)"
+        )
+    if "source" in shared:
+        sub.add_argument("--source", help=_SOURCE)
+    if "isa" in shared:
+        sub.add_argument("--isa", help=f"for our kernels: {', '.join(ISAS)} (default: the best)")
+    if "memory" in shared:
+        sub.add_argument("--no-memory-check", action="store_true", help="try even what does not seem to fit")
+    if "results" in shared:
+        sub.add_argument("--results", type=Path, default=Path("results"), metavar="DIR", help="where records go")
+    if "output" in shared:
+        sub.add_argument("-o", "--output", choices=("md", "csv", "json"), default="md", help="what to print")
+    if "threads" in shared:
+        sub.add_argument("-t", "--threads", type=number(1, 512), help=_THREADS)
+    if "sides" in shared:
+        kernels = "from those below (default: bitstate)"
+        sub.add_argument("-k", "--kernel", type=words, metavar="K,...", help=kernels)
+        heads = "for a dense head: sketch, planes, planes:CAP or q8_0, each beside the dense one"
+        sub.add_argument("--head", type=words, default=[], metavar="H,...", help=heads)
+        sub.add_argument("--encoding", action="append", metavar="E", help=f"{_ENCODING}; repeat it to compare")
+    if {"sides", "chosen", "mixed"} & set(shared):
+        sub.add_argument("--only", metavar="PART", help="the tensors that get the kernel, as ffn_down or blk.3.")
+        sub.add_argument("--rest", metavar="KERNEL", help="for those that --only leaves out (default: f32)")
+    if "rounding" in shared:
+        own = "your own function from activations to rounded ones; repeat it to compare"
+        sub.add_argument("--rounding", action="append", default=[], metavar="FILE.py:FUNCTION", help=own)
+    if "kernel-file" in shared:
+        own = "a kernel of your own, as in examples/bands.h; repeat it to compare"
+        sub.add_argument("--kernel-file", action="append", default=[], metavar="FILE.h", help=own)
+    if "peers" in shared:
+        peers = sub.add_argument_group("to compare with a llama.cpp of your own; repeat these for several")
+        for flag, (value, meaning) in _PEER_FLAGS.items():
+            peers.add_argument(flag, action=_InOrder, dest="peers", default=[], metavar=value, help=meaning)
+    if "cache" in shared:
+        for letter, held, usual in zip("kv", CacheTypes._fields, F16_CACHE, strict=True):
+            flags, meaning = (f"-ct{letter}", f"--cache-type-{letter}"), f"of the context's {held} (default: f16)"
+            sub.add_argument(*flags, type=str.lower, choices=CACHE_TYPES, default=usual, metavar="TYPE", help=meaning)
+    if "encoding" in shared:
+        sub.add_argument("--encoding", default=DEFAULT, metavar="E", help=_ENCODING)
+    if "chosen" in shared:
+        sub.add_argument("-k", "--kernel", default=AUTO, help="default: the fastest at stock's quality")
+        sub.add_argument("--head", help="dense, sketch, planes or planes:CAP (default: sketch, if it helps)")
 
 
 def parser() -> argparse.ArgumentParser:
@@ -160,72 +189,28 @@ def parser() -> argparse.ArgumentParser:
     commands = top.add_subparsers(
         prog="bitstate", dest="command", required=True, metavar="COMMAND", help=argparse.SUPPRESS
     )
-    threads = "threads (default: the usable cores)"
 
     def command(name: str, *shared: str, more: str = "") -> argparse.ArgumentParser:
         epilog = _kernel_list() if {"sides", "kernels"} & set(shared) else None
         sub = commands.add_parser(
             name, description=COMMANDS[name].purpose + more, epilog=epilog, formatter_class=layout
         )
-        if "model" in shared:
-            sub.add_argument("model", nargs="?", metavar="MODEL", help=_MODEL)
-            sub.add_argument("-m", "--model", dest="model_flag", metavar="MODEL", help="the same, as a flag")
-        if {"model", "tool"} & set(shared):
-            sub.add_argument(
-                "--i2s-order", metavar="ORDER", help="of an I2_S file: GROUP_128 or GROUP_64 (default: by trial)"
-            )
-        if "source" in shared:
-            sub.add_argument("--source", help=_SOURCE)
-        if "isa" in shared:
-            sub.add_argument("--isa", help=f"for our kernels: {', '.join(ISAS)} (default: the best)")
-        if "memory" in shared:
-            sub.add_argument("--no-memory-check", action="store_true", help="try even what does not seem to fit")
-        if "results" in shared:
-            sub.add_argument("--results", type=Path, default=Path("results"), metavar="DIR", help="where records go")
-        if "output" in shared:
-            sub.add_argument("-o", "--output", choices=("md", "csv", "json"), default="md", help="what to print")
-        if "threads" in shared:
-            sub.add_argument("-t", "--threads", type=number(1, 512), help=threads)
-        if "sides" in shared:
-            kernels = "from those below (default: bitstate)"
-            sub.add_argument("-k", "--kernel", type=words, metavar="K,...", help=kernels)
-            heads = "for a dense head: sketch, planes, planes:CAP or q8_0, each beside the dense one"
-            sub.add_argument("--head", type=words, default=[], metavar="H,...", help=heads)
-            sub.add_argument("--encoding", action="append", metavar="E", help=f"{_ENCODING}; repeat it to compare")
-        if {"sides", "chosen", "mixed"} & set(shared):
-            sub.add_argument("--only", metavar="PART", help="the tensors that get the kernel, as ffn_down or blk.3.")
-            sub.add_argument("--rest", metavar="KERNEL", help="for those that --only leaves out (default: f32)")
-        if "rounding" in shared:
-            own = "your own function from activations to rounded ones; repeat it to compare"
-            sub.add_argument("--rounding", action="append", default=[], metavar="FILE.py:FUNCTION", help=own)
-        if "kernel-file" in shared:
-            own = "a kernel of your own, as in examples/bands.h; repeat it to compare"
-            sub.add_argument("--kernel-file", action="append", default=[], metavar="FILE.h", help=own)
-        if "peers" in shared:
-            peers = sub.add_argument_group("to compare with a llama.cpp of your own; repeat these for several")
-            for flag, (value, meaning) in _PEER_FLAGS.items():
-                peers.add_argument(flag, action=_InOrder, dest="peers", default=[], metavar=value, help=meaning)
-        if "cache" in shared:
-            for letter, held, usual in zip("kv", CacheTypes._fields, F16_CACHE, strict=True):
-                flags, meaning = (f"-ct{letter}", f"--cache-type-{letter}"), f"of the context's {held} (default: f16)"
-                sub.add_argument(
-                    *flags, type=str.lower, choices=CACHE_TYPES, default=usual, metavar="TYPE", help=meaning
-                )
-        if "encoding" in shared:
-            sub.add_argument("--encoding", default=DEFAULT, metavar="E", help=_ENCODING)
-        if "chosen" in shared:
-            sub.add_argument("-k", "--kernel", default=AUTO, help="default: the fastest at stock's quality")
-            sub.add_argument("--head", help="dense, sketch, planes or planes:CAP (default: sketch, if it helps)")
+        _add_shared(sub, *shared)
         return sub
 
-    running = ("model", "source", "isa", "memory", "chosen", "encoding")
-    sub = command("chat", *running, more="; further flags go to llama-cli")
-    sub.add_argument("-p", "--prompt", help="print the answer to this, and to any piped input, and end")
-    sub.add_argument("-n", "--n-predict", type=int, metavar="N", help="the most tokens in an answer")
-
-    sub = command("serve", *running, more="; further flags go to llama-server")
-    sub.add_argument("--host", help="default: 127.0.0.1")
-    sub.add_argument("--port", type=number(0, 65_535), help="default: 8080")
+    for name, usage, more in (
+        ("chat", 'MODEL ["QUESTION"]', ". Flags that are not listed go to llama-cli."),
+        ("serve", "[MODEL]", ". With no MODEL it serves all that are ready.\nOther flags go to llama-server."),
+    ):
+        sub = command(name, more=more)
+        sub.usage = f"bitstate {name} {usage} [FLAGS]"
+        sub.add_argument("model", nargs="?", metavar="MODEL", help=_MODEL)
+        if name == "chat":
+            sub.add_argument("question", nargs="*", metavar="QUESTION", help="answer it and any piped text, and end")
+            sub.add_argument("-p", "--prompt", metavar="TEXT", help="the question, as a flag")
+        passing.show_llamas_flags(sub, name)
+        sub.add_argument("-m", "--model", dest="model_flag", metavar="MODEL", help="the model, as a flag")
+        _add_shared(sub.add_argument_group("for research"), "memory", "chosen", "encoding", "tool", "source", "isa")
 
     command("pull", "model", "source", more=", and print its path")
     command("list", "output")
@@ -254,7 +239,7 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--out", type=Path, metavar="FILE", help="a new file (default: the cache)")
 
     sub = command("tg128", *measuring, "output", "sides", "peers", "kernel-file", "cache")
-    sub.add_argument("-t", "--threads", type=numbers(1, 512), help=threads)
+    sub.add_argument("-t", "--threads", type=numbers(1, 512), help=_THREADS)
     sub.add_argument("-n", "--n-gen", type=numbers(0), default=[128], help="tokens to generate (default: 128)")
     sub.add_argument("-p", "--n-prompt", type=numbers(0), default=[0], help="tokens in a prompt test (default: none)")
     sub.add_argument("-d", "--n-depth", type=numbers(0), default=[0], help="tokens already in the context")

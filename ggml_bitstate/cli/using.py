@@ -3,14 +3,19 @@
 from argparse import Namespace
 from dataclasses import replace
 
+from ..base.errors import BitStateError
+from ..base.python import calling
 from ..run.request import Request
 from ..run.tools import chat_serve
 from ..run.tools.command import run_command_line
+from .main import bitstate
 from .shared import model_text
+
+_CHOICES = ("kernel", "head", "isa", "encoding", "only", "rest")
 
 
 def _request(options: Namespace) -> Request:
-    return Request.of(options.kernel, options.head, options.isa, options.encoding, options.only, options.rest)
+    return Request.of(*(getattr(options, name) for name in _CHOICES))
 
 
 def run(options: Namespace) -> None:
@@ -19,21 +24,17 @@ def run(options: Namespace) -> None:
     )
 
 
-def _passed(options: Namespace, *names: str) -> list[str]:
-    """The flags for llama.cpp, with those of its own that our help lists."""
-    given = {name: value for name in names if (value := getattr(options, name)) is not None}
-    return [
-        *(word for name, value in given.items() for word in (f"--{name.replace('_', '-')}", str(value))),
-        *options.passed,
-    ]
-
-
 def chat(options: Namespace) -> None:
+    if options.model_flag and options.model:  # then the first bare word starts the question
+        options.model, options.question = None, [options.model, *options.question]
+    if options.question and options.prompt is not None:
+        raise BitStateError(f"the question is given twice, by -p and as {options.question[0]!r}: keep one, in quotes.")
     model, request = model_text(options), replace(_request(options), chooses=True)
-    chat_serve.chat(model, options.prompt, _passed(options, "n_predict"), request, options.source)
+    chat_serve.chat(model, " ".join(options.question) or options.prompt, options.passed, request, options.source)
 
 
 def serve(options: Namespace) -> None:
-    chat_serve.serve(
-        model_text(options), _passed(options, "host", "port"), replace(_request(options), chooses=True), options.source
-    )
+    model = model_text(options) if options.model or options.model_flag else None
+    own_flags = [f"--{name}={value}" for name in (*_CHOICES, "source") if (value := getattr(options, name))]
+    launcher = [*calling(bitstate), "serve", *own_flags, "--"]
+    chat_serve.serve(model, options.passed, replace(_request(options), chooses=True), options.source, launcher)

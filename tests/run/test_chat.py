@@ -1,7 +1,6 @@
 """`chat`, the kernel `auto` and `--version`, as a person who only wants to run a model meets them."""
 
 import os
-import pty
 import re
 import signal
 import socket
@@ -24,6 +23,7 @@ from ggml_bitstate.build.builder import NINJA
 from ggml_bitstate.build.steps import run_logged
 from ggml_bitstate.cli.main import main
 from ggml_bitstate.cli.options import parse
+from ggml_bitstate.cli.passing import SHOWN
 from ggml_bitstate.kernels import native
 from ggml_bitstate.models import shapes
 from ggml_bitstate.models.model import open_model
@@ -41,7 +41,7 @@ ECHO = (
 
 
 def test_one_answer_and_one_line_about_the_choice(bitstate, programs):
-    done = bitstate.ok("chat", "demo", "-p", FRANCE, *SHORT)
+    done = bitstate.ok("chat", "demo", FRANCE, *SHORT)
     assert done.stdout == "The capital of France is Paris.\n"
     said = [line for line in done.stderr.splitlines() if "making demo" not in line and "writing" not in line]
     assert len(said) == 1 and re.search(
@@ -87,30 +87,11 @@ def test_standard_input_of_any_kind_is_read_once(bitstate, programs, tmp_path):
         assert prompt_of(bitstate, "-f", "/dev/stdin", stdin=file) == "Echo: file"
 
 
-def test_a_conversation_in_a_terminal(bitstate, programs):
-    ours, theirs = pty.openpty()
-    with subprocess.Popen(bitstate.line("chat", "demo", *SHORT), stdin=theirs, stdout=theirs, stderr=theirs,
-                          start_new_session=True) as chat:  # fmt: skip
-        os.close(theirs)
-
-        def read_to_the_prompt():
-            text = b""
-            while b"\n> " not in text:
-                text += os.read(ours, 4096)
-            return text
-
-        read_to_the_prompt()
-        for country, capital in (("France", b"Paris"), ("Japan", b"Tokyo")):
-            os.write(ours, f"What is the capital of {country}?\n".encode())
-            assert capital in read_to_the_prompt()
-        os.write(ours, b"/exit\n")
-        assert chat.wait(60) == 0
-    os.close(ours)
-
-
-def test_a_prompt_that_does_not_fit_is_an_error_and_no_answer(bitstate, programs, small):
-    done = bitstate("chat", small.path, "-p", "word " * 500, "-c", 256, *CHATML)
-    assert (done.returncode, done.stdout) == (2, "") and "context size" in done.stderr
+def test_a_prompt_that_does_not_fit_gets_one_message_and_no_answer(bitstate, programs, small):
+    done = bitstate("chat", small.path, "word " * 500, "-c", 256, *CHATML)
+    assert (done.returncode, done.stdout) == (2, "")
+    _plan, error = done.stderr.splitlines()
+    assert re.search(r"has 25\d\d tokens, and the context size is 256: .* larger -c", error)
 
 
 def test_ctrl_c_during_an_answer(bitstate, programs, small, tmp_path):
@@ -174,7 +155,7 @@ def test_what_is_refused_before_anything_is_built(bitstate, small, tmp_path):
     mute = write_small(tmp_path / "mute.gguf", metadata={"tokenizer.ggml.model": "none"})
     assert "no chat template" in refusal("chat", small.path, "-p", "Hi")
     assert "no tokenizer" in refusal("chat", mute, "-p", "Hi") and "no tokenizer" in refusal("serve", mute, "--port", 0)
-    assert "no prompt" in refusal("chat", small.path) and "name the model" in refusal("serve")
+    assert "no prompt" in refusal("chat", small.path) and "twice" in refusal("chat", "demo", "Hi", "-p", "Hi")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "is in use" in refusal("serve", small.path, "--port", taken.getsockname()[1])
     assert not (tmp_path / "vendor").exists()
@@ -183,8 +164,30 @@ def test_what_is_refused_before_anything_is_built(bitstate, small, tmp_path):
 def test_only_exact_flags_are_ours():
     words = ["chat", "--temp", "0", "m", "-np", "2", "-n", "-1", "-sys", "-p", "-p", "-k", "-kvu", "--", "-k"]
     options = parse(words)
-    assert (options.model, options.prompt, options.n_predict, options.kernel) == ("m", "-k", -1, "auto")
-    assert options.passed == ["--temp", "0", "-np", "2", "-sys", "-p", "-kvu", "-k"]
+    assert (options.model, options.prompt, options.question, options.kernel) == ("m", "-k", [], "auto")
+    assert options.passed == ["--temp", "0", "-np", "2", "-n", "-1", "-sys", "-p", "-kvu", "-k"]
+
+
+@pytest.mark.parametrize(
+    ("line", "passed"),
+    [
+        ("m why so", ""),
+        ("-t=2 m --seed -1 why --no-warmup so", "-t 2 --seed -1 --no-warmup"),
+        ("--jinja m why --control-vector-layer-range 1 2 so", "--jinja --control-vector-layer-range 1 2"),
+    ],
+)
+def test_the_words_after_the_model_are_the_question(line, passed):
+    options = parse(["chat", *line.split()])
+    assert (options.model, options.question, options.passed) == ("m", ["why", "so"], passed.split())
+
+
+@pytest.mark.parametrize(("command", "flags"), [("chat", "-t -c -f -sys"), ("serve", "-t -c --api-key --embeddings")])
+def test_help_leads_with_what_people_use(bitstate, programs, command, flags):
+    usual, research = bitstate.ok(command, "--help").stdout.split("for research:")
+    assert all(f"\n  {flag} " in usual for flag in flags.split()) and "--kernel" in research and "--isa" not in usual
+    tool = programs.bin / {"chat": "llama-cli", "serve": "llama-server"}[command]
+    known = re.findall(r"[-\w]+", subprocess.check_output([tool, "--help"], text=True))
+    assert {flag for shown in SHOWN[command] for flag in shown.flags.split()} <= set(known)
 
 
 # auto

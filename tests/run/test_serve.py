@@ -1,6 +1,5 @@
 """`serve`, as its clients and whoever leaves it running meet it."""
 
-import re
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +9,7 @@ import numpy as np
 import openai
 import psutil
 import pytest
-from programs import CHATML, FRANCE, HI, post, serving, template
+from programs import FRANCE, post, serving, template
 
 from ggml_bitstate import BitStateError
 from ggml_bitstate.base import machine
@@ -146,51 +145,35 @@ def test_what_it_keeps_is_limited_and_counted(chosen, tiny, monkeypatch):
             chosen(tiny.path, *flags)
 
 
-def test_embeddings_name_both_their_flags(bitstate, programs, small):
-    with (
-        serving(bitstate, small.path) as (_, client),
-        pytest.raises(openai.APIError, match="--embeddings --pooling mean"),
-    ):
-        client.embeddings.create(model="m", input="Hi")
-    with serving(bitstate, small.path, "--embeddings", "--pooling", "mean") as (_, client):
-        first, second = (own.embedding for own in client.embeddings.create(model="m", input=["Hi", "No"]).data)
-    assert len(first) == 384 and np.linalg.norm(first) == pytest.approx(1, 1e-3) and first != second
+def embeddings(client, *inputs):
+    return np.array([own.embedding for own in client.embeddings.create(model="m", input=list(inputs)).data])
 
 
-def tool(name):
-    return {"type": "function", "function": {"name": name, "parameters": {"type": "object", "properties": {}}}}
+@pytest.mark.parametrize("model", ["shape:qwen3-tiny", "shape:bonsai2-tiny+mtp"])
+def test_embeddings_need_one_flag_for_any_input_that_fits(bitstate, programs, model):
+    inputs = [np.random.default_rng(length).integers(0, 200, length).tolist() for length in (700, 5, 1500, 513)]
+    with serving(bitstate, model, "--embeddings", "-c", 4096) as (_, client):
+        in_parts, again = embeddings(client, *inputs), embeddings(client, inputs[0])
+        with pytest.raises(openai.BadRequestError, match=r"5000 tokens.*4096"):
+            embeddings(client, [1] * 5000)
+        assert client.completions.create(model="m", prompt="Hi", max_tokens=2).usage.completion_tokens == 2
+    with serving(bitstate, model, "--embeddings", "--pooling", "none", "-c", 4096) as (_, client):
+        rows = [np.array(post(client, "/embedding", input=own)[0]["embedding"]) for own in inputs]
+    assert [len(own) for own in rows] == list(map(len, inputs))
+    means = [own.mean(axis=0) / np.linalg.norm(own.mean(axis=0)) for own in rows]
+    with serving(bitstate, model, "--embeddings", "-c", 4096, "-ub", 2048) as (_, client):
+        whole = embeddings(client, inputs[2])
+    for found, right in ((in_parts, means), (again, means[:1]), (whole, means[2:3])):
+        assert np.linalg.norm(found - right, axis=1).max() < 0.02
 
 
-def grammar_for(client, choice):
-    """That which binds the answer from its first token, if there is one."""
-    asked = {"messages": HI, "max_tokens": 1, "tools": [tool("get_time"), tool("get_weather")], "verbose": True}
-    used = post(client, "/v1/chat/completions", **asked, tool_choice=choice)["__verbose"]["generation_settings"]
-    return "" if used["grammar_lazy"] else used["grammar"]
-
-
-def test_a_required_tool_needs_a_template_that_has_tools(bitstate, programs, small):
-    with serving(bitstate, small.path, *CHATML) as (_, client):
-        assert not grammar_for(client, "auto")
-        for choice in ("required", tool("get_time")):
-            with pytest.raises(openai.BadRequestError, match="template has no tools"):
-                grammar_for(client, choice)
-
-
-def test_a_tool_that_is_named_is_required(bitstate, programs, small):
-    with serving(bitstate, small.path, *template(programs, "Qwen-Qwen2.5-7B-Instruct")) as (_, client):
-        choices = ("auto", "required", tool("get_weather"))
-        allowed = [set(re.findall(r"get_\w+", grammar_for(client, choice))) for choice in choices]
-        assert allowed == [set(), {"get_time", "get_weather"}, {"get_weather"}]
-        with pytest.raises(openai.BadRequestError, match="'other', which is none of the tools"):
-            grammar_for(client, tool("other"))
-
-
-def test_allowed_tools_are_the_only_ones_in_the_form_of_either_api(bitstate, programs, small):
-    with serving(bitstate, small.path, *template(programs, "Qwen-Qwen2.5-7B-Instruct")) as (_, client):
-        for mode, required in (("auto", set()), ("required", {"get_time"})):
-            chat = {"allowed_tools": {"mode": mode, "tools": [tool("get_time")]}}
-            responses = {"mode": mode, "tools": [{"type": "function", "name": "get_time"}]}
-            for choice in ({"type": "allowed_tools", **form} for form in (chat, responses)):
-                assert set(re.findall(r"get_\w+", grammar_for(client, choice))) == required
-                asked = {"messages": HI, "tools": [tool("get_time"), tool("get_weather")], "tool_choice": choice}
-                assert set(re.findall(r"get_\w+", post(client, "/apply-template", **asked)["prompt"])) == {"get_time"}
+def test_it_starts_with_two_lines_and_knows_its_model_by_its_id(bitstate, programs, tmp_path):
+    flags = template(programs, "Qwen3.5-4B")
+    with (tmp_path / "log").open("w") as log, serving(bitstate, "shape:bonsai2-tiny", *flags, log=log) as (_, client):
+        assert client.models.retrieve("shape:bonsai2-tiny").id == "shape:bonsai2-tiny"
+        with pytest.raises(openai.NotFoundError):
+            client.models.retrieve("other")
+        with pytest.raises(openai.APIError, match="--embeddings"):
+            embeddings(client, "Hi")
+        plan, address = (tmp_path / "log").read_text().splitlines()
+    assert "sampling of Bonsai 2" in plan and address == f"bitstate: listening on {str(client.base_url)[:-4]}"

@@ -32,16 +32,33 @@ _ORIGINS_PATCH, _PACING_PATCH = "0019", "0021"
 
 @dataclass(frozen=True)
 class Command:
-    program: Path
+    made: Build
+    tool: str
     arguments: list[str]
     env: dict[str, str]
-    plan: Plan
+
+    @property
+    def program(self) -> Path:
+        return self.made.bin / self.tool
 
     def exec_tool(self) -> NoReturn:
         """The tool takes the place of this process, so signals and the exit status are its own."""
-        self.plan.announce()
         sys.stdout.flush()
-        os.execve(self.program, [self.program.name, *self.arguments], self.env)
+        os.execve(self.program, [self.tool, *self.arguments], self.env)
+
+
+@dataclass(frozen=True)
+class PlannedCommand(Command):
+    plan: Plan
+
+    def exec_tool(self) -> NoReturn:
+        self.plan.announce()
+        super().exec_tool()
+
+
+def warn_if_open_to_pages(made: Build) -> None:
+    if not made.has_patch(_ORIGINS_PATCH):
+        log.warning(f"patch {_ORIGINS_PATCH} did not fit {made.tree.name}, so web pages may reach it: set --api-key")
 
 
 def _within_the_tree(request: Request, mains: list[Model], made: Build) -> Request:
@@ -83,23 +100,24 @@ def _planned(
     flag_values.check(call, program)
     with meanwhile(lambda: trusted_build(source, (call.tool,))):
         model_flags.download_hub_models(call, program)
-        models = model_flags.open_models(call, program, source)
+        models = model_flags.open_models(call, program, request, source)
         mains, drafts = ([*models[option].values()] for option in (flag.MODEL, flag.DRAFT))
         request = with_flags(request, call)
         for model in mains:
             check(model)
             if call.tool == BENCH:
                 require_sane_context(model, request.context or 0, "-d and -n or -p")
-        make_plan(request, program, mains, drafts, machine.resources())  # so that a refusal waits for no build
+        # So that a refusal waits for no build.
+        make_plan(request, program, mains, drafts, request.resources or machine.resources())
     made = trusted_build(source, (call.tool,))
 
     for draft in drafts:
         model_flags.require_known_architecture(draft, made)
     if request.chooses and program.slots:
         request = _within_the_tree(request, mains, made)
-    if call.tool == SERVER and not made.has_patch(_ORIGINS_PATCH):
-        log.warning(f"patch {_ORIGINS_PATCH} did not fit {made.tree.name}, so web pages may reach it: set --api-key")
-    plan = make_plan(request, program, mains, drafts, machine.resources(request.needs_idle_cores))
+    if call.tool == SERVER:
+        warn_if_open_to_pages(made)
+    plan = make_plan(request, program, mains, drafts, request.resources or machine.resources(request.needs_idle_cores))
     model_flags.name_loadable_files(call, models, plan.setup, made)
     model_flags.name_the_routers_files(call, plan, source, made)
     _write(plan, request, call)
@@ -108,7 +126,7 @@ def _planned(
 
 def prepare(
     call: Invocation, request: Request, source: str | None = None, check: Callable[[Model], None] = lambda _: None
-) -> Command:
+) -> PlannedCommand:
     """`check` may refuse a main model, before anything is built."""
     program = program_named(call.tool, source)
     for option in flag.TEXT_FILES if program.computes else ():
@@ -118,7 +136,7 @@ def prepare(
     else:
         plan, made = make_plan(request, program, [], [], machine.resources()), trusted_build(source, (call.tool,))
     own = plan.setup.variables(plan.isa, plan.threads, program.only_times) | {"GGML_BITSTATE_ABORT_HANDLER": "1"}
-    return Command(made.bin / call.tool, call.arguments, call.env | own, plan)
+    return PlannedCommand(made, call.tool, call.arguments, call.env | own, plan)
 
 
 def run_command_line(words: list[str], request: Request, source: str | None) -> NoReturn:

@@ -55,13 +55,14 @@ DRAFTED_TOKENS = Option(("--spec-draft-n-max",), ("LLAMA_ARG_SPEC_DRAFT_N_MAX",)
 USUAL_SPECULATION = Option(("--spec-default",))
 LOOKED_UP_TOKENS = Option(("--spec-ngram-simple-size-m",))
 PROMPT_FILE = Option(("-f", "--file"))
+KEY_FILE = Option(("--api-key-file",), ("LLAMA_ARG_API_KEY_FILE",))
 TEXT_FILES = (
     PROMPT_FILE,
     Option(("-sysf", "--system-prompt-file")),
     Option(("--grammar-file",)),
     Option(("-jf", "--json-schema-file")),
     Option(("--chat-template-file",), ("LLAMA_ARG_CHAT_TEMPLATE_FILE",)),
-    Option(("--api-key-file",), ("LLAMA_ARG_API_KEY_FILE",)),
+    KEY_FILE,
 )
 TEMPLATE = Option(
     ("--chat-template", "--chat-template-file"), ("LLAMA_ARG_CHAT_TEMPLATE", "LLAMA_ARG_CHAT_TEMPLATE_FILE")
@@ -70,6 +71,11 @@ ALIAS = Option(("-a", "--alias"), ("LLAMA_ARG_ALIAS",))
 HOST = Option(("--host",), ("LLAMA_ARG_HOST",))
 PORT = Option(("--port",), ("LLAMA_ARG_PORT",))
 REUSE_PORT = Option(("--reuse-port",))
+PAGE_FOLDER = Option(("--path",), ("LLAMA_ARG_STATIC_PATH",))
+PAGE = Option(("--ui", "--webui"), ("LLAMA_ARG_UI",))
+NO_PAGE = Option(("--no-ui", "--no-webui"), ("LLAMA_ARG_NO_UI",))
+VERBOSITY = Option(("-lv", "--verbosity", "--log-verbosity"), ("LLAMA_ARG_LOG_VERBOSITY",))
+MORE_LOG = Option(("-v", "--verbose", "--log-verbose", "--log-file"), ("LLAMA_ARG_LOG_FILE",))
 BENCH_PROMPT = Option(("-p", "--n-prompt"))
 BENCH_GENERATED = Option(("-n", "--n-gen"))
 BENCH_BOTH = Option(("-pg",))

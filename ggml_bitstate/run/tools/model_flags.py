@@ -20,6 +20,7 @@ from ..links import path_without
 from ..memory import Budget, checks_memory
 from ..order_trial import in_found_order
 from ..plan import Plan
+from ..request import Request
 from . import adapters, router
 from . import flags as flag
 from .flags import Option
@@ -62,10 +63,11 @@ def _open(text: str, ternary: bool, source: str | None, shards: Sequence[Path] =
     return in_found_order(model, source)
 
 
-def open_models(call: Invocation, program: Program, source: str | None) -> Models:
+def open_models(call: Invocation, program: Program, request: Request, source: str | None) -> Models:
     """Only a model that is given with -m and computed with must be ternary."""
     shards = [storage.user_path(text) for value in call.values(flag.SHARDS) for text in adapters.items_of(value)]
-    mains = {text: _open(text, program.computes, source, shards) for text in call.values(flag.MODEL)}
+    ternary = program.computes and not request.takes_any_type
+    mains = {text: _open(text, ternary, source, shards) for text in call.values(flag.MODEL)}
     drafts = {text: _open(text, False, source) for text in call.values(flag.DRAFT)}
     for model in mains.values() if program.reads_text else ():
         model.require_tokenizer()

@@ -18,7 +18,7 @@ from ...models.shapes import LONE_BYTES
 from ...run.memory import CONTEXT_STEP
 from ...run.plan import MTP, NO_DRAFTS, Plan
 from ...run.request import Request
-from ...run.tools.command import Command, prepare
+from ...run.tools.command import PlannedCommand, prepare
 from ...run.tools.invocation import Invocation
 from ..measure.conversations import Conversations, Timed
 from ..measure.peers.loading import LoadedPeer
@@ -47,10 +47,10 @@ def _synthetic_rates(load: ServeSettings, plan: Plan) -> list[str]:
 
 def _as_serve_would(
     model_text: str, request: Request, drafts: bool, load: ServeSettings, source: str | None
-) -> Command:
+) -> PlannedCommand:
     """With more slots or a longer context only where `serve`'s own would keep a client waiting."""
 
-    def prepared(*more: object) -> Command:
+    def prepared(*more: object) -> PlannedCommand:
         slots = ["-np", load.clients] if load.clients > PROGRAMS[SERVER].slots else []
         arguments = ["-m", model_text, "-t", load.n_threads, *load.cache.arguments(), *slots, *more]
         arguments += [] if drafts else ["--spec-type", NO_DRAFTS]
@@ -67,7 +67,7 @@ def _as_serve_would(
 
 def servers_for(
     model_text: str, model: Model, requests: Sequence[Request], load: ServeSettings, source: str | None
-) -> dict[Setup, Command]:
+) -> dict[Setup, PlannedCommand]:
     """Stock's comes first, unless drafts are what is compared."""
     model.require_tokenizer()
     if load.tokens > (trained := model.setting("context_length") or load.tokens):
@@ -102,7 +102,7 @@ def _waits(runs: Sequence[Timed]) -> Waits:
 
 def measure(
     rig: Rig,
-    servers: dict[Setup, Command],
+    servers: dict[Setup, PlannedCommand],
     loaded_peers: Sequence[LoadedPeer],
     load: ServeSettings,
 ) -> ServeBench:
