@@ -11,7 +11,7 @@ ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
 _EXTRAS = {
     "": (),
-    "test": ("build", "hypothesis", "ipykernel", "nbclient", "openai", "pytest", "pytest-xdist"),
+    "test": ("anthropic", "build", "hypothesis", "ipykernel", "nbclient", "openai", "pexpect", "pytest", "pytest-xdist"),
     "wheel": ("build", *(["delocate"] if sys.platform == "darwin" else ["auditwheel", "patchelf"])),
 }
 
