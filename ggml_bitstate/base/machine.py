@@ -4,13 +4,14 @@ import functools
 import math
 import os
 import platform
-import subprocess
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import psutil
 from msgspec import Struct
 
+from . import macos
+from .errors import BitStateError
 from .storage import digest
 
 _CPUS = "/sys/devices/system/cpu"
@@ -19,6 +20,7 @@ _WATCH_SECONDS = 0.3
 _AVX2 = "avx2 fma f16c popcnt bmi1 bmi2"
 _AVX512 = f"{_AVX2} avx512f avx512bw avx512dq avx512vl"
 _ISA_FLAGS = {  # the best first
+    "neon-i8mm": "asimddp i8mm",
     "neon-dotprod": "asimddp",
     "neon": "asimd",
     "avx512vnni": f"{_AVX512} avx512_vnni",
@@ -36,15 +38,14 @@ def _read(path: str) -> str:
         return ""
 
 
-def _sysctl(name: str) -> str:
-    return subprocess.run(["sysctl", "-n", name], capture_output=True, text=True).stdout.strip()
+def _is_mac() -> bool:
+    return platform.system() == "Darwin"
 
 
 @functools.cache
 def _cpuinfo() -> dict[str, str]:
-    if platform.system() == "Darwin":
-        flags = f"{_sysctl('machdep.cpu.features')} {_sysctl('machdep.cpu.leaf7_features')}"
-        return {"model name": _sysctl("machdep.cpu.brand_string"), "flags": flags.lower()}
+    if _is_mac():
+        return macos.cpu_info()
     pairs = (line.partition(":") for line in _read("/proc/cpuinfo").split("\n\n")[0].splitlines())
     return {key.strip(): value.strip() for key, _, value in pairs}
 
@@ -96,6 +97,8 @@ def _cpu_list(text: str) -> set[int]:
 
 def _without_efficiency_cores(cpus: set[int]) -> set[int]:
     """Intel lists its performance cores. Arm rates every core, and its little ones are far below the best."""
+    if _is_mac():
+        return {cpu for cpu in cpus if cpu >= macos.cores().efficiency}
     cpus = cpus & _cpu_list(_read("/sys/devices/cpu_core/cpus")) or cpus
     capacity = {cpu: int(_read(f"{_CPUS}/cpu{cpu}/cpu_capacity") or 1) for cpu in cpus}
     return {cpu for cpu in cpus if capacity[cpu] >= _LITTLE_CORE * max(capacity.values())}
@@ -107,9 +110,9 @@ def _allowed_cpus() -> set[int]:
 
 def _cores(efficiency_too: bool, busy: int = 0) -> int:
     """`busy` cores are taken off before a quota applies, since a quota does not say which cores to use."""
+    if _is_mac():
+        return macos.cores().physical - (0 if efficiency_too else macos.cores().efficiency) - busy
     physical = psutil.cpu_count(logical=False) or os.cpu_count() or 1
-    if platform.system() == "Darwin":
-        return (physical if efficiency_too else int(_sysctl("hw.perflevel0.physicalcpu") or physical)) - busy
     cpus = _allowed_cpus() if efficiency_too else _without_efficiency_cores(_allowed_cpus())
     siblings = {_read(f"{_CPUS}/cpu{cpu}/topology/thread_siblings_list") for cpu in cpus}
     return min([(len(siblings) if all(siblings) else min(physical, len(cpus))) - busy, *_quotas()])
@@ -137,9 +140,15 @@ def idle_cores(least: int = 1) -> int:
 
 
 def _cpu_flags() -> set[str]:
-    if platform.system() == "Darwin" and platform.machine() == "arm64":
-        return {"asimd", "asimddp"}
     return {*_cpuinfo().get("flags", "").split(), *_cpuinfo().get("Features", "").split()}
+
+
+def require_a_native_python() -> None:
+    if _is_mac() and macos.is_translated():
+        raise BitStateError(
+            "this Python is an x86 program under Rosetta, so everything would be built for the wrong CPU and run many "
+            "times slower: use an arm64 Python, in a terminal where `arch` prints arm64, and make any .venv again."
+        )
 
 
 def isas() -> list[str]:
@@ -159,7 +168,7 @@ def free_memory(freed: int = 0) -> int:
     """Once programs that hold `freed` bytes have ended."""
     memory: Any = psutil.virtual_memory()
     # macOS keeps few pages free, and gives up or compresses all but the wired ones on demand.
-    limits = [int(memory.total - memory.wired if platform.system() == "Darwin" else memory.available + freed)]
+    limits = [int(memory.total - memory.wired if _is_mac() else memory.available + freed)]
     names = ("memory.max", "memory.limit_in_bytes")
     caps = (_read(f"{folder}/{name}") for folder in _cgroup_folders("memory") for name in names)
     limits += [int(text) for text in caps if text.strip().isdigit()]

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import platform
 import re
 import shlex
 import shutil
@@ -57,13 +58,15 @@ _FINISHED, _LOG = "finished.json", "build.log"
 _ON, _OFF = "ON|1|TRUE|YES", "OFF|0|FALSE|NO"
 _ACCELERATORS = {"CANN", "CUDA", "HIP", "METAL", "MUSA", "OPENCL", "RPC", "SYCL", "VULKAN", "WEBGPU"}
 
-# Libraries are sought beside whatever needs them: CMake's own path for a build folder ends in the working folder.
-_LINK_FLAGS = ["-DCMAKE_BUILD_WITH_INSTALL_RPATH=ON", "-DCMAKE_INSTALL_RPATH_USE_LINK_PATH=ON"]
-if sys.platform == "darwin":
-    _LINK_FLAGS += ["-DCMAKE_INSTALL_RPATH=@loader_path"]
-else:  # as an RPATH, which the loader tries before LD_LIBRARY_PATH, and not a RUNPATH, which it tries after
-    _LINK_FLAGS += ["-DCMAKE_INSTALL_RPATH=$ORIGIN"]
-    _LINK_FLAGS += [f"-DCMAKE_{kind}_LINKER_FLAGS_RELEASE=-Wl,--disable-new-dtags" for kind in ("SHARED", "EXE")]
+
+def link_flags(system: str) -> list[str]:
+    """Libraries are sought beside whatever needs them: CMake's own path for a build folder ends in the working one."""
+    flags = ["-DCMAKE_BUILD_WITH_INSTALL_RPATH=ON", "-DCMAKE_INSTALL_RPATH_USE_LINK_PATH=ON"]
+    if system == "Darwin":
+        return [*flags, "-DCMAKE_INSTALL_RPATH=@loader_path"]
+    # As an RPATH, which the loader tries before LD_LIBRARY_PATH, and not a RUNPATH, which it tries after.
+    as_rpath = [f"-DCMAKE_{kind}_LINKER_FLAGS_RELEASE=-Wl,--disable-new-dtags" for kind in ("SHARED", "EXE")]
+    return [*flags, "-DCMAKE_INSTALL_RPATH=$ORIGIN", *as_rpath]
 
 
 def _own_flags() -> tuple[str, ...]:
@@ -136,7 +139,7 @@ def _environment(source: Path) -> dict[str, str]:
 
 def _configure(what: str, source: Path, folder: Path, flags: Iterable[str]) -> None:
     command: list[str | Path] = [CMAKE, "-S", source, "-B", folder, "-GNinja", f"-DCMAKE_MAKE_PROGRAM={NINJA}"]
-    command += ["-DCMAKE_BUILD_TYPE=Release", *_LINK_FLAGS, *flags, *_own_flags()]
+    command += ["-DCMAKE_BUILD_TYPE=Release", *link_flags(platform.system()), *flags, *_own_flags()]
     folder.mkdir(exist_ok=True)
     stamp = folder / "configured"
     if not stamp.exists() or stamp.read_text() != repr(command):
@@ -159,6 +162,7 @@ def _built_in_isa() -> str:
 
 
 def _key(*compilers: str) -> str:
+    machine.require_a_native_python()
     flags = (os.environ.get(name, "") for name in ("CFLAGS", "CXXFLAGS"))
     return storage.digest(machine.cpu_key(), _built_in_isa(), *map(compiler, compilers), *flags, *_own_flags())
 

@@ -74,9 +74,17 @@ def stage(made: Build, targets: tuple[str, ...], isa: str, page: Path, into: Pat
     (into / MANIFEST).write_bytes(msgspec.json.encode(Manifest(isa, made.describe(), set(targets))))
 
 
+def platform_tag() -> str:
+    """A Mac's Python may be `universal2` and made for an older system, and our programs are neither."""
+    if platform.system() != "Darwin":
+        return re.sub("[-.]", "_", sysconfig.get_platform())
+    oldest = os.environ.get("MACOSX_DEPLOYMENT_TARGET") or platform.mac_ver()[0]
+    return f"macosx_{oldest.partition('.')[0]}_0_{platform.machine()}"
+
+
 def _packed(prebuilt: Path, folder: Path) -> Path:
     """hatchling packs it. Then auditwheel or delocate adds the libraries that a system may lack, and sets the tag."""
-    env = os.environ | {"BITSTATE_PREBUILT": str(prebuilt)}  # for hatch_build.py
+    env = os.environ | {"BITSTATE_PREBUILT": str(prebuilt), "BITSTATE_PLATFORM": platform_tag()}  # for hatch_build.py
     env["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
     plain, repaired, log_file = folder / "plain", folder / "repaired", storage.vendor() / "wheel.log"
     pack: list[str | Path] = [sys.executable, "-m", "build", "--wheel", "--outdir", plain, storage.PACKAGE.parent]
