@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..base import machine
+from ..base.catalogue import Q1_0
 from ..base.encoding import DEFAULT, Encoding
 from ..base.heads import DENSE, SKETCH, Head
 from ..base.isas import Isa
@@ -103,10 +105,20 @@ def multiply_adds_per_token(model: Model) -> int:
     return sum(_in_use(model, t, t.weights) for t in model.decoded_with if t.layer is not None and t.rows > 1)
 
 
+def _is_repacked_by_stock(tensor: Tensor, kernel: Kernel) -> bool:
+    """llama.cpp copies Q1_0 into a layout of its own on Arm, if the CPU has SDOT."""
+    return kernel.is_stock and tensor.format is Q1_0 and tensor.rows % 4 == 0 and "neon-dotprod" in machine.isas()
+
+
+def copied_by_stock(model: Model, kernel: Kernel) -> int:
+    return sum(tensor.size for tensor in model.decoded_with if _is_repacked_by_stock(tensor, kernel))
+
+
 def weight_memory(model: Model, kernel: Kernel, isa: Isa | None = None) -> int:
     """A table that is only looked up stays in the file, and so do a mapped model's idle experts."""
     if kernel.reads_in_place:
-        return bytes_per_token(model, kernel)
+        mapped = (t for t in model.decoded_with if not _is_repacked_by_stock(t, kernel))
+        return copied_by_stock(model, kernel) + sum(_in_use(model, t, _stored_bytes(t)) for t in mapped)
     packer, tensors = Packer(kernel, isa), model.decoded_with
     held = sum(packer.reserved_bytes(t) if t.suits_kernels else _stored_bytes(t) for t in tensors)
     if has_squared_relu(model) and "GGML_BITSTATE_PLAIN_GATE" not in os.environ:

@@ -11,13 +11,16 @@ from ggml_bitstate import Matrix
 from ggml_bitstate.base import machine
 from ggml_bitstate.base.catalogue import PQ2_0, PTQ1_0, Q2_0
 from ggml_bitstate.base.kernel_names import BASE_3, Kernel
+from ggml_bitstate.base.setups import Setup
 from ggml_bitstate.cli.main import main
 from ggml_bitstate.kernels import native
 from ggml_bitstate.models import header, inspection, shapes
 from ggml_bitstate.models.context_bytes import Context
 from ggml_bitstate.models.model import open_model
+from ggml_bitstate.models.resolve import resolve
 from ggml_bitstate.models.weight_bytes import bytes_per_token, weight_memory
 from ggml_bitstate.models.writer import NewTensor, f32, write_gguf
+from ggml_bitstate.study.measure.room import memory_for
 from ggml_bitstate.verify.process import WorkerProcess
 from ggml_bitstate.verify.worker import Worker
 
@@ -85,7 +88,7 @@ def test_a_file_in_base_3_keeps_its_size_with_a_dot_instruction_or_on_request(tm
     raw = random_raw(320, 256, "PTQ1_0")
     write_gguf(tmp_path / "m.gguf", "a", {}, [NewTensor("output.weight", (256, 320), PTQ1_0.type_id, lambda: [raw])])
     model, packed = open_model(tmp_path / "m.gguf"), Matrix(raw, "PTQ1_0", 256, kernel, isa)._packed
-    narrow = kernel == BASE_3 or isa in ("avxvnni", "avx512vnni", "neon-dotprod")
+    narrow = kernel == BASE_3 or isa in ("avxvnni", "avx512vnni", "neon-dotprod", "neon-i8mm")
     assert weight_memory(model, kernel, isa) == bytes_per_token(model, kernel, isa=isa) == packed.size
     assert packed.size == 64 * (276 if narrow else 340)
 
@@ -129,3 +132,17 @@ def test_inspect_does_not_search_the_table_for_each_tensor(tmp_path, monkeypatch
     monkeypatch.setattr(header.Tensor, "__eq__", lambda a, b: compared.append(a) or a is b)
     assert inspection.inspect(model, True)["types"] == "2000 F32, 1 PQ2_0"
     assert len(compared) < len(tensors)
+
+
+def test_stock_holds_a_copy_of_q1_0_on_arm(monkeypatch):
+    dense, mixture = resolve("shape:bonsai2-tiny:Q1_0"), resolve("shape:maple-tiny:Q1_0")
+    sides = [Setup(STOCK), Setup(Kernel("int8-mapped"))]
+
+    def memory_with(*isas):
+        monkeypatch.setattr(machine, "isas", lambda: isas)
+        return memory_for(dense, sides, Context(0)), weight_memory(mixture, STOCK)
+
+    (shared, in_use), (apart, whole) = memory_with("avx2"), memory_with("neon", "neon-dotprod")
+    assert memory_with("neon") == (shared, in_use)
+    assert apart - shared == sum(t.size for t in dense.decoded_with if t.format)
+    assert in_use < whole == sum(t.size for t in mixture.decoded_with)

@@ -8,7 +8,7 @@ from ...base.messages import log
 from ...base.setups import Setup
 from ...models.context_bytes import Context
 from ...models.model import Model
-from ...models.weight_bytes import weight_memory
+from ...models.weight_bytes import copied_by_stock, weight_memory
 from ...run.choice import head_notice
 from ...run.memory import require_memory
 from ...run.plan import too_many_threads
@@ -24,9 +24,14 @@ def usable_heads(model: Model, heads: list[Head]) -> list[Head]:
 
 def memory_for(model: Model, setups: list[Setup], context: Context, isa: Isa | None = None) -> int:
     """Sides that map the same file share it; the others hold a copy each."""
-    mapped = {s for s in setups if s.kernel.reads_in_place}
-    copies = [s for s in setups if s not in mapped] + list({s.kernel == MAINLINE: s for s in mapped}.values())
-    return sum(weight_memory(model, s.kernel, isa) for s in copies) + context.memory(model) * len(setups)
+    mapped = [s for s in setups if s.kernel.reads_in_place]
+    copied = {s: copied_by_stock(model, s.kernel) for s in mapped}
+    files: dict[bool, int] = {}
+    for side in mapped:
+        in_file = weight_memory(model, side.kernel, isa) - copied[side]
+        files[side.kernel == MAINLINE] = max(files.get(side.kernel == MAINLINE, 0), in_file)
+    packed = sum(weight_memory(model, s.kernel, isa) for s in setups if s not in mapped)
+    return packed + sum(map(copied.__getitem__, mapped)) + sum(files.values()) + context.memory(model) * len(setups)
 
 
 def warn_of_busy_cores(threads: int) -> None:
