@@ -89,7 +89,7 @@ def test_neon_matches_portable_c_under_qemu(sanitized, tmp_path):
     )
     stock = [PORTABLE, "-march=armv8-a", "-march=armv8.2-a+dotprod"]
     found = selftests(tmp_path, stock, "-O2 -static", *cross, emulator=("qemu-aarch64", "-cpu", "max"))
-    assert found == (sanitized[0], ["portable", "neon", "neon-dotprod"])
+    assert found == (sanitized[0], ["portable", "neon", "neon-dotprod", "neon-i8mm"])
 
 
 def test_each_kind_of_cpu_gets_its_instruction_set():

@@ -70,11 +70,21 @@ uint32_t bs_cpu_features(void) {
 #elif defined(__aarch64__) && defined(__linux__)
 #include <sys/auxv.h>
 
-uint32_t bs_cpu_features(void) { return getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? BS_CPU_DOTPROD : 0; }
+uint32_t bs_cpu_features(void) {
+    enum { I8MM_IN_HWCAP2 = 1 << 13 };  // older headers lack its name
+    return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? BS_CPU_DOTPROD : 0) |
+           (getauxval(AT_HWCAP2) & I8MM_IN_HWCAP2 ? BS_CPU_I8MM : 0);
+}
 
 #elif defined(__aarch64__) && defined(__APPLE__)
+#include <sys/sysctl.h>
 
-uint32_t bs_cpu_features(void) { return BS_CPU_DOTPROD; }
+uint32_t bs_cpu_features(void) {
+    int has_i8mm = 0;
+    size_t size = sizeof has_i8mm;
+    sysctlbyname("hw.optional.arm.FEAT_I8MM", &has_i8mm, &size, NULL, 0);
+    return BS_CPU_DOTPROD | (has_i8mm ? BS_CPU_I8MM : 0);
+}
 
 #else
 

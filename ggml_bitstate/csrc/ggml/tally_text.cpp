@@ -24,6 +24,9 @@ const char * stock_isa() {
     if (ggml_cpu_has_avx2()) {
         return "avx2";
     }
+    if (ggml_cpu_has_matmul_int8()) {
+        return "neon-i8mm";
+    }
     if (ggml_cpu_has_dotprod()) {
         return "neon-dotprod";
     }
@@ -64,6 +67,9 @@ tally::~tally() {
     }
     if (!ran.empty()) {
         fprintf(stderr, "bitstate: our ops that ran:%s\n", ran.c_str());
+    }
+    if (getenv("GGML_BITSTATE_TRY_OP")) {
+        fprintf(stderr, "bitstate: the op on trial was at most %g from the tree's own\n", double(trial_error));
     }
     if (head_tokens) {
         fprintf(stderr, "bitstate: the %s head decoded %llu tokens in two stages; the cap cut %llu of them\n",

@@ -42,7 +42,8 @@ enum bs_cpu_feature {
     BS_CPU_AVX512VL = 0x400,
     BS_CPU_AVX512VNNI = 0x800,
     BS_CPU_AVX512VPOPCNTDQ = 0x1000,
-    BS_CPU_DOTPROD = 0x2000
+    BS_CPU_DOTPROD = 0x2000,
+    BS_CPU_I8MM = 0x4000
 };
 
 uint32_t bs_cpu_features(void);  // those that this CPU and its operating system support

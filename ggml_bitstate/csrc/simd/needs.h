@@ -48,4 +48,7 @@ enum {
 #if defined(__ARM_FEATURE_DOTPROD)
     | BS_CPU_DOTPROD
 #endif
+#if defined(__ARM_FEATURE_MATMUL_INT8)
+    | BS_CPU_I8MM
+#endif
 };

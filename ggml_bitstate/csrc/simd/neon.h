@@ -1,4 +1,4 @@
-// The primitives of simd.h in AArch64 NEON, and with BS_SIMD_DOT, with SDOT too.
+// The primitives of simd.h in AArch64 NEON. BS_SIMD_DOT adds SDOT, and BS_SIMD_PAIRS adds SMMLA.
 #pragma once
 
 #if defined(__aarch64__)
@@ -42,6 +42,15 @@ BS_INLINE vint madd16(vint sum, vint a, vint b) {
 #if defined(BS_SIMD_DOT)
 BS_INLINE vint dot4(vint sum, vint codes, vint x) { return (vint) vdotq_s32(S32(sum), S8(codes), S8(x)); }
 BS_INLINE vint dot4_total(vint sum) { return sum; }
+
+#define HAS_DOT_BY_LANE
+BS_INLINE vint dot4_by(vint sum, vint codes, const int8_t * p, int i) {
+    const int8x16_t x = vld1q_s8(p);
+    return (vint) (i == 0   ? vdotq_laneq_s32(S32(sum), S8(codes), x, 0)
+                   : i == 1 ? vdotq_laneq_s32(S32(sum), S8(codes), x, 1)
+                   : i == 2 ? vdotq_laneq_s32(S32(sum), S8(codes), x, 2)
+                            : vdotq_laneq_s32(S32(sum), S8(codes), x, 3));
+}
 #else
 BS_INLINE vint dot4(vint sum, vint codes, vint x) {
     const int16x8_t pairs =
@@ -49,6 +58,12 @@ BS_INLINE vint dot4(vint sum, vint codes, vint x) {
     return (vint) vaddq_s16(S16(sum), pairs);
 }
 BS_INLINE vint dot4_total(vint sum) { return (vint) vpaddlq_s16(S16(sum)); }
+#endif
+
+#if defined(BS_SIMD_PAIRS)
+BS_INLINE vint dot8_pairs(vint sum, vint a, vint b) { return (vint) vmmlaq_s32(S32(sum), S8(a), S8(b)); }
+BS_INLINE vint zip_low64(vint a, vint b) { return (vint) vzip1q_s64((int64x2_t) a, (int64x2_t) b); }
+BS_INLINE vint zip_high64(vint a, vint b) { return (vint) vzip2q_s64((int64x2_t) a, (int64x2_t) b); }
 #endif
 
 enum { WIDE_BIAS = 0 };
@@ -79,6 +94,13 @@ BS_INLINE vfloat larger(vfloat a, vfloat b) { return (vfloat) vmaxq_f32((float32
 BS_INLINE vlong load_shorts(const int16_t * p) { return (vlong) { p[0], p[1] }; }
 BS_INLINE vfloat multiply_add(vfloat a, vfloat b, vfloat c) {
     return (vfloat) vfmaq_f32((float32x4_t) c, (float32x4_t) a, (float32x4_t) b);
+}
+BS_INLINE vfloat multiply_add_by(vfloat a, const void * p, int i, vfloat c) {
+    const float32x4_t sum = (float32x4_t) c, each = (float32x4_t) a, four = (float32x4_t) load(p);
+    return (vfloat) (i == 0   ? vfmaq_laneq_f32(sum, each, four, 0)
+                     : i == 1 ? vfmaq_laneq_f32(sum, each, four, 1)
+                     : i == 2 ? vfmaq_laneq_f32(sum, each, four, 2)
+                              : vfmaq_laneq_f32(sum, each, four, 3));
 }
 BS_INLINE float sum_floats(vfloat v) { return vaddvq_f32((float32x4_t) v); }
 BS_INLINE float largest_float(vfloat v) { return vmaxvq_f32((float32x4_t) v); }

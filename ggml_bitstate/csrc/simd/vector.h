@@ -28,6 +28,8 @@ typedef double vdouble VECTOR;
 BS_INLINE vint in_order(vint v) {
 #if defined(__AVX2__) && !defined(BS_SIMDE)
     __asm__ volatile("" : "+v"(v));
+#elif defined(__aarch64__)
+    __asm__ volatile("" : "+w"(v));
 #endif
     return v;
 }

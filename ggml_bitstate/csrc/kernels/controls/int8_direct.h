@@ -14,9 +14,8 @@ BS_INLINE void dot_chunk(code_sums * sums, vint packed, const int8_state * s, in
     BS_UNROLL
     for (int nibble = 0; nibble < 2; nibble++) {
         const vint codes = shift_down(packed, 4 * nibble);
-        const int step = CHUNK_STEPS * chunk + 2 * nibble;
-        sums->ones = dot4(sums->ones, codes & splat_bytes(3), step_inputs(s, step));
-        sums->fours = dot4(sums->fours, codes & splat_bytes(3 << 2), step_inputs(s, step + 1));
+        sums->ones = dot_step(sums->ones, codes & splat_bytes(3), s, chunk, 2 * nibble);
+        sums->fours = dot_step(sums->fours, codes & splat_bytes(3 << 2), s, chunk, 2 * nibble + 1);
     }
     if (chunk % (CHUNKS / 2) == CHUNKS / 2 - 1) {  // half a group is as much as dot4 can hold of the fours
         sums->ones = dot4_merge(sums->ones, sums->fours);
@@ -95,10 +94,10 @@ BS_INLINE void int8_few(const bs_lanes_block * block, const int8_state * s, int 
             for (int step = 0; step < CHUNK_STEPS; step++) {
                 BS_UNROLL
                 for (int t = 0; t < tokens; t++) {
-                    const vint x = step_inputs(s + t, CHUNK_STEPS * chunk + step);
                     BS_UNROLL
                     for (int v = 0; v < BATCH_VECTORS; v++) {
-                        sum[t][v] = dot4(sum[t][v], shift_down(packed[v], 2 * step) & splat_bytes(3), x);
+                        const vint codes = shift_down(packed[v], 2 * step) & splat_bytes(3);
+                        sum[t][v] = dot_step(sum[t][v], codes, s + t, chunk, step);
                     }
                 }
             }

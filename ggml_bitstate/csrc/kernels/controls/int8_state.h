@@ -70,6 +70,10 @@ BS_INLINE vint end_span(vint sum, const int8_state * s, int span, int spans) {
 
 BS_INLINE vint step_inputs(const int8_state * s, int step) { return splat_from(s->x + STEP_COLUMNS * step); }
 
+BS_INLINE vint dot_step(vint sum, vint codes, const int8_state * s, int chunk, int step_in_chunk) {
+    return dot4_by(sum, codes, s->x + CHUNK_COLUMNS * chunk, step_in_chunk);
+}
+
 // The dependent instructions from a product to its integer, in a form with one accumulator for each span of a row.
 BS_INLINE int one_chain_depth(int spans) { return GROUP_STEPS / spans + (HAS_DOT ? 0 : 2); }
 

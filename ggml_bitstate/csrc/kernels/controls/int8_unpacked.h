@@ -2,39 +2,10 @@
 // by dot4.
 #pragma once
 
-#include "int8_state.h"
+#include "int8_pairs.h"
+#include "unpacked_block.h"
 
-enum { MOST_UNPACKED_VECTORS = BASE_3_ROWS / LANES };
-
-// Of a block of `rows` rows: codes[step * rows / LANES + vector].
-typedef struct {
-    vint codes[GROUP_STEPS * MOST_UNPACKED_VECTORS];
-    vfloat scale[2][MOST_UNPACKED_VECTORS];
-} unpacked_block;
-
-BS_INLINE void put_codes(unpacked_block * w, int rows, int step, int vector, vint codes) {
-    w->codes[step * (rows / LANES) + vector] = codes;
-}
-
-BS_INLINE void unpack_chunk(unpacked_block * w, int rows, vint packed, int chunk, int vector) {
-    BS_UNROLL
-    for (int step = 0; step < CHUNK_STEPS; step++) {
-        put_codes(w, rows, CHUNK_STEPS * chunk + step, vector, shift_down(packed, 2 * step) & splat_bytes(3));
-    }
-}
-
-BS_INLINE void unpack_lanes(const bs_lanes_block * block, int scales, unpacked_block * w) {
-    for (int chunk = 0; chunk < CHUNKS; chunk++) {
-        fetch_eighth(block, chunk, scales);
-        for (int v = 0; v < ROW_VECTORS; v++) {
-            const vint lanes = load(bs_lanes_codes(block, chunk, v * LANES));
-            unpack_chunk(w, TILE_ROWS, codes_in(block, lanes, chunk), chunk, v);
-            if (chunk < scales) {
-                w->scale[chunk][v] = load_halves(block->scale + chunk * TILE_ROWS + v * LANES);
-            }
-        }
-    }
-}
+#if !defined(BS_SIMD_PAIRS)
 
 // One span of a block of `rows` rows, for at most BATCH_TOKENS tokens.
 BS_INLINE void multiply_span(const unpacked_block * w, int rows, const int8_state * s, int tokens, int span, int scales,
@@ -42,8 +13,7 @@ BS_INLINE void multiply_span(const unpacked_block * w, int rows, const int8_stat
     enum { MOST_VECTORS = 5 };
     const int spans = spans_of(scales), all = rows / LANES;
     const int vectors = all % BATCH_VECTORS ? all : BATCH_VECTORS;
-    const int first_step = span * GROUP_STEPS / 2;
-    const int end_step = first_step + GROUP_STEPS / spans;
+    const int first_chunk = span * CHUNKS / 2, end_chunk = first_chunk + CHUNKS / spans;
     assert(vectors <= MOST_VECTORS);
     for (int first = 0; first < all; first += vectors) {
         vint sum[BATCH_TOKENS][MOST_VECTORS];
@@ -54,14 +24,16 @@ BS_INLINE void multiply_span(const unpacked_block * w, int rows, const int8_stat
                 sum[t][v] = begin_span(s + t, span, spans);
             }
         }
-        BS_UNROLL_4
-        for (int step = first_step; step < end_step; step++) {
+        for (int chunk = first_chunk; chunk < end_chunk; chunk++) {
             BS_UNROLL
-            for (int t = 0; t < tokens; t++) {
-                const vint x = step_inputs(s + t, step);
+            for (int step = 0; step < CHUNK_STEPS; step++) {
+                const vint * codes = w->codes + (CHUNK_STEPS * chunk + step) * all + first;
                 BS_UNROLL
-                for (int v = 0; v < vectors; v++) {
-                    sum[t][v] = dot4(sum[t][v], w->codes[step * all + first + v], x);
+                for (int t = 0; t < tokens; t++) {
+                    BS_UNROLL
+                    for (int v = 0; v < vectors; v++) {
+                        sum[t][v] = dot_step(sum[t][v], codes[v], s + t, chunk, step);
+                    }
                 }
             }
         }
@@ -92,3 +64,5 @@ BS_INLINE void multiply_unpacked(const bs_call * call, int rows, int scales) {
         }
     }
 }
+
+#endif

@@ -42,6 +42,7 @@ _SIZES = (
 )
 _REFUSAL = re.compile(r"(?:failed|unable) to load model|error loading model")
 _ISA_OF_FEATURE = {  # the best first
+    "MATMUL_INT8": "neon-i8mm",
     "DOTPROD": "neon-dotprod",
     "NEON": "neon",
     "AVX512_VNNI": "avx512vnni",
