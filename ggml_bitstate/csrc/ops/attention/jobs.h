@@ -83,6 +83,5 @@ BS_INLINE int most_rows_of_job(const bs_attention * a) {
 // Enough for any instruction set: the rows, and a run of the cache, with a line to spare for each.
 BS_INLINE size_t tile_scratch_bytes(const bs_attention * a) {
     const size_t key = (size_t) padded_size(&a->keys), value = (size_t) padded_size(&a->values);
-    return (size_t) most_rows_of_job(a) * (key * sizeof(int16_t) + value * sizeof(float) + CACHE_LINE) +
-           RUN * ((key + value) * sizeof(int16_t) + CACHE_LINE);
+    return (size_t) (most_rows_of_job(a) + RUN) * ((key + value) * sizeof(float) + CACHE_LINE);
 }

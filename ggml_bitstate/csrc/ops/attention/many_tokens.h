@@ -7,11 +7,19 @@
 //   Queries and keys  are scaled to a length of 32,767, which keeps their products within an int32
 //   A value           has 13 bits under its own peak, and its scale joins its weight
 //   Those weights     have up to 15 bits, and a sum for each run that keeps their products within an int32
+//
+// Only x86 multiplies pairs faster than floats. Elsewhere a word is one float, with the same scale and no rounding.
 #pragma once
 
 #include "../../core/fetch.h"
 #include "cache.h"
 #include "softmax.h"
+
+#if defined(BS_SIMD_AVX2) || defined(BS_SIMD_AVX512)
+enum { IN_A_WORD = 2 };
+#else
+enum { IN_A_WORD = 1 };
+#endif
 
 enum {
     TILE_VECTORS = 2,
@@ -27,7 +35,7 @@ typedef vfloat tile_floats[TILE_VECTORS];
 
 typedef struct {
     int first_row, end_row;
-    tile_ints * queries;  // [pair of elements]
+    tile_ints * queries;  // [word]
     tile_floats * sums;   // [element of a value]
     tile_floats query_scale, largest, total;
     int columns;    // of the current run, up to the last that any row sees
@@ -35,20 +43,33 @@ typedef struct {
 } row_tile;
 
 typedef struct {
-    int32_t *keys, *values;  // [position][pair of elements], and [pair of positions][element]
-    int key_pairs, value_stride;
+    int32_t *keys, *values;  // [position][word of elements], and [word of positions][element]
+    int key_words, value_stride;
     float key_scale[RUN], value_scale[RUN];
 } rounded_run;
 
-// Each lane's two products, rounded to int16.
-BS_INLINE vint paired(vfloat low, vfloat low_factor, vfloat high, vfloat high_factor) {
+// Stores each lane's two products: rounded to int16 in one word, or in two that lie `stride` apart.
+BS_INLINE void put_pair(int32_t * words, int stride, vfloat low, vfloat low_factor, vfloat high, vfloat high_factor) {
     const vfloat rounder = splat_float(ROUND_INTO_LOW_BITS);
-    return ((vint) multiply_add(low, low_factor, rounder) & UINT16_MAX) |
-           shift_up((vint) multiply_add(high, high_factor, rounder), 16);
+    if (IN_A_WORD == 2) {
+        store(words, ((vint) multiply_add(low, low_factor, rounder) & UINT16_MAX) |
+                         shift_up((vint) multiply_add(high, high_factor, rounder), 16));
+    } else {
+        store(words, (vint) (low * low_factor));
+        store(words + stride, (vint) (high * high_factor));
+    }
 }
 
+// `word` is at that constant `place` among four that can all be read.
+BS_INLINE vint add_products(vint sum, vint words, const int32_t * word, int place) {
+    return IN_A_WORD == 2 ? madd16(sum, words, splat(*word))
+                          : (vint) multiply_add_by((vfloat) words, word - place, place, (vfloat) sum);
+}
+
+BS_INLINE vfloat value_of(vint sum) { return IN_A_WORD == 2 ? to_float(sum) : (vfloat) sum; }
+
 // Rounds a query or a key, and returns its scale, which is NaN unless all of it is finite.
-BS_INLINE float round_by_length(int type, const char * from, int size, int padded, int32_t * pairs) {
+BS_INLINE float round_by_length(int type, const char * from, int size, int padded, int32_t * words) {
     vfloat x[MOST_HEAD_SIZE / LANES], squares[4] = { { 0 } };
     widen(type, from, from, size, padded, x);
     for (int v = 0; v < padded / LANES; v += 4) {
@@ -60,7 +81,7 @@ BS_INLINE float round_by_length(int type, const char * from, int size, int padde
     const float length = sqrtf(sum_floats((squares[0] + squares[1]) + (squares[2] + squares[3])) + LEAST_SCALE);
     const vfloat factor = splat_float(INT16_MAX / length);
     for (int v = 0; v < padded / LANES; v += 2) {
-        store(pairs + v * LANES / 2, paired(x[v], factor, x[v + 1], factor));
+        put_pair(words + v * LANES / IN_A_WORD, LANES, x[v], factor, x[v + 1], factor);
     }
     return length < INFINITY ? length * (1.0f / INT16_MAX) : NAN;
 }
@@ -77,35 +98,42 @@ BS_APART void round_run(const bs_attention * a, const bs_tile_job * job, int64_t
         for (int i = 0; i < 2; i++) {
             const size_t position = position_of(a, job->slice, BS_MIN(first + p + i, a->columns - 1));
             const float key_scale = round_by_length(keys->type, key_head + position * keys->position_stride, keys->size,
-                                                    padded_size(keys), run->keys + (p + i) * run->key_pairs);
+                                                    padded_size(keys), run->keys + (p + i) * run->key_words);
             widen(values->type, value_head + position * values->position_stride, value_head, values->size, size, x[i]);
             const float peak = peak_of((const float *) x[i], size) + LEAST_SCALE;
             run->key_scale[p + i] = isnan(peak) ? NAN : key_scale;
             run->value_scale[p + i] = isnan(peak) ? 0 : peak * (1.0f / VALUE_TOP);
-            factor[i] = splat_float(VALUE_TOP / peak);
+            factor[i] = splat_float(isnan(peak) ? 0 : VALUE_TOP / peak);
+            if (isnan(peak)) {
+                memset(x[i], 0, sizeof x[i]);
+            }
         }
         for (int v = 0; v < size / LANES; v++) {
-            store(run->values + p / 2 * run->value_stride + v * LANES, paired(x[0][v], factor[0], x[1][v], factor[1]));
+            put_pair(run->values + p / IN_A_WORD * run->value_stride + v * LANES, run->value_stride, x[0][v], factor[0],
+                     x[1][v], factor[1]);
         }
     }
 }
 
-// sum[i] is the sum over the steps of lanes[step] times scalars[step * step_stride + i * stride].
-BS_INLINE void multiply_tile(const tile_ints * lanes, int steps, const int32_t * scalars, int step_stride, int stride,
+// sum[i] is the sum over the steps of lanes[step] times a scalar: scalars[i * apart + step] if they lie
+// `by_steps`, or else scalars[step * apart + i].
+BS_INLINE void multiply_tile(const tile_ints * lanes, int steps, const int32_t * scalars, bool by_steps, int apart,
                              tile_ints sum[BROADCASTS]) {
+    const int step_stride = by_steps ? 1 : apart, stride = by_steps ? apart : 1;
     BS_UNROLL
     for (int i = 0; i < BROADCASTS * TILE_VECTORS; i++) {
         sum[i / TILE_VECTORS][i % TILE_VECTORS] = splat(0);
     }
-    for (int step = 0; step < steps; step += 2, lanes += 2, scalars += 2 * step_stride) {
+    enum { AT_ONCE = 4 / IN_A_WORD };
+    for (int step = 0; step < steps; step += AT_ONCE, lanes += AT_ONCE, scalars += AT_ONCE * step_stride) {
         BS_UNROLL
-        for (int s = 0; s < 2; s++) {
+        for (int s = 0; s < AT_ONCE; s++) {
             BS_UNROLL
             for (int i = 0; i < BROADCASTS; i++) {
-                const vint scalar = splat(scalars[s * step_stride + i * stride]);
+                const int32_t * scalar = scalars + s * step_stride + i * stride;
                 BS_UNROLL
                 for (int v = 0; v < TILE_VECTORS; v++) {
-                    sum[i][v] = in_order(madd16(sum[i][v], lanes[s][v], scalar));
+                    sum[i][v] = in_order(add_products(sum[i][v], lanes[s][v], scalar, by_steps ? s : i % 4));
                 }
             }
         }
@@ -155,12 +183,12 @@ BS_APART void score_tile(const row_tile * tile, const rounded_run * run, run_fet
     for (int p = 0; p < tile->columns; p += BROADCASTS) {
         fetch_for_next_run(fetcher);
         tile_ints sum[BROADCASTS];
-        multiply_tile(tile->queries, run->key_pairs, run->keys + p * run->key_pairs, 1, run->key_pairs, sum);
+        multiply_tile(tile->queries, run->key_words, run->keys + p * run->key_words, true, run->key_words, sum);
         BS_UNROLL
         for (int i = 0; i < BROADCASTS; i++) {
             BS_UNROLL
             for (int v = 0; v < TILE_VECTORS; v++) {
-                scores[p + i][v] = to_float(sum[i][v]) * (tile->query_scale[v] * run->key_scale[p + i]);
+                scores[p + i][v] = value_of(sum[i][v]) * (tile->query_scale[v] * run->key_scale[p + i]);
             }
         }
     }
@@ -184,7 +212,7 @@ BS_APART void add_mask(const bs_attention * a, int slice, int64_t first, const r
     }
 }
 
-// Turns scores into pairs of weights. Gives the factors of the tile's earlier sums, and of the sums of these weights.
+// Turns scores into words of weights. Gives the factors of the tile's earlier sums, and of the sums of these weights.
 BS_APART void weigh_tile(row_tile * tile, const rounded_run * run, tile_floats * scores, tile_ints * weights,
                          tile_floats keep, tile_floats add) {
     const int columns = tile->columns;
@@ -203,7 +231,8 @@ BS_APART void weigh_tile(row_tile * tile, const rounded_run * run, tile_floats *
         add[v] = larger(peak, sum * (1.0f / WEIGHTS_SUM_OVER_TOP)) * (1.0f / INT16_MAX);
         const vfloat factor = 1 / add[v];
         for (int p = 0; p < columns; p += 2) {
-            weights[p / 2][v] = paired(scores[p][v], factor, scores[p + 1][v], factor);
+            put_pair((int32_t *) &weights[p / IN_A_WORD][v], TILE_LANES, scores[p][v], factor, scores[p + 1][v],
+                     factor);
         }
         keep[v] = two_to(tile->largest[v] - largest);
         tile->largest[v] = largest;
@@ -215,13 +244,13 @@ BS_APART void add_to_tile(const row_tile * tile, const rounded_run * run, int si
                           const tile_floats keep, const tile_floats add) {
     for (int d = 0; d < size; d += BROADCASTS) {
         tile_ints sum[BROADCASTS];
-        multiply_tile(weights, tile->columns / 2, run->values + d, run->value_stride, 1, sum);
+        multiply_tile(weights, tile->columns / IN_A_WORD, run->values + d, false, run->value_stride, sum);
         tile_floats * sums = tile->sums + d;
         BS_UNROLL
         for (int i = 0; i < BROADCASTS; i++) {
             BS_UNROLL
             for (int v = 0; v < TILE_VECTORS; v++) {
-                sums[i][v] = multiply_add(to_float(sum[i][v]), add[v], sums[i][v] * keep[v]);
+                sums[i][v] = multiply_add(value_of(sum[i][v]), add[v], sums[i][v] * keep[v]);
             }
         }
     }
@@ -252,12 +281,12 @@ BS_APART void begin_tile(const bs_attention * a, const bs_tile_job * job, row_ti
     const int size = padded_size(&a->keys);
     for (int lane = 0; lane < TILE_LANES; lane++) {
         const float * query = query_of(a, job->slice, job->kv_head, BS_MIN(tile->first_row + lane, tile->end_row - 1));
-        int32_t pairs[MOST_HEAD_SIZE / 2];
-        const float scale = round_by_length(BS_CACHE_F32, (const char *) query, a->keys.size, size, pairs);
+        int32_t words[MOST_HEAD_SIZE / IN_A_WORD];
+        const float scale = round_by_length(BS_CACHE_F32, (const char *) query, a->keys.size, size, words);
         ((float *) tile->query_scale)[lane] = scale * a->scale * LOG2_E;
         ((float *) tile->largest)[lane] = NO_SCORE;
-        for (int i = 0; i < size / 2; i++) {
-            ((int32_t *) tile->queries[i])[lane] = pairs[i];
+        for (int i = 0; i < size / IN_A_WORD; i++) {
+            ((int32_t *) tile->queries[i])[lane] = words[i];
         }
     }
     memset(tile->sums, 0, (size_t) padded_size(&a->values) * sizeof *tile->sums);
@@ -286,14 +315,14 @@ static void attend_tiles(const bs_attention * a, const bs_tile_job * job) {
     const int key_size = padded_size(&a->keys), value_size = padded_size(&a->values);
     const int count = BS_CEIL(job->end_row - job->first_row, TILE_LANES);
     size_t used = 0;
-    rounded_run run = { .key_pairs = key_size / 2, .value_stride = value_size + CACHE_LINE / sizeof(int32_t) };
-    run.keys = bs_take(job->scratch, &used, RUN * (size_t) run.key_pairs * sizeof(int32_t));
-    run.values = bs_take(job->scratch, &used, RUN / 2 * (size_t) run.value_stride * sizeof(int32_t));
+    rounded_run run = { .key_words = key_size / IN_A_WORD, .value_stride = value_size + CACHE_LINE / sizeof(int32_t) };
+    run.keys = bs_take(job->scratch, &used, RUN * (size_t) run.key_words * sizeof(int32_t));
+    run.values = bs_take(job->scratch, &used, RUN / IN_A_WORD * (size_t) run.value_stride * sizeof(int32_t));
     row_tile * tiles = bs_take(job->scratch, &used, (size_t) count * sizeof *tiles);
     for (int t = 0; t < count; t++) {
         const int first_row = job->first_row + t * TILE_LANES;
         tiles[t] = (row_tile) { .first_row = first_row, .end_row = BS_MIN(first_row + TILE_LANES, job->end_row) };
-        tiles[t].queries = bs_take(job->scratch, &used, (size_t) run.key_pairs * sizeof(tile_ints));
+        tiles[t].queries = bs_take(job->scratch, &used, (size_t) run.key_words * sizeof(tile_ints));
         tiles[t].sums = bs_take(job->scratch, &used, (size_t) value_size * sizeof(tile_floats));
         begin_tile(a, job, tiles + t);
     }
@@ -312,7 +341,7 @@ static void attend_tiles(const bs_attention * a, const bs_tile_job * job) {
                 continue;
             }
             tile_floats scores[RUN], keep, add;
-            tile_ints weights[RUN / 2];
+            tile_ints weights[RUN / IN_A_WORD];
             score_tile(tiles + t, &run, &fetcher, scores);
             if (tiles[t].has_mask) {
                 add_mask(a, job->slice, first, tiles + t, scores);
