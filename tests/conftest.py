@@ -42,6 +42,8 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if item.name == "test_logits_and_matmuls[bitstate]" and config.getoption("--model") == "demo":
             item.add_marker("slow")
+        if item.get_closest_marker("linux") and sys.platform != "linux":
+            item.add_marker(pytest.mark.skip("it needs Linux"))
     if config.getoption("--quick"):
         items[:] = [i for i in items if not (NEED_LLAMA_CPP & set(i.fixturenames) or i.get_closest_marker("llama"))]
 

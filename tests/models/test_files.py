@@ -129,6 +129,7 @@ def huge(path):
     return write_sparse(path, "llama", {}, [NewTensor("output.weight", (10_240, 1_000_000), PQ2_0.type_id, list)])
 
 
+@pytest.mark.linux
 def test_limits_hold_under_a_memory_cap(small, bitstate, tmp_path):
     def cap():
         resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))

@@ -251,6 +251,7 @@ def test_what_is_pulled_is_listed_by_a_name_that_works_offline(bitstate, hub, tm
     assert [row["name"] for row in bitstate.json("list", env=env)] == names[1:]
 
 
+@pytest.mark.linux
 def test_a_size_that_a_config_claims_is_checked_before_memory_is_spent(bitstate, hub, tmp_path):
     def limit_memory():
         resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))

@@ -104,6 +104,7 @@ def test_ctrl_c_during_an_answer(bitstate, programs, small, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.linux
 def test_an_answer_that_cannot_be_written_is_a_failure(bitstate, programs):
     with Path("/dev/full").open("w") as full:
         line = bitstate.line("chat", "demo", "-p", FRANCE, *SHORT)

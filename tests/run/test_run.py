@@ -126,6 +126,7 @@ def test_the_library_itself_warns_when_stock_runs_instead(bitstate, built, small
 
 
 @pytest.mark.parametrize("mapped", [True, False])
+@pytest.mark.linux
 def test_mlock_locks_the_repacked_weights_and_not_the_files_copy(built, tmp_path, mapped):
     def locked():
         return 1024 * int(re.search(r"VmLck:\s*(\d+)", Path("/proc/self/status").read_text())[1])

@@ -116,6 +116,7 @@ def test_repacking_does_not_double_memory(built, tmp_path):
 
 
 @pytest.mark.parametrize("type", FORMATS)
+@pytest.mark.linux
 def test_int8_mapped_runs_from_the_files_own_pages(built, tmp_path, type):
     model = open_model(write_small(tmp_path / "m.gguf", FORMATS[type], layers=6, width=2048, ffn=8192, heads=8))
     private, found = {}, {}

@@ -86,6 +86,7 @@ def test_figures_are_printed_when_their_record_cannot_be_saved(small, tmp_path, 
 
 
 @pytest.mark.parametrize("command", [["inspect", "shape:qwen3-tiny"], ["explain", "--weights=1", "--activations=2"]])
+@pytest.mark.linux
 def test_output_that_cannot_be_written(bitstate, command, monkeypatch):
     monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
     with Path("/dev/full").open("w") as full:
