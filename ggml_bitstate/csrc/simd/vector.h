@@ -28,10 +28,16 @@ typedef double vdouble VECTOR;
 BS_INLINE vint in_order(vint v) {
 #if defined(__AVX2__) && !defined(BS_SIMDE)
     __asm__ volatile("" : "+v"(v));
-#elif defined(__aarch64__)
-    __asm__ volatile("" : "+w"(v));
 #endif
     return v;
+}
+
+// The same, on Arm too. There it keeps GCC from sharing a load among its uses, so most kernels are better without it.
+BS_INLINE vint always_in_order(vint v) {
+#if defined(__aarch64__) && !defined(__clang__)
+    __asm__ volatile("" : "+w"(v));
+#endif
+    return in_order(v);
 }
 
 BS_INLINE vint load(const void * p) {

@@ -40,7 +40,7 @@ BS_INLINE vint read_chunk(const bs_lanes_block * block, unsigned chunk, unsigned
     if (vector * LANES % LINE_ROWS == 0 && !(block->is_signs && chunk % 2)) {
         fetch_codes(block, stream_of(block, chunk), line_of(block, chunk, row));
     }
-    return codes_in(block, in_order(load(bs_lanes_codes(block, chunk, row))), chunk);
+    return codes_in(block, always_in_order(load(bs_lanes_codes(block, chunk, row))), chunk);
 }
 
 BS_INLINE void int8_token(const bs_lanes_block * block, const int8_state * s, int scales, float * y,
