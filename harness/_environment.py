@@ -11,7 +11,17 @@ ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
 _EXTRAS = {
     "": (),
-    "test": ("anthropic", "build", "hypothesis", "ipykernel", "nbclient", "openai", "pexpect", "pytest", "pytest-xdist"),
+    "test": (
+        "anthropic",
+        "build",
+        "hypothesis",
+        "ipykernel",
+        "nbclient",
+        "openai",
+        "pexpect",
+        "pytest",
+        "pytest-xdist",
+    ),
     "wheel": ("build", *(["delocate"] if sys.platform == "darwin" else ["auditwheel", "patchelf"])),
 }
 
