@@ -56,6 +56,10 @@ class KernelDescriptor:
     stays_in_log: bool = False
 
     @property
+    def takes_half_steps(self) -> bool:
+        return self.input is Input.LNS8_TWO_TERMS
+
+    @property
     def in_state_domain(self) -> bool:
         return self.sum in (Sum.PHASE_INTEGERS, Sum.LOG_SUM)
 

@@ -10,14 +10,15 @@ from .messages import say_once
 
 BASELINES = {"stock": "the tree's own path", "mainline": "stock, on the same weights stored as Q2_0"}
 AUTO = "auto"  # where a kernel is named, to run a model and not to measure one
-_SETTINGS = re.compile(r"(?::([0-9]{1,9}))?(?::p([248]))?")
+_SETTINGS = re.compile(r"(?::([0-9]{1,9}(?:\.5)?))?(?::p([248]))?")
 
 
 def _settings_advice(text: str, name: str) -> str:
     own = KERNELS.get(name)
     if own and own.max_dial:
         phases = ", and after it :p4 or :p2 for fewer phases" if own.takes_phases else ""
-        return f"bad setting in kernel {text!r}: use a whole number from 0 to {own.max_dial}{phases}."
+        number = "a whole or half number" if own.takes_half_steps else "a whole number"
+        return f"bad setting in kernel {text!r}: use {number} from 0 to {own.max_dial}{phases}."
     if own and own.takes_phases:
         return f"kernel {text!r} takes no setting but its phases: write {name}, or add :p4 or :p2."
     return f"kernel {text!r} takes no setting: write {name}."
@@ -38,11 +39,12 @@ class Kernel(str):
         if (
             not own
             or not found
-            or (dial and not (own.max_dial and int(dial) <= own.max_dial))
+            or (dial and not (own.max_dial and float(dial) <= own.max_dial))
+            or (dial and "." in dial and not own.takes_half_steps)
             or (phases and not own.takes_phases)
         ):
             raise BitStateError(_settings_advice(text, name))
-        name += f":{int(dial)}" if dial and int(dial) != own.dial else ""
+        name += f":{float(dial):g}" if dial and float(dial) != own.dial else ""
         return super().__new__(cls, name + (f":p{phases}" if phases and int(phases) != PHASES else ""))
 
     @staticmethod
@@ -73,8 +75,8 @@ class Kernel(str):
         return KERNELS[self.name]
 
     @property
-    def dial(self) -> int:
-        return next((int(part) for part in self.split(":") if part.isdigit()), self.descriptor.dial)
+    def dial(self) -> float:
+        return next((float(part) for part in self.split(":")[1:] if part[:1].isdigit()), self.descriptor.dial)
 
     @property
     def phases(self) -> int:

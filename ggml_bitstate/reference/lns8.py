@@ -78,22 +78,22 @@ def floor_drop(tokens: Array) -> Array:
     return np.asarray(np.maximum(0, states.max(axis=1) - typical - USUAL_STATES_UNDER_PEAK)[:, None])
 
 
-def _encode(v: Array, peak: Array, drop: Array | int, second_bands: int, phases: int) -> Encoded:
+def _encode(v: Array, peak: Array, drop: Array | int, second_bands: float, phases: int) -> Encoded:
     floor = np.maximum(1, FLOOR - drop)
     first = _codes(nearest_state(v, phases) + TOP - ONE, v, floor)
     error = v - (decode(first) / TOP_VALUE).astype(np.float32)
-    second_floor = np.maximum(floor, DIAL_STATE - 8 * second_bands - drop) if second_bands else TOP + 1
+    second_floor = np.maximum(floor, DIAL_STATE - round(8 * second_bands) - drop) if second_bands else TOP + 1
     second = _codes(nearest_state(error, phases) + TOP - ONE, error, second_floor)
     return Encoded(first, second, peak / TOP_VALUE)
 
 
-def encode_tokens(x: Array, second_bands: int = 0, phases: int = PHASES) -> Encoded:
+def encode_tokens(x: Array, second_bands: float = 0, phases: int = PHASES) -> Encoded:
     """The wide forms' encoder: as `encode_groups`, with one gain for each row of x, and lower floors under outliers."""
     tokens = x.reshape(-1, x.shape[-1])
     return _encode(*normalise(tokens, x.shape[-1]), floor_drop(tokens), second_bands, phases)
 
 
-def encode_groups(x: Array, second_bands: int = 0, phases: int = PHASES, span: int = GROUP) -> Encoded:
+def encode_groups(x: Array, second_bands: float = 0, phases: int = PHASES, span: int = GROUP) -> Encoded:
     """The kernels' encoder. A gain puts each group's peak on state 127, and states under FLOOR become zero.
 
     Rounding errors from `second_bands` bands under state 96 upwards get a second term. With 0 bands, none does.

@@ -18,7 +18,7 @@ def int8_groups(x: Array, span: int = GROUP) -> tuple[Array, Array]:
 
 
 def rounded_input(
-    x: Array, rounding: Input, dial: int, phase_count: int = PHASES, wide: bool = False, encoding: Encoding = DEFAULT
+    x: Array, rounding: Input, dial: float, phase_count: int = PHASES, wide: bool = False, encoding: Encoding = DEFAULT
 ) -> Array:
     """The values that a kernel multiplies by, for x as [..., width]."""
     width = x.shape[-1]
@@ -75,7 +75,7 @@ def matvec(
     fmt: Format,
     x: Array,
     kernel: str,
-    dial: int = 0,
+    dial: float = 0,
     phase_count: int = PHASES,
     wide: bool | None = None,
     encoding: Encoding = DEFAULT,
@@ -85,8 +85,8 @@ def matvec(
     if own.sum is Sum.LOG_SUM:
         groups = _by_group(raw, fmt, width)
         if own.stays_in_log:
-            return np.stack([_whole_lns(*groups, token, encoding, dial) for token in x])
-        return np.stack([_pure_lns(*groups, lns8.encode_as(token, encoding), dial) for token in x])
+            return np.stack([_whole_lns(*groups, token, encoding, int(dial)) for token in x])
+        return np.stack([_pure_lns(*groups, lns8.encode_as(token, encoding), int(dial)) for token in x])
     if encoding.generic:
         groups = _by_group(raw, fmt, width)
         return np.stack([_generic(*groups, lns8.encode_as(token, encoding)) for token in x])

@@ -99,7 +99,12 @@ def test_int8_holds_plus_two_times_minus_128(isa):
 
 
 @pytest.mark.parametrize("count", [8, 4, 2])
-@given(st.integers(0, 2**32), st.sampled_from([1e-30, 1e-3, 1, 1e30]), st.integers(1, 5), st.integers(0, 4))
+@given(
+    st.integers(0, 2**32),
+    st.sampled_from([1e-30, 1e-3, 1, 1e30]),
+    st.integers(1, 5),
+    st.sampled_from([0, 0.5, 1, 2, 3, 3.5, 4]),
+)
 def test_the_encoders_match_the_reference(count, seed, scale, power, dial):
     x = (gaussian(128, seed=seed) ** power * scale).astype(np.float32)
     expected = lns8.encode_groups(x, dial, count)
@@ -130,8 +135,10 @@ def test_half_the_phases_give_twice_the_error(count, error):
 
 def test_second_terms_reduce_the_error():
     x = gaussian(64, 128)
-    errors = [np.linalg.norm(lns8.encode_groups(x, dial).values() - x) / np.linalg.norm(x) for dial in (0, 2, 3, 4)]
-    assert errors == sorted(errors, reverse=True) and errors[0] < 0.026 and errors[-1] < 0.0065
+    errors = [
+        np.linalg.norm(lns8.encode_groups(x, dial).values() - x) / np.linalg.norm(x) for dial in (0, 2, 3, 3.5, 4)
+    ]
+    assert errors == sorted(set(errors), reverse=True) and errors[0] < 0.026 and errors[-1] < 0.0065
 
 
 @pytest.mark.parametrize("type", FORMATS)
@@ -244,16 +251,21 @@ def test_names_and_defaults_are_the_same_in_c():
         ("bitstate:p4", "bitstate:p4", 0, 4),
         ("bitstate-fine:3:p2", "bitstate-fine:p2", 3, 2),
         ("bitstate-fine:01:p4", "bitstate-fine:1:p4", 1, 4),
+        ("bitstate-fine:3.5:p4", "bitstate-fine:3.5:p4", 3.5, 4),
     ],
 )
 def test_phases_are_read_alike_in_python_and_c(text, name, dial, count):
     kernel, config = Kernel(text), native.configure(text, None)
     assert (kernel, kernel.dial, kernel.phases) == (name, dial, count)
-    assert (config.dial, 8 >> config.dropped_bits) == (dial, count)
+    assert (config.dial + config.half_step / 2, 8 >> config.dropped_bits) == (dial, count)
 
 
 @pytest.mark.parametrize(
-    "text", ["bitstate:p3", "bitstate:4", "bitstate:", "bitstate:p4:p4", "bitstate-fine:p4:1", "int8:p4", "lns:p4"]
+    "text",
+    [
+        *("bitstate:p3", "bitstate:4", "bitstate:", "bitstate:p4:p4", "bitstate-fine:p4:1", "int8:p4", "lns:p4"),
+        *("lns:3.5", "bitstate-fine:4.5", "bitstate-fine:3.2", "bitstate-fine:3.55"),
+    ],
 )
 def test_a_bad_setting_gets_the_same_advice_in_python_and_c(text):
     with pytest.raises(BitStateError, match="setting") as in_python:

@@ -22,6 +22,8 @@ static void append(char * text, size_t size, const char * word) {
     snprintf(text + used, size - used, " %s", word);
 }
 
+static int takes_half_steps(const bs_kernel_descriptor * k) { return k->input == BS_LNS8_TWO_TERMS; }
+
 // Each of these reads its setting if `text` starts with a valid one, and returns the rest.
 static const char * read_dial(bs_config * config, const char * text) {
     const int largest = bs_kernels[config->kernel].max_dial;
@@ -34,7 +36,8 @@ static const char * read_dial(bs_config * config, const char * text) {
         return text;
     }
     config->dial = (int) dial;
-    return end;
+    config->half_step = takes_half_steps(bs_kernels + config->kernel) && dial < largest && !strncmp(end, ".5", 2);
+    return end + 2 * config->half_step;
 }
 
 static const char * read_phases(bs_config * config, const char * text) {
@@ -50,7 +53,8 @@ static const char * read_phases(bs_config * config, const char * text) {
 
 static void explain_settings(const bs_kernel_descriptor * k, const char * text, char * error, size_t size) {
     if (k->max_dial) {
-        snprintf(error, size, "bad setting in kernel '%s': use a whole number from 0 to %d%s", text, k->max_dial,
+        snprintf(error, size, "bad setting in kernel '%s': use a whole %snumber from 0 to %d%s", text,
+                 takes_half_steps(k) ? "or half " : "", k->max_dial,
                  k->takes_phases ? ", and after it :p4 or :p2 for fewer phases" : "");
     } else if (k->takes_phases) {
         snprintf(error, size, "kernel '%s' takes no setting but its phases: write %s, or add :p4 or :p2", text,

@@ -32,7 +32,8 @@ static void prepare_share(bs_round * r, const float * x, size_t x_stride, const 
 
 int bs_share_states(const bs_matrix * a, const bs_matrix * b) {
     return a->cols == b->cols && a->config.kernel == b->config.kernel && a->config.isa == b->config.isa &&
-           a->config.dial == b->config.dial && a->config.dropped_bits == b->config.dropped_bits &&
+           a->config.dial == b->config.dial && a->config.half_step == b->config.half_step &&
+           a->config.dropped_bits == b->config.dropped_bits &&
            !memcmp(&a->config.encoding, &b->config.encoding, sizeof(bs_encoding)) && bs_form_of(a) == bs_form_of(b);
 }
 

@@ -60,6 +60,7 @@ typedef struct bs_encoding {
 typedef struct bs_config {
     int kernel, isa;
     int dial;             // see kernels.def
+    int half_step;        // 1 if the dial was written with .5
     const void * tables;  // the kernel's own, for that dial: shared, and never freed
     int dropped_bits;     // of the three that number a phase: 0, 1 or 2, for 8, 4 or 2 phases
     bs_encoding encoding;

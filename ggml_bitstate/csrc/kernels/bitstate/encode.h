@@ -45,12 +45,12 @@ BS_INLINE vint signed_code(vint state, vfloat v, int floor) {
     return (state | sign) & (state >= floor);
 }
 
-// Rounding errors from `bands` bands under DIAL_STATE upwards get a second term. With 0 bands, none does.
-BS_INLINE void encode_terms(grid g, const float * x, int bands, const bs_range * token, bs_codes * out) {
+// Rounding errors from `reach` states under DIAL_STATE upwards get a second term. With a reach of 0, none does.
+BS_INLINE void encode_terms(grid g, const float * x, int reach, const bs_range * token, bs_codes * out) {
     const float peak = token ? token->peak : peak_of(x, BS_GROUP);
     const int drop = token ? token->floor_drop : 0;
     const int first_floor = BS_MAX(1, FLOOR_STATE - drop);
-    const int second_floor = BS_MAX(first_floor, DIAL_STATE - PHASES * bands - drop);
+    const int second_floor = BS_MAX(first_floor, DIAL_STATE - reach - drop);
     out->gain = peak * GAIN_OF_PEAK;
     out->underflows = 0;
     memset(out->code, 0, sizeof out->code);
@@ -66,12 +66,12 @@ BS_INLINE void encode_terms(grid g, const float * x, int bands, const bs_range *
         const vint first = signed_code(nearest_state(g, v, &rounded), v, first_floor);
         store(wide + j, first);
         lost -= (first == 0) & (input != 0);
-        if (bands) {
+        if (reach) {
             const vfloat error = v - rounded;
             store(wide + BS_GROUP + j, signed_code(nearest_state(g, error, &rounded), error, second_floor));
         }
     }
-    for (int j = 0; j < (bands ? 2 : 1) * BS_GROUP; j++) {
+    for (int j = 0; j < (reach ? 2 : 1) * BS_GROUP; j++) {
         out->code[j] = (uint8_t) wide[j];
     }
     for (int lane = 0; lane < LANES; lane++) {
@@ -79,13 +79,13 @@ BS_INLINE void encode_terms(grid g, const float * x, int bands, const bs_range *
     }
 }
 
-BS_INLINE void encode_on_grid(const float * x, int dropped_bits, int bands, const bs_range * token, bs_codes * out) {
+BS_INLINE void encode_on_grid(const float * x, int dropped_bits, int reach, const bs_range * token, bs_codes * out) {
     if (dropped_bits == 0) {
-        encode_terms(grid_of(0), x, bands, token, out);
+        encode_terms(grid_of(0), x, reach, token, out);
     } else if (dropped_bits == 1) {
-        encode_terms(grid_of(1), x, bands, token, out);
+        encode_terms(grid_of(1), x, reach, token, out);
     } else {
-        encode_terms(grid_of(2), x, bands, token, out);
+        encode_terms(grid_of(2), x, reach, token, out);
     }
 }
 
@@ -94,5 +94,5 @@ static void encode_lns8(const float * x, const bs_config * config, const bs_rang
 }
 
 static void encode_two_terms(const float * x, const bs_config * config, const bs_range * token, bs_codes * out) {
-    encode_on_grid(x, config->dropped_bits, config->dial, token, out);
+    encode_on_grid(x, config->dropped_bits, PHASES * config->dial + PHASES / 2 * config->half_step, token, out);
 }
