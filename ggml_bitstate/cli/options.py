@@ -152,7 +152,7 @@ def _add_shared(sub: argparse._ActionsContainer, *shared: str) -> None:
     if "threads" in shared:
         sub.add_argument("-t", "--threads", type=number(1, 512), help=_THREADS)
     if "sides" in shared:
-        kernels = "from those below (default: bitstate)"
+        kernels = "from those below (default: bitstate, and in tg128 the control too)"
         sub.add_argument("-k", "--kernel", type=words, metavar="K,...", help=kernels)
         heads = "for a dense head: sketch, planes, planes:CAP or q8_0, each beside the dense one"
         sub.add_argument("--head", type=words, default=[], metavar="H,...", help=heads)
@@ -283,6 +283,9 @@ def parser() -> argparse.ArgumentParser:
     own.add_argument("--width", "--cols", type=numbers(1), metavar="N,...", help="a multiple of 128 (default: 2048)")
     own.add_argument("--zeros", type=shares, metavar="S,...", help="the share of weights that are 0 (default: 0.33)")
     own.add_argument("--states", type=numbers(1), metavar="N,...", help="in a group, up to 64 (default: as in MODEL)")
+    own.add_argument("--tokens", type=numbers(1), metavar="N,...", help="in a batch, up to 64 (default: 1)")
+    own.add_argument("--zero-inputs", type=shares, metavar="S,...", help="the share of activations set to 0")
+    own.add_argument("--row-scales", action="store_true", help="one scale for a row, as in BitNet")
 
     sub = command("study", *measuring, "threads", "peers")
     sub.add_argument("--quick", action="store_true", help="about 3 minutes on two cores, instead of 45")

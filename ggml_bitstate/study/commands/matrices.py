@@ -33,18 +33,26 @@ def _spans(options: Namespace) -> int:
 
 
 def run_microbench(options: Namespace) -> int:
-    custom = microbench.custom_cases(options.rows, options.width, options.zeros, options.states)
+    custom = microbench.custom_cases(
+        options.rows,
+        options.width,
+        options.zeros,
+        options.states,
+        options.tokens,
+        options.zero_inputs,
+        options.row_scales,
+    )
     if options.spans and (custom or options.kernel_file):
         raise BitStateError(
-            "--spans has matrices and kernels of its own: leave it out, or --rows, --width, --zeros, --states and "
-            "--kernel-file."
+            "--spans has matrices and kernels of its own: leave it out, or --kernel-file and the flags for your own "
+            "cases, such as --rows."
         )
     if options.spans:
         return _spans(options)
     kernels, from_files = list(map(_contender, options.kernel or ())), kernels_from_files(options)
     if from_files:
         kernels = [*from_files, *(kernels or (INT8, BITSTATE))]
-        custom = custom or microbench.custom_cases([microbench.HEADLINE_ROWS], None, None, None)
+        custom = custom or microbench.custom_cases([microbench.HEADLINE_ROWS])
     rounds = options.repetitions or microbench.default_rounds(options.quick)
     if custom and not (options.model or options.model_flag):
         check_folder(options.results)

@@ -67,11 +67,21 @@ def cases(quick: bool) -> list[Case]:
 
 
 def custom_cases(
-    rows: list[int] | None, widths: list[int] | None, zero_shares: list[float] | None, states: list[int] | None
+    rows: list[int] | None = None,
+    widths: list[int] | None = None,
+    zero_shares: list[float] | None = None,
+    states: list[int] | None = None,
+    tokens: list[int] | None = None,
+    zero_inputs: list[float] | None = None,
+    row_scales: bool = False,
 ) -> list[Case]:
     """Every combination, in both regimes. What is not given is as in the headline. If nothing is, there are none."""
-    if not (rows or widths or zero_shares or states):
+    if not (rows or widths or zero_shares or states or tokens or zero_inputs or row_scales):
         return []
+    if max(tokens or [1]) > INPUTS:
+        raise BitStateError(f"--tokens must be {INPUTS} or fewer, which is as many as a kernel is given at once.")
+    if 1 in (zero_inputs or ()):
+        raise BitStateError("--zero-inputs must be under 1, or there is nothing to multiply.")
     if any(width % GROUP for width in widths or ()):
         raise BitStateError(f"--width must be a multiple of {GROUP}, which is the weights that share a scale.")
     if max(states or [0]) > MOST_STATES:
@@ -80,7 +90,15 @@ def custom_cases(
     counts: Sequence[int | None] = states or [None]
     found = [
         Case("custom", regime, *shape)
-        for shape in itertools.product(rows or [HEADLINE_ROWS], widths or [Case.cols], zeros, counts)
+        for shape in itertools.product(
+            rows or [HEADLINE_ROWS],
+            widths or [Case.cols],
+            zeros,
+            counts,
+            tokens or [1],
+            zero_inputs or [0.0],
+            [row_scales],
+        )
         for regime in REGIMES
     ]
     largest = max(found, key=lambda case: case.padded_weights)
@@ -95,19 +113,24 @@ def _contenders(case: Case, kernels: list[str] | None) -> list[str]:
     if case.sweep in dials:
         name, settings = dials[case.sweep]
         return [STOCK, INT8, *(f"{name}:{dial}" for dial in settings)] if not kernels or name in kernels else []
-    return list(dict.fromkeys([STOCK, *(kernels or (EVERY_KERNEL if case.sweep == "headline" else SWEPT_KERNELS))]))
+    names = dict.fromkeys([STOCK, *(kernels or (EVERY_KERNEL if case.sweep == "headline" else SWEPT_KERNELS))])
+    if case.tokens > 1:  # the tree's dot products take one, so the control is the yardstick
+        return [name for name in dict.fromkeys([INT8, *names]) if name not in TREE_DOTS]
+    return list(names)
 
 
 def _problem(case: Case, activations: Array) -> Problem:
     rng, groups = np.random.default_rng(0), case.cols // GROUP
     codes = random_codes(rng, 4096, case.zeros)[rng.integers(0, 4096, case.rows * groups)].reshape(case.rows, -1)
-    spans = groups // 2 if case.suits_tq2_0 else groups
+    spans = 1 if case.row_scales else groups // 2 if case.suits_tq2_0 else groups
     scales = rng.uniform(0.01, 0.02, (case.rows, spans)).astype(np.float16).astype(np.float32)
     x = np.resize(activations, (INPUTS * groups, GROUP))
     if case.states:
         states = rng.permuted(np.broadcast_to(lns8.TOP - np.arange(GROUP) % case.states, x.shape), axis=1)
         x = lns8.decode(states) * rng.choice([-1, 1], x.shape)
-    return Problem(codes, scales, x.astype(np.float32).reshape(INPUTS, case.cols))
+    if case.zero_inputs:
+        x = x * (rng.random(x.shape) >= case.zero_inputs)
+    return Problem(codes, scales, x.astype(np.float32).reshape(INPUTS, case.cols), case.tokens)
 
 
 def check(kernel: str, isa: Isa | None) -> None:
@@ -138,14 +161,14 @@ def _add_stages(row: MicroRow, case: Case, contender: Contender, timing: Timing,
         probe = ffi.new("bs_probe *", {"trace_adders": 1})
         contender.run(timing.repetitions, probe)
         shares.append(np.array(list(probe.ticks)) / max(1, sum(probe.ticks)))
-        depths.append(probe.depth / probe.blocks)
+        depths.append(probe.depth / max(1, probe.blocks))
     row.stage_shares = np.round(shares, 4).tolist()
     share = np.median(shares, axis=0)
     stage_ns = (share / share.sum() * row.ns_per_group).tolist()
     row.encode_ns, row.build_ns, row.route_ns, row.reduce_ns, row.materialise_ns = stage_ns
     row.popcounts_per_s = probe.popcounts / timing.repetitions / timing.seconds
     row.table_accesses = probe.lookups / timing.repetitions / case.groups
-    row.adders = probe.adders / probe.blocks
+    row.adders = probe.adders / max(1, probe.blocks)
     row.depth, row.depth_low, row.depth_high = median_of(depths) if probe.depth else (None, None, None)
 
 
@@ -153,8 +176,8 @@ def _add_counters(row: MicroRow, case: Case, contender: Contender, timing: Timin
     found = counters.count(lambda: contender.run(timing.repetitions), counters.hardware_events())
     cycles = found["cycles"] / timing.repetitions if "cycles" in found else timing.seconds * hertz
     row.cycles_source = "counted" if "cycles" in found else "estimated from time"
-    row.cycles_per_row = cycles / case.rows
-    row.cycles_per_weight = cycles / case.rows / case.cols
+    row.cycles_per_row = cycles / case.rows / case.tokens
+    row.cycles_per_weight = row.cycles_per_row / case.cols
     row.ipc = found["instructions"] / found["cycles"] if {"instructions", "cycles"} <= found.keys() else None
     groups = timing.repetitions * case.groups
     events = ("uops", "l1_misses", "llc_misses")
@@ -172,10 +195,11 @@ def _measured(
 ) -> Iterator[MicroRow]:
     problem, streaming = _problem(case, activations), case.regime == "stream"
     samples = rounds * (3 if case.sweep == "headline" else 1)
-    with_read = streaming and case.sweep in ("headline", "custom")
-    timings = race.run(
-        [name for name in names if name != STOCK_TQ2_0 or case.suits_tq2_0], problem, samples, streaming, with_read
-    )
+    with_read = streaming and case.sweep in ("headline", "custom") and case.tokens == 1
+    entries = [(name, problem) for name in names if name != STOCK_TQ2_0 or case.suits_tq2_0]
+    if INT8 in names and case.zero_inputs and case.row_scales and case.tokens == 1:  # as behind a BitNet's gate
+        entries.append((INT8, replace(problem, by_columns=True)))
+    timings = race.run(entries, samples, streaming, with_read)
     for name, timing in timings.items():
         row = _timed_row(case, problem, name, timing)
         if isinstance(contender := timing.contender, Contender):

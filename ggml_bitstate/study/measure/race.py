@@ -52,15 +52,16 @@ class Race:
         ]
 
     def run(
-        self, names: list[str], problem: Problem, rounds: int, streaming: bool, with_read: bool
+        self, entries: list[tuple[str, Problem]], rounds: int, streaming: bool, with_read: bool
     ) -> dict[str, Timing]:
-        """`with_read` adds the fastest of the plain reads."""
-        contenders: list[Contender | Reader] = [*self.contenders([(name, problem) for name in names], streaming)]
+        """A name that is entered twice gets its faster time. `with_read` adds the fastest of the plain reads."""
+        names, problem = [name for name, _ in entries], entries[0][1]
+        contenders: list[Contender | Reader] = [*self.contenders(entries, streaming)]
         if with_read:
             contenders += [Reader(problem, self._arena(len(names) + i), pattern) for i, pattern in enumerate(PATTERNS)]
-        timings = timings_of(contenders, rounds, streaming)
-        reads = {READ: min(timings[len(names) :], key=lambda timing: timing.seconds)} if with_read else {}
-        return dict(zip(names, timings, strict=False)) | reads
+            names += [READ] * len(PATTERNS)
+        timed = list(zip(names, timings_of(contenders, rounds, streaming), strict=True))
+        return {name: min((own for its, own in timed if its == name), key=lambda own: own.seconds) for name in names}
 
 
 def timings_of(contenders: Sequence[Contender | Reader], rounds: int, streaming: bool) -> list[Timing]:

@@ -39,10 +39,24 @@ def test_a_case_has_the_zeros_and_states_that_it_names():
     assert set(lns8.state(lns8.encode_groups(problem.x).first).ravel()) == set(range(121, 128))
 
 
+def test_a_batch_with_zero_inputs_is_timed_against_the_control(bitstate):
+    flags = ("--rows", 64, "--width", 512, "--tokens", "1,9", "--zero-inputs", "60%", "--row-scales", "-r", 1)
+    rows = [row for row in bitstate.json("microbench", *flags, "-k", "bitstate,int8") if row["kernel"] == "bitstate"]
+    assert [(row["tokens"], row["zero_inputs"], row["row_scales"]) for row in rows[::2]] == [
+        (1, 0.6, True),
+        (9, 0.6, True),
+    ]
+    assert all(row["speedup_int8"] > 0 for row in rows)
+    problem = measuring._problem(Case("custom", "cache", 9, 640, tokens=9, zero_inputs=0.6, row_scales=True), TILES)
+    assert (problem.tokens, problem.scales.shape, np.mean(problem.x == 0)) == (9, (9, 1), pytest.approx(0.6, abs=0.02))
+
+
 def test_impossible_cases_are_refused_at_once(bitstate):
     env = {"CC": "no-compiler"}
     assert "multiple of 128" in bitstate.refuses("microbench", "--width", 100, env=env)
     assert "64 or fewer" in bitstate.refuses("microbench", "--states", 65, env=env)
+    assert "--tokens must be 64" in bitstate.refuses("microbench", "--tokens", 65, env=env)
+    assert "nothing to multiply" in bitstate.refuses("microbench", "--zero-inputs", 1, env=env)
     assert "fewer --rows" in bitstate.refuses("microbench", "--rows", 10**9, env=env)
     assert "of its own" in bitstate.refuses("microbench", "--rows", 8, "--spans", env=env)
     assert "not a share" in bitstate("microbench", "--zeros", 42).stderr

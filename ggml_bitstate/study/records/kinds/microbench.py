@@ -72,13 +72,13 @@ class Microbench(Record[MicroSettings, MicroRow], tag="microbench"):
             ("vs stock (95%)", lambda r: self.ratio(r, "speedup")),
             ("vs Q2_0", lambda r: (own := self.ratio(r, "speedup_mainline")) and f"{own.value:.2f}"),
             ("vs TQ2_0", lambda r: (own := self.ratio(r, "speedup_tq2_0")) and f"{own.value:.2f}"),
-            ("vs int8", lambda r: (own := self.ratio(r, "speedup_int8")) and f"{own.value:.2f}"),
+            ("vs int8", lambda r: self.ratio(r, "speedup_int8")),
             ("of read", lambda r: (own := self.ratio(r, "roofline_share")) and f"{own.value:.0%}"),
         ]
         whole = dict.fromkeys(row.case for row in self.rows if row.sweep in ("headline", "custom"))
         for case in whole:
             rows = [row for row in self.rows if row.case == case]
-            states = f"{rows[0].unique_states:.1f} states in a group"
+            states = f"{rows[0].unique_states:.1f} states in a group{case.particulars}"
             parts += [
                 f"{case.rows} x {case.cols}, {case.zeros} zero weights in {GROUP}, {states}, {case.regime}:",
                 table_of(rows, _SPEED + ratios),
@@ -100,7 +100,7 @@ class Microbench(Record[MicroSettings, MicroRow], tag="microbench"):
     def readings(self) -> Iterable[Reading]:
         for row in self.rows:
             subject = f"{row.kernel} ({row.case})"
-            yield Reading(subject, "G weights/s", median_of([row.rows * row.cols / ns for ns in row.samples_ns]))
+            yield Reading(subject, "G weights/s", median_of([row.case.groups * GROUP / ns for ns in row.samples_ns]))
             yield Reading(subject, "speed over stock", self.ratio(row, "speedup"))
 
     def rivals_of(self, row: MicroRow) -> dict[str, MicroRow | None]:
@@ -123,7 +123,6 @@ def best_microbench(evidence: Evidence) -> Microbench | None:
     return evidence.best(Microbench, lambda record: record.row(BITSTATE, "headline"))
 
 
-_NO_COUNTERS = "not available"
 _SPEED: list[Column[MicroRow]] = [
     ("kernel", lambda r: r.kernel),
     ("G weights/s", lambda r: number(r.gweights_per_s, ".1f")),
@@ -143,10 +142,10 @@ _WORK: list[Column[MicroRow]] = [
     ("table accesses", lambda r: number(r.table_accesses, ".0f")),
     ("adders", lambda r: number(given(r.adders) or None, ".0f")),
     ("depth", lambda r: number(r.depth, ".1f")),
-    ("IPC", lambda r: number(r.ipc, ".2f", missing=_NO_COUNTERS)),
-    ("uops", lambda r: number(r.uops, ".1f", missing=_NO_COUNTERS)),
-    ("L1 misses", lambda r: number(r.l1_misses, ".2f", missing=_NO_COUNTERS)),
-    ("LLC misses", lambda r: number(r.llc_misses, ".2f", missing=_NO_COUNTERS)),
+    ("IPC", lambda r: number(r.ipc, ".2f")),
+    ("uops", lambda r: number(r.uops, ".1f")),
+    ("L1 misses", lambda r: number(r.l1_misses, ".2f")),
+    ("LLC misses", lambda r: number(r.llc_misses, ".2f")),
 ]
 _RATIOS = {
     "speedup": STOCK,

@@ -1,6 +1,6 @@
 """The microbenchmark's cases, and a row of its record."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Annotated, Literal
 
 import numpy as np
@@ -44,23 +44,33 @@ class Case:
     cols: int = 2048
     zeros: int = 42  # of 128 weights
     states: int | None = None  # in a group; None for the captured activations
+    tokens: int = 1  # in a batch
+    zero_inputs: float = 0  # the share of activations that are set to zero
+    row_scales: bool = False  # one scale for a row, and so the wide forms
 
     @property
     def groups(self) -> int:
-        return self.rows * self.cols // GROUP
+        """For all its tokens."""
+        return self.tokens * self.rows * self.cols // GROUP
 
     @property
     def suits_tq2_0(self) -> bool:
         """It has a scale for each two groups. One scale for a whole row would put our kernels in their wide forms."""
-        return self.cols % (2 * GROUP) == 0 and self.cols > 2 * GROUP
+        return self.cols % (2 * GROUP) == 0 and self.cols > 2 * GROUP and not self.row_scales
 
     @property
     def padded_weights(self) -> int:
         return (self.rows + TALLEST_TILE) * self.cols
 
+    @property
+    def particulars(self) -> str:
+        """Each after a comma."""
+        parts = {f"{self.tokens} tokens": self.tokens > 1, f"{self.zero_inputs:.0%} zero inputs": self.zero_inputs}
+        return "".join(f", {part}" for part, holds in (parts | {"one scale a row": self.row_scales}).items() if holds)
+
     def __str__(self) -> str:
         states = f", {self.states} states" if self.states else ""
-        return f"{self.sweep}, {self.rows} x {self.cols}, {self.zeros} zeros{states}, {self.regime}"
+        return f"{self.sweep}, {self.rows} x {self.cols}, {self.zeros} zeros{states}{self.particulars}, {self.regime}"
 
 
 class MicroRow(Row, kw_only=True):
@@ -70,6 +80,9 @@ class MicroRow(Row, kw_only=True):
     cols: int
     zeros: int
     states: int | None
+    tokens: int | UnsetType = UNSET
+    zero_inputs: float | UnsetType = UNSET
+    row_scales: bool | UnsetType = UNSET
     unique_states: float
     nonzero_buckets: float
     kernel: ContenderName
@@ -109,7 +122,8 @@ class MicroRow(Row, kw_only=True):
 
     @property
     def case(self) -> Case:
-        return Case(self.sweep, self.regime, self.rows, self.cols, self.zeros, self.states)
+        own = {field.name: getattr(self, field.name) for field in fields(Case)}
+        return Case(**{name: value for name, value in own.items() if value is not UNSET})
 
     @property
     def chain(self) -> Estimate | None:
