@@ -1,18 +1,23 @@
 """Two records, or two folders of them, side by side. A difference counts only if the two 95% intervals do not meet."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import msgspec
 from msgspec import UNSET
 
 from ...base.errors import BitStateError
+from ...base.markup import listed
 from ...base.messages import log
 from ..records.evidence import by_origin, rank
 from ..records.files import records_at
 from ..records.record import AnyRecord
 from ..records.statistics import Estimate
 
+_NOT_OF_THE_OCCASION = {"repetitions", "rounds", "estimated_hertz", "attempts", "reloaded", "timed_by", "quick"}
+_MOST_NAMED = 4
 HIGHER, LOWER = "higher in B", "lower in B"
 
 
@@ -103,6 +108,33 @@ def _paired(first: list[Occasion], second: list[Occasion]) -> Iterator[tuple[Occ
     yield from ((Occasion(b.kind, b.name), b) for b in right)
 
 
+def _traits(records: list[AnyRecord]) -> dict[str, set[str]]:
+    found: dict[str, set[str]] = defaultdict(set)
+    for record in records:
+        own = {"model": record.model.name, "isa": record.isa} | msgspec.structs.asdict(record.settings)
+        for name in own.keys() - _NOT_OF_THE_OCCASION:
+            found[name] |= set() if own[name] is UNSET else {str(own[name])}
+        for reading in record.readings():
+            side, _, case = reading.subject.removesuffix(")").partition(" (")
+            found["sides"].add(side)
+            found["cases"] |= {case} - {""}
+    return found
+
+
+def _why_apart(first: list[AnyRecord], second: list[AnyRecord]) -> str:
+    def shown(values: set[str]) -> str:
+        return "; ".join(sorted(values)[:_MOST_NAMED]) + "; and more" * (len(values) > _MOST_NAMED) or "none"
+
+    in_a, in_b = ({record.kind() for record in side} for side in (first, second))
+    if not in_a & in_b:
+        return f"A holds {shown(in_a)}, and B {shown(in_b)}: give records of one kind"
+    a, b = (_traits([record for record in side if record.kind() in in_a & in_b]) for side in (first, second))
+    names = sorted(name for name in a | b if a[name] != b[name])
+    names = [name for name in names if not a[name] & b[name]] or names
+    parts = [f"{name} (A: {shown(a[name])}. B: {shown(b[name])})" for name in names] or ["how their settings combine"]
+    return f"they differ in {listed(parts)}: measure one again with the other's flags, or name two files"
+
+
 def differences(first: list[AnyRecord], second: list[AnyRecord]) -> list[Difference]:
     found = [
         Difference(
@@ -116,9 +148,5 @@ def differences(first: list[AnyRecord], second: list[AnyRecord]) -> list[Differe
         for key in a.figures | b.figures
     ]
     if not any(own.a and own.b for own in found):
-        in_a, in_b = (", ".join(sorted({record.kind() for record in side})) for side in (first, second))
-        raise BitStateError(
-            f"the two have no figure in common (A holds {in_a}, and B {in_b}): give records of one kind that share a "
-            "kernel."
-        )
+        raise BitStateError(f"the two have no figure in common, because {_why_apart(first, second)}.")
     return found

@@ -78,6 +78,13 @@ def test_what_cannot_be_compared_is_named(bitstate, tmp_path):
     assert "A holds tg128, and B precision" in bitstate.refuses("compare", DECODE, RELEASED / "precision.json")
 
 
+def test_records_that_cannot_be_paired_are_told_apart_by_what_differs(bitstate):
+    for rows in (32, 64):
+        bitstate.ok("microbench", "--rows", rows, "--width", 256, "-k", "int8", "--quick", "--results", rows)
+    said = bitstate.refuses("compare", 32, 64)
+    assert re.search("they differ in cases .A: custom, 32 x 256.* B: custom, 64 x 256", said) and "model" not in said
+
+
 def test_every_reader_agrees_on_what_is_damaged(bitstate, tmp_path):
     folder, stored = shutil.copytree(RELEASED, tmp_path / "r"), json.loads(DECODE.read_text())
     stored["rows"][-1]["samples_ns"].pop()
