@@ -36,7 +36,7 @@ def test_text_on_a_model_without_a_tokenizer_is_refused(bitstate, tmp_path):
     path = write_small(tmp_path / "m.gguf", metadata=NO_TOKENIZER)
     for command in (["parity"], ["microbench"], ["study"], ["run", "--", "llama-cli", "-m"]):
         assert "has no tokenizer" in bitstate.refuses(*command, path)
-    assert len(bitstate.json("tg128", path, "-n", 1, "-r", 1)) == 2
+    assert len(bitstate.json("tg128", path, "-n", 1, "-r", 1)) == 3
     with pytest.raises(BitStateError, match="has no tokenizer"):
         ggml_bitstate.Llama(path, verbose=False)("text")
 

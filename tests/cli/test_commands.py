@@ -16,7 +16,7 @@ from ggml_bitstate.base import machine
 from ggml_bitstate.cli.commands import COMMANDS
 from ggml_bitstate.cli.main import main
 from ggml_bitstate.cli.options import parser
-from ggml_bitstate.study.commands import commits, reports
+from ggml_bitstate.study.commands import commits, reports, speed
 from ggml_bitstate.study.measure import counters
 from ggml_bitstate.study.records.files import load_records
 from ggml_bitstate.study.records.statistics import paired_speedup
@@ -48,9 +48,22 @@ def test_tg128_reports_and_records(bitstate, tiny, tmp_path):
     assert str(tiny.path.parent) not in "".join(path.read_text() for path in (tmp_path / "results").iterdir())
 
 
+@pytest.mark.parametrize(("needed", "kernels"), [(0, ["stock", "bitstate", "int8"]), (1 << 60, ["stock", "bitstate"])])
+def test_a_plain_tg128_adds_the_control_if_it_fits_and_ends_with_the_answer(
+    built, small, tmp_path, monkeypatch, capsys, needed, kernels
+):
+    monkeypatch.setattr(speed, "memory_for", lambda *_: needed)
+    assert main(["tg128", str(small.path), "-n", "2", "-r", "2", "--results", str(tmp_path)]) == 0
+    (record,) = load_records(tmp_path)[0].values()
+    said = capsys.readouterr()
+    assert [row.kernel for row in record.rows] == kernels and ("for want of" in said.err) == bool(needed)
+    last = said.out.splitlines()[-1]
+    assert last.startswith("bitstate decodes") and "stock" in last and ("that chat runs" in last) != bool(needed)
+
+
 def test_csv_output_and_a_warning_of_too_many_threads(bitstate, small):
     done = bitstate.ok("tg128", small.path, "-n", 1, "-r", 1, "-t", machine.all_cores() + 1, "-o", "csv")
-    assert [row["kernel"] for row in csv.DictReader(done.stdout.splitlines())] == ["stock", "bitstate"]
+    assert [row["kernel"] for row in csv.DictReader(done.stdout.splitlines())] == ["stock", "bitstate", "int8"]
     assert "usable cores" in done.stderr
 
 

@@ -119,7 +119,7 @@ def test_depth_counts_in_the_bytes_and_in_the_cost_split(built, small, tmp_path,
         return real(side, method, *arguments)
 
     monkeypatch.setattr(WorkerProcess, "call", call)
-    options = ["-n", "2", "-d", "0,300", "-r", "1", "-o", "json", "--results", str(tmp_path)]
+    options = ["-k", "bitstate", "-n", "2", "-d", "0,300", "-r", "1", "-o", "json", "--results", str(tmp_path)]
     assert main(["tg128", str(small.path), *options]) == 0
     shallow, _, deep, _ = json.loads(capsys.readouterr().out)
     assert profiled == [0, 0, 300, 300]

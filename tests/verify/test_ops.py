@@ -110,9 +110,9 @@ def test_an_op_is_turned_off_where_the_trees_own_means_something_else(built, ses
     assert "convolution" in ran and not any("delta" in name for name in ran)
 
 
-def test_a_record_and_its_table_name_the_ops_that_ran(bitstate, built, small, tmp_path):
-    table = bitstate.ok("tg128", small.path, "-n", 1, "-r", 1).stdout
-    assert "Our ops that ran: row-ops, attention, rms-norm, products." in table and "turned off" not in table
+def test_a_record_names_the_ops_that_ran(bitstate, built, small, tmp_path):
+    table = bitstate.ok("tg128", small.path, "-k", "bitstate", "-n", 1, "-r", 1).stdout
+    assert "turned off" not in table and "ops" not in table
     assert list(load_results(tmp_path / "results").ops) == [
         "row-ops attention rms-norm",
         "products row-ops attention rms-norm",

@@ -9,6 +9,7 @@ from ...models.model import Model
 from ..measure.checks import likely_cause
 from ..records.files import cells, save
 from ..records.kinds.hardware import Hardware
+from ..records.kinds.tg128 import Tg128
 from ..records.record import AnyRecord
 
 
@@ -18,7 +19,9 @@ def show(made: list[AnyRecord], output: str) -> None:
         for r in made
         for row in (*r.rows, *r.peer_rows)
     ]
-    print_data(output, rows, lambda: "\n\n".join(part for r in made for part in r.table()))
+    timed = [record for record in made if isinstance(record, Tg128)]
+    closing = [max(timed, key=lambda own: bool(own.settings.n_gen)).conclusion()] if timed else []
+    print_data(output, rows, lambda: "\n\n".join([*(part for r in made for part in r.table()), *filter(None, closing)]))
 
 
 def exit_status(made: Sequence[tuple[AnyRecord, Model | None]]) -> int:

@@ -4,11 +4,16 @@ from argparse import Namespace
 
 from ...base import machine
 from ...base.cache_types import F16_CACHE
-from ...base.errors import BitStateError
+from ...base.errors import BitStateError, size_text
+from ...base.isas import Isa
+from ...base.messages import log
 from ...base.programs import BENCH, SERVER
+from ...base.setups import Setup
 from ...cli.shared import model_text
 from ...models.context_bytes import Context
-from ...run.memory import require_sane_context
+from ...models.model import Model
+from ...run.choice import best_kernel
+from ...run.memory import checks_memory, require_sane_context
 from ...run.request import Request
 from ..experiments import against_peers, scaling, serve_bench, tg128
 from ..experiments.tg128 import after_stock
@@ -17,7 +22,7 @@ from ..measure.bench import Test
 from ..measure.conversations import NEW_TOKENS
 from ..measure.peers.loading import load_peers
 from ..measure.peers.peer import peers_from, require_program
-from ..measure.room import check_fit, warn_of_busy_cores
+from ..measure.room import check_fit, memory_for, warn_of_busy_cores
 from ..records.kinds.scaling import CHECKED_THREADS
 from ..records.kinds.serve_bench import ServeSettings
 from ..records.kinds.tg128 import Tg128
@@ -54,6 +59,18 @@ def _project(options: Namespace) -> int:
     return deliver([record], model, options)
 
 
+def _with_the_control(model: Model, setups: list[Setup], context: Context, isa: Isa | None) -> list[Setup]:
+    """The kernel that `chat` would run, with each head, unless memory is too short for it."""
+    control = best_kernel([model], isa, machine.resources())
+    more = list(dict.fromkeys([*setups, *(Setup(control, setup.head) for setup in setups)]))
+    if checks_memory() and (short := memory_for(model, more, context, isa) - machine.free_memory()) > 0:
+        log.info(
+            f"the control, {control}, is left out for want of {size_text(short)} of memory: time it with -k {control}"
+        )
+        return setups
+    return more
+
+
 def run_tg128(options: Namespace) -> int:
     if options.project:
         return _project(options)
@@ -67,7 +84,10 @@ def run_tg128(options: Namespace) -> int:
         context = max(test.context for test in tests)
         require_sane_context(model, context, "-d and -n or -p")
         copy = Context(max(options.n_depth), *cache_types(options)).state_bytes(model) if any(options.n_depth) else 0
-        check_fit(model, setups, threads, Context(context, *cache_types(options), other_bytes=copy), options.isa)
+        held = Context(context, *cache_types(options), other_bytes=copy)
+        check_fit(model, setups, threads, held, options.isa)
+        if not (options.kernel or any(setup.only for setup in setups)):
+            setups = _with_the_control(model, setups, held, options.isa)
     loaded_peers = load_peers(peers, model)
     rig = rig_for(options, model, tools=(BENCH,) if peers else ())
     warn_of_busy_cores(max(threads))

@@ -7,11 +7,13 @@ from dataclasses import replace
 import numpy as np
 from msgspec import UNSET
 
+from ...base import machine
 from ...base.kernel_names import STOCK
 from ...base.messages import log, track
 from ...base.setups import Setup
 from ...models.context_bytes import Context
 from ...models.weight_bytes import bytes_per_token, has_row_scales, multiply_adds_per_token, second_stage_bytes
+from ...run.choice import best_kernel
 from ...verify.process import WorkerProcess
 from ...verify.worker import Worker
 from ..measure.bench import Test
@@ -107,4 +109,5 @@ def measure(rig: Rig, setups: list[Setup], test: Test, repetitions: int, reload:
         read_bytes_per_s=probe.best(),
         multiply_adds_per_s=peaks or UNSET,
         row_scales=has_row_scales(rig.model),
+        auto_kernel=best_kernel([rig.model], rig.isa, machine.resources()),
     )

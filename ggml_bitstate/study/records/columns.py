@@ -47,7 +47,6 @@ def stock_note(record: AnyRecord) -> str:
 
 def _ops_note(record: AnyRecord, rows: Sequence[KernelRow]) -> list[str]:
     lists = {
-        "Our ops that ran": list(dict.fromkeys(name for row in rows for name in row.ops or ())),
         "Ops turned off": record.build.ops_off,
         "Patches skipped": record.build.tree.skipped,
         "Variables set": [f"{name}={value}" for name, value in (record.build.variables or {}).items()],
@@ -60,7 +59,7 @@ def _ops_note(record: AnyRecord, rows: Sequence[KernelRow]) -> list[str]:
 
 
 def side_notes(record: AnyRecord, rows: Sequence[KernelRow]) -> list[str]:
-    """What failed, what each head promises, and what the tree ran with."""
+    """What failed, what each head promises, and whatever of ours was off."""
     heads = dict.fromkeys(row.head for row in rows if row.head.has_two_stages)
     failures = [f"**{plain(failure)}.**" for failure in record.failures]
     return [*failures, *(plain(f"Note: {head.notice}") for head in heads), *_ops_note(record, rows)]

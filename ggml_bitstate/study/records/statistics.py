@@ -10,6 +10,7 @@ from msgspec import UnsetType
 
 TAIL = 0.025  # of the chance, on each side of an interval
 LEAST_FOR_SIGN_TEST = 6
+WIDEST_TIE, TOO_NOISY = 1.5, "too noisy to tell"  # the upper end of an interval over its lower
 RUN_TOKENS, LEAST_RUNS = 8, 6
 E = TypeVar("E", bound="Estimate")
 
@@ -69,11 +70,25 @@ class Ratio(Estimate):
     """A speed-up."""
 
     @property
+    def is_unclear(self) -> bool:
+        """Its interval holds 1, and is too wide to call that a tie."""
+        is_narrow = self.low and self.high and self.high <= WIDEST_TIE * self.low
+        return not (self.is_above(1) or self.is_below(1) or is_narrow)
+
+    @property
     def is_tie(self) -> bool:
-        return not (self.is_above(1) or self.is_below(1))
+        return not (self.is_above(1) or self.is_below(1) or self.is_unclear)
 
     def __str__(self) -> str:
-        return self.text(".2f", "x").replace(")", ", a tie)" if self.is_tie else ")")
+        ending = ", a tie)" if self.is_tie else f", {TOO_NOISY})" if self.is_unclear else ")"
+        return self.text(".2f", "x").replace(")", ending)
+
+    def against(self, rival: str) -> str:
+        """To follow "is" in a sentence."""
+        if self.is_unclear:
+            return f"{self.value:.2f}x the speed of {rival} ({TOO_NOISY})"
+        relation = "as fast as" if self.is_tie else "faster than" if self.is_above(1) else "slower than"
+        return f"{relation} {rival} ({self.value:.2f}x)"
 
 
 Cells = dict[str, object]  # a line of a frame, by column

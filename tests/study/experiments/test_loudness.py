@@ -77,7 +77,7 @@ def test_figures_are_printed_when_their_record_cannot_be_saved(small, tmp_path, 
 
     monkeypatch.setattr("ggml_bitstate.study.commands.outputs.save", full)
     monkeypatch.setattr("ggml_bitstate.study.commands.reports.save", full)
-    for command, expected in (("tg128", ["stock", "bitstate"]), ("parity", ["bitstate"])):
+    for command, expected in (("tg128", ["stock", "bitstate", "int8"]), ("parity", ["bitstate"])):
         assert main([command, str(small.path), "-n", "16", "-o", "json", "--results", str(tmp_path)]) == 2
         out, said = capsys.readouterr()
         assert [row["kernel"] for row in json.loads(out)] == expected and "the disk is full" in said

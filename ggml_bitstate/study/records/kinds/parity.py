@@ -16,7 +16,7 @@ from ..figures import Drawn, Plot, colour, legend_below, model_name, new_figure
 from ..peers import PeerParityRow, ours_alone, peer_notes
 from ..record import NOT_FINITE, CacheSettings, KernelRow, Reading, Record, dense_row
 from ..statistics import Cells, Estimate, Number, OptionalNumber, given, mean_over_tokens, share_of, with_interval
-from .tg128 import best_decode
+from .tg128 import plotted_sides
 
 # Stand-ins with one scale a row. Their quality stands beside that of the model under study, and never in its place.
 EVEN_ROWS, UNEVEN_ROWS = "demo-even", "demo-rows"
@@ -193,7 +193,7 @@ def _error_text(row: ParityRow) -> str:
 
 _CHECKS: list[Column[ParityRow]] = [
     ("max matmul error", _error_text),
-    ("share", lambda r: number(r.kernel_share, ".3g")),
+    ("share", lambda r: number(r.kernel_share, ".3g") if r.kernel_share < 1 else ""),
 ]
 
 
@@ -214,13 +214,24 @@ def distances_from_f32(record: Parity) -> dict[Kernel, float]:
 
 
 def _plot_quality(evidence: Evidence) -> Drawn:
-    decode, scored = best_decode(evidence), best_quality(evidence, lambda r: BITSTATE in distances_from_f32(r))
+    """A kernel that the leading record of quality lacks is taken from another of the same model."""
+    decode, sides = plotted_sides(evidence)
+    scored = best_quality(evidence, lambda r: BITSTATE in distances_from_f32(r)) or best_quality(
+        evidence, distances_from_f32
+    )
     if not decode or not scored:
         return None
+
+    def kld_of(kernel: Kernel) -> float | None:
+        own = best_quality(evidence, lambda r: r.model == scored.model and kernel in distances_from_f32(r))
+        if kernel == STOCK:
+            return scored.rows[0].stock_kld_f32
+        return distances_from_f32(own)[kernel] if own else None
+
     figure, (axis,) = new_figure(f"Quality on {model_name(scored)} against speed on {model_name(decode)}")
-    for kernel, kld in {STOCK: scored.rows[0].stock_kld_f32, **distances_from_f32(scored)}.items():
-        if speed := decode.row(kernel):
-            axis.semilogy(speed.median_ts, kld, linestyle="", color=colour(kernel), markersize=6, label=kernel)
+    for row, _ in sides:
+        if row.setup == Setup(row.kernel) and (kld := kld_of(row.kernel)):
+            axis.semilogy(row.median_ts, kld, linestyle="", color=colour(row.kernel), markersize=6, label=row.kernel)
     axis.set(xlabel="tokens/s", ylabel="mean KLD from f32")
     axis.margins(0.15)
     legend_below(figure, axis)

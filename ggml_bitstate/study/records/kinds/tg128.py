@@ -9,12 +9,13 @@ import numpy as np
 from msgspec import UNSET, Meta, UnsetType
 
 from ....base.cache_types import F16_CACHE
+from ....base.catalogue import Q1_0
 from ....base.heads import DENSE
-from ....base.kernel_names import BITSTATE, INT8, INT8_MAPPED, MAINLINE, STOCK
+from ....base.kernel_names import BASE_3, BITSTATE, INT8, INT8_GROUPS, INT8_MAPPED, MAINLINE, STOCK, FileKernel, Kernel
 from ....base.markup import plain, printable, table
 from ....base.setups import Setup
 from ..columns import Column, number, side_notes, slashed, stock_note, table_of
-from ..evidence import Evidence
+from ..evidence import Evidence, rank
 from ..figures import (
     ERROR_COLOUR,
     Drawn,
@@ -114,6 +115,7 @@ class Tg128(Record[SpeedSettings, SpeedRow], tag="tg128", kw_only=True):
     read_bytes_per_s: list[float]
     multiply_adds_per_s: list[float] | UnsetType = UNSET
     row_scales: bool | UnsetType = UNSET  # the model has one scale a row
+    auto_kernel: Kernel | UnsetType = UNSET  # that `chat` would run on this model and machine
     peers: list[PeerSpeedRow] | UnsetType = UNSET
 
     def __post_init__(self) -> None:
@@ -123,6 +125,29 @@ class Tg128(Record[SpeedSettings, SpeedRow], tag="tg128", kw_only=True):
 
     def row(self, kernel: str) -> SpeedRow | None:
         return dense_row(self.rows, kernel)
+
+    @property
+    def has_one_gain(self) -> bool:
+        """Whether a kernel with a wide form ran in it."""
+        return bool(self.row_scales) and self.model.types != [Q1_0.name]
+
+    @property
+    def control(self) -> Kernel:
+        """What the idea is judged against: the kernel of `chat`, or int8 for its base 3, which has the same bits."""
+        if self.auto_kernel is UNSET:
+            return INT8_GROUPS if self.has_one_gain and not self.model.architecture.startswith("bitnet") else INT8
+        is_absent = self.auto_kernel == BASE_3 and all(row.kernel != BASE_3 for row in self.rows)
+        return INT8 if is_absent else self.auto_kernel
+
+    def conclusion(self) -> str:
+        """One sentence about the first kernel that was asked for."""
+        asked = [row for row in self.rows if not row.kernel.is_stock]
+        if self.failures or not (row := next((own for own in asked if own.kernel != self.control), [*asked, None][0])):
+            return ""
+        rivals = {"speedup": STOCK, "speedup_control": f"{self.control}, the ordinary kernel that chat runs"}
+        found = [ratio.against(rival) for name, rival in rivals.items() if (ratio := self.ratio(row, name))]
+        work = "decodes" if self.settings.n_gen else "reads"
+        return plain(f"{row.label} {work} {row.median_ts:.1f} tokens a second, which is {' and '.join(found)}.")
 
     @property
     def is_aside(self) -> bool:
@@ -161,7 +186,8 @@ class Tg128(Record[SpeedSettings, SpeedRow], tag="tg128", kw_only=True):
         title += " Every side was loaded again for each repetition." if settings.reloaded else ""
         if settings.timed_by is not UNSET:
             title += f" Every speed is {settings.timed_by}'s, and the latency is from one more repetition."
-        ratios = {f"vs {peer.label}": f"speedup_over_{printable(peer.label)}" for peer in self.timed_peers} | _RATIOS
+        ratios = {f"vs {peer.label}": f"speedup_over_{printable(peer.label)}" for peer in self.timed_peers}
+        ratios |= {f"vs {self.control}": "speedup_control"} | _RATIOS
         shared: list[Column[Any]] = [
             ("kernel", lambda r: r.label),
             ("isa", lambda r: r.isa),
@@ -205,6 +231,7 @@ class Tg128(Record[SpeedSettings, SpeedRow], tag="tg128", kw_only=True):
     def derived(self, row: SpeedRow | PeerSpeedRow) -> Cells:
         found: Cells = {
             "row_scales": None if self.row_scales is UNSET else self.row_scales,
+            "control": self.control,
             **self.settings.cache_cells,
         }
         if isinstance(row, SpeedRow):
@@ -224,6 +251,7 @@ class Tg128(Record[SpeedSettings, SpeedRow], tag="tg128", kw_only=True):
             "speedup_mainline": self.row(MAINLINE) if ours else None,
             "speedup_head": row_of(self.rows, replace(ours, head=DENSE)) if ours and head != DENSE else None,
             "speedup_int8": row_of(self.rows, Setup(INT8, head)),
+            "speedup_control": row_of(self.rows, Setup(self.control, head)),
             "speedup_int8_mapped": row_of(self.rows, Setup(INT8_MAPPED, head)),
             "speedup_peer": next(iter(self.timed_peers), None),
             "speedup_rival": max(self.rivals, key=lambda own: own.median_ts or 0, default=None) if ours else None,
@@ -234,6 +262,20 @@ class Tg128(Record[SpeedSettings, SpeedRow], tag="tg128", kw_only=True):
 def best_decode(evidence: Evidence, kernels: Sequence[str] = (BITSTATE,)) -> Tg128 | None:
     """Of those with all of `kernels`."""
     return evidence.best(Tg128, lambda record: record.settings.n_gen and all(map(record.row, kernels)))
+
+
+def plotted_sides(evidence: Evidence) -> tuple[Tg128 | None, list[tuple[SpeedRow, list[list[int]]]]]:
+    """The leading record's rows with their steps, and the user's own kernels from records of the same model."""
+    if not (lead := best_decode(evidence) or best_decode(evidence, ())):
+        return None, []
+    sides = {row.label: (row, steps) for row, steps in zip(lead.rows, lead.steps_us, strict=True)}
+    for record in sorted(evidence.sound(Tg128), key=rank, reverse=True):
+        if record.settings.n_gen and (record.model, record.threads, record.isa) == (lead.model, lead.threads, lead.isa):
+            own = (side for side in zip(record.rows, record.steps_us, strict=True) if not record.is_aside)
+            sides = (
+                sides | {row.label: (row, steps) for row, steps in own if isinstance(row.kernel, FileKernel)} | sides
+            )
+    return lead, list(sides.values())
 
 
 _RATIOS = {
@@ -248,25 +290,25 @@ _OF_OUR_SIDES: list[Column[SpeedRow]] = [
     ("roofline", lambda r: number(r.roofline_share, ".0%")),
     ("load s", lambda r: number(r.load_seconds, ".1f")),
     ("RSS MB", lambda r: number(r.peak_rss_bytes, ".0f", 1e-6)),
-    ("share", lambda r: number(r.kernel_share, ".3g")),
+    ("share", lambda r: number(r.kernel_share, ".3g") if r.kernel_share < 1 else ""),
     ("check", lambda r: "failed" if r.fault else ""),
 ]
 
 
-def _two_panels(title: str, decode: Tg128 | None, micro: Microbench | None) -> tuple[Drawn, Any, Any]:
+def _two_panels(title: str, sides: int, micro: Microbench | None) -> tuple[Drawn, Any, Any]:
     """An axis with a bar for each side of a whole model, and one for a single matrix. Each is None without a record."""
-    bars = [len(decode.rows) if decode else 0, len(micro.sweep("headline", "cache")) if micro else 0]
+    bars = [sides, len(micro.sweep("headline", "cache")) if micro else 0]
     if not any(bars):
         return None, None, None
     figure, axes = new_figure(title, [height_for(count) for count in bars if count])
-    return figure, axes[0] if decode else None, axes[-1] if micro else None
+    return figure, axes[0] if sides else None, axes[-1] if micro else None
 
 
 def _plot_roofline(evidence: Evidence) -> Drawn:
-    decode, micro = best_decode(evidence), best_microbench(evidence)
-    figure, upper, lower = _two_panels("Speed against the memory's limit", decode, micro)
+    (decode, sides), micro = plotted_sides(evidence), best_microbench(evidence)
+    figure, upper, lower = _two_panels("Speed against the memory's limit", len(sides), micro)
     if decode:
-        rows = sorted(decode.rows, key=lambda row: row.median_ts)
+        rows = sorted((row for row, _ in sides), key=lambda row: row.median_ts)
         style = {"xerr": [row.stddev_ts for row in rows], "color": [colour(row.kernel) for row in rows]}
         bars = upper.barh([row.label for row in rows], [row.median_ts for row in rows], ecolor=ERROR_COLOUR, **style)
         upper.bar_label(bars, [number(row.roofline_share, ".0%") for row in rows], padding=3)
@@ -279,11 +321,11 @@ def _plot_roofline(evidence: Evidence) -> Drawn:
 
 
 def _plot_cost_split(evidence: Evidence) -> Drawn:
-    decode, micro = best_decode(evidence), best_microbench(evidence)
-    figure, upper, lower = _two_panels("Where the time goes", decode, micro)
+    (decode, sides), micro = plotted_sides(evidence), best_microbench(evidence)
+    figure, upper, lower = _two_panels("Where the time goes", len(sides), micro)
     if decode:
         names = STAGES | {"route": "routing, popcount or dot", "unsplit": "stock matmul, or waits"}
-        stacked_bars(upper, {r.label: {names.get(k, k): ms for k, ms in r.token_split().items()} for r in decode.rows})
+        stacked_bars(upper, {r.label: {names.get(k, k): ms for k, ms in r.token_split().items()} for r, _ in sides})
         upper.set(xlabel="ms a token", title=short_name(decode))
     if micro:
         draw_cost_split(lower, micro)
@@ -293,14 +335,15 @@ def _plot_cost_split(evidence: Evidence) -> Drawn:
 
 
 def _plot_latency(evidence: Evidence) -> Drawn:
-    if not (record := best_decode(evidence)):
+    record, sides = plotted_sides(evidence)
+    if not record:
         return None
     figure, (axis,) = new_figure(f"Latency of each token, {model_name(record)}")
-    for row, steps in zip(record.rows, record.steps_us, strict=True):
+    for row, steps in sides:
         ms = np.sort(np.ravel(steps)) / 1000
         shares = 100 * np.arange(1, len(ms) + 1) / len(ms)
         axis.step(ms, shares, where="post", color=colour(row.kernel), label=row.label, markevery=0.2)
-    slowest = max(row.latency_p99_ms or 0 for row in record.rows)
+    slowest = max(row.latency_p99_ms or 0 for row, _ in sides)
     axis.set(xlabel="ms", ylabel="% of tokens at or under", xlim=(0, 1.1 * slowest))
     legend_below(figure, axis, 3)
     return figure
