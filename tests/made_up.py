@@ -72,7 +72,7 @@ def decode(isa="avx2", created="2027-01-01T00:00:00+00:00", study=msgspec.UNSET,
     rows = [changed(DECODE.rows[0], samples_ns=[1000] * 9)]
     for name, speed in speeds.items():
         own = {"isa": Isa(isa), "median_ts": speed, "samples_ns": list(1000 / speed * NOISE), "encoding": encoding}
-        rows.append(changed(DECODE.rows[0], kernel=Kernel(name), **own))
+        rows.append(changed(DECODE.rows[0], kernel=Kernel(name), stored_ratios={}, **own))
     return changed(DECODE, rows=rows, steps_us=[[]] * len(rows), created=created, study=study)
 
 

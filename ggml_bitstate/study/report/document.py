@@ -20,10 +20,10 @@ from .frames import NAMES as FRAMES
 from .frames import frame_of
 from .map_picture import MAP
 from .page import one_file
-from .summary import evidence_of, opening, speeds_of, summary_of
+from .summary import evidence_of, in_brief, later_plots, summary_of
 
 TITLE = "# Does state-domain reduction compete?"
-VERDICTS, LATEX = "tables/verdicts.md", "tables/headline.tex"
+VERDICTS, MORE_PLOTS, LATEX = "tables/verdicts.md", "tables/plots.md", "tables/headline.tex"
 PAGE, SHEET, GROUP_PAGE = "tables/{}.md", "tables/{}.csv", "machine-{}.md"
 DOTS_AN_INCH = 200
 _UNDATED = {"png": {}, "svg": {"Date": None}, "pdf": {"CreationDate": None}}  # so that a repeat changes nothing
@@ -69,10 +69,11 @@ def _plots(group: Evidence, number: int, figures: str) -> tuple[dict[str, str], 
 
 
 def _contents(groups: list[Evidence], pages: dict[str, str], damaged: dict[str, str]) -> list[str]:
-    titles = {VERDICTS: "The verdicts"} | {name: e.TITLE for e in KINDS if (name := PAGE.format(e.kind())) in pages}
+    titles = {PAGE.format(kind.kind()): kind.TITLE for kind in KINDS} | {MORE_PLOTS: "More plots"}
+    links = ", ".join(f"[{title}]({name})" for name, title in titles.items() if name in pages)
     parts = [
-        "## Tables",
-        f"The figures are in these tables: {', '.join(f'[{t}]({name})' for name, t in titles.items())}.",
+        "## The rest",
+        f"[The verdicts in full]({VERDICTS}) have every model, the peers and the hardware. See also {links}.",
     ]
     if others := [f"[{plain(group.cpu)}]({GROUP_PAGE.format(number)})" for number, group in enumerate(groups[1:], 2)]:
         parts += [f"Other machines and builds have pages of their own: {', '.join(others)}."]
@@ -85,12 +86,12 @@ def require_place_for_report(folder: Path) -> None:
     """Before a study measures anything. Its records may start one more group."""
     numbers = range(1, len(by_origin(load_records(folder)[0])) + 2)
     plots = [f"plots/{number}-{name}.png" for number in numbers for name in _PLOTS]
-    tables = [VERDICTS, LATEX, *(PAGE.format(kind.kind()) for kind in KINDS), *map(SHEET.format, FRAMES)]
+    tables = [VERDICTS, MORE_PLOTS, LATEX, *(PAGE.format(kind.kind()) for kind in KINDS), *map(SHEET.format, FRAMES)]
     require_free(folder, [HTML, *plots, *tables, *map(GROUP_PAGE.format, numbers[1:])])
 
 
 def write_report(folder: Path, figures: str = "png") -> str:
-    """Returns its opening and its tables of speeds."""
+    """Returns what a terminal should show of it."""
     if not folder.is_dir():
         raise BitStateError(
             f"{folder} is not a folder: give one that holds records, or make some with `bitstate study`."
@@ -102,23 +103,25 @@ def write_report(folder: Path, figures: str = "png") -> str:
         log.info(f"skipping the damaged record {name}: {problem}")
     if not groups:
         raise BitStateError(f"{folder} holds no usable record: make some with `bitstate study`.")
-    pages = {VERDICTS: "\n\n".join(["# The verdicts", *evidence_of(groups[0])]) + "\n"} | _pages(groups)
+    pages = {VERDICTS: "\n\n".join(["# The verdicts", *evidence_of(groups[0], groups[1:])]) + "\n"} | _pages(groups)
     sheets = _sheets(groups)
     pictures, images = _plots(groups[0], 1, figures)
+    if rest := later_plots(pictures):
+        pages[MORE_PLOTS] = "\n\n".join(["# More plots", *rest]).replace("](plots/", "](../plots/") + "\n"
     summary = "\n\n".join([TITLE, *summary_of(groups[0], pictures, groups[1:]), *_contents(groups, pages, damaged)])
     for number, group in enumerate(groups[1:], 2):
         pictures, more = _plots(group, number, figures)
         images |= more
-        parts = [f"# Machine and build {number}", *summary_of(group, pictures), *evidence_of(group)]
+        rest = later_plots(pictures)
+        parts = [f"# Machine and build {number}", *summary_of(group, pictures), *rest, *evidence_of(group)]
         pages[GROUP_PAGE.format(number)] = "\n\n".join(parts) + "\n"
     texts = pages | sheets | {HTML: one_file(summary, pages, images)}
-    rows = ", ".join(f"[{Path(name).stem}]({name})" for name in sheets)
-    ending = f"[{HTML}]({HTML}) holds all of this in one file. Every figure is also in a CSV file: {rows}."
-    frames = (headline.idea_against_int8(groups[0]), headline.against_rivals(groups[0]))
+    ending = f"[{HTML}]({HTML}) holds all of this in one file, and `tables/` has every figure as CSV."
+    frames = (headline.idea_against_control(groups[0]), headline.against_rivals(groups[0]))
     if latex := "\n".join(headline.as_latex(frame) for frame in frames if not frame.empty):
         texts[LATEX] = latex
         ending += f" The tables of speeds are also [in LaTeX]({LATEX})."
     publish(folder, f"{summary}\n\n{ending}", images | {name: text.encode() for name, text in texts.items()})
     for failure in (failure for group in groups[1:] for failure in group.failures):
         log.warning(f"on another machine or build, {failure}")
-    return "\n\n".join([*opening(groups[0]), *speeds_of(groups[0], groups[1:])])
+    return "\n\n".join(in_brief(groups[0], groups[1:]))

@@ -24,7 +24,7 @@ from . import verdict, win_map
 VERDICTS, MAP = "verdicts", "map"
 NAMES = (*(kind.kind() for kind in KINDS), VERDICTS, MAP)
 NOT_APPLICABLE = "none"  # in a column to group by, where pandas would drop a row with a missing value
-_LEADING = ("record", "cpu", "isa", "n_threads", "model", "kernel", "encoding", "tree")
+_LEADING = ("record", "cpu", "isa", "n_threads", "model", "kernel", "head", "encoding", "tree")
 _TEXT_THAT_MAY_BE_ABSENT = {"stand_in", "step", "check", "limit", "test", "commit", "copy_type", "other_graph", "error"}
 
 
@@ -54,6 +54,7 @@ def _completed(cells: Cells) -> Cells:
     rounds_to_lns8 = kernel.partition(":")[0] in KERNELS and Kernel(kernel).takes_encodings
     encoding = cells.get("encoding") or (DEFAULT if rounds_to_lns8 else NOT_APPLICABLE)
     cells = cells | {"kernel": kernel, "isa": cells["isa"] or NOT_APPLICABLE, "encoding": encoding}
+    cells |= {"head": cells.get("head") or NOT_APPLICABLE}
     cells |= {
         key: " ".join(words) for key in ("flags", "cpu_features", "ops") if isinstance(words := cells.get(key), list)
     }
@@ -91,7 +92,7 @@ def _map(group: Evidence) -> Iterator[Cells]:
             _origin(group.name_of(cell.record), cell.record)
             | {"kernel": cell.kernel, "scale_span": cell.scale_span, "work": cell.work, "test": cell.test or None}
             | with_interval("speedup_int8", cell.ratio)
-            | {"outcome": cell.outcome, "quality": cell.quality.value}
+            | {"control": cell.control, "outcome": cell.outcome, "quality": cell.quality.value}
         )
 
 

@@ -36,7 +36,7 @@ def _draw(e: Evidence) -> Drawn:
     for cell in sorted(found, key=lambda cell: (cell.isa, cell.kernel)):
         own = series.index((cell.kernel, cell.isa))
         y = places.index((cell.scale_span, cell.work)) + 0.7 * ((own + 0.5) / len(series) - 0.5)
-        label = f"{_ROUNDS[cell.kernel]}, {cell.isa}: {cell.quality.value}"
+        label = f"{_ROUNDS.get(cell.kernel, cell.kernel)}, {cell.isa}: {cell.quality.value}"
         look = {"marker": _MARKERS[own % len(_MARKERS)], "fillstyle": _FILLS[cell.quality], "linestyle": ""}
         axis.plot(
             cell.ratio.value,
@@ -53,7 +53,7 @@ def _draw(e: Evidence) -> Drawn:
         text.set(fontweight="normal" if work else "bold", fontsize=6.5)
     ratios = [1, *(cell.ratio.value for cell in found)]
     low, high = min(ratios) / 1.3, max(ratios) * 1.3
-    axis.set(xscale="log", ylim=(len(places) - 0.4, -0.6), xlabel="speed over ordinary int8")
+    axis.set(xscale="log", ylim=(len(places) - 0.4, -0.6), xlabel="speed over the control")
     plain_ticks(axis.xaxis, [2.0**n for n in range(math.ceil(math.log2(low)), math.ceil(math.log2(high)) + 1)])
     axis.set_xlim(low, high)
     axis.axvspan(1, high, color="0.9", zorder=0)
@@ -66,6 +66,6 @@ def _draw(e: Evidence) -> Drawn:
 
 MAP = Plot(
     _draw,
-    "The state domain wins where a whole line, which is a 95% interval, lies in the shade. Only a filled mark is as "
-    "accurate as int8. Decoding and prompts ran a whole model.",
+    "The state domain wins where a whole line lies in the shade. Only a filled mark is known to be as accurate as the "
+    "control.",
 )

@@ -36,7 +36,11 @@ details div:not(#verdicts) td {{ white-space: nowrap; }}
 summary {{ cursor: pointer; font-weight: 600; }}
 </style>
 """
-_TINTS = {"good": ("WINS:", "survives"), "bad": ("loses:", "falsified", "failed"), "unsure": ("tie:", "inconclusive")}
+_TINTS = {
+    "good": ("WINS:", "survives"),
+    "bad": ("loses:", "falsified", "failed"),
+    "unsure": ("tie:", "too noisy", "inconclusive"),
+}
 
 
 def _anchor(name: str) -> str:
@@ -47,7 +51,7 @@ def _renderer(images: dict[str, bytes], pages: Sequence[str]) -> MarkdownIt:
     """Raw HTML in the Markdown is escaped. A link to one of `pages` stays in the file, and any other is plain text."""
 
     def image(self: Any, tokens: Sequence[Token], index: int, *rest: Any) -> Any:
-        data = base64.b64encode(images[str(tokens[index].attrs["src"])]).decode()
+        data = base64.b64encode(images[str(tokens[index].attrs["src"]).removeprefix("../")]).decode()
         tokens[index].attrs["src"] = f"data:image/png;base64,{data}"
         return self.image(tokens, index, *rest)
 

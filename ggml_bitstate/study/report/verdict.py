@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ...base.catalogue import KERNELS
 from ...base.encoding import BRIEF, BRIEF_GENERIC, DEFAULT
-from ...base.kernel_names import BITSTATE, DIRECT8, FINE, INT8, INT8_MAPPED, STOCK
+from ...base.kernel_names import BITSTATE, DIRECT8, FINE, INT8, INT8_MAPPED, STOCK, FileKernel
 from ...base.markup import listed, plain, table
 from ...base.setups import Setup
 from ..records.evidence import Evidence
@@ -43,6 +43,7 @@ MAX_PREPARATION = 0.25
 MAX_KLD, MIN_SAME_TOP = 0.025, 0.90
 MAX_SUM_ERROR = 0.25  # of the encoding's own error
 MIN_PRECISION_SPEED = 0.8
+TOO_SLOW = 0.25  # of int8's speed
 PREPARING, REDUCING = ("encode", "build"), ("route", "reduce")
 SUMS: dict[Sums, str] = {"cancelling": "the 2% of sums nearest zero", "ordinary": "all sums"}
 RIVALS = {INT8: "against int8", INT8_MAPPED: "against int8 without repacking", STOCK: "against stock"}
@@ -91,6 +92,7 @@ class Finding(NamedTuple):
     judged: Judged
     limit: str  # what to blame, if it is falsified
     encoding: str = ""  # only where it is what is judged
+    caveat: str = ""  # that the kernel is far too slow to use, if it is
 
     @property
     def verdict(self) -> Verdict:
@@ -99,7 +101,7 @@ class Finding(NamedTuple):
 
     @property
     def verdict_text(self) -> str:
-        return f"falsified by {self.limit}" if self.verdict is Verdict.FALSIFIED else self.verdict.value
+        return f"falsified by {self.limit}" if self.verdict is Verdict.FALSIFIED else self.verdict.value + self.caveat
 
 
 def limiting_term(row: MicroRow, stages: Iterable[str] = STAGES) -> str:
@@ -117,7 +119,7 @@ def _amortised(e: Evidence) -> Iterator[Finding]:
     for kernel, case in {BITSTATE: "for bitstate", "histogram": "for counting by popcount"}.items():
         if record and (row := record.row(kernel, "reuse", "stream", rows=2048)):
             share = row.share_in(*PREPARING)
-            figure = f"encoding and building take {share.text('.1%')} at 2048 rows"
+            figure = f"encoding and building take {share.text('.1%')} of a product with 2,048 rows"
             judged = Judged(record, share, "share of its time", at_most, MAX_PREPARATION, is_timed=True)
             yield Finding(case, kernel, figure, f"over {MAX_PREPARATION:.0%}", judged, limiting_term(row, PREPARING))
 
@@ -126,8 +128,8 @@ def _states(e: Evidence) -> Iterator[Finding]:
     record = best_microbench(e)
     if record and (row := record.row("histogram", "headline")) and (stock := record.row(STOCK, "headline")):
         affordable = _reduction_over(row, stock).inverse().times(row.unique_states)
-        figure = f"stock's time pays for {affordable.text('.1f')} states"
-        threshold = f"under {row.unique_states:.1f}, as in a group of {record.model.name}"
+        figure = f"counting is slower than stock once a group has more than {affordable.text('.1f')} distinct states"
+        threshold = f"under the {row.unique_states:.0f} that real groups have"
         judged = Judged(record, affordable, "states", at_least, row.unique_states, is_timed=True)
         yield Finding("for counting by popcount", row.kernel, figure, threshold, judged, limiting_term(row))
 
@@ -137,7 +139,7 @@ def _mask_work(e: Evidence) -> Iterator[Finding]:
     for kernel, rival in [(BITSTATE, INT8), *((kernel, STOCK) for kernel in STATE_KERNELS)]:
         if record and (row := record.row(kernel, "headline")) and (other := record.row(rival, "headline")):
             times = _reduction_over(row, other)
-            figure = f"routing and reduction take {times.text('.2f', 'x')} all of {rival}'s time in cache"
+            figure = f"routing and reduction alone take {times.text('.2f', 'x')} the time of {rival}'s whole product"
             judged = Judged(record, times, f"times {rival}'s time", at_most, 1, is_timed=True)
             is_tuned = kernel in (BITSTATE, FINE)
             case = RIVALS[rival] if is_tuned else "for the brief's own variants against stock"
@@ -148,11 +150,8 @@ def _critical_path(e: Evidence) -> Iterator[Finding]:
     record = best_microbench(e)
     lns, int8 = (record and record.row(kernel, "headline") for kernel in ("lns", INT8))
     if record and lns and int8 and lns.chain and int8.chain:
-        figure = f"its longest chain has {lns.chain.text('.1f')} stages"
-        if (dyadic := record.row("histogram", "headline")) and dyadic.stage_ns["reduce"]:
-            times = lns.stage_ns["reduce"] / dyadic.stage_ns["reduce"]
-            figure += f"; they take {times:.0f}x the time of the dyadic reduction, which is not judged here"
-        threshold = f"over the {int8.chain.value:.0f} additions in int8's"
+        figure = f"the longest chain of logarithmic additions has {lns.chain.value:.0f} steps"
+        threshold = f"over int8's {int8.chain.value:.0f}"
         judged = Judged(record, lns.chain, "stages", at_most, int8.chain.value)
         yield Finding("by depth", lns.kernel, figure, threshold, judged, "the depth of its trees")
 
@@ -165,7 +164,6 @@ def _precision(e: Evidence) -> Iterator[Finding]:
     if not (record := e.best(Precision)):
         return
     micro, allowed = best_microbench(e), MAX_SUM_ERROR * record.encoding_error
-    usual_bits = _enough_bits(record.errors("ordinary"), allowed)
     for sums, words in SUMS.items():
         errors = record.errors(sums)
         if (bits := _enough_bits(errors, allowed)) is None:
@@ -175,15 +173,7 @@ def _precision(e: Evidence) -> Iterator[Finding]:
             yield Finding(f"for {words}", "lns", figure, f"over {allowed:.2%}", judged, "rounding in the sum")
         elif micro and (coarse := micro.row("lns:0", "precision")) and (fine := micro.row(f"lns:{bits}", "precision")):
             speed = Estimate(*fine.over(coarse))
-            before = (
-                f" are off by {errors[usual_bits].value:.1%} with {usual_bits} bits, and"
-                if usual_bits not in (None, bits)
-                else ""
-            )
-            figure = (
-                f"they{before} need {bits} bits to be within {allowed:.2%}, at {speed.text('.2f', 'x')} the speed "
-                "of 0 bits"
-            )
+            figure = f"they need {bits} fractional bits, which leave {speed.text('.2f', 'x')} of the speed with none"
             judged = Judged(micro, speed, "times the speed of 0 bits", at_least, MIN_PRECISION_SPEED, is_timed=True)
             yield Finding(
                 f"for {words}", "lns", figure, f"under {MIN_PRECISION_SPEED}x", judged, "the size of the kappa tables"
@@ -193,10 +183,10 @@ def _precision(e: Evidence) -> Iterator[Finding]:
 def _loss(record: Parity | None, setup: Setup, case: str) -> Iterator[Finding]:
     if not (record and (row := row_of(record.rows, setup)) and (kld := record.mean_kld(row))):
         return
-    figure = f"mean KLD from stock is {kld.text('.4f')} over {row.n_tokens} tokens of {record.model.name}"
+    figure = f"over {row.n_tokens} tokens of {record.model.name}, the KLD from stock is {kld.text('.4f')}"
     judged, limit, encoding = Judged(record, kld, "nats", at_most, MAX_KLD), "LNS8's rounding", row.encoding or ""
     yield Finding(case, setup.kernel, figure, f"over {MAX_KLD}", judged, limit, encoding)
-    figure = f"{row.same_top_share.text('.1%')} of its top tokens are stock's"
+    figure = f"it makes stock's first choice for {row.same_top_share.text('.1%')} of tokens"
     judged = Judged(record, row.same_top_share, "share of top tokens", at_least, MIN_SAME_TOP)
     yield Finding(case, setup.kernel, figure, f"under {MIN_SAME_TOP:.0%}", judged, limit, encoding)
 
@@ -205,7 +195,13 @@ def _quality(e: Evidence) -> Iterator[Finding]:
     def best_for(setup: Setup) -> Parity | None:
         return best_quality(e, lambda record: row_of(record.rows, setup))
 
-    for setup, case in ENCODINGS.items():
+    own_work = {
+        row.setup: f"with your {'rounding' if row.rounding else 'kernel'} {row.rounding or row.kernel}"
+        for record in e.sound(Parity)
+        for row in (() if record.study else record.rows)
+        if row.rounding or isinstance(row.kernel, FileKernel)
+    }
+    for setup, case in (ENCODINGS | own_work).items():
         yield from _loss(best_for(setup), setup, case)
 
 
@@ -216,16 +212,26 @@ def _conversion(e: Evidence) -> Iterator[Finding]:
         row, other = (record and record.row(kernel, "headline", "stream") for kernel in (BITSTATE, rival))
         if record and row and other:
             times, cost = Estimate(*row.over(other)).inverse(), row.share_in(*around).value
-            figure = f"they are {cost:.0%} of bitstate's time from memory, which is {times.text('.2f', 'x')} {rival}'s"
+            figure = (
+                f"they are {cost:.0%} of bitstate's time, and the whole takes {times.text('.2f', 'x')} {rival}'s time"
+            )
             has_saving = _reduction_over(row, other).value < 1
             limit = limiting_term(row, around if has_saving else STAGES)
             judged = Judged(record, times, f"times {rival}'s time", at_most, 1, is_timed=True)
             yield Finding(case, BITSTATE, figure, "over 1x", judged, limit)
 
 
+def _caveat(e: Evidence, finding: Finding) -> str:
+    record = best_microbench(e)
+    row, control = (record and record.row(kernel, "headline") for kernel in (finding.kernel, INT8))
+    if not (row and control and finding.verdict is Verdict.SURVIVES) or (speed := row.over(control).value) > TOO_SLOW:
+        return ""
+    return f", though {finding.kernel} runs at {speed:.2g}x of int8's speed"
+
+
 def findings(e: Evidence) -> list[list[Finding]]:
     tests = (_amortised, _states, _mask_work, _critical_path, _precision, _quality, _conversion)
-    return [list(test(e)) for test in tests]
+    return [[own._replace(caveat=_caveat(e, own)) for own in test(e)] for test in tests]
 
 
 def worst(found: Iterable[Finding]) -> Verdict:
@@ -237,10 +243,11 @@ def worst(found: Iterable[Finding]) -> Verdict:
 def _line(found: list[Finding]) -> str:
     by_case = {case: [own for own in found if own.case == case] for case in dict.fromkeys(own.case for own in found)}
     (case, deciding), *rest = by_case.items()
-    figures = ", and ".join(f"{own.figure} (falsified if {own.threshold})" for own in deciding)
-    sentences = [f"**{worst(deciding).value.capitalize()}** {plain(f'{case}: {figures}')}."]
+    figures = [f"{own.figure}, and our limit is {own.threshold.partition(' ')[2]}" for own in deciding]
+    sentences = [f"**{worst(deciding).value.capitalize()}** {plain(case)}{deciding[0].caveat}."]
+    sentences += [plain(f"{figure[0].upper()}{figure[1:]}.") for figure in figures]
     for verdict in Verdict:
-        if cases := [other for other, own in rest if worst(own) is verdict]:
+        if cases := [plain(other + own[0].caveat) for other, own in rest if worst(own) is verdict]:
             sentences.append(f"It {'' if verdict is Verdict.SURVIVES else 'is '}{verdict.value} {listed(cases)}.")
     return " ".join(sentences)
 

@@ -1,4 +1,4 @@
-"""Where the idea wins and loses against int8: by the width of a scale, the work, the instruction set and hardware."""
+"""Where the idea wins and loses against the control: by the width of a scale, the work and the instruction set."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,18 +7,17 @@ from typing import NamedTuple
 from ...base.catalogue import ISAS, Q1_0
 from ...base.heads import DENSE
 from ...base.isas import Isa
-from ...base.kernel_names import BITSTATE, FINEST, Kernel
+from ...base.kernel_names import BITSTATE, FINEST, INT8, INT8_GROUPS, FileKernel, Kernel
 from ...base.markup import listed, plain, table
 from ...base.setups import Setup
 from ...reference.blocks import GROUP
 from ..records.evidence import Evidence
 from ..records.kinds.hardware import Hardware, verdict
-from ..records.kinds.parity import EVEN_ROWS
 from ..records.kinds.spans import TITLES, best_by_isa
 from ..records.kinds.tg128 import Tg128
 from ..records.record import AnyRecord
-from ..records.statistics import Ratio
-from .accuracy import Quality, accuracy, quality_of
+from ..records.statistics import TOO_NOISY, Ratio
+from .accuracy import Basis, Quality, accuracy, quality_of
 
 BY_GROUP, BY_SIGNS, BY_ROW = f"{GROUP} weights", f"{GROUP} one-bit weights", "a row"
 MAPPED = (BITSTATE, FINEST)  # the idea at its fastest, and at its most accurate
@@ -33,27 +32,31 @@ class Cell(NamedTuple):
     kernel: Kernel
     quality: Quality
     ratio: Ratio
+    control: Kernel = INT8
     test: str = ""  # llama-bench's name for it, if a whole model ran
 
     @property
     def outcome(self) -> str:
+        if self.ratio.is_unclear:
+            return TOO_NOISY
         return "tie" if self.ratio.is_tie else "wins" if self.ratio.is_above(1) else "loses"
 
     def __str__(self) -> str:
         word = self.outcome.replace("wins", "WINS")
         test = f" in {self.test}" if self.test else ""
-        return f"{word}: {self.ratio.text('.2f', 'x')}{test}, {self.quality.value}"
+        return f"{word}: {self.ratio.text('.2f', 'x')} of {self.control}{test}, {self.quality.value}"
 
 
-def over_int8(record: Tg128, kernel: Kernel) -> Ratio | None:
+def over_control(record: Tg128, kernel: Kernel) -> Ratio | None:
     """With a head in two stages if both have one, since a dense head would dilute the difference."""
     rows = sorted((row for row in record.rows if row.setup == Setup(kernel, row.head)), key=lambda r: r.head == DENSE)
-    return next(filter(None, (record.ratio(row, "speedup_int8") for row in rows)), None)
+    return next(filter(None, (record.ratio(row, "speedup_control") for row in rows)), None)
 
 
-def has_one_gain(record: Tg128) -> bool:
-    """Whether its kernels ran in their wide forms."""
-    return bool(record.row_scales) and record.model.types != [Q1_0.name]
+def own_kernels(e: Evidence) -> list[Kernel]:
+    """Those from the user's files."""
+    rows = (row for record in e.sound(Tg128) for row in record.rows)
+    return list(dict.fromkeys(row.kernel for row in rows if isinstance(row.kernel, FileKernel)))
 
 
 def _in_llama_cpp(e: Evidence, kernel: Kernel) -> Iterator[Cell]:
@@ -61,12 +64,13 @@ def _in_llama_cpp(e: Evidence, kernel: Kernel) -> Iterator[Cell]:
         work = "decoding in llama.cpp" if record.settings.n_gen else "a prompt in llama.cpp"
         work += ", with experts" if record.model.experts else ""
         span = BY_SIGNS if record.model.types == [Q1_0.name] else BY_ROW if record.row_scales else BY_GROUP
-        return (span, work, record.isa) if record.isa and over_int8(record, kernel) else None
+        return (span, work, record.isa) if record.isa and over_control(record, kernel) else None
 
     found = e.best_for_each(Tg128, place).items()
     for where, record in sorted(found, key=lambda own: (bool(own[1].model.experts), not own[1].settings.n_gen)):
-        if ratio := over_int8(record, kernel):
-            yield Cell(record, *where, kernel, quality_of(e, kernel, has_one_gain(record)), ratio, record.rows[0].test)
+        if ratio := over_control(record, kernel):
+            quality = quality_of(e, kernel, Basis.of(record))
+            yield Cell(record, *where, kernel, quality, ratio, record.control, record.rows[0].test)
 
 
 def _in_one_product(e: Evidence, kernel: Kernel) -> Iterator[Cell]:
@@ -75,29 +79,33 @@ def _in_one_product(e: Evidence, kernel: Kernel) -> Iterator[Cell]:
             zeros = f", {row.zero_inputs:.0%} zero inputs" if row.zero_inputs > MANY_ZEROS else ""
             span = BY_ROW if row.span == row.cols else BY_GROUP if row.span == GROUP and not zeros else None
             if span and row.kernel == kernel and row.vs_int8:
-                work, quality = f"one matrix, {TITLES[row.regime]}{zeros}", quality_of(e, kernel, span == BY_ROW)
+                work, quality = (
+                    f"one matrix, {TITLES[row.regime]}{zeros}",
+                    quality_of(e, kernel, Basis(INT8, span == BY_ROW)),
+                )
                 yield Cell(record, span, work, isa, kernel, quality, row.vs_int8)
 
 
 def cells(e: Evidence) -> list[Cell]:
     """Whole models come first under each span of a scale."""
-    found = [cell for source in (_in_llama_cpp, _in_one_product) for kernel in MAPPED for cell in source(e, kernel)]
+    kernels = (*MAPPED, *own_kernels(e))
+    found = [cell for source in (_in_llama_cpp, _in_one_product) for kernel in kernels for cell in source(e, kernel)]
     return sorted(found, key=lambda cell: [BY_GROUP, BY_SIGNS, BY_ROW].index(cell.scale_span))
 
 
 def qualities(e: Evidence) -> str:
     """What the map's words for quality rest on."""
     sentences = []
-    for row_scales, span in ((False, f"each {BY_GROUP}"), (True, BY_ROW)):
-        if known := {kernel: own for kernel in MAPPED if (own := accuracy(e, kernel, row_scales))}:
+    for basis, span in ((Basis(), f"each {BY_GROUP}"), (Basis(INT8_GROUPS, row_scales=True), BY_ROW)):
+        if known := {kernel: own for kernel in MAPPED if (own := accuracy(e, kernel, basis))}:
             first = next(iter(known.values()))
             klds = listed([f"{own.kld:.4f} for {kernel}" for kernel, own in known.items()])
             sentences.append(
-                f"With one scale for {span}, on {first.record.model.label}, the mean KLD from f32 is {klds}, against "
-                f"{first.int8_kld:.4f} for int8."
+                f"With a scale for {span}, the KLD on {first.record.model.name} is {klds}, against "
+                f"{first.control_kld:.4f} for {basis.control}."
             )
-            if first.record.model.name.startswith(EVEN_ROWS):
-                sentences.append("That model was not trained for int8's one gain a token, as BitNet was.")
+    if any(cell.scale_span == BY_ROW and cell.control == INT8 and cell.quality is Quality.UNKNOWN for cell in cells(e)):
+        sentences.append("BitNet was trained for int8's own rounding, so no stand-in can settle its quality.")
     return plain(" ".join(sentences))
 
 
@@ -106,16 +114,13 @@ def map_table(e: Evidence) -> str:
     for cell in cells(e):
         lines[cell.scale_span, cell.work][cell.isa, cell.kernel] = cell
     if not lines:
-        return "No record has both bitstate and int8."
+        return "No record has both bitstate and the control."
     sides = sorted({side for line in lines.values() for side in line}, key=lambda side: (ISAS.index(side[0]), side[1]))
     rows = [[*place, *(line.get(side, "") for side in sides)] for place, line in lines.items()]
-    return table(["one scale for", "work", *(f"{kernel} over int8, {isa}" for isa, kernel in sides)], rows)
+    return table(["one scale for", "work", *(f"{kernel}, {isa}" for isa, kernel in sides)], rows)
 
 
 def in_hardware(e: Evidence) -> str:
-    if not (cores := e.best(Hardware)):
-        return "No record has the cores, which `bitstate rtl` measures."
-    return (
-        f"{verdict(cores)} The cores were simulated and synthesised, and never built, so this cannot show wires, SRAM "
-        "or a modern process."
-    )
+    """Empty without a record."""
+    cores = e.best(Hardware)
+    return f"{verdict(cores)} The cores were simulated and synthesised, and never built." if cores else ""

@@ -3,6 +3,7 @@
 import codecs
 import hashlib
 import json
+import re
 
 import numpy as np
 import pytest
@@ -16,6 +17,9 @@ from ggml_bitstate.kernels.rounding import Rounding
 from ggml_bitstate.reference import lns8
 from ggml_bitstate.reference.matvec import int8_groups, relative_error
 from ggml_bitstate.study.experiments.study import STUDIED_ROUNDINGS
+from ggml_bitstate.study.records.evidence import by_origin
+from ggml_bitstate.study.records.files import records_at
+from ggml_bitstate.study.records.kinds.tg128 import plotted_sides
 
 BANDS = ROOT / "examples/bands.h"
 ROUNDINGS = """
@@ -163,7 +167,10 @@ def test_a_kernel_file_runs_in_llama_cpp_and_its_records_open(built, bitstate, s
     )
     hashes = [json.loads(record.read_bytes())["kernel_files"] for record in tmp_path.glob("results/*")]
     assert hashes == [{"bands": hashlib.sha256(path.read_bytes()).hexdigest()}] * 2
-    assert list(load_results(tmp_path / "results").kernel) == ["stock", "bands"] and bitstate.ok("report").stdout
+    assert list(load_results(tmp_path / "results").kernel) == ["stock", "bands", "int8"]
+    assert re.search("Your own work\\s+- bands: in tg1 it is .* int8", bitstate.ok("report").stdout)
+    (group,) = by_origin(records_at(tmp_path / "results"))
+    assert "bands" in [row.kernel for row, _ in plotted_sides(group)[1]]
 
 
 @pytest.mark.parametrize(

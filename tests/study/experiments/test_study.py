@@ -18,7 +18,7 @@ from ggml_bitstate.base.markup import plain
 from ggml_bitstate.study.experiments import microbench
 from ggml_bitstate.study.experiments.study import Study
 from ggml_bitstate.study.measure.rig import Rig
-from ggml_bitstate.study.records.evidence import Evidence
+from ggml_bitstate.study.records.evidence import Evidence, by_origin
 from ggml_bitstate.study.records.files import load_records
 from ggml_bitstate.study.records.kinds import KINDS
 from ggml_bitstate.study.records.kinds.microbench_rows import STAGES
@@ -47,17 +47,19 @@ def record_of(folder, kind):
     return json.loads(min(folder.glob(f"{kind}-*.json")).read_text())
 
 
-def test_the_report_opens_with_one_line_one_picture_and_seven_verdicts(folder):
+def test_the_report_opens_with_the_answer_and_has_seven_verdicts(folder):
     report = (folder / "README.md").read_text()
-    _, answer, picture, names, criteria, *_ = (part for part in report.split("\n\n") if "was disturbed" not in part)
-    assert re.fullmatch(r"\*\*(No|Not shown|It ties|Yes):\*\* .+", answer) and not any(
+    _, answer, names, *parts = (part for part in report.split("\n\n") if "was disturbed" not in part)
+    criteria = parts[parts.index("## The brief's seven criteria") + 1]
+    assert re.fullmatch(r"\*\*(No|Not shown|It ties|Too noisy to tell|Yes):\*\* .+", answer) and not any(
         name in answer for name in KERNELS
     )
-    assert picture.startswith("![map]") and names.startswith("A *kernel* is")
+    assert "![map]" in report and names.startswith("A *kernel* is")
     assert [line[:2] for line in criteria.splitlines()] == [f"{n}." for n in range(1, 8)]
     assert criteria.splitlines()[5].endswith("not measured.")  # these weights are random, though nothing says so
     assert report.count(plain(record_of(folder, "tg128")["machine"]["cpu"])) == 1
-    assert len(re.findall(r"\.png\)\\\n\*.{40,}\*\n", report)) == len(list((folder / "plots").iterdir()))
+    both = report + (folder / "tables/plots.md").read_text()
+    assert len(re.findall(r"\.png\)\\\n\*.{40,}\*\n", both)) == len(list((folder / "plots").iterdir()))
     assert {path.stem for path in (folder / "plots").iterdir()} >= {
         "1-roofline",
         "1-reuse",
@@ -226,9 +228,9 @@ def test_the_committed_records_open_whole_and_give_a_full_report(committed, tmp_
     copy = shutil.copytree(committed, tmp_path / "results")
     found, damaged = load_records(copy)
     assert not damaged and {r.kind() for r in found.values()} == {kind.kind() for kind in KINDS} - NOT_COMMITTED
-    assert len({(r.machine.id, r.build.id) for r in found.values()}) == 1 and not any(
-        r.disturbance for r in found.values()
-    )
+    _, other = by_origin(found)
+    assert [record.isa[:6] for record in other.records.values()] in (["avx2"], ["avx512"])
+    assert not any(record.disturbance for record in found.values())
     assert "not measured" not in write_report(copy)
     assert {path.stem for path in (copy / "plots").glob("1-*")} == {"1-map"} | {f"1-{name}" for name in document.PLOTS}
     report = (copy / "README.md").read_text()
@@ -241,5 +243,6 @@ def test_a_full_study_has_the_steps_of_the_committed_one(built, small, committed
     monkeypatch.setattr(Study, "on", lambda own, _: own.rig)
     monkeypatch.setattr(machine, "isas", lambda: ["portable", "avx2"])
     monkeypatch.setattr(machine, "usable_cores", lambda: 2)
-    recorded = [record.study.step for record in load_records(committed)[0].values() if record.study]
+    leading = by_origin(load_records(committed)[0])[0]
+    recorded = [record.study.step for record in leading.records.values() if record.study]
     assert sorted(step.name for step in Study(Rig(built, small, 2), quick=False).steps()) == sorted(recorded)

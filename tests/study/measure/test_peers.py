@@ -77,7 +77,7 @@ def test_a_peer_gets_a_row_and_ours_a_paired_ratio(bitstate, release, small, tmp
     assert before == {path: path.read_bytes() for path in theirs.rglob("*") if path.is_file()}
     assert not any(str(tmp_path) in path.read_text() for path in (tmp_path / "results").iterdir())
     line = next(line for line in bitstate.ok("report").stdout.splitlines() if "| peer:old" in line)
-    assert line in (tmp_path / "results/README.md").read_text().splitlines()
+    assert line in (tmp_path / "results/tables/verdicts.md").read_text().splitlines()
 
 
 def test_the_ratio_comes_from_llama_bench_on_both_sides(bitstate, release, small, monkeypatch, tmp_path):

@@ -4,6 +4,7 @@ import re
 
 import pytest
 from made_up import (
+    NOISE,
     changed,
     decode,
     evidence,
@@ -14,12 +15,13 @@ from made_up import (
 )
 
 from ggml_bitstate.base.encoding import Encoding
+from ggml_bitstate.base.kernel_names import Kernel
 from ggml_bitstate.study.records.evidence import by_origin
 from ggml_bitstate.study.records.files import records_at
 from ggml_bitstate.study.records.peers import PeerSpeedRow
 from ggml_bitstate.study.records.record import StudyMark
 from ggml_bitstate.study.report import headline, win_map
-from ggml_bitstate.study.report.accuracy import Quality, quality_of
+from ggml_bitstate.study.report.accuracy import Basis, Quality, quality_of
 from ggml_bitstate.study.report.answer import one_line
 
 FINEST, SCORES = "bitstate-fine:4", {"bitstate-fine:4": 0.0003, "int8": 0.0007}
@@ -38,14 +40,14 @@ def test_the_answer_is_of_the_fastest_kernel_at_equal_quality():
 def test_a_slower_instruction_set_never_takes_the_headline_and_is_always_named():
     best, later = decode(bitstate=2, int8=4), decode("portable", "2027-06-01T00:00:00+00:00", bitstate=0.1, int8=0.1)
     assert claim(best, later) == "0.50x"
-    assert list(headline.idea_against_int8(evidence(best, later)).instructions) == ["avx2", "portable"]
+    assert list(headline.idea_against_control(evidence(best, later)).instructions) == ["avx2", "portable"]
 
 
 def test_one_question_has_one_figure_wherever_it_is_shown(committed):
-    (group,) = by_origin(records_at(committed))
+    group = by_origin(records_at(committed))[0]
     figure = re.search(r"at (\S+x \(\S+\))", one_line(group))[1]
-    table = headline.idea_against_int8(group).query("model == 'shape:bonsai2-2b' and test.str.startswith('tg')")
-    assert list(table[f"{FINEST} over int8"]) == [f"{figure}, as accurate"] and figure in win_map.map_table(group)
+    table = headline.idea_against_control(group).query("model == 'shape:bonsai2-2b' and test.str.startswith('tg')")
+    assert list(table[FINEST]) == [f"{figure}, as accurate"] and figure in win_map.map_table(group)
 
 
 def test_another_encoding_or_a_side_step_never_takes_the_headline():
@@ -75,32 +77,66 @@ def test_only_a_win_at_equal_quality_is_a_yes(speeds, scored, start):
     assert one_line(evidence(*records)).startswith(start)
 
 
-def test_the_one_line_counts_the_wins_that_are_at_equal_quality():
-    e = evidence(
-        decode(int8=2, bitstate=4, **{FINEST: 3}), spans("avx2", span_row(128, "cache", 0.5, 1.5)), parity(**SCORES)
+def test_the_answer_gives_the_gain_over_stock_too():
+    e = evidence(decode(int8=2, bitstate=1.7, **{FINEST: 1.4}), parity(**SCORES))
+    assert one_line(e).startswith("**No:**") and one_line(e).endswith("it reaches 1.4x to 1.7x.")
+
+
+def test_a_very_wide_interval_is_no_tie():
+    record = decode(int8=2, **{FINEST: 2})
+    noisy = changed(record.rows[2], samples_ns=list(500 * NOISE**12))
+    e = evidence(changed(record, rows=[*record.rows[:2], noisy]), parity(**SCORES))
+    assert one_line(e).startswith("**Too noisy to tell:**") and "tie" not in win_map.map_table(e)
+
+
+def test_speed_and_quality_are_judged_against_the_kernel_that_chat_runs():
+    speeds = decode(**{"int8": 4, "int8-groups": 2, "bitstate": 3})
+    speeds = on("experts", speeds, row_scales=True, auto_kernel=Kernel("int8-groups"))
+    scores = on("demo-even+f16", parity(kld=0.031, **{"int8": 0.095, "int8-groups": 0.019}), row_scales=True)
+    (cell,) = win_map.cells(evidence(speeds, scores))
+    assert (cell.control, cell.ratio.value, cell.quality) == ("int8-groups", pytest.approx(1.5), Quality.COARSER)
+    assert speeds.conclusion() == (
+        "int8 decodes 4.0 tokens a second, which is faster than stock (4.00x) and faster than int8-groups, the "
+        "ordinary kernel that chat runs (2.00x)."
     )
-    assert one_line(e).endswith("it wins 2 of the map's 3 cases, 1 of them at equal quality.")
-    assert one_line(evidence(decode(int8=2, bitstate=4), parity(**SCORES))).endswith("none of them at equal quality.")
+
+
+def test_only_a_bitnet_itself_can_settle_its_quality():
+    speeds = on("bitnet", decode(int8=2, bitstate=3), row_scales=True, auto_kernel=Kernel("int8"))
+    scores = parity(kld=0.03, int8=0.09)
+    with_stand_in = evidence(speeds, on("demo-even+f16", scores, row_scales=True))
+    assert win_map.cells(with_stand_in)[0].quality is Quality.UNKNOWN
+    assert "no stand-in can settle" in win_map.qualities(with_stand_in)
+    assert win_map.cells(evidence(speeds, changed(scores, model=speeds.model)))[0].quality is Quality.EQUAL
+
+
+def test_each_kind_of_instruction_set_is_shown_by_its_newest_record():
+    old, new = (evidence(decode("avx512vnni", year, int8=2, bitstate=x)) for year, x in (("2025", 1), ("2026", 1.8)))
+    own = evidence(decode(int8=2, bitstate=1.5))
+    frame = headline.side_by_side(own, headline.by_instruction_set(own, [new, old])).set_index("kernel")
+    assert [frame[f"{name} over int8"]["bitstate"][:5] for name in ("AVX2", "AVX-512")] == ["0.75x", "0.90x"]
 
 
 @pytest.mark.parametrize(("times", "expected"), [(1.09, Quality.EQUAL), (1.11, Quality.COARSER)])
 def test_equal_quality_is_within_a_tenth_of_int8(times, expected):
-    assert quality_of(evidence(parity(kld=times * 0.01, int8=0.01)), "bitstate", False) is expected
+    assert quality_of(evidence(parity(kld=times * 0.01, int8=0.01)), "bitstate", Basis()) is expected
 
 
 def test_the_wide_forms_are_scored_only_on_a_fair_model_with_one_scale_a_row():
-    flattering = on("demo-rows", parity(kld=0.03, int8=0.25), row_scales=True)
-    fair = on("demo-even+f16", parity(64, kld=0.03, int8=0.01), row_scales=True)
-    assert quality_of(evidence(flattering, parity(kld=0.01, int8=0.01)), "bitstate", True) is Quality.UNKNOWN
-    assert quality_of(evidence(flattering, fair), "bitstate", True) is Quality.COARSER
-    assert quality_of(evidence(fair), "bitstate", False) is Quality.UNKNOWN
+    wide = Basis(Kernel("int8-groups"), row_scales=True)
+    flattering = on("demo-rows", parity(kld=0.03, **{"int8-groups": 0.25}), row_scales=True)
+    fair = on("demo-even+f16", parity(64, kld=0.03, **{"int8": 0.09, "int8-groups": 0.01}), row_scales=True)
+    by_groups = parity(kld=0.01, **{"int8-groups": 0.01})
+    assert quality_of(evidence(flattering, by_groups), "bitstate", wide) is Quality.UNKNOWN
+    assert quality_of(evidence(flattering, fair), "bitstate", wide) is Quality.COARSER
+    assert quality_of(evidence(fair), "bitstate", Basis()) is Quality.UNKNOWN
 
 
 def test_the_map_calls_a_win_only_beyond_the_noise_and_every_cell_has_its_quality():
     both = evidence(
         spans("avx2", span_row(128, "cache", 0.5, 0.7), span_row(256, "cache", 2, 3), span_row(512, "cache", 1.1, 1.3)),
-        spans("avx512vnni", span_row(512, "cache", 0.9, 1.5), span_row(128, "cache", 1.1, 1.2, FINEST)),
-        changed(decode(bitstate=3, int8=2), row_scales=True),
+        spans("avx512vnni", span_row(512, "cache", 0.9, 1.2), span_row(128, "cache", 1.1, 1.2, FINEST)),
+        changed(decode(bitstate=3, int8=2), row_scales=True, auto_kernel=Kernel("int8")),
         parity(**SCORES),
     )
     words = r"128 weights|a row|WINS|loses|tie|coarser|as accurate|unknown"
@@ -123,7 +159,7 @@ def test_the_headline_table_starts_with_peers_and_its_ratio_is_over_the_fastest(
     later = on("a_b & 5%\n", decode(created="2028", int8=9))
     frame = headline.against_rivals(evidence(on(later.model.name, raced, peers=peers), later))
     (row,) = frame.to_dict("records")
-    assert list(row)[2:] == ["peer:slow", "peer:fast", "stock", "int8", "ours over the fastest"]
+    assert list(row)[2:] == ["peer:slow", "peer:fast", "stock", "ours", "ours over the fastest"]
     assert (row["peer:slow"], row["peer:fast"]) == ("0.5 (Q4_0, portable)", "2.0 (no rotation)")
     assert row["ours over the fastest"].startswith("2.00x")
     assert r"a\_b \& 5\%  & " in headline.as_latex(frame)

@@ -24,7 +24,10 @@ RELEASED = ROOT / "tests/study/records/format-1"
 @pytest.mark.parametrize("name", [name for name in NAMES if name not in NOT_COMMITTED])
 def test_every_frame_is_tidy_and_is_its_csv_file(committed, name):
     frame = load_results(committed, name)
-    assert frame[["cpu", "isa", "model", "kernel", "encoding", "tree"]].notna().all(axis=None) and "n_threads" in frame
+    assert (
+        frame[["cpu", "isa", "model", "kernel", "head", "encoding", "tree"]].notna().all(axis=None)
+        and "n_threads" in frame
+    )
     assert not frame.map(lambda cell: isinstance(cell, list | dict)).any(axis=None)
     figures = frame.filter(regex=r"(_ts|_ns|_ms|_bytes|_per_s|_low|_high)$|^speedup|kld")
     assert all(map(pd.api.types.is_numeric_dtype, figures.dtypes))
@@ -52,11 +55,12 @@ def test_samples_give_back_the_paired_ratio(committed):
 
 def test_the_verdicts_and_the_map_are_the_reports(committed):
     page = (committed / "tables/verdicts.md").read_text()
-    verdicts, cases = load_results(committed, "verdicts"), load_results(committed, "map")
+    leading = by_origin(records_at(committed))[:1]
+    verdicts, cases = frame_of(leading, "verdicts"), frame_of(leading, "map")
     assert list(verdicts.verdict) == re.findall(r"\| (survives|falsified(?= by)|inconclusive)", page)
     assert set(verdicts.criterion) == set(range(1, 8)) and (verdicts.value_low <= verdicts.value).all()
     shown = [f"{c.outcome}: {c.speedup_int8:.2f}x ({c.speedup_int8_low:.2f}-" for c in cases.itertuples()]
-    assert sorted(shown) == sorted(re.findall(r"(?:wins|loses|tie): [\d.]+x \([\d.]+-", page.lower()))
+    assert sorted(shown) == sorted(re.findall(r"(?:wins|loses|tie|too noisy to tell): [\d.]+x \([\d.]+-", page.lower()))
 
 
 def test_every_ratio_with_an_interval_is_in_a_frame(committed):
@@ -67,7 +71,7 @@ def test_every_ratio_with_an_interval_is_in_a_frame(committed):
             known |= {tuple(f"{value:.{digits}f}" for value in triple) for triple in triples for digits in (2, 3)}
     for page in (ROOT / "README.md", committed / "README.md"):
         stated = set(re.findall(r"([\d.]+)x \(([\d.]+)-([\d.]+)", page.read_text()))
-        assert len(stated) > 8 and not stated - known
+        assert len(stated) > 5 and not stated - known
 
 
 def test_instruction_sets_are_kept_apart():

@@ -6,6 +6,7 @@ import pytest
 from made_up import (
     NOISE,
     RELEASED,
+    changed,
     disturbed,
     evidence,
     micro,
@@ -14,10 +15,11 @@ from made_up import (
     precision,
     steady,
 )
+from msgspec import UNSET
 
 from ggml_bitstate.base.encoding import BRIEF, BRIEF_GENERIC
 from ggml_bitstate.study.records.statistics import Estimate
-from ggml_bitstate.study.report import verdict
+from ggml_bitstate.study.report import summary, verdict
 from ggml_bitstate.study.report.answer import alarms
 from ggml_bitstate.study.report.verdict import Verdict
 
@@ -72,7 +74,7 @@ def test_5_cancelling_sums_need_more_bits_and_are_judged_at_those(figure, expect
         *(steady(f"lns:{b}", sweep="precision") for b in (0, 4)), micro_row("lns:10", 1000 / figure, "precision")
     )
     assert verdicts(5, errors, times) == [expected, SURVIVES]
-    assert "off by 11.7% with 4 bits, and need 10" in found(5, errors, times)[0].figure
+    assert "need 10 fractional bits" in found(5, errors, times)[0].figure
 
 
 @sides(0.01)
@@ -132,12 +134,19 @@ def test_6_judges_each_encoding_and_the_briefs_own_decides():
     ours, briefs = parity(2048), parity(1024, kld=0.05, encoding=BRIEF)
     generic = parity(1024, kld=0.025, kernel="direct8", encoding=BRIEF_GENERIC)
     assert re.fullmatch(
-        r"6\. .*\*\*Falsified\*\* with the brief's own encoding: .* 0\.0500 .* 1024 tokens .*\. "
+        r"6\. .*\*\*Falsified\*\* with the brief's own encoding\. Over 1024 tokens .* 0\.0500 .*\. "
         r"It survives with our gain for each group\. It is inconclusive with the brief's generic product\.",
         line(6, ours, briefs, generic),
     )
     assert [own.encoding for own in found(6, ours, briefs, generic)][::2] == ["brief", "brief,generic", ""]
     assert "**Survives** with our gain for each group" in line(6, ours)
+
+
+def test_6_judges_the_users_own_rounding_and_the_report_names_it():
+    record = parity(1024, kernel="f32")
+    record = changed(record, rows=[changed(record.rows[0], rounding="mine")], study=UNSET)
+    assert "**Survives** with your rounding mine." in line(6, record)
+    assert any(part.startswith("- mine: over 1024 tokens") for part in summary.opening(evidence(record)))
 
 
 @pytest.mark.parametrize(
@@ -150,7 +159,7 @@ def test_a_case_must_pass_all_of_its_tests(kld, same_top, word):
 @pytest.mark.parametrize(("criterion", "regime"), [(3, "cache"), (7, "stream")])
 def test_the_tuned_control_decides_and_a_win_over_stock_is_an_aside(criterion, regime):
     rows = [steady(name, ns=ns, regime=regime) for name, ns in {"stock": 4000, "bitstate": 2000, "int8": 1000}.items()]
-    assert re.search(r"\*\*Falsified\*\* against int8: .* It survives against stock\.$", line(criterion, micro(*rows)))
+    assert re.search(r"\*\*Falsified\*\* against int8\. .* It survives against stock\.$", line(criterion, micro(*rows)))
 
 
 def test_there_are_always_seven_lines_and_the_table_blames_only_what_is_falsified():
@@ -192,12 +201,13 @@ def test_1_is_judged_at_2048_rows_alone():
     assert not found(1, micro(*(steady("bitstate", sweep="reuse", regime="stream", rows=n) for n in (2047, 2049))))
 
 
-def test_4_says_how_long_its_stages_take():
-    rows = [
-        steady(name, ns=ns, shares=(0, 0, 0, 1, 0), depth=6)
-        for name, ns in {"lns": 700, "histogram": 50, "int8": 1}.items()
-    ]
-    assert "they take 14x" in found(4, micro(*rows))[0].figure
+def test_a_kernel_that_survives_but_is_far_too_slow_says_so_in_the_same_sentence():
+    def opening(ns):
+        lns = steady("lns", ns=ns, depth=6, depth_low=6, depth_high=6)
+        return line(4, micro(lns, steady("int8", ns=1, depth=20, depth_low=20, depth_high=20))).partition("? ")[2]
+
+    assert opening(100).startswith("**Survives** by depth, though lns runs at 0.01x of int8's speed. ")
+    assert opening(2).startswith("**Survives** by depth. ")
 
 
 def test_5_without_times_judges_only_what_no_precision_can_mend():
