@@ -123,4 +123,5 @@ def map_table(e: Evidence) -> str:
 def in_hardware(e: Evidence) -> str:
     """Empty without a record."""
     cores = e.best(Hardware)
-    return f"{verdict(cores)} The cores were simulated and synthesised, and never built." if cores else ""
+    limit = "The cores were simulated and never built, so this cannot show wires, SRAM or a modern process."
+    return f"{verdict(cores)} {limit}" if cores else ""

@@ -164,7 +164,7 @@ def test_the_command_its_record_and_the_report(bitstate, built, tmp_path):
     tools.run("", tmp_path, "verilator", "--lint-only", "-Wno-lint", "-Wno-fatal", emitted)
     assert "exists already" in bitstate.refuses(*command)
     bitstate.ok("report")
-    report = (tmp_path / "results/README.md").read_text()
+    report = "".join((tmp_path / f"results/tables/{name}.md").read_text() for name in ("verdicts", "plots"))
     assert all(part in report for part in ("loses with ternary weights", "cannot show", "1-rtl.png"))
     assert "proxy for power" in (tmp_path / "results/tables/rtl.md").read_text()
 
