@@ -58,7 +58,8 @@ def test_the_memory_check_counts_the_context_and_can_be_overridden(bonsai_27b, c
         raise KeyboardInterrupt
 
     monkeypatch.setattr(machine, "free_memory", lambda: 17 * 10**9)
-    monkeypatch.setattr("ggml_bitstate.build.builder.prepare", go_on)
+    monkeypatch.setattr("ggml_bitstate.build.builder._bring_up_to_date", go_on)
+    monkeypatch.setattr("ggml_bitstate.build.builder._finished", lambda *_: None)  # or a busy lock would skip that
     assert main([*command, str(bonsai_27b)]) == 2
     error = capsys.readouterr().err
     assert "a context of" in error and "17.0 GB is free" in error and "--no-memory-check" in error
