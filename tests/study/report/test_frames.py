@@ -69,9 +69,9 @@ def test_every_ratio_with_an_interval_is_in_a_frame(committed):
         for low in frame.filter(regex="_low$"):
             triples = frame[[low.removesuffix("_low"), low, low.replace("_low", "_high")]].dropna().to_numpy()
             known |= {tuple(f"{value:.{digits}f}" for value in triple) for triple in triples for digits in (2, 3)}
-    for page in (ROOT / "README.md", committed / "README.md"):
-        stated = set(re.findall(r"([\d.]+)x \(([\d.]+)-([\d.]+)", page.read_text()))
-        assert len(stated) > 5 and not stated - known
+    for pages in ([ROOT / "README.md"], [committed / "README.md", committed / "tables/verdicts.md"]):
+        stated = set(re.findall(r"([\d.]+)x \(([\d.]+)-([\d.]+)", "".join(page.read_text() for page in pages)))
+        assert len(stated) > 8 and not stated - known
 
 
 def test_instruction_sets_are_kept_apart():
