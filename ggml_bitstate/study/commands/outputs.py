@@ -13,15 +13,22 @@ from ..records.kinds.tg128 import Tg128
 from ..records.record import AnyRecord
 
 
+def _in_words(made: list[AnyRecord]) -> str:
+    """The tables, and then the answer, which is about decoding if that was timed."""
+    parts = [part for record in made for part in record.table()]
+    timed = [record for record in made if isinstance(record, Tg128)]
+    if timed and (answer := max(timed, key=lambda own: bool(own.settings.n_gen)).conclusion()):
+        parts.append(answer)
+    return "\n\n".join(parts)
+
+
 def show(made: list[AnyRecord], output: str) -> None:
     rows = [
         {"model": r.model.name, "stand_in": r.model.stand_in, **cells(r, row)}
         for r in made
         for row in (*r.rows, *r.peer_rows)
     ]
-    timed = [record for record in made if isinstance(record, Tg128)]
-    closing = [max(timed, key=lambda own: bool(own.settings.n_gen)).conclusion()] if timed else []
-    print_data(output, rows, lambda: "\n\n".join([*(part for r in made for part in r.table()), *filter(None, closing)]))
+    print_data(output, rows, lambda: _in_words(made))
 
 
 def exit_status(made: Sequence[tuple[AnyRecord, Model | None]]) -> int:

@@ -223,9 +223,9 @@ def _plot_quality(evidence: Evidence) -> Drawn:
         return None
 
     def kld_of(kernel: Kernel) -> float | None:
-        own = best_quality(evidence, lambda r: r.model == scored.model and kernel in distances_from_f32(r))
         if kernel == STOCK:
             return scored.rows[0].stock_kld_f32
+        own = best_quality(evidence, lambda r: r.model == scored.model and kernel in distances_from_f32(r))
         return distances_from_f32(own)[kernel] if own else None
 
     figure, (axis,) = new_figure(f"Quality on {model_name(scored)} against speed on {model_name(decode)}")
