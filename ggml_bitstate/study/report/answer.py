@@ -16,16 +16,25 @@ def lead_record(e: Evidence) -> Tg128 | None:
     return e.best(Tg128, lambda record: record.settings.n_gen and over_control(record, BITSTATE))
 
 
+def fastest_as_accurate(e: Evidence, record: Tg128) -> tuple[float, Kernel] | None:
+    """Of a record's state-domain kernels, with its speed over the control. The record may be another machine's."""
+    found = (
+        (ratio.value, row.kernel)
+        for row in record.rows
+        if row.kernel.name in STATE_KERNELS and (ratio := over_control(record, row.kernel))
+        if quality_of(e, row.kernel, Basis.of(record)) is Quality.EQUAL
+    )
+    return max(found, default=None)
+
+
 def at_equal_quality(e: Evidence) -> tuple[Kernel, Tg128] | None:
     """The fastest state-domain kernel that is as accurate as the control on the model that leads, and its record."""
     if not (lead := e.best(Tg128, lambda record: record.settings.n_gen and record.row(record.control))):
         return None
     found = [
-        (rank(record), ratio.value, row.kernel, record)
+        (rank(record), *fastest, record)
         for record in e.sound(Tg128)
-        for row in (record.rows if record.settings.n_gen and record.model == lead.model else ())
-        if row.kernel.name in STATE_KERNELS and (ratio := over_control(record, row.kernel))
-        if quality_of(e, row.kernel, Basis.of(record)) is Quality.EQUAL
+        if record.settings.n_gen and record.model == lead.model and (fastest := fastest_as_accurate(e, record))
     ]
     return max(found, key=lambda own: own[:2])[2:] if found else None
 

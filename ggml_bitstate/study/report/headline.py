@@ -15,7 +15,7 @@ from ..records.evidence import Evidence
 from ..records.kinds.tg128 import SpeedRow, Tg128
 from ..records.peers import PeerSpeedRow, is_weak
 from ..records.record import row_of
-from .answer import at_equal_quality, lead_record
+from .answer import fastest_as_accurate, lead_record
 from .win_map import cells, over_control
 
 MOST_LINES = 14
@@ -98,8 +98,8 @@ def by_instruction_set(e: Evidence, others: Sequence[Evidence]) -> list[Tg128]:
 
 def side_by_side(e: Evidence, records: list[Tg128]) -> pd.DataFrame:
     """Decoding by stock, the control, and the idea at its fastest and at equal quality."""
-    equal = at_equal_quality(e)
-    kernels = dict.fromkeys([STOCK, *(record.control for record in records), BITSTATE, *(equal[:1] if equal else ())])
+    equal = [fastest[1] for record in records if (fastest := fastest_as_accurate(e, record))]
+    kernels = dict.fromkeys([STOCK, *(record.control for record in records), BITSTATE, *equal])
     lines = []
     for kernel in kernels:
         line = {"kernel": str(kernel)}

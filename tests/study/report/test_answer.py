@@ -117,6 +117,15 @@ def test_each_kind_of_instruction_set_is_shown_by_its_newest_record():
     assert [frame[f"{name} over int8"]["bitstate"][:5] for name in ("AVX2", "AVX-512")] == ["0.75x", "0.90x"]
 
 
+def test_each_instruction_set_shows_its_own_kernel_at_equal_quality():
+    scores = parity(**{"bitstate-fine": 0.0015, "bitstate-fine:3.5": 0.0006}, **SCORES)
+    own = evidence(decode(int8=2, bitstate=1.5, **{"bitstate-fine": 1.4, "bitstate-fine:3.5": 1.3}), scores)
+    other = evidence(decode("avx512vnni", int8=2, bitstate=1.8, **{FINEST: 1.6}))
+    frame = headline.side_by_side(own, headline.by_instruction_set(own, [other])).set_index("kernel")
+    assert list(frame.index) == ["stock", "int8", "bitstate", "bitstate-fine:3.5", FINEST]
+    assert (frame["AVX2 t/s"]["bitstate-fine:3.5"], frame["AVX-512 t/s"][FINEST]) == ("1.3", "1.6")
+
+
 @pytest.mark.parametrize(("times", "expected"), [(1.09, Quality.EQUAL), (1.11, Quality.COARSER)])
 def test_equal_quality_is_within_a_tenth_of_int8(times, expected):
     assert quality_of(evidence(parity(kld=times * 0.01, int8=0.01)), "bitstate", Basis()) is expected
