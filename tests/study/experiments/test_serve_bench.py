@@ -83,6 +83,9 @@ def test_each_side_is_timed_with_one_client_and_with_several(bitstate, peer, sma
             ratio = f"{name}_speedup_over_{rival['kernel']}"
             assert own[ratio] == pytest.approx(np.median(np.divide(rival["waits"][field], own["waits"][field])))
             assert own[f"{ratio}_low"] <= own[ratio] <= own[f"{ratio}_high"]
+    for name, fastest in {"ts": max, "first_token_s": min}.items():
+        rival, stem = fastest((stock, theirs), key=lambda row: row[name]), name.removesuffix("_s")
+        assert own[f"{stem}_speedup_rival"] == own[f"{stem}_speedup_over_{rival['kernel']}"]
     assert 0 < own["latency_p50_ms"] <= own["latency_p99_ms"] and own["first_token_s"] < own["whole_s"]
     assert "-t 1 -np 3 -c 768 -ctk q8_0 -b 64 --host 127.0.0.1" in (tmp_path / "calls").read_text()
 

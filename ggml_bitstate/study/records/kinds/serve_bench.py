@@ -93,6 +93,9 @@ class Figure(NamedTuple):
     def of(self, row: AnyRow) -> Estimate | None:
         return median_of(samples) if (samples := self.samples(row)) else None
 
+    def fastest(self, rows: list[AnyRow]) -> AnyRow:
+        return (max if self.is_rate else min)(rows, key=lambda row: self.of(row) or ())
+
     def speedup(self, row: AnyRow, rival: AnyRow) -> Ratio | None:
         return paired_speedup(self.times(rival), times) if (times := self.times(row)) and row is not rival else None
 
@@ -172,9 +175,10 @@ class ServeBench(Record[ServeSettings, ServeRow], tag="serve-bench", kw_only=Tru
         found |= {name: getattr(row.waits, name, None) for name in ("drafted", "accepted")}
         for figure in FIGURES:
             found |= with_interval(figure.name, figure.of(row))
+            stem = figure.name.removesuffix("_s")
             for rival in self.rivals:
-                name = f"{figure.name.removesuffix('_s')}_speedup_over_{printable(rival.label)}"
-                found |= with_interval(name, figure.speedup(row, rival))
+                found |= with_interval(f"{stem}_speedup_over_{printable(rival.label)}", figure.speedup(row, rival))
+            found |= with_interval(f"{stem}_speedup_rival", figure.speedup(row, figure.fastest(self.rivals)))
         return found
 
     def samples(self, row: AnyRow) -> Iterable[Cells]:
