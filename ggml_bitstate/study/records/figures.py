@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ...base.catalogue import Role, kernels_in
-from ...base.kernel_names import BASELINES, FINEST, INT8_MAPPED
+from ...base.kernel_names import BASELINES, FINEST, INT8_MAPPED, MATCHED
 from .evidence import Evidence
 from .record import AnyRecord
 
@@ -43,7 +43,7 @@ ERROR_COLOUR = "#d55e00"
 _PALETTES = {
     tuple(BASELINES): ("#000000", "#888888"),
     kernels_in(Role.TUNED): ("#0072b2", "#56b4e9", "#b36b00"),
-    (FINEST, INT8_MAPPED): ("#1b2a6b", "#a65628"),
+    (MATCHED, FINEST, INT8_MAPPED): ("#1b2a6b", "#5e4fa2", "#a65628"),
     kernels_in(Role.PHASE_B): ("#009e73", "#cc79a7", "#17becf", "#d55e00", "#bcbd22", "#7b3fa0"),
 }
 _COLOURS = {name: own for names, palette in _PALETTES.items() for name, own in zip(names, palette, strict=False)}

@@ -2,13 +2,11 @@
 
 import math
 
-from ...base.kernel_names import BITSTATE, FINEST
 from ..records.evidence import Evidence
 from ..records.figures import Drawn, Plot, colour, height_for, legend_below, new_figure, plain_ticks
 from .accuracy import Quality
 from .win_map import cells
 
-_ROUNDS = {BITSTATE: "plain rounding", FINEST: "finest rounding"}
 _MARKERS = "os^vDPX<>"
 _FILLS = {Quality.EQUAL: "full", Quality.COARSER: "none", Quality.UNKNOWN: "left"}
 _SHORTER = {
@@ -36,7 +34,7 @@ def _draw(e: Evidence) -> Drawn:
     for cell in sorted(found, key=lambda cell: (cell.isa, cell.kernel)):
         own = series.index((cell.kernel, cell.isa))
         y = places.index((cell.scale_span, cell.work)) + 0.7 * ((own + 0.5) / len(series) - 0.5)
-        label = f"{_ROUNDS.get(cell.kernel, cell.kernel)}, {cell.isa}: {cell.quality.value}"
+        label = f"{cell.kernel}, {cell.isa}: {cell.quality.value}"
         look = {"marker": _MARKERS[own % len(_MARKERS)], "fillstyle": _FILLS[cell.quality], "linestyle": ""}
         axis.plot(
             cell.ratio.value,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ...base.catalogue import ISAS, Q1_0
 from ...base.heads import DENSE
 from ...base.isas import Isa
-from ...base.kernel_names import BITSTATE, FINEST, INT8, INT8_GROUPS, FileKernel, Kernel
+from ...base.kernel_names import BITSTATE, FINEST, INT8, INT8_GROUPS, MATCHED, MATCHED_BY_ROW, FileKernel, Kernel
 from ...base.markup import listed, plain, table
 from ...base.setups import Setup
 from ...reference.blocks import GROUP
@@ -20,7 +20,7 @@ from ..records.statistics import TOO_NOISY, Ratio
 from .accuracy import Basis, Quality, accuracy, quality_of
 
 BY_GROUP, BY_SIGNS, BY_ROW = f"{GROUP} weights", f"{GROUP} one-bit weights", "a row"
-MAPPED = (BITSTATE, FINEST)  # the idea at its fastest, and at its most accurate
+MAPPED = (BITSTATE, MATCHED_BY_ROW, MATCHED, FINEST)  # from the idea at its fastest to its most accurate
 MANY_ZEROS = 0.25  # of the inputs
 
 
