@@ -119,7 +119,8 @@ def measure(
                 f"{SERVER} {problem} ({rig.model.name}, {setup}). The end of its log:\n{ended.end_of_log}"
             )
         assert clients.timed
-        ran[setup] = reported_in(ended.log, setup.kernel)
+        if not (setup in ran and ran[setup].isa):  # patch 0017 cuts a slow exit short, and its report with it
+            ran[setup] = reported_in(ended.log, setup.kernel)
         return clients.timed
 
     def run_peer(loaded: LoadedPeer, most_seconds: float) -> Timed:
@@ -131,6 +132,10 @@ def measure(
         return clients.timed
 
     results = in_rounds(f"{load.test} by {SERVER}", load.repetitions, list(servers), run_ours, loaded_peers, run_peer)
+    for setup in (setup for setup in servers if not ran[setup].isa):
+        run_ours(setup)  # only for its report
+        if not (ran[setup].isa or setup.kernel.is_stock):
+            raise BitStateError(f"{SERVER} never reported that it ran {setup}: quiet the machine, and try again.")
     peers = [PeerServeRow(**msgspec.structs.asdict(loaded.row)) for loaded in loaded_peers]
     for peer in peers:
         peer.error = results.errors.get(peer.kernel)

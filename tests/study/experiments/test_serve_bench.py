@@ -12,6 +12,7 @@ from ggml_bitstate import load_results
 from ggml_bitstate.build.builder import build
 from ggml_bitstate.cli.main import main
 from ggml_bitstate.run.request import Request
+from ggml_bitstate.study.experiments import serve_bench
 from ggml_bitstate.study.experiments.serve_bench import servers_for
 from ggml_bitstate.study.measure import prompts, running
 from ggml_bitstate.study.measure.conversations import Answer, Timed
@@ -129,6 +130,23 @@ def test_a_broken_server_costs_only_its_own_row(peer, small, tmp_path, monkeypat
     own, bad = json.loads(capsys.readouterr().out)
     assert said in bad["error"] and bad["ts"] is None and own["ts"] > 0 and own["later_first_token_s"] is None
     assert not psutil.Process().children() and main(["report", str(tmp_path / "r")]) == 0
+
+
+@pytest.mark.parametrize(("lost", "status"), [({0}, 0), ({1}, 0), ({0, 1}, 0), ({0, 1, 2}, 2)])
+def test_a_server_that_ends_without_its_report_leaves_no_wrong_share(
+    programs, small, tmp_path, monkeypatch, capsys, lost, status
+):
+    real, runs = serve_bench.reported_in, []
+
+    def cut_short(log, kernel):
+        runs.extend([kernel] * (kernel == "int8"))
+        return real("" if kernel == "int8" and len(runs) - 1 in lost else log, kernel)
+
+    monkeypatch.setattr(serve_bench, "reported_in", cut_short)
+    arguments = ["serve-bench", small.path, *SHORT, "-r", 2, "--clients", 1, "--turns", 1, "--results", tmp_path]
+    assert main([*map(str, arguments), "-o", "json"]) == status
+    printed = capsys.readouterr()
+    assert "never reported" in printed.err if status else json.loads(printed.out)[1]["kernel_share"] == 1
 
 
 def test_mistakes_are_named_before_anything_is_timed(bitstate, peer, small):
