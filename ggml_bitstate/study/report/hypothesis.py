@@ -20,7 +20,11 @@ CHAINS = {  # the kernels whose chains are shown
     "lns": "adding logarithms",
 }
 _STAGES = STAGES | {"build": "building the state sets", "route": "routing", "materialise": "scaling the sums"}
-_WORK: dict[Regime, str] = {"stream": "one token", "batch": f"{BATCH} tokens"}
+_WORK: dict[Regime, str] = {
+    "cache": "one token from cache",
+    "stream": "one token from memory",
+    "batch": f"{BATCH} tokens",
+}
 
 
 def chain_of_additions(e: Evidence) -> list[str]:
@@ -105,11 +109,7 @@ def _case(row: SpanRow) -> str:
 def _wider_scales(e: Evidence) -> str:
     if not (record := max(best_by_isa(e).values(), key=rank, default=None)):
         return ""
-    spans = {
-        _case(row): level_span(record, row.matrix, row.regime)
-        for row in record.rows
-        if row.kernel == BITSTATE and row.regime in _WORK
-    }
+    spans = {_case(row): level_span(record, row.matrix, row.regime) for row in record.rows if row.kernel == BITSTATE}
     text = (
         f"**Wider scales.** Bonsai has a scale for every {GROUP} weights, and the eight sums are finished that often."
     )

@@ -27,6 +27,12 @@ def test_it_draws_level_from_the_span_after_its_last_loss(lows, span):
     assert hypothesis.level_span(spans("avx2", *rows), "m", "stream") == span
 
 
+def test_a_tie_from_cache_is_not_denied():
+    record = spans("avx2", span_row(512, "cache", 0.9, 1.1), span_row(512, "stream", 0.5, 0.6))
+    (text,) = hypothesis.what_would_have_to_change(evidence(record))
+    assert "from a span of 512 weights for one token from cache. In the other cases" in text
+
+
 def test_a_free_stage_saves_its_own_time_and_no_more(committed):
     group = by_origin(records_at(committed))[0]
     record = hypothesis.lead_record(group)
