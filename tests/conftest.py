@@ -20,7 +20,7 @@ settings.load_profile("quick")
 
 ROOT = Path(__file__).resolve().parent.parent
 NEED_LLAMA_CPP = {"built", "programs", "pristine"}  # fixtures
-NOT_COMMITTED = {"gpu", "serve-bench"}  # kinds of record that results/ lacks
+NOT_COMMITTED = {"gpu"}  # kinds of record that results/ lacks
 
 
 def pytest_addoption(parser):

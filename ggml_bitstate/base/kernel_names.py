@@ -133,7 +133,7 @@ STOCK, MAINLINE = Kernel("stock"), Kernel("mainline")
 BITSTATE, INT8, F32 = Kernel("bitstate"), Kernel("int8"), Kernel("f32")
 BASE_3, INT8_GROUPS, INT8_MAPPED = Kernel("int8-base3"), Kernel("int8-groups"), Kernel("int8-mapped")
 DIRECT8, FINE = Kernel("direct8"), Kernel("bitstate-fine")
-# The lowest steps of the dial that are as accurate as the control: int8, or int8-groups where a row has one scale.
+# The steps of the dial that are just as accurate as the control: int8, or int8-groups where a row has one scale.
 MATCHED, MATCHED_BY_ROW = Kernel(f"{FINE}:3.5"), Kernel(f"{FINE}:1")
 FINEST = Kernel(f"{FINE}:{FINE.descriptor.max_dial}")
 

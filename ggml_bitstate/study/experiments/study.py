@@ -14,7 +14,18 @@ from ...base.catalogue import Role, kernels_in
 from ...base.encoding import BRIEF, BRIEF_GENERIC, DEFAULT, Encoding
 from ...base.heads import DENSE, PLANES, Q8_0_HEAD, SKETCH, Head
 from ...base.isas import Isa
-from ...base.kernel_names import BITSTATE, FINE, FINEST, INT8, INT8_GROUPS, INT8_MAPPED, MAINLINE, Kernel
+from ...base.kernel_names import (
+    BITSTATE,
+    FINE,
+    FINEST,
+    INT8,
+    INT8_GROUPS,
+    INT8_MAPPED,
+    MAINLINE,
+    MATCHED,
+    MATCHED_BY_ROW,
+    Kernel,
+)
 from ...base.messages import log
 from ...base.programs import BENCH
 from ...base.setups import Setup, setups_of
@@ -100,6 +111,19 @@ def _scored(name: str, rig: Rig, setups: list[Setup], tokens: int, with_f32: boo
         yield Step(f"{name}: {', '.join(map(str, batch))}", rig, run)
 
 
+def _control(rig: Rig) -> Kernel:
+    return best_kernel([rig.model], rig.isa, machine.resources())
+
+
+def _matched(rig: Rig) -> Kernel:
+    return MATCHED_BY_ROW if _control(rig) == INT8_GROUPS else MATCHED
+
+
+def _judged(rig: Rig) -> list[Kernel]:
+    """The idea at its fastest and at equal quality, and the controls. The first stay together if memory is short."""
+    return [BITSTATE, _control(rig), INT8, _matched(rig)]
+
+
 @dataclass(frozen=True)
 class Study:
     rig: Rig
@@ -141,8 +165,8 @@ class Study:
             return against_peers.add_answers(record, rig, loaded, text)
 
         rig, who = self.rig, ", ".join(f"{peer.name} {peer.identity}" for peer in self.peers)
-        chosen = best_kernel([rig.model], rig.isa, machine.resources())
-        ours = setups_of([chosen, INT8, BITSTATE, *([] if self.quick else [FINEST])], [best_head([rig.model])])
+        chosen = _control(rig)
+        ours = setups_of([chosen, INT8, BITSTATE, *([] if self.quick else [_matched(rig)])], [best_head([rig.model])])
         full = {Test(rig.threads, n_gen=128): 7, Test(rig.threads, n_prompt=512): 3}
         for test, repetitions in ({Test(rig.threads, n_gen=16): 3} if self.quick else full).items():
             for batch in _batches(rig, ours, test.context, after_stock):
@@ -152,7 +176,7 @@ class Study:
 
     def speed(self) -> Iterator[Step]:
         rig, threads = self.rig, self.rig.threads
-        leading = (BITSTATE, INT8, INT8_MAPPED, FINEST, MAINLINE)  # the first stay together if memory splits a step
+        leading = [*_judged(rig), INT8_MAPPED, MAINLINE]
         fast = setups_of(kernel for kernel in leading if is_in(rig.build, kernel))
         slow = setups_of(Kernel(name) for name in kernels_in(*Role) if name not in leading)
         if self.quick:
@@ -162,14 +186,13 @@ class Study:
         yield from _timed(DECODE, rig, fast, Test(threads, n_gen=128), 9, reload=True)
         yield from _timed("slow kernels", rig, slow, Test(threads, n_gen=8), 3)
         yield from _timed(PROMPT, rig, fast, Test(threads, n_prompt=512), 3)
-        three, with_sketch = setups_of([BITSTATE, FINEST, INT8]), setups_of([BITSTATE, FINEST, INT8], [SKETCH])
         for ending, own in [*self.for_each_isa(rig)][1:]:
-            yield from _timed(DECODE + ending, own, three, Test(threads, n_gen=32), 9, reload=True)
-            yield from _timed(PROMPT + ending, own, three, Test(threads, n_prompt=128), 6)
+            yield from _timed(DECODE + ending, own, setups_of(_judged(own)), Test(threads, n_gen=32), 9, reload=True)
+            yield from _timed(PROMPT + ending, own, setups_of(_judged(own)), Test(threads, n_prompt=128), 6)
         for ending, own in self.for_each_isa(self.on(BITNET)):
-            setups = with_sketch + ([] if ending else setups_of([INT8], [DENSE, *HEADS[1:]]))
+            setups = setups_of(_judged(own), [SKETCH]) + ([] if ending else setups_of([INT8], [DENSE, *HEADS[1:]]))
             yield from _timed(f"BitNet decode{ending}", own, setups, Test(threads, n_gen=16), 9)
-            yield from _timed(f"BitNet prompt{ending}", own, three, Test(threads, n_prompt=128), 9)
+            yield from _timed(f"BitNet prompt{ending}", own, setups_of(_judged(own)), Test(threads, n_prompt=128), 9)
         yield Step(BENCH, rig, llama_bench.measure)
         if machine.usable_cores() >= CHECKED_THREADS:
             setups = after_stock(setups_of([*TUNED, INT8_MAPPED]))
@@ -178,12 +201,12 @@ class Study:
     def quality(self) -> Iterator[Step]:
         rig, text = self.trained, read_text(DEFAULT_TEXT)
         if self.quick:
-            yield from _scored("quality", rig, setups_of(TUNED), 32)
+            yield from _scored("quality", rig, setups_of([*TUNED, _control(rig)]), 32)
             return
-        dials = [Kernel(f"{FINE}:{FINE.dial + step}") for step in (-1, 0, 1)]
+        dials = sorted([Kernel(f"{FINE}:{FINE.dial - 1}"), FINE, _matched(rig), FINEST], key=lambda own: own.dial)
         varied = list(map(Encoding, ("floor=1", "phases=4")))
         pure_lns = map(Kernel, (BITSTATE, "lns:0", "lns:4", "lns:6", "lns-whole"))
-        yield from _scored("quality", rig, setups_of(own for k in TUNED for own in (dials if k == FINE else [k])), 256)
+        yield from _scored("quality", rig, setups_of([BITSTATE, *dials, _control(rig), INT8]), 256)
         yield from _scored("long text", rig, setups_of([BITSTATE], encodings=[DEFAULT, BRIEF]), LONG_TEXT, False)
         if not rig.model.order:  # I2_S has its scales apart
             yield from _scored(
@@ -191,9 +214,8 @@ class Study:
             )
         yield from _scored("encodings", rig, setups_of([BITSTATE], encodings=varied), 128)
         yield from _scored(BY_BITS, rig, parity.rounding_setups(STUDIED_ROUNDINGS), 128)
-        yield from _scored(
-            "quality by row", self.on(f"{EVEN_ROWS}+f16"), setups_of([BITSTATE, FINEST, INT8, INT8_GROUPS]), 256
-        )
+        by_row = setups_of([BITSTATE, MATCHED_BY_ROW, INT8, INT8_GROUPS])
+        yield from _scored("quality by row", self.on(f"{EVEN_ROWS}+f16"), by_row, 256)
         yield from _scored("pure LNS", rig, setups_of(pure_lns), 48)
         yield from _scored("head quality", self.on("demo+f16"), setups_of([INT8], HEADS), 128)
         material = corpus.Material(text, read_tasks(DEFAULT_TASKS))
@@ -211,7 +233,7 @@ class Study:
         yield Step("microbench", self.trained, timed)
         for ending, own in self.for_each_isa(wide):
             yield Step(
-                f"spans{ending}", own, partial(spans.measure, kernels=[BITSTATE, FINEST], rounds=rounds, quick=quick)
+                f"spans{ending}", own, partial(spans.measure, kernels=[BITSTATE, MATCHED], rounds=rounds, quick=quick)
             )
         yield Step("rounding", wide, rounding.measure)
         if not quick:

@@ -15,6 +15,7 @@ from ggml_bitstate import BitStateError
 from ggml_bitstate.base import machine
 from ggml_bitstate.base.catalogue import KERNELS
 from ggml_bitstate.base.markup import plain
+from ggml_bitstate.models.resolve import resolve
 from ggml_bitstate.study.experiments import microbench
 from ggml_bitstate.study.experiments.study import Study
 from ggml_bitstate.study.measure.rig import Rig
@@ -246,3 +247,12 @@ def test_a_full_study_has_the_steps_of_the_committed_one(built, small, committed
     leading = by_origin(load_records(committed)[0])[0]
     recorded = [record.study.step for record in leading.records.values() if record.study]
     assert sorted(step.name for step in Study(Rig(built, small, 2), quick=False).steps()) == sorted(recorded)
+
+
+@pytest.mark.parametrize(("quick", "quality"), [(True, "bitstate-fine"), (False, "bitstate-fine:1")])
+def test_a_study_times_and_scores_the_kernel_that_chat_runs(built, monkeypatch, quick, quality):
+    monkeypatch.setattr(Study, "on", lambda own, _: own.rig)
+    steps = Study(Rig(built, resolve("shape:maple-tiny"), 2), quick).steps()
+    kernels = {topic: names.split(", ") for topic, _, names in (step.name.partition(": ") for step in steps)}
+    assert {"int8-groups", "bitstate-fine:1"} <= set(kernels["decode"])
+    assert {"int8-groups", quality} <= set(kernels["quality"]) and "int8-groups" not in kernels["slow kernels"]

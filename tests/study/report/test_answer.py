@@ -47,7 +47,7 @@ def test_one_question_has_one_figure_wherever_it_is_shown(committed):
     group = by_origin(records_at(committed))[0]
     figure = re.search(r"at (\S+x \(\S+\))", one_line(group))[1]
     table = headline.idea_against_control(group).query("model == 'shape:bonsai2-2b' and test.str.startswith('tg')")
-    assert list(table[FINEST]) == [f"{figure}, as accurate"] and figure in win_map.map_table(group)
+    assert list(table["bitstate-fine:3.5"]) == [f"{figure}, as accurate"] and figure in win_map.map_table(group)
 
 
 def test_another_encoding_or_a_side_step_never_takes_the_headline():

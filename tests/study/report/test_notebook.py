@@ -18,4 +18,6 @@ def test_it_rebuilds_the_readmes_tables_and_draws_a_plot(committed, tmp_path, mo
     rebuilt = "".join(own.text for own in notebook.cells[-1].outputs).splitlines()
     readme = re.sub(r" ?\| ?", "|", (ROOT / "README.md").read_text())
     verdict = ["|".join(own) for own in re.findall(r"(?m)^\|`(.+)`\|[^|]+\|(.*)\|$", readme)]
-    assert len(rebuilt) == 10 and sorted(rebuilt) == sorted(verdict + re.findall(r"\|((?:tg|pp)\d.*)\|", readme))
+    assert len(rebuilt) == 10 and sorted(rebuilt) == sorted(
+        verdict + re.findall(r"\|((?:Prompt|Decoding)\|.*)\|", readme)
+    )
